@@ -1,0 +1,1 @@
+"""Turns clickstreams into live visitor segments."""

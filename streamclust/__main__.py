@@ -1,0 +1,6 @@
+"""`python -m streamclust`."""
+
+from streamclust.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""The `streamclust` command."""
+
+import importlib
+import sys
+
+import click
+
+from consumers.errors import UserError
+
+# Each is the function of that name in the module of that name.
+COMMANDS = ("demo", "replay", "run", "produce", "inspect", "cluster", "segments", "export", "erase")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"streamclust.cli.{cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="streamclust")
+def streamclust() -> None:
+    """Turn clickstreams into live visitor segments."""
+
+
+def main() -> None:
+    try:
+        streamclust()
+    except UserError as error:
+        sys.exit(f"streamclust: {error}")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"streamclust: {place}{error.strerror or error}")

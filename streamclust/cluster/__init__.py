@@ -1,0 +1,1 @@
+"""The clustering algorithms: arrays in, arrays out, no I/O."""

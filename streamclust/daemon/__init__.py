@@ -1,0 +1,1 @@
+"""What surrounds the engine: loops, stored state, outputs, HTTP and metrics."""

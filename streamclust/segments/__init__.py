@@ -1,0 +1,1 @@
+"""From sessions to segments: the Model, learning, reconciling, lasting ids and profiles."""

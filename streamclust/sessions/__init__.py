@@ -1,0 +1,1 @@
+"""From events to sessions: filters, page names, watermarks, the sessionizer and features."""

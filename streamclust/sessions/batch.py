@@ -1,0 +1,87 @@
+"""A batch of sessions: what the sessionizer gives and the learner takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from consumers.arrays import Codes, Floats, Ints, Records, offsets_of, ranges
+from consumers.strings import Strings
+from consumers.vocabulary import Vocabulary
+from streamclust.state import State
+
+# A session keeps its features as they were after this many events, to learn early labels from.
+EARLY_EVENTS = (2, 3, 5, 8)
+
+# Why a session ended. One that has not is "open".
+ENDINGS = ("open", "gap", "max_duration", "idle", "capacity", "end_of_input")
+
+SESSION = np.dtype(
+    [
+        ("start", np.int64),
+        ("end", np.int64),
+        ("value", np.float64),  # Summed over the outcome's events; with no outcome, over all.
+        ("events", np.int32),
+        ("device", np.int8),  # An index of `DEVICES`.
+        ("channel", np.int8),  # An index of `CHANNELS`, by the first click.
+        ("ending", np.int8),  # An index of `ENDINGS`.
+        ("converted", np.bool_),  # Whether the outcome happened.
+    ]
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Sessions:
+    """Sessions as columns. The batch carries its own names, so it can be stored or sent."""
+
+    rows: Records  # Of `SESSION`.
+    visitors: Strings
+    users: Strings  # The user id that the session last logged in with.
+    features: Floats  # In plain units, a column for each of `Features.names`.
+    early: NDArray[np.float32]  # The features after each of `EARLY_EVENTS`, along axis 1.
+    page_offsets: Ints  # Session `i` viewed `pages[page_offsets[i]:page_offsets[i + 1]]`.
+    pages: Codes  # Codes of `page_names`, in order of viewing.
+    page_names: Strings  # Distinct. Their order, and any unused ones, must not affect a result.
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: NDArray[Any] | slice) -> Sessions:
+        """The chosen sessions, with all the page names."""
+        starts, ends = self.page_offsets[:-1][rows], self.page_offsets[1:][rows]
+        return Sessions(
+            rows=self.rows[rows],
+            visitors=self.visitors.take(rows),
+            users=self.users.take(rows),
+            features=self.features[rows],
+            early=self.early[rows],
+            page_offsets=offsets_of(ends - starts),
+            pages=self.pages[ranges(starts, ends)],
+            page_names=self.page_names,
+        )
+
+    @staticmethod
+    def concat(batches: Sequence[Sessions]) -> Sessions:
+        vocabulary = Vocabulary()
+        pages = [vocabulary.add(batch.page_names)[batch.pages] for batch in batches]
+        return Sessions(
+            rows=np.concatenate([batch.rows for batch in batches]),
+            visitors=Strings.concat([batch.visitors for batch in batches]),
+            users=Strings.concat([batch.users for batch in batches]),
+            features=np.concatenate([batch.features for batch in batches]),
+            early=np.concatenate([batch.early for batch in batches]),
+            page_offsets=offsets_of(np.concatenate([np.diff(b.page_offsets) for b in batches])),
+            pages=np.concatenate(pages),
+            page_names=vocabulary.names,
+        )
+
+    def to_state(self) -> State:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @staticmethod
+    def from_state(state: State) -> Sessions:
+        return Sessions(**state)

@@ -1,0 +1,121 @@
+"""Clicks: the events that passed the filters, reduced to what sessions are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from consumers.arrays import Codes, Records
+from consumers.jit import inlined, kernel
+from consumers.strings import Strings
+from consumers.vocabulary import Vocabulary
+
+DEVICES = ("unknown", "desktop", "mobile", "tablet")
+CHANNELS = ("direct", "search", "social", "email", "paid", "referral")
+
+NO_NAME = 0  # The code of the empty string, in every batch.
+
+CLICK = np.dtype(
+    [
+        ("time", np.int64),
+        ("event_id", np.uint64),  # A hash of it, or 0 for none.
+        ("value", np.float64),
+        ("visitor", np.int32),  # This and the next four are codes of `Clicks.names`.
+        ("page", np.int32),
+        ("event", np.int32),  # `NO_NAME` for a page view, however the format spells that.
+        ("user", np.int32),
+        ("campaign", np.int32),
+        ("device", np.int16),  # An index of `DEVICES`.
+        ("channel", np.int16),  # An index of `CHANNELS`.
+    ]
+)
+
+
+def new_vocabulary() -> Vocabulary:
+    """A vocabulary for the names of clicks, in which the empty string is `NO_NAME`."""
+    return Vocabulary(Strings.blank(1))
+
+
+@dataclass(frozen=True, slots=True)
+class Clicks:
+    """A batch that carries its own names, so it can be stored or sent as it is."""
+
+    rows: Records  # Of `CLICK`.
+    names: Strings  # Distinct, and empty at `NO_NAME`.
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @staticmethod
+    def empty() -> Clicks:
+        return Clicks(np.empty(0, CLICK), Strings.blank(1))
+
+    @staticmethod
+    def concat(batches: Sequence[Clicks]) -> Clicks:
+        rows = np.empty(sum(map(len, batches)), CLICK)
+        vocabulary = new_vocabulary()
+        filled = 0
+        for batch in batches:
+            batch.copy_into(rows[filled : filled + len(batch)], vocabulary)
+            filled += len(batch)
+        return Clicks(rows, vocabulary.names)
+
+    def take(self, rows: NDArray[Any] | slice) -> Clicks:
+        """The chosen rows, with all the names."""
+        if isinstance(rows, slice):
+            return Clicks(self.rows[rows], self.names)
+        # Indexing with brackets copies a structured array field by field, several times slower.
+        chosen = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
+        return Clicks(self.rows.take(chosen), self.names)
+
+    def compact(self) -> Clicks:
+        """A copy with only the names in use."""
+        rows = np.empty(len(self), CLICK)
+        used = _renumber_by_use(self.rows, rows, self.names.size)
+        return Clicks(rows, self.names.take(used).compact())
+
+    def copy_into(self, rows: Records, vocabulary: Vocabulary) -> None:
+        """Copy the clicks to `rows`, with the codes of `vocabulary`, which gains their names."""
+        used = _renumber_by_use(self.rows, rows, self.names.size)
+        _recode(rows, vocabulary.add(self.names.take(used)))
+
+
+@inlined
+def _code_by_use(code: int, new_code: Codes, used: Codes, count: Codes) -> int:
+    if code != NO_NAME and new_code[code] == NO_NAME:
+        new_code[code] = count[0]
+        used[count[0]] = code
+        count[0] += 1
+    return int(new_code[code])
+
+
+@kernel
+def _renumber_by_use(source: Records, target: Records, name_count: int) -> Codes:
+    """Copy clicks with names numbered in order of use. Returns the old code of each new one."""
+    new_code = np.zeros(name_count, np.int32)
+    used = np.empty(min(name_count, 5 * len(source) + 1), np.int32)
+    used[0] = NO_NAME
+    count = np.ones(1, np.int32)
+    for row in range(len(source)):
+        target[row] = source[row]
+        click = target[row]
+        click["visitor"] = _code_by_use(click["visitor"], new_code, used, count)
+        click["page"] = _code_by_use(click["page"], new_code, used, count)
+        click["event"] = _code_by_use(click["event"], new_code, used, count)
+        click["user"] = _code_by_use(click["user"], new_code, used, count)
+        click["campaign"] = _code_by_use(click["campaign"], new_code, used, count)
+    return used[: count[0]]
+
+
+@kernel
+def _recode(rows: Records, new_code: Codes) -> None:
+    for click in rows:
+        click["visitor"] = new_code[click["visitor"]]
+        click["page"] = new_code[click["page"]]
+        click["event"] = new_code[click["event"]]
+        click["user"] = new_code[click["user"]]
+        click["campaign"] = new_code[click["campaign"]]
