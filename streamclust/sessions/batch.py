@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.arrays import Codes, Floats, Ints, Records, offsets_of, ranges
-from consumers.strings import Strings
+from consumers.arrays import Bytes, Codes, Floats, Hashes, Ints, Records, offsets_of, ranges
+from consumers.jit import kernel
+from consumers.strings import Strings, mix, u64
 from consumers.vocabulary import Vocabulary
 from streamclust.state import State
 
@@ -19,6 +20,8 @@ EARLY_EVENTS = (2, 3, 5, 8)
 
 # Why a session ended. One that has not is "open".
 ENDINGS = ("open", "gap", "max_duration", "idle", "capacity", "end_of_input")
+
+_HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 SESSION = np.dtype(
     [
@@ -49,6 +52,13 @@ class Sessions:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def ids(self) -> Strings:
+        """32 hex digits each, a function of the visitor and the start time alone."""
+        hashes = self.visitors.hashes(seed=1), self.visitors.hashes(seed=2)
+        digits = _spell_ids(*hashes, np.ascontiguousarray(self.rows["start"]))
+        return Strings.packed(digits, 32 * np.arange(len(self) + 1))
 
     def take(self, rows: NDArray[Any] | slice) -> Sessions:
         """The chosen sessions, with all the page names."""
@@ -85,3 +95,14 @@ class Sessions:
     @staticmethod
     def from_state(state: State) -> Sessions:
         return Sessions(**state)
+
+
+@kernel
+def _spell_ids(first_hash: Hashes, second_hash: Hashes, start: Ints) -> Bytes:
+    digits = np.empty(32 * len(start), np.uint8)
+    for row in range(len(start)):
+        for half, visitor in enumerate((first_hash[row], second_hash[row])):
+            word = mix(visitor ^ mix(u64(start[row])))
+            for place in range(16):
+                digits[32 * row + 16 * half + place] = _HEX[(word >> u64(4 * place)) & u64(15)]
+    return digits

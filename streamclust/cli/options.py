@@ -1,0 +1,35 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+PATH = click.Path(path_type=Path)
+
+
+def settings_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `--config` and `--set`, and pass the command the resulting `settings`."""
+
+    @click.option("--config", type=PATH, metavar="FILE.toml", help="Read settings from a file.")
+    @click.option("--set", "pairs", multiple=True, metavar="KEY=VALUE", help="Set one setting.")
+    @wraps(command)
+    def with_settings(config: Path | None, pairs: tuple[str, ...], **options: Any) -> None:
+        import os
+
+        from streamclust.settings_loader import load_settings
+
+        command(settings=load_settings(config, os.environ, pairs), **options)
+
+    return with_settings
+
+
+listen_option = click.option(
+    "--listen",
+    default="127.0.0.1:9464",
+    show_default=True,
+    metavar="HOST:PORT",
+    help="Where to serve HTTP and metrics.",
+)

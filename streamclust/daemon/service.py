@@ -1,0 +1,68 @@
+"""What the loop that drives an engine shares with the threads that answer questions."""
+
+from __future__ import annotations
+
+import threading
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from queue import Queue
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamclust.engine import Engine, Erase, Input, Outputs
+from streamclust.segments.commands import Command
+
+MAX_WAITING_REQUESTS = 10_000
+
+
+class Request(NamedTuple):
+    """A change asked for from outside. The loop settles `done` once it is durable, or refused."""
+
+    change: Command | Erase
+    done: Future[None]
+
+
+class Histogram:
+    """Counts seconds in bulk, which the Prometheus client cannot."""
+
+    def __init__(self, *bounds: float) -> None:
+        self.bounds = np.array(bounds)
+        self.counts = np.zeros(len(bounds) + 1, np.int64)
+        self.total = 0.0
+
+    def observe(self, seconds: ArrayLike) -> None:
+        buckets = np.searchsorted(self.bounds, np.atleast_1d(seconds))
+        self.counts += np.bincount(buckets, minlength=len(self.counts))
+        self.total += float(np.sum(seconds))
+
+
+@dataclass
+class Status:
+    """What only the loop knows. It assigns whole values, so readers need no lock."""
+
+    not_ready: str | None = "starting"  # Why `/readyz` fails, if it does.
+    lag: dict[int, int] = field(default_factory=dict)  # Unread records of each owned partition.
+    erasures_completed: int = 0  # How many of `shard.erasures.entries` are gone from storage too.
+    reconcile_seconds: Histogram = field(
+        default_factory=lambda: Histogram(0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 120)
+    )
+    assignment_delay_seconds: Histogram = field(
+        default_factory=lambda: Histogram(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 60)
+    )
+
+
+class Service:
+    """An engine behind a lock. Hold `lock` to read the engine or to replace it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.lock = threading.Lock()
+        self.model = engine.learner.model  # The newest durable Model: answers name no other.
+        self.status = Status()
+        self.requests: Queue[Request] = Queue(MAX_WAITING_REQUESTS)
+
+    def step(self, given: Input) -> Outputs:
+        with self.lock:
+            return self.engine.step(given)

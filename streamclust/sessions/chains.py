@@ -1,0 +1,186 @@
+"""Open sessions as chains of clicks, and the kernels that extend, join and close them.
+
+A chain is a run of one visitor's clicks with no pause longer than the gap. Its clicks are linked
+in no particular order, so adding one or joining two chains takes constant time whatever the
+disorder. A chain is one session, unless it outgrows the longest duration and is cut.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from consumers.arrays import Codes, Ints, Records
+from consumers.jit import inlined, kernel
+from streamclust.sessions.watermarks import END
+
+NONE = -1
+
+CHAIN = np.dtype(
+    [
+        ("start", np.int64),
+        ("end", np.int64),
+        ("filed", np.int64),  # Its bucket in the deadline index: never after its deadline.
+        ("head", np.int32),
+        ("tail", np.int32),
+        ("length", np.int32),  # 0 once the chain has closed or joined another.
+        ("visitor", np.int32),
+        ("sibling", np.int32),  # The same visitor's next chain.
+        ("touched", np.bool_),  # In this step.
+        ("changed", np.bool_),  # Enough to be labelled again.
+    ],
+    align=True,
+)
+
+TALLY = np.dtype([("chains", np.int64), ("closed", np.int64), ("touched", np.int64)])
+
+# Labelling costs a chain's length, so a long chain is labelled only as it grows by a share.
+_ALWAYS_LABELLED = 64
+
+
+class Store(NamedTuple):
+    """Slots are never used twice: the sessionizer builds a new store when most are dead."""
+
+    clicks: Records  # Of `CLICK`.
+    next_click: Codes
+    chains: Records  # Of `CHAIN`.
+    first_chain: Codes  # By visitor code.
+    gap_us: int
+    max_duration_us: int
+
+
+class Step(NamedTuple):
+    """What the kernels report of one step. `tally[0]` says how much of each array is filled."""
+
+    tally: Records  # One `TALLY`; its `chains` counts the store's used slots.
+    closed: Records  # Of `CHAIN`.
+    touched: Codes  # The chains that got a click.
+
+
+@inlined
+def _deadline(store: Store, chain: Any) -> int:
+    return int(min(chain["end"] + store.gap_us, chain["start"] + store.max_duration_us))
+
+
+@inlined
+def _append(store: Store, chain: Any, click: int) -> None:
+    time = store.clicks[click]["time"]
+    store.next_click[click] = NONE
+    if chain["length"] == 0:
+        chain["head"] = click
+        chain["start"] = chain["end"] = time
+    else:
+        store.next_click[chain["tail"]] = click
+        chain["start"] = min(chain["start"], time)
+        chain["end"] = max(chain["end"], time)
+    chain["tail"] = click
+    chain["length"] += 1
+
+
+@inlined
+def _absorb(store: Store, chain: Any, other: Any) -> None:
+    store.next_click[chain["tail"]] = other["head"]
+    chain["tail"] = other["tail"]
+    chain["start"] = min(chain["start"], other["start"])
+    chain["end"] = max(chain["end"], other["end"])
+    chain["length"] += other["length"]
+    other["length"] = 0
+
+
+@inlined
+def _close_due(store: Store, step: Step, slot: int, now: int) -> None:
+    """Move the sessions of a chain whose deadline is before `now` to `step.closed`."""
+    chain = store.chains[slot]
+    while chain["length"] and _deadline(store, chain) < now:
+        step.closed[step.tally[0]["closed"]] = chain
+        session = step.closed[step.tally[0]["closed"]]
+        step.tally[0]["closed"] += 1
+        chain["length"] = 0
+        cut = session["start"] + store.max_duration_us
+        if session["end"] > cut:
+            click = session["head"]
+            session["length"] = 0
+            while click != NONE:
+                following = store.next_click[click]
+                _append(store, session if store.clicks[click]["time"] <= cut else chain, click)
+                click = following
+
+
+@inlined
+def _join(store: Store, step: Step, click: int, watermark: int) -> int:
+    """Merge the visitor's open chains within a gap of `click`, and return that chain or `NONE`.
+
+    Chains that were due before the click arrived close first, as if it were a batch of its own.
+    """
+    visitor, time = store.clicks[click]["visitor"], store.clicks[click]["time"]
+    joined = previous = NONE
+    slot = store.first_chain[visitor]
+    while slot != NONE:
+        chain = store.chains[slot]
+        _close_due(store, step, slot, watermark)
+        if chain["length"] and chain["start"] - store.gap_us <= time <= chain["end"] + store.gap_us:
+            if joined == NONE:
+                joined = slot
+            else:
+                _absorb(store, store.chains[joined], chain)
+        if chain["length"]:
+            previous = slot
+        elif previous == NONE:
+            store.first_chain[visitor] = chain["sibling"]
+        else:
+            store.chains[previous]["sibling"] = chain["sibling"]
+        slot = chain["sibling"]
+    return joined
+
+
+@inlined
+def _new_chain(store: Store, step: Step, visitor: int) -> int:
+    slot = int(step.tally[0]["chains"])
+    step.tally[0]["chains"] += 1
+    store.chains[slot]["visitor"] = visitor
+    store.chains[slot]["filed"] = END
+    store.chains[slot]["sibling"] = store.first_chain[visitor]
+    store.first_chain[visitor] = slot
+    return slot
+
+
+@inlined
+def _is_milestone(length: int) -> bool:
+    stride = 1
+    while stride * _ALWAYS_LABELLED < length:
+        stride *= 2
+    return length & (stride - 1) == 0
+
+
+@kernel
+def add_clicks(store: Store, step: Step, first: int, watermarks: Ints) -> None:
+    """Chain the clicks from `first` on, each under the watermark that it found on arrival."""
+    for click in range(first, first + len(watermarks)):
+        slot = _join(store, step, click, watermarks[click - first])
+        if slot == NONE:
+            slot = _new_chain(store, step, store.clicks[click]["visitor"])
+        chain = store.chains[slot]
+        _append(store, chain, click)
+        chain["changed"] |= _is_milestone(chain["length"])
+        if not chain["touched"]:
+            chain["touched"] = True
+            step.touched[step.tally[0]["touched"]] = slot
+            step.tally[0]["touched"] += 1
+
+
+@kernel
+def close_chains(store: Store, step: Step, slots: Codes, now: int) -> None:
+    """Close whatever is due before `now` in the chains at `slots`."""
+    for slot in slots:
+        _close_due(store, step, slot, now)
+
+
+@kernel
+def clicks_of(store: Store, chains: Records, offsets: Ints) -> Ints:
+    """The indexes of the chains' clicks, one chain after another."""
+    indexes = np.empty(offsets[-1], np.int64)
+    for row in range(len(chains)):
+        click = chains[row]["head"]
+        for position in range(offsets[row], offsets[row + 1]):
+            indexes[position] = click
+            click = store.next_click[click]
+    return indexes

@@ -1,0 +1,43 @@
+"""Settings that define session features."""
+
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from consumers.section import Section
+
+BUILT_IN = ("pages", "distinct_pages", "duration", "dwell", "revisits", "bounce")
+MAX_COUNTERS = 32
+
+OneOrMore = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+
+
+class Match(Section):
+    """Picks out events. With both fields set, an event must meet both."""
+
+    event: OneOrMore = ()
+    """Event names, in which `*` stands for any text."""
+
+    page: OneOrMore = ()
+    """Page names, in which `*` stands for any text. Without `event`, only page views match."""
+
+
+class FeatureSettings(Section):
+    counters: dict[str, Match] = {}
+    """Further features that count events: `{products = {page = "/p/*"}}`."""
+
+    outcome: Match = Match()
+    """What counts as a conversion: `{event = "purchase"}`."""
+
+    @model_validator(mode="after")
+    def _counters_are_usable(self) -> Self:
+        if len(self.counters) > MAX_COUNTERS:
+            raise ValueError(f"at most {MAX_COUNTERS} counters are allowed")
+        for name, match in self.counters.items():
+            if name in BUILT_IN:
+                raise ValueError(f"the counter {name!r} has the name of a built-in feature")
+            if not match.event and not match.page:
+                raise ValueError(f"the counter {name!r} needs an event or a page")
+        return self

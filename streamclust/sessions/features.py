@@ -1,0 +1,172 @@
+"""Describes each visit in numbers."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from consumers.arrays import Codes, Floats, Hashes, Ints, Records
+from consumers.jit import inlined, kernel
+from consumers.section import SECOND
+from consumers.strings import Strings, u64
+from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions
+from streamclust.sessions.clicks import NO_NAME
+from streamclust.sessions.feature_settings import BUILT_IN, FeatureSettings, Match
+from streamclust.sessions.visits import Visits
+
+PAGES, DISTINCT_PAGES, DURATION, DWELL, REVISITS, BOUNCE = range(len(BUILT_IN))
+_FIRST_COUNTER = len(BUILT_IN)
+_OUTCOME = u64(1)  # Bit 0 of a set of matches. Counter `i` has bit `i + 1`.
+
+
+class _Matches(NamedTuple):
+    """For each name, the rules that it meets as an event and as a page, a bit a rule."""
+
+    as_event: Hashes
+    as_page: Hashes
+    views_only: np.uint64
+    has_outcome: bool
+
+
+class _Columns(NamedTuple):
+    """What `_describe` fills in."""
+
+    rows: Records
+    users: Codes
+    features: Floats
+    early: NDArray[np.float32]
+    page_offsets: Ints
+    pages: Codes
+
+
+class Features:
+    """Turns visits into sessions, with a feature column for each of `names`."""
+
+    def __init__(self, settings: FeatureSettings) -> None:
+        self.names = (*BUILT_IN, *settings.counters)
+        self._rules = (settings.outcome, *settings.counters.values())
+
+    def describe(self, visits: Visits) -> Sessions:
+        clicks, names = visits.clicks.rows, visits.clicks.names
+        count, width = len(visits), len(self.names)
+        columns = _Columns(
+            rows=np.zeros(count, SESSION),
+            users=np.zeros(count, np.int32),
+            features=np.zeros((count, width)),
+            early=np.empty((count, len(EARLY_EVENTS), width), np.float32),
+            page_offsets=np.zeros(count + 1, np.int64),
+            pages=np.empty(len(clicks), np.int32),
+        )
+        page_codes = _describe(clicks, visits.offsets, self._match(names), columns)
+        columns.rows["ending"] = visits.endings
+        return Sessions(
+            rows=columns.rows,
+            visitors=names.take(clicks["visitor"][visits.offsets[:-1]]),
+            users=names.take(columns.users),
+            features=columns.features,
+            early=columns.early,
+            page_offsets=columns.page_offsets,
+            pages=columns.pages[: columns.page_offsets[-1]],
+            page_names=names.take(page_codes),
+        )
+
+    def _match(self, names: Strings) -> _Matches:
+        as_event, as_page = np.zeros((2, names.size), np.uint64)
+        views_only = u64(0)
+        rules = [(u64(1 << bit), rule) for bit, rule in enumerate(self._rules) if rule != _NOTHING]
+        if rules:
+            pages = names.to_series()
+            events = pages.clone().scatter(NO_NAME, "page_view")
+            for bit, rule in rules:
+                as_event[_fit(events, rule.event)] |= bit
+                as_page[_fit(pages, rule.page)] |= bit
+                views_only |= u64(0) if rule.event else bit
+        return _Matches(as_event, as_page, views_only, self._rules[0] != _NOTHING)
+
+
+_NOTHING = Match()
+
+
+def _fit(names: pl.Series, patterns: tuple[str, ...]) -> Any:
+    """An index of the names that fit any of the patterns. No patterns ask nothing of a name."""
+    if not patterns:
+        return slice(None)
+    choices = "|".join(".*".join(map(pl.escape_regex, pattern.split("*"))) for pattern in patterns)
+    return names.str.contains(f"(?s)^(?:{choices})$").to_numpy()
+
+
+@inlined
+def _derive(features: Floats, events: int, duration_us: int) -> None:
+    """Work out the features that follow from the counts so far."""
+    features[DURATION] = duration_us / SECOND
+    features[DWELL] = features[DURATION] / max(features[PAGES] - 1, 1)
+    features[REVISITS] = features[PAGES] - features[DISTINCT_PAGES]
+    features[BOUNCE] = events == 1
+
+
+@inlined
+def _count(matches: _Matches, click: Any, is_view: bool, row: Any, features: Floats) -> None:
+    """Add a click to its session's counters and outcome."""
+    met = matches.as_event[click["event"]] & matches.as_page[click["page"]]
+    if not is_view:
+        met &= ~matches.views_only
+    if met & _OUTCOME or not matches.has_outcome:
+        row["converted"] = matches.has_outcome
+        row["value"] += click["value"]
+    for counter in range(len(features) - _FIRST_COUNTER):
+        features[_FIRST_COUNTER + counter] += (met >> u64(counter + 1)) & u64(1)
+
+
+@inlined
+def _keep_early(columns: _Columns, visit: int, stage: int) -> None:
+    for feature in range(columns.features.shape[1]):
+        columns.early[visit, stage, feature] = columns.features[visit, feature]
+
+
+@kernel
+def _describe(clicks: Records, offsets: Ints, matches: _Matches, columns: _Columns) -> Codes:
+    """Fill `columns`, numbering pages as they appear. Returns the name of each page number."""
+    name_count = len(matches.as_page)
+    page_of_name = np.full(name_count, -1, np.int32)
+    name_of_page = np.empty(name_count, np.int32)
+    last_visit = np.full(name_count, -1, np.int32)
+    page_count = views = 0
+    for visit in range(len(offsets) - 1):
+        row, features, first = columns.rows[visit], columns.features[visit], clicks[offsets[visit]]
+        row["start"], row["device"], row["channel"] = (
+            first["time"],
+            first["device"],
+            first["channel"],
+        )
+        current_page, stage = NO_NAME, 0
+        for index in range(offsets[visit], offsets[visit + 1]):
+            click = clicks[index]
+            page = click["page"]
+            # A named event on the page being viewed is an action there, not another view.
+            is_view = page != NO_NAME and (click["event"] == NO_NAME or page != current_page)
+            if is_view:
+                if page_of_name[page] < 0:
+                    page_of_name[page], name_of_page[page_count] = page_count, page
+                    page_count += 1
+                columns.pages[views] = page_of_name[page]
+                views += 1
+                features[PAGES] += 1
+                features[DISTINCT_PAGES] += last_visit[page] != visit
+                last_visit[page], current_page = visit, page
+            if click["user"] != NO_NAME:
+                columns.users[visit] = click["user"]
+            row["events"] += 1
+            row["end"] = click["time"]
+            _count(matches, click, is_view, row, features)
+            if stage < len(EARLY_EVENTS) and row["events"] == EARLY_EVENTS[stage]:
+                _derive(features, row["events"], row["end"] - row["start"])
+                _keep_early(columns, visit, stage)
+                stage += 1
+        _derive(features, row["events"], row["end"] - row["start"])
+        for unreached in range(stage, len(EARLY_EVENTS)):
+            _keep_early(columns, visit, unreached)
+        columns.page_offsets[visit + 1] = views
+    return name_of_page[:page_count]

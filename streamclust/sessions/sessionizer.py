@@ -1,0 +1,223 @@
+"""Groups clicks into sessions, and closes each when its time has come."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sortedcontainers import SortedDict
+
+from consumers.arrays import Bools, Codes, Ints, Records, grown, offsets_of
+from consumers.strings import Strings
+from consumers.vocabulary import MISSING
+from streamclust.sessions.batch import ENDINGS
+from streamclust.sessions.chains import (
+    CHAIN,
+    NONE,
+    TALLY,
+    Step,
+    Store,
+    add_clicks,
+    clicks_of,
+    close_chains,
+)
+from streamclust.sessions.clicks import CLICK, NO_NAME, Clicks, new_vocabulary
+from streamclust.sessions.settings import SessionSettings
+from streamclust.sessions.visits import Visits
+from streamclust.sessions.watermarks import BEGINNING, END
+
+_BUCKETS_PER_GAP = 32
+_DEAD_CLICKS_ALLOWED = 100_000
+_NO_SLOTS = np.empty(0, np.int32)
+
+
+class Advance(NamedTuple):
+    closed: Visits
+    changed: Codes  # Open sessions to label again: give them to `visits` before the next step.
+
+
+class Sessionizer:
+    """The open sessions of a share of the visitors.
+
+    Sessions come out in order of their deadline, so their order does not depend on how the clicks
+    were cut into batches. The whole state is the set of open clicks: a snapshot stores just those,
+    and memory is reclaimed by adding them to a new store.
+    """
+
+    def __init__(self, settings: SessionSettings, open_clicks: Clicks | None = None) -> None:
+        self._settings = settings
+        self._bucket_us = max(1, settings.gap // _BUCKETS_PER_GAP)
+        self._start_over(open_clicks or Clicks.empty())
+
+    def advance(self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap") -> Advance:
+        """Add clicks, each under the watermark it found, then close what is due before `now`."""
+        if self._click_count - self.open_events > max(self.open_events, _DEAD_CLICKS_ALLOWED):
+            self._start_over(self.open_clicks())
+        step = self._add(clicks, watermarks)
+        touched = step.touched[: step.tally["touched"][0]]
+        candidates = np.concatenate([touched, self._pop_due(now)])
+        close_chains(self._store, step, candidates, now)
+        self._file(candidates)
+        changed = self._settle(touched)
+        return Advance(self._closed_visits(step, ending), changed)
+
+    def close_all(self) -> Visits:
+        return self._close(self._open_slots(), "end_of_input")
+
+    def shed(self) -> Visits | None:
+        """If a cap is passed, close enough sessions early to leave some room under it."""
+        excess_events = self.open_events - self._settings.max_open_events
+        if excess_events <= 0 and self._chain_count <= self._settings.max_open:
+            return None
+        slots = self._open_slots()
+        chains = self._store.chains.take(slots)
+        if excess_events > 0:
+            order = np.lexsort((chains["start"], -chains["length"]))
+            wanted = excess_events + self._settings.max_open_events // 100
+            count = int(np.searchsorted(np.cumsum(chains["length"][order]), wanted)) + 1
+        elif len(slots) > self._settings.max_open:
+            order = np.lexsort((self._visitor_hashes(chains), chains["end"]))
+            count = len(slots) - self._settings.max_open + self._settings.max_open // 100
+        else:
+            return None
+        return self._close(slots[order[:count]], "capacity")
+
+    def forget(self, erased: Bools) -> None:
+        """Drop the rows of `open_clicks()` marked in `erased`, and every trace of their names."""
+        self._start_over(self.open_clicks().take(~erased))
+
+    def find(self, name: str) -> Codes:
+        """The open sessions of a visitor, or else of a user id, the latest first."""
+        code = int(self._vocabulary.find(Strings.of([name]))[0])
+        if code in (MISSING, NO_NAME):
+            return _NO_SLOTS
+        slots = self._slots_of(code) or self._slots_of(int(self._visitor_of_user[code]))
+        return np.array(sorted(slots, key=lambda slot: -self._store.chains[slot]["end"]), np.int32)
+
+    def visits(self, slots: Codes) -> Visits:
+        """The open sessions at `slots`, as they stand."""
+        endings = np.full(len(slots), ENDINGS.index("open"), np.int8)
+        return self._gather(self._store.chains.take(slots), endings)
+
+    def still_open(self, slots: Codes) -> Codes:
+        remaining: Codes = slots[self._store.chains["length"][slots] > 0]
+        return remaining
+
+    def open_clicks(self) -> Clicks:
+        chains = self._store.chains.take(self._open_slots())
+        indexes = clicks_of(self._store, chains, offsets_of(chains["length"]))
+        return Clicks(self._store.clicks, self._vocabulary.names).take(indexes).compact()
+
+    @property
+    def open_sessions(self) -> int:
+        return int(np.count_nonzero(self._store.chains["length"][: self._chain_count]))
+
+    def _start_over(self, open_clicks: Clicks) -> None:
+        no_codes = np.empty(0, np.int32)
+        limits = self._settings.gap, self._settings.max_duration
+        self._store = Store(np.empty(0, CLICK), no_codes, np.empty(0, CHAIN), no_codes, *limits)
+        self._vocabulary = new_vocabulary()
+        self._visitor_of_user = no_codes
+        self._deadlines: SortedDict[int, list[Codes]] = SortedDict()
+        self._click_count = self._chain_count = self.open_events = 0
+        step = self._add(open_clicks, np.full(len(open_clicks), BEGINNING))
+        touched = step.touched[: step.tally["touched"][0]]
+        self._file(touched)
+        self._settle(touched)
+
+    def _add(self, clicks: Clicks, watermarks: Ints) -> Step:
+        first, last = self._click_count, self._click_count + len(clicks)
+        store = self._store
+        rows = grown(store.clicks, last)
+        clicks.copy_into(rows[first:last], self._vocabulary)
+        self._store = store._replace(
+            clicks=rows,
+            next_click=grown(store.next_click, last),
+            chains=grown(store.chains, self._chain_count + len(clicks)),
+            first_chain=grown(store.first_chain, self._vocabulary.size, NONE),
+        )
+        self._visitor_of_user = grown(self._visitor_of_user, self._vocabulary.size)
+        self._visitor_of_user[rows["user"][first:last]] = rows["visitor"][first:last]
+        self._click_count = last
+        self.open_events += len(clicks)
+        step = self._new_step(len(clicks))
+        add_clicks(self._store, step, first, watermarks)
+        self._chain_count = int(step.tally["chains"][0])
+        return step
+
+    def _new_step(self, new_clicks: int) -> Step:
+        # Every closed session holds an open click. The pages that stay unwritten cost nothing.
+        closed = np.empty(self.open_events, CHAIN)
+        tally = np.array([(self._chain_count, 0, 0)], TALLY)
+        return Step(tally, closed, np.empty(new_clicks, np.int32))
+
+    def _settle(self, touched: Codes) -> Codes:
+        """Clear the marks of this step, and return the open chains that changed."""
+        chains = self._store.chains
+        changed = self.still_open(touched[chains["changed"][touched]])
+        chains["touched"][touched] = chains["changed"][touched] = False
+        return changed
+
+    def _deadlines_of(self, chains: Records) -> Ints:
+        by_gap: Ints = chains["end"] + self._settings.gap
+        return np.minimum(by_gap, chains["start"] + self._settings.max_duration)
+
+    def _file(self, slots: Codes) -> None:
+        """Index the open chains among `slots`, unless they will come up in time as it is.
+
+        A click puts a deadline off without touching the index: the chain comes up early, is found
+        not to be due, and is filed again.
+        """
+        chains = self._store.chains
+        slots = np.unique(self.still_open(slots))
+        buckets = self._deadlines_of(chains.take(slots)) // self._bucket_us
+        unfiled = np.flatnonzero(buckets < chains["filed"][slots])
+        unfiled = unfiled[np.argsort(buckets[unfiled])]
+        slots, buckets = slots[unfiled], buckets[unfiled]
+        chains["filed"][slots] = buckets
+        distinct, starts = np.unique(buckets, return_index=True)
+        for bucket, members in zip(distinct.tolist(), np.split(slots, starts)[1:], strict=True):
+            self._deadlines.setdefault(bucket, []).append(members)
+
+    def _pop_due(self, now: int) -> Codes:
+        due = [_NO_SLOTS]
+        while self._deadlines and self._deadlines.peekitem(0)[0] <= now // self._bucket_us:
+            due += self._deadlines.popitem(0)[1]
+        slots = np.concatenate(due)
+        self._store.chains["filed"][slots] = END
+        return slots
+
+    def _close(self, slots: Codes, ending: str) -> Visits:
+        step = self._new_step(0)
+        close_chains(self._store, step, slots, END)
+        return self._closed_visits(step, ending)
+
+    def _closed_visits(self, step: Step, ending: str) -> Visits:
+        chains = step.closed[: step.tally["closed"][0]]
+        self.open_events -= int(chains["length"].sum())
+        deadlines = self._deadlines_of(chains)
+        was_cut = deadlines < chains["end"] + self._settings.gap
+        endings = np.where(was_cut, ENDINGS.index("max_duration"), ENDINGS.index(ending))
+        order = np.lexsort((self._visitor_hashes(chains), deadlines))
+        return self._gather(chains.take(order), endings[order].astype(np.int8))
+
+    def _gather(self, chains: Records, endings: NDArray[np.int8]) -> Visits:
+        offsets = offsets_of(chains["length"])
+        clicks = Clicks(self._store.clicks, self._vocabulary.names)
+        return Visits.gather(clicks, clicks_of(self._store, chains, offsets), offsets, endings)
+
+    def _visitor_hashes(self, chains: Records) -> NDArray[np.uint64]:
+        return self._vocabulary.names.take(chains["visitor"]).hashes()
+
+    def _open_slots(self) -> Codes:
+        return np.flatnonzero(self._store.chains["length"][: self._chain_count]).astype(np.int32)
+
+    def _slots_of(self, visitor: int) -> list[int]:
+        chains, slots = self._store.chains, []
+        slot = int(self._store.first_chain[visitor])
+        while slot != NONE:
+            if chains[slot]["length"]:
+                slots.append(slot)
+            slot = int(chains[slot]["sibling"])
+        return slots

@@ -1,0 +1,100 @@
+"""The half of the engine that needs only one visitor's events at a time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from consumers.arrays import Bools, Codes, Ints
+from streamclust.sessions.batch import Sessions
+from streamclust.sessions.bots import find_bots
+from streamclust.sessions.clicks import Clicks
+from streamclust.sessions.erasures import Erasure, Erasures
+from streamclust.sessions.features import Features
+from streamclust.sessions.sessionizer import Sessionizer
+from streamclust.sessions.settings import BotSettings, SessionSettings
+from streamclust.sessions.visits import Visits
+from streamclust.state import State
+
+
+class Progress(NamedTuple):
+    closed: Sessions
+    changed: Codes  # Open sessions to label again: give them to `describe` before the next call.
+
+
+class Shard:
+    """The open sessions of a share of the visitors: clicks in, described sessions out."""
+
+    def __init__(
+        self, settings: SessionSettings, features: Features, bots: BotSettings | None
+    ) -> None:
+        self._settings, self._features, self._bots = settings, features, bots
+        self.sessionizer = Sessionizer(settings)
+        self.erasures = Erasures()
+        self.discarded: Counter[str] = Counter()  # Clicks that ended up in no session, by reason.
+
+    def advance(
+        self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap", capped: bool = False
+    ) -> Progress:
+        if self.erasures:
+            kept = ~self._erased(clicks)
+            self._discard("erased", len(clicks) - int(kept.sum()))
+            clicks, watermarks = clicks.take(kept), watermarks[kept]
+        closed, changed = self.sessionizer.advance(clicks, watermarks, now, ending)
+        sessions = self._finished(closed)
+        if capped and (shed := self.sessionizer.shed()):
+            sessions = Sessions.concat([sessions, self._finished(shed)])
+            changed = self.sessionizer.still_open(changed)
+        return Progress(sessions, changed)
+
+    def close_all(self) -> Sessions:
+        return self._finished(self.sessionizer.close_all())
+
+    def describe(self, slots: Codes) -> Sessions:
+        return self._features.describe(self.sessionizer.visits(slots))
+
+    def erase(self, erasures: Iterable[Erasure]) -> None:
+        for erasure in erasures:
+            self.erasures.add(erasure)
+        erased = self._erased(self.sessionizer.open_clicks())
+        self._discard("erased", int(erased.sum()))
+        self.sessionizer.forget(erased)
+
+    def _erased(self, clicks: Clicks) -> Bools:
+        """An erased user id takes with it the batch's clicks of the visitors who logged in so."""
+        rows = clicks.rows
+        cutoffs = self.erasures.cutoffs(clicks.names)
+        np.maximum.at(cutoffs, rows["visitor"], cutoffs[rows["user"]])
+        erased: Bools = rows["time"] <= cutoffs[rows["visitor"]]
+        return erased
+
+    def _finished(self, visits: Visits) -> Sessions:
+        self._discard("duplicate", visits.duplicates)
+        sessions = self._features.describe(visits)
+        human = np.ones(len(sessions), np.bool_)
+        for reason, is_bot in (find_bots(sessions, self._bots) if self._bots else {}).items():
+            self._discard(reason, int(sessions.rows["events"][is_bot].sum()))
+            human &= ~is_bot
+        return sessions if human.all() else sessions.take(human)
+
+    def _discard(self, reason: str, clicks: int) -> None:
+        if clicks:
+            self.discarded[reason] += clicks
+
+    def to_state(self) -> State:
+        clicks = self.sessionizer.open_clicks()
+        return {
+            "clicks": clicks.rows,
+            "names": clicks.names,
+            "erasures": list(self.erasures.entries),
+            "discarded": dict(self.discarded),
+        }
+
+    def restore(self, state: State) -> None:
+        self.sessionizer = Sessionizer(self._settings, Clicks(state["clicks"], state["names"]))
+        for entry in state["erasures"]:
+            self.erasures.add(Erasure(*entry))
+        self.discarded = Counter(state["discarded"])

@@ -1,0 +1,111 @@
+"""How far event time has come, across the partitions of the input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from consumers.arrays import Bools, Codes, Ints
+from consumers.jit import inlined, kernel
+from streamclust.state import State
+
+# Before and after every real time, yet safe to add a duration to.
+BEGINNING = -(2**62)
+END = 2**62
+
+
+class Watermarks:
+    """The watermark is the least of the active partitions' newest times, minus the lateness.
+
+    It never goes back, and only events move it. While every partition is idle, a separate
+    closing clock runs on by elapsed time.
+    """
+
+    def __init__(self, lateness_us: int) -> None:
+        self._lateness_us = lateness_us
+        self.newest = np.full(1, BEGINNING)
+        self.idle = np.zeros(1, np.bool_)
+        self.watermark = BEGINNING
+        self._all_idle_us = 0
+
+    @property
+    def closing_time(self) -> int:
+        """Sessions whose deadline is before this time are over."""
+        if not self.idle.all():
+            return self.watermark
+        return int(self.newest.max()) - self._lateness_us + self._all_idle_us
+
+    def observe(self, partition: Codes, time: Ints) -> Ints:
+        """Take in records, and return the watermark as each one found it."""
+        if not len(time):
+            return time
+        self._know(int(partition.max()) + 1)
+        self._all_idle_us = 0
+        found = np.empty_like(time)
+        self.watermark = _observe(
+            self.newest, self.idle, self.watermark, self._lateness_us, partition, time, found
+        )
+        return found
+
+    def tick(self, idle: Sequence[bool], elapsed_us: int) -> None:
+        """Note which partitions are idle now, `elapsed_us` of wall time after the last tick."""
+        self._know(len(idle))
+        was_all_idle = bool(self.idle.all())
+        self.idle[: len(idle)] = idle
+        if self.idle.all():
+            self._all_idle_us += elapsed_us * was_all_idle
+        else:
+            self._all_idle_us = 0
+            slowest = int(self.newest[~self.idle].min())
+            self.watermark = max(self.watermark, slowest - self._lateness_us)
+
+    def _know(self, partitions: int) -> None:
+        if (added := partitions - len(self.newest)) > 0:
+            self.newest = np.append(self.newest, np.full(added, BEGINNING))
+            self.idle = np.append(self.idle, np.zeros(added, np.bool_))
+
+    def to_state(self) -> State:
+        return {
+            "newest": self.newest.copy(),
+            "idle": self.idle.copy(),
+            "watermark": self.watermark,
+            "all_idle_us": self._all_idle_us,
+        }
+
+    def restore(self, state: State) -> None:
+        self.newest, self.idle = state["newest"].copy(), state["idle"].copy()
+        self.watermark, self._all_idle_us = state["watermark"], state["all_idle_us"]
+
+
+@inlined
+def _slowest(newest: Ints, idle: Bools) -> int:
+    slowest = END
+    for partition in range(len(newest)):
+        if not idle[partition]:
+            slowest = min(slowest, newest[partition])
+    return slowest
+
+
+@kernel
+def _observe(
+    newest: Ints,
+    idle: Bools,
+    watermark: int,
+    lateness_us: int,
+    partition: Codes,
+    time: Ints,
+    found: Ints,
+) -> int:
+    """Update `newest` and `idle`, fill `found`, and return the watermark after the last record."""
+    slowest = _slowest(newest, idle)
+    for row in range(len(time)):
+        found[row] = watermark
+        source = partition[row]
+        may_be_slowest = idle[source] or newest[source] == slowest
+        idle[source] = False
+        newest[source] = max(newest[source], time[row])
+        if may_be_slowest:
+            slowest = _slowest(newest, idle)
+            watermark = max(watermark, slowest - lateness_us)
+    return watermark
