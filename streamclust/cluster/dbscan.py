@@ -1,0 +1,91 @@
+"""DBSCAN on weighted points: exact, in memory linear in their number.
+
+A point is core if the weight within `eps` of it reaches `min_samples`. Core points within `eps` of
+each other share a cluster. Any other point is a border point of the lowest-numbered cluster that
+has a core point within `eps`, or else noise. These are scikit-learn's labels, number for number.
+"""
+
+from bisect import bisect_left
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from consumers.arrays import Bools, Floats, Ints
+from streamclust.cluster.density import claim, find_core, grow_clusters
+from streamclust.cluster.kdtree import Tree, build_tree
+from streamclust.cluster.points import NOISE, as_floats, merge_equal, weighted_sample
+
+MAX_NOISE_SHARE = 0.1
+MAX_CLUSTERS = 8
+
+_STEPS_PER_DOUBLING = 8
+_SAMPLED_MIN_SAMPLES = 100  # The search for eps thins the points until a neighbourhood has so many.
+
+
+class DbscanFit(NamedTuple):
+    eps: float
+    min_samples: float
+    cores: Floats  # The distinct core points.
+    clusters: Ints  # The cluster of each.
+
+    def label(self, points: Floats) -> Ints:
+        """The labels that `points` would get if they added no weight."""
+        if not len(points) or not len(self.cores):
+            return np.full(len(points), NOISE)
+        cores = self.cores[np.argsort(self.clusters, kind="stable")]
+        by_cluster = np.split(as_floats(cores), np.cumsum(np.bincount(self.clusters))[:-1])
+        return claim(build_tree(as_floats(points)), map(build_tree, by_cluster), self.eps)
+
+
+def fit_dbscan(
+    points: Floats, weights: Floats, eps: float | None = None, min_samples: float | None = None
+) -> tuple[DbscanFit, Ints, Bools]:
+    """The fit, each point's label, and whether it is core. `None` asks for a suggested value."""
+    points, weights, rows = merge_equal(points, weights)
+    if min_samples is None:
+        min_samples = suggest_min_samples(weights)
+    if eps is None:
+        eps = suggest_eps(points, weights, min_samples)
+    labels, core = _cluster(build_tree(points), weights, float(eps), min_samples)
+    fit = DbscanFit(float(eps), float(min_samples), points[core], labels[core])
+    return fit, labels[rows], core[rows]
+
+
+def suggest_min_samples(weights: Floats) -> float:
+    """1% of the weight, and at least 10."""
+    return float(max(10, np.ceil(weights.sum() / 100)))
+
+
+def suggest_eps(points: Floats, weights: Floats, min_samples: float) -> float:
+    """The smallest eps that leaves at most 10% noise and 8 clusters, in steps of 9%.
+
+    The usual knee in the distances to the k-th neighbour is no guide when many points are equal.
+    Many points are judged by a sample, so the share of noise can end up a little off.
+    """
+    span = float(np.linalg.norm(np.ptp(points, axis=0))) or 1.0
+    size = int(np.ceil(weights.sum() / min_samples * _SAMPLED_MIN_SAMPLES))
+    if size < len(points):
+        points, weights = points[weighted_sample(weights, size, seed=0)], np.ones(size)
+        min_samples = _SAMPLED_MIN_SAMPLES
+    points, weights, _ = merge_equal(points, weights)
+    tree = build_tree(points)
+    # The last step spans all the points. Three digits make a value that can be typed back in.
+    exponents = np.arange(-30 * _STEPS_PER_DOUBLING, 2) / _STEPS_PER_DOUBLING
+    *steps, widest = (float(f"{span * 2**exponent:.3g}") for exponent in exponents)
+
+    @cache
+    def labels_at(eps: float) -> Ints:
+        return _cluster(tree, weights, eps, min_samples)[0]
+
+    def is_quiet(eps: float) -> bool:
+        return bool(weights[labels_at(eps) == NOISE].sum() <= MAX_NOISE_SHARE * weights.sum())
+
+    # Noise only falls as eps grows, but the number of clusters goes both ways.
+    quiet = steps[bisect_left(steps, True, key=is_quiet) :]
+    return next((eps for eps in quiet if labels_at(eps).max() < MAX_CLUSTERS), widest)
+
+
+def _cluster(tree: Tree, weights: Floats, eps: float, min_samples: float) -> tuple[Ints, Bools]:
+    core = find_core(tree, weights, eps, min_samples)
+    return grow_clusters(tree, core, eps), core

@@ -1,0 +1,189 @@
+"""What every numeric method does with weighted points."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from consumers.arrays import Floats, Hashes, Ints
+from consumers.jit import inlined, kernel
+from consumers.strings import mix, u64
+
+NOISE = -1
+
+_SILHOUETTE_SAMPLE = 1500
+
+
+class Merged(NamedTuple):
+    points: Floats  # Distinct, in order of first appearance.
+    weights: Floats
+    rows: Ints  # Where each of the given points went.
+
+
+class Moments(NamedTuple):
+    """A row for each cluster. An empty one has zeros."""
+
+    weights: Floats
+    means: Floats
+    variances: Floats
+
+
+def as_floats(values: Floats) -> Floats:
+    """`values` in the one layout that kernels are compiled for."""
+    return np.require(values, np.float64, "CWE")
+
+
+def merge_equal(points: Floats, weights: Floats) -> Merged:
+    """Equal points as one, with the sum of their weights.
+
+    >>> merge_equal(np.array([[5.0], [2.0], [5.0]]), np.ones(3)).weights.tolist()
+    [2.0, 1.0]
+    """
+    points = np.add(points, 0.0, dtype=np.float64, order="C")  # Makes -0.0 the same bits as 0.0.
+    rows = np.empty(len(points), np.int64)
+    slots = np.zeros(2 << len(points).bit_length(), np.uint32)
+    count = _move_distinct_to_front(points.view(np.uint64), slots, rows)
+    return Merged(points[:count], as_floats(np.bincount(rows, weights, count)), rows)
+
+
+def weighted_sample(weights: Floats, size: int, seed: int) -> Ints:
+    """`size` rows in rising order, each drawn as often as its share of the weight deserves."""
+    ends = np.cumsum(weights)
+    marks = (np.arange(size) + np.random.default_rng(seed).random(size)) * (ends[-1] / size)
+    return np.searchsorted(ends[:-1], marks, side="right")
+
+
+def moments(points: Floats, weights: Floats, labels: Ints, count: int) -> Moments:
+    """The weight, mean and variance of `count` clusters. Noise is left out."""
+    shape = (count, points.shape[1])
+    result = Moments(np.zeros(count), np.zeros(shape), np.zeros(shape))
+    _fill_moments(as_floats(points), as_floats(weights), np.require(labels, np.int64, "CW"), result)
+    return result
+
+
+def nearest(points: Floats, centers: Floats) -> Ints:
+    """The row of the centre that is closest to each point."""
+    return _nearest(as_floats(points), as_floats(centers))
+
+
+def renumber(labels: Ints) -> Ints:
+    """The same clusters, numbered from 0 in order of first appearance.
+
+    >>> renumber(np.array([7, -1, 3, 7])).tolist()
+    [0, -1, 1, 0]
+    """
+    used, first = np.unique(labels[labels != NOISE], return_index=True)
+    numbers = np.full(labels.max(initial=0) + 2, NOISE)
+    numbers[used[np.argsort(first)]] = np.arange(len(used))
+    return numbers[labels]
+
+
+def silhouette(points: Floats, weights: Floats, labels: Ints, seed: int = 0) -> float:
+    """The mean silhouette width, from -1 to 1, without noise. Many points are sampled."""
+    rows = np.flatnonzero((labels != NOISE) & (weights > 0))
+    weights = weights[rows]
+    if len(rows) > _SILHOUETTE_SAMPLE:
+        rows = rows[weighted_sample(weights, _SILHOUETTE_SAMPLE, seed)]
+        weights = np.ones(len(rows))
+    labels = renumber(labels[rows])
+    sizes = np.bincount(labels, weights)
+    if len(sizes) < 2:
+        return -1.0
+    sums = _distance_sums(as_floats(points[rows]), as_floats(weights), labels, len(sizes))
+    own = labels[:, None] == np.arange(len(sizes))
+    peers = sizes[labels] - np.minimum(weights, 1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        inside = sums[own] / peers
+        outside = np.where(own, np.inf, sums / sizes).min(axis=1)
+        widths = (outside - inside) / np.maximum(inside, outside)
+    return float(np.average(np.nan_to_num(widths), weights=weights))
+
+
+@inlined
+def squared_distance(left: Floats, left_row: int, right: Floats, right_row: int) -> float:
+    total = 0.0
+    for axis in range(left.shape[1]):
+        gap = left[left_row, axis] - right[right_row, axis]
+        total += gap * gap
+    return total
+
+
+@inlined
+def _same_row(bits: Hashes, left: int, right: int) -> bool:
+    difference = u64(0)
+    for axis in range(bits.shape[1]):
+        difference |= bits[left, axis] ^ bits[right, axis]
+    return bool(difference == 0)
+
+
+@kernel
+def _move_distinct_to_front(bits: Hashes, slots: Hashes, rows: Ints) -> int:
+    """Fill `rows` and count the distinct ones. A slot holds a distinct row plus one, or zero."""
+    mask = u64(len(slots) - 1)
+    for row in range(len(bits)):  # Hashing first lets the look-ups below overlap in memory.
+        state = u64(0)
+        for axis in range(bits.shape[1]):
+            state = mix(state ^ bits[row, axis])
+        rows[row] = state & mask
+    count = 0
+    for row in range(len(bits)):
+        slot = u64(rows[row])
+        while slots[slot] and not _same_row(bits, slots[slot] - 1, row):
+            slot = (slot + u64(1)) & mask
+        if not slots[slot]:
+            for axis in range(bits.shape[1]):
+                bits[count, axis] = bits[row, axis]
+            count += 1
+            slots[slot] = count
+        rows[row] = slots[slot] - 1
+    return count
+
+
+@kernel
+def _fill_moments(points: Floats, weights: Floats, labels: Ints, result: Moments) -> None:
+    """Sums are taken from each cluster's first point, so a constant has no variance at all."""
+    totals, means, variances = result
+    origins = np.empty(len(totals), np.int64)
+    for row in range(len(points)):
+        cluster, weight = labels[row], weights[row]
+        if cluster == NOISE:
+            continue
+        if totals[cluster] == 0:
+            origins[cluster] = row
+        totals[cluster] += weight
+        origin = origins[cluster]
+        for axis in range(points.shape[1]):
+            gap = points[row, axis] - points[origin, axis]
+            means[cluster, axis] += weight * gap
+            variances[cluster, axis] += weight * gap * gap
+    for cluster in range(len(totals)):
+        if totals[cluster] > 0:
+            for axis in range(points.shape[1]):
+                shift = means[cluster, axis] / totals[cluster]
+                variance = variances[cluster, axis] / totals[cluster] - shift * shift
+                means[cluster, axis] = points[origins[cluster], axis] + shift
+                variances[cluster, axis] = variance if variance > 0 else 0.0
+
+
+@kernel
+def _nearest(points: Floats, centers: Floats) -> Ints:
+    labels = np.empty(len(points), np.int64)
+    for row in range(len(points)):
+        best, least = 0, np.inf
+        for center in range(len(centers)):
+            distance = squared_distance(points, row, centers, center)
+            if distance < least:
+                best, least = center, distance
+        labels[row] = best
+    return labels
+
+
+@kernel
+def _distance_sums(points: Floats, weights: Floats, labels: Ints, count: int) -> Floats:
+    """The weighted sum of the distances from each point to the points of each cluster."""
+    sums = np.zeros((len(points), count))
+    for row in range(len(points)):
+        for other in range(row):
+            distance = np.sqrt(squared_distance(points, row, points, other))
+            sums[row, labels[other]] += weights[other] * distance
+            sums[other, labels[row]] += weights[row] * distance
+    return sums

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+from sklearn.cluster import DBSCAN as Reference
+
+from streamclust.cluster.dbscan import fit_dbscan
+from streamclust.cluster.points import NOISE
+
+
+@st.composite
+def weighted_points(draw):
+    """Clumps on a grid, so that many points are equal and many lie exactly eps apart."""
+    random = np.random.default_rng(draw(st.integers(0, 2**32)))
+    count, dimensions = draw(st.sampled_from([1, 2, 33, 200, 900])), draw(st.integers(1, 6))
+    centers = random.integers(0, 40, (5, dimensions))
+    spread = random.normal(0, draw(st.sampled_from([0.5, 2, 8])), (count, dimensions))
+    weights = random.integers(0, 5, count) if draw(st.booleans()) else np.ones(count)
+    weights[0] = 1
+    return centers[random.integers(5, size=count)] + spread.round(), weights.astype(float)
+
+
+EPS = st.sampled_from([0.5, 1, 2, 3, 5, 13, 200])
+MIN_SAMPLES = st.sampled_from([1, 2, 5, 20, 150])
+
+
+@given(weighted_points(), EPS, MIN_SAMPLES)
+def test_labels_and_core_points_equal_scikit_learns(data, eps, min_samples):
+    points, weights = data
+    expected = Reference(eps, min_samples=min_samples).fit(points, sample_weight=weights)
+    _, labels, core = fit_dbscan(points, weights, eps, min_samples)
+    assert np.flatnonzero(core).tolist() == expected.core_sample_indices_.tolist()
+    assert labels.tolist() == expected.labels_.tolist()
+
+
+@given(weighted_points(), EPS, MIN_SAMPLES)
+def test_a_new_point_joins_the_first_cluster_in_reach(data, eps, min_samples):
+    points, weights = data
+    fit, labels, core = fit_dbscan(points, weights, eps, min_samples)
+    new = points[::-1] + 1
+    in_reach = cdist(new, points[core]) <= eps
+    expected = [min(labels[core][near], default=NOISE) for near in in_reach]
+    assert fit.label(new).tolist() == expected
+    assert fit.label(points).tolist() == labels.tolist()
+
+
+def test_work_shared_among_threads_gives_scikit_learns_labels():
+    points = np.random.default_rng(0).normal(size=(20_000, 3))
+    _, labels, _ = fit_dbscan(points, np.ones(len(points)), 0.12, 6)
+    assert labels.tolist() == Reference(0.12, min_samples=6).fit(points).labels_.tolist()
+
+
+def test_four_points_in_a_row_are_one_cluster():
+    _, labels, _ = fit_dbscan(np.arange(4.0)[:, None], np.ones(4), 1.1, 2)
+    assert labels.tolist() == [0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("clumps", [3, 12])
+def test_suggested_eps_is_the_smallest_with_little_noise_and_few_clusters(clumps):
+    random = np.random.default_rng(clumps)
+    centers = random.uniform(0, 100, (clumps, 2))
+    points = centers[random.integers(clumps, size=3000)] + random.normal(size=(3000, 2))
+
+    def acceptable(labels):
+        return np.mean(labels == NOISE) <= 0.1 and labels.max() < 8
+
+    fit, labels, _ = fit_dbscan(points, np.ones(3000))
+    assert fit.min_samples == 30
+    assert acceptable(labels)
+    assert not acceptable(fit_dbscan(points, np.ones(3000), fit.eps / 1.1)[1])
+
+
+def test_equal_points_need_no_radius():
+    points = np.repeat([[0.0, 0.0], [1.0, 0.0], [5.0, 5.0]], 400, axis=0)
+    _, labels, _ = fit_dbscan(points, np.ones(1200))
+    assert labels.tolist() == np.repeat([0, 1, 2], 400).tolist()
