@@ -1,0 +1,174 @@
+from itertools import pairwise
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from consumers.section import DAY, HOUR, MINUTE
+from streamclust.sessions.batch import ENDINGS, Sessions
+from streamclust.sessions.erasures import Erasure
+from streamclust.sessions.feature_settings import FeatureSettings
+from streamclust.sessions.features import Features
+from streamclust.sessions.settings import BotSettings, SessionSettings
+from streamclust.sessions.shard import Shard
+from streamclust.sessions.watermarks import BEGINNING, Watermarks
+from streamclust.state import pack, unpack
+from tests.sessions import naive
+from tests.sessions.naive import Hit, clicks_of, outlines
+
+SMALL = SessionSettings(gap="10us", lateness="6us", max_duration="35us")
+LIMITS = {"gap": SMALL.gap, "max_duration": SMALL.max_duration}
+
+hits = st.tuples(
+    st.integers(0, 150), st.sampled_from("abc"), st.sampled_from(["/", "/a", "/é"])
+).map(lambda fields: Hit(*fields))
+
+
+def new_shard(settings=SMALL, bots=None):
+    return Shard(settings, Features(FeatureSettings()), bots)
+
+
+def add(shard, hits, now=BEGINNING, capped=False):
+    return shard.advance(clicks_of(hits), np.full(len(hits), BEGINNING), now, capped=capped).closed
+
+
+def run(arrivals, cuts=(), partitions=1, settings=SMALL, restore=False):
+    """The closed sessions in their order, and the late hits."""
+    shard, watermarks = new_shard(settings), Watermarks(settings.lateness)
+    watermarks.tick([False] * partitions, 0)
+    closed, late = [], []
+    for first, last in pairwise([0, *sorted(cuts), len(arrivals)]):
+        batch = [hit for _, hit in arrivals[first:last]]
+        sources = np.array([source for source, _ in arrivals[first:last]], np.int32)
+        clicks = clicks_of(batch)
+        found = watermarks.observe(sources, clicks.rows["time"].copy())
+        is_late = clicks.rows["time"] + settings.gap < found
+        late += [hit for hit, dropped in zip(batch, is_late, strict=True) if dropped]
+        closed.append(
+            shard.advance(clicks.take(~is_late), found[~is_late], watermarks.watermark)[0]
+        )
+        if restore:
+            state, shard = unpack(pack(shard.to_state())), new_shard(settings)
+            shard.restore(state)
+    return Sessions.concat([*closed, shard.close_all()]), late
+
+
+@st.composite
+def disordered(draw, delay, partitions=1):
+    delayed = st.tuples(hits, st.integers(0, delay), st.integers(0, partitions - 1))
+    drawn = draw(st.lists(delayed, min_size=draw(st.integers(0, 60)), max_size=80))
+    return [(source, hit) for hit, _, source in sorted(drawn, key=lambda d: d[0].time + d[1])]
+
+
+cuts = st.lists(st.integers(0, 80), max_size=12)
+
+
+@settings(max_examples=200)
+@given(disordered(delay=40, partitions=2), cuts, st.booleans())
+def test_any_disorder_and_batches_give_the_naive_sessions(arrivals, cuts, restore):
+    sessions, late = run(arrivals, cuts, partitions=2, restore=restore)
+    expected, expected_late = naive.stream(arrivals, 2, lateness=SMALL.lateness, **LIMITS)
+    assert sorted(outlines(sessions)) == sorted(map(naive.outline, expected))
+    assert late == expected_late
+    assert outlines(sessions) == outlines(run(arrivals, partitions=2)[0])
+
+
+@given(disordered(delay=SMALL.lateness), cuts)
+def test_disorder_within_lateness_changes_nothing(arrivals, cuts):
+    sessions, late = run(arrivals, cuts)
+    in_order, _ = run(sorted(arrivals))
+    assert not late
+    assert outlines(sessions) == outlines(in_order)
+    assert sessions.ids.to_list() == in_order.ids.to_list()
+    assert len(set(sessions.ids.to_list())) == len(sessions)
+    expected = naive.split([hit for _, hit in arrivals], **LIMITS)
+    assert sorted(outlines(sessions)) == sorted(map(naive.outline, expected))
+
+
+@given(st.lists(hits, max_size=40), st.integers(0, 200))
+def test_exactly_the_due_sessions_close(hits, now):
+    shard = new_shard()
+    add(shard, hits)
+    due = [s for s in naive.split(hits, **LIMITS) if naive.deadline(s, **LIMITS) < now]
+    assert sorted(outlines(add(shard, [], now))) == sorted(map(naive.outline, due))
+
+
+def test_a_pause_of_exactly_the_gap_continues_the_session():
+    times = [0, 30 * MINUTE, 60 * MINUTE + 1]
+    settings = SessionSettings(lateness="0")
+    sessions, _ = run([(0, Hit(time, "a")) for time in times], [1, 2], settings=settings)
+    assert sessions.rows["events"].tolist() == [2, 1]
+
+
+def test_a_hit_a_minute_for_three_days_is_cut_daily_and_marked():
+    arrivals = [(0, Hit(time, "a")) for time in range(0, 3 * DAY, MINUTE)]
+    sessions, _ = run(arrivals, range(0, len(arrivals), 100), settings=SessionSettings())
+    assert sessions.rows["events"].tolist() == [1441, 1441, 1438]
+    assert {ENDINGS[ending] for ending in sessions.rows["ending"]} == {"max_duration"}
+
+
+def test_a_long_shuffled_session_comes_out_in_order():
+    random = np.random.default_rng(0)
+    hits = [Hit(int(time), "a", f"/{page}") for time, page in random.integers(0, 900, (5000, 2))]
+    shard = new_shard(SessionSettings())
+    add(shard, hits)
+    assert outlines(shard.close_all()) == [naive.outline(sorted(hits))]
+
+
+def test_ever_new_visitors_leave_no_names_behind():
+    shard = new_shard(SessionSettings())
+    for hour in range(30):
+        add(shard, [Hit(hour * HOUR, f"{hour}-{n}") for n in range(10_000)], now=hour * HOUR)
+    assert shard.sessionizer.open_sessions == 10_000
+    assert shard.sessionizer._vocabulary.size < 130_000
+
+
+def test_a_repeated_event_id_counts_once():
+    shard = new_shard()
+    add(shard, [Hit(3, "a", "/x", event_id=7), Hit(1, "a", "/x", event_id=7), Hit(2, "a", "/y")])
+    assert outlines(shard.close_all()) == [("a", 1, 2, ["/x", "/y"])]
+    assert shard.discarded == {"duplicate": 1}
+
+
+def test_at_the_cap_the_longest_silent_close_early_and_are_marked():
+    shard = new_shard(SessionSettings(max_open=3))
+    closed = add(shard, [Hit(time, visitor) for time, visitor in enumerate("abcdea")], capped=True)
+    assert closed.visitors.to_list() == ["b", "c"]
+    assert {ENDINGS[ending] for ending in closed.rows["ending"]} == {"capacity"}
+
+
+def test_at_the_event_cap_the_largest_session_closes():
+    shard = new_shard(SessionSettings(max_open_events=5))
+    closed = add(shard, [Hit(time, visitor) for time, visitor in enumerate("abbbbc")], capped=True)
+    assert closed.visitors.to_list() == ["b"]
+
+
+def test_sessions_too_fast_or_too_long_are_counted_as_bots():
+    shard = new_shard(SessionSettings(), BotSettings(max_pages=100))
+    add(shard, [Hit(n, "fast") for n in range(60)] + [Hit(n, "brief") for n in range(5)])
+    add(shard, [Hit(n * MINUTE, "long") for n in range(101)])
+    assert shard.close_all().visitors.to_list() == ["brief"]
+    assert shard.discarded == {"bot_rate": 60, "bot_length": 101}
+
+
+def test_an_open_session_is_found_by_visitor_or_user_id():
+    shard = new_shard()
+    add(shard, [Hit(1, "cookie"), Hit(2, "cookie", user="u7"), Hit(50, "other"), Hit(1, "other")])
+    find = shard.sessionizer.find
+    assert outlines(shard.describe(find("u7"))) == [("cookie", 1, 2, ["/", "/"])]
+    assert shard.describe(find("other")).rows["start"].tolist() == [50, 1]
+    assert [len(find(name)) for name in ("", "/", "nobody")] == [0, 0, 0]
+
+
+def test_an_erased_visitor_stays_erased_until_the_cutoff_and_leaves_no_trace():
+    shard = new_shard()
+    old = [Hit(1, "erase-me", "/private"), Hit(1, "keep")]
+    add(shard, old)
+    shard.erase([Erasure.of("erase-me", cutoff=5)])
+    stored = pack(shard.to_state())
+    assert b"erase-me" not in stored
+    assert b"/private" not in stored
+    shard = new_shard()
+    shard.restore(unpack(stored))
+    add(shard, [old[0], Hit(6, "erase-me", "/new")])
+    assert outlines(shard.close_all()) == [("keep", 1, 1, ["/"]), ("erase-me", 6, 6, ["/new"])]
