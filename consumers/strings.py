@@ -145,8 +145,16 @@ def same_bytes(left: Bytes, left_start: int, right: Bytes, right_start: int, len
 
 @inlined
 def copy_bytes(source: Bytes, start: int, end: int, target: Bytes, position: int) -> None:
-    for byte in range(end - start):
-        target[u64(position + byte)] = source[u64(start + byte)]
+    """Copy to `target` at `position`. Up to seven bytes after the copy may be overwritten."""
+    done, length = 0, end - start
+    if end + 8 <= len(source) and position + length + 8 <= len(target):
+        while done < length:
+            word = word_at(source, start + done)
+            for byte in range(8):
+                target[u64(position + done) + u64(byte)] = word >> u64(8 * byte)
+            done += 8
+    for byte in range(done, length):
+        target[position + byte] = source[start + byte]
 
 
 @kernel
