@@ -6,6 +6,7 @@ has a core point within `eps`, or else noise. These are scikit-learn's labels, n
 """
 
 from bisect import bisect_left
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -72,18 +73,20 @@ def suggest_eps(points: Floats, weights: Floats, min_samples: float) -> float:
     tree = build_tree(points)
     # The last step spans all the points. Three digits make a value that can be typed back in.
     exponents = np.arange(-30 * _STEPS_PER_DOUBLING, 2) / _STEPS_PER_DOUBLING
-    *steps, widest = (float(f"{span * 2**exponent:.3g}") for exponent in exponents)
+    steps = [float(f"{span * 2**exponent:.3g}") for exponent in exponents]
+    return smallest_eps(steps, lambda eps: _cluster(tree, weights, eps, min_samples)[0], weights)
 
-    @cache
-    def labels_at(eps: float) -> Ints:
-        return _cluster(tree, weights, eps, min_samples)[0]
+
+def smallest_eps(steps: list[float], labels_at: Callable[[float], Ints], weights: Floats) -> float:
+    """The first of the rising `steps` with little noise and few clusters, or else the last."""
+    labels_at = cache(labels_at)
 
     def is_quiet(eps: float) -> bool:
         return bool(weights[labels_at(eps) == NOISE].sum() <= MAX_NOISE_SHARE * weights.sum())
 
     # Noise only falls as eps grows, but the number of clusters goes both ways.
     quiet = steps[bisect_left(steps, True, key=is_quiet) :]
-    return next((eps for eps in quiet if labels_at(eps).max() < MAX_CLUSTERS), widest)
+    return next((eps for eps in quiet if labels_at(eps).max() < MAX_CLUSTERS), steps[-1])
 
 
 def _cluster(tree: Tree, weights: Floats, eps: float, min_samples: float) -> tuple[Ints, Bools]:

@@ -9,6 +9,7 @@ from consumers.jit import inlined, kernel
 from consumers.strings import mix, u64
 
 NOISE = -1
+LARGEST = 1e100  # Sums of the squares of larger numbers could overflow.
 
 _SILHOUETTE_SAMPLE = 1500
 
