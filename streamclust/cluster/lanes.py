@@ -1,4 +1,4 @@
-"""Arithmetic on 32 numbers at once, for kernels.
+"""Arithmetic on 32 floats at once, for kernels.
 
 Numba vectorises only long loops, and keeps their sums in memory. A `Lanes` value lives in the
 processor's vector registers. It has `+`, `-` and `*`, and `<=` gives a mask: an integer with a bit
@@ -7,22 +7,23 @@ for each lane. Every lane is rounded exactly as a plain float would be.
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core import cgutils, types
+from numba.core.datamodel import models
+from numba.extending import intrinsic, lower_builtin, register_model, type_callable
 
 LANES = 32
 
 Lanes: TypeAlias = Any
+_Emitter: TypeAlias = Callable[..., Any]  # Takes an instruction builder and LLVM values.
 
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_MASK = ir.IntType(LANES)
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
+class _LanesType(types.Type):
     pass
 
 
@@ -30,80 +31,90 @@ _lanes = _LanesType("Lanes")
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def _lanewise(symbol: Callable[..., Any], result: Any, emit: Callable[..., Any]) -> None:
-    """Define the operator `symbol` between two `Lanes`."""
+def _operator(symbol: Callable[..., Any], result: Any, emit: _Emitter) -> None:
     type_callable(symbol)(lambda _: lambda left, right: result if left == right == _lanes else None)
     lower_builtin(symbol, _lanes, _lanes)(lambda _, builder, __, pair: emit(builder, *pair))
 
 
-def _at_most(builder: Any, left: Any, right: Any) -> Any:
-    bits = builder.bitcast(builder.fcmp_ordered("<=", left, right), _MASK)
-    return builder.zext(bits, ir.IntType(64))
-
-
-_lanewise(operator.add, _lanes, ir.IRBuilder.fadd)
-_lanewise(operator.sub, _lanes, ir.IRBuilder.fsub)
-_lanewise(operator.mul, _lanes, ir.IRBuilder.fmul)
-_lanewise(operator.le, types.int64, _at_most)
+def _function(signature: Any, emit: _Emitter) -> Callable[..., Any]:
+    typed = signature, lambda _, builder, __, values: emit(builder, *values)
+    typers = (lambda _, a: typed, lambda _, a, b: typed, lambda _, a, b, c: typed)
+    function: Callable[..., Any] = intrinsic(typers[len(signature.args) - 1])
+    return function
 
 
 def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
-    picks = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes)
-    return builder.shuffle_vector(vector, vector, picks)
+    return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, len(lanes))(lanes))
+
+
+def _splat(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(_VECTOR(None), number, cgutils.int32_t(0))
+    return _shuffle(builder, first, [0] * LANES)
+
+
+def _at_most(builder: Any, left: Any, right: Any) -> Any:
+    bits = builder.bitcast(builder.fcmp_ordered("<=", left, right), ir.IntType(LANES))
+    return builder.zext(bits, ir.IntType(64))
+
+
+def _pick(comparison: str, builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(comparison, left, right), left, right)
+
+
+def _fold(combine: _Emitter, builder: Any, vector: Any) -> Any:
+    while half := vector.type.count // 2:
+        halves = (list(range(start, start + half)) for start in (0, half))
+        vector = combine(builder, *(_shuffle(builder, vector, lanes) for lanes in halves))
+    return builder.extract_element(vector, cgutils.int32_t(0))
+
+
+def _sum_where(builder: Any, numbers: Any, left: Any, right: Any) -> Any:
+    chosen = builder.select(builder.fcmp_ordered("<=", left, right), numbers, _VECTOR(None))
+    return _fold(ir.IRBuilder.fadd, builder, chosen)
+
+
+def _row_pointer(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> Any:
+    array = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        rows = builder.udiv(array.nitems, row.type(LANES))
+        cgutils.do_boundscheck(context, builder, row, rows)
+    return builder.gep(builder.bitcast(array.data, _VECTOR.as_pointer()), [row])
 
 
 def _load(_: Any, array: Any, row: Any) -> Any:
-    """Row `row` of a contiguous array of floats whose rows are `LANES` long."""
-
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        data = context.make_array(array)(context, builder, values[0]).data
-        rows = builder.bitcast(data, _VECTOR.as_pointer())
-        return builder.load(builder.gep(rows, [values[1]]), align=8)
+        return builder.load(_row_pointer(context, builder, array, *values), align=8)
 
     return _lanes(array, types.int64), emit
 
 
-def _splat(_: Any, number: Any) -> Any:
-    """`number` in every lane."""
+def _store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        builder.store(values[2], _row_pointer(context, builder, array, *values[:2]), align=8)
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), values[0], cgutils.int32_t(0))
-        return _shuffle(builder, first, [0] * LANES)
-
-    return _lanes(types.float64), emit
+    return types.void(array, types.int64, _lanes), emit
 
 
-def _larger(_: Any, left: Any, right: Any) -> Any:
-    """The larger number in each lane."""
+_operator(operator.add, _lanes, ir.IRBuilder.fadd)
+_operator(operator.sub, _lanes, ir.IRBuilder.fsub)
+_operator(operator.mul, _lanes, ir.IRBuilder.fmul)
+_operator(operator.le, types.int64, _at_most)
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", *values), *values)
+# load(array, row) and store(array, row, lanes) take a contiguous array as rows of `LANES` floats.
+load: Callable[..., Lanes] = intrinsic(_load)
+store: Callable[..., None] = intrinsic(_store)
 
-    return _lanes(_lanes, _lanes), emit
+splat = _function(_lanes(types.float64), _splat)  # One number in every lane.
+larger = _function(_lanes(_lanes, _lanes), partial(_pick, ">"))  # Lane by lane.
 
+least = _function(types.float64(_lanes), partial(_fold, partial(_pick, "<")))
+greatest = _function(types.float64(_lanes), partial(_fold, partial(_pick, ">")))
+total = _function(types.float64(_lanes), partial(_fold, ir.IRBuilder.fadd))
+# sum_where(numbers, left, right) adds the lanes in which `left <= right`.
+sum_where = _function(types.float64(_lanes, _lanes, _lanes), _sum_where)
 
-def _sum_where(_: Any, numbers: Any, left: Any, right: Any) -> Any:
-    """The sum of `numbers` over the lanes in which `left <= right`."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        sums = builder.select(builder.fcmp_ordered("<=", *values[1:]), values[0], _VECTOR(None))
-        while half := sums.type.count // 2:
-            halves = (list(range(start, start + half)) for start in (0, half))
-            sums = builder.fadd(*(_shuffle(builder, sums, lanes) for lanes in halves))
-        return builder.extract_element(sums, cgutils.int32_t(0))
-
-    return types.float64(_lanes, _lanes, _lanes), emit
-
-
-def _first_lane(_: Any, mask: Any) -> Any:
-    """The lowest lane of a mask that is not empty."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.cttz(values[0], cgutils.true_bit)
-
-    return types.int64(types.int64), emit
-
-
-load, splat, larger, sum_where, first_lane = map(
-    intrinsic, (_load, _splat, _larger, _sum_where, _first_lane)
+# The lowest lane of a mask, or 64 if it is empty.
+first_lane = _function(
+    types.int64(types.int64), lambda builder, mask: builder.cttz(mask, cgutils.false_bit)
 )
+count_bits = _function(types.int64(types.uint64), ir.IRBuilder.ctpop)

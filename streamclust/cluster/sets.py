@@ -1,0 +1,175 @@
+"""Weighted sets of item codes, and the table that merges equal ones."""
+
+from __future__ import annotations
+
+import secrets
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from consumers.arrays import Codes, Floats, Hashes, Ints, grown, offsets_of, ranges
+from consumers.jit import inlined, kernel
+
+NO_SET = -1
+
+# No result depends on the seed. It keeps visitors from choosing pages whose hashes collide.
+SEED = secrets.randbits(62)
+
+
+class Sets(NamedTuple):
+    """Set `i` has the distinct `items[offsets[i]:offsets[i + 1]]` and stands for `weights[i]`."""
+
+    offsets: Ints
+    items: Codes
+    weights: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.weights)
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.offsets)
+
+    def take(self, rows: NDArray[Any]) -> Sets:
+        starts, ends = self.offsets[:-1][rows], self.offsets[1:][rows]
+        return Sets(offsets_of(ends - starts), self.items[ranges(starts, ends)], self.weights[rows])
+
+
+def as_sequences(offsets: Ints, items: Codes) -> tuple[Ints, Codes]:
+    """Sequences of item codes in the one layout that kernels take."""
+    return np.require(offsets, np.int64, "CW"), np.require(items, np.int32, "CW")
+
+
+def distinct_sets(offsets: Ints, items: Codes) -> tuple[Sets, Codes]:
+    """The distinct sets among sequences of items, and the set of each sequence.
+
+    >>> sets, rows = distinct_sets(np.array([0, 2, 2, 5]), np.array([7, 3, 3, 7, 3]))
+    >>> sets.items.tolist(), sets.weights.tolist(), rows.tolist()
+    ([7, 3], [2.0], [0, -1, 0])
+    """
+    table = SetTable()
+    rows = table.add(offsets, items)
+    return table.sets, rows
+
+
+class _Table(NamedTuple):
+    sets: Sets  # With room to grow.
+    hashes: Hashes  # Of each set.
+    slots: Codes  # Open addressing, a power of two long and at most half full.
+    marks: Ints  # For each item, the number of the last sequence that had it.
+
+
+class SetTable:
+    """Numbers sets in order of first appearance, and keeps their items in that order too."""
+
+    def __init__(self, sets: Sets | None = None) -> None:
+        empty = Sets(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0))
+        slots = np.full(2, NO_SET, np.int32)
+        self._table = _Table(empty, np.zeros(0, np.uint64), slots, np.zeros(0, np.int64))
+        self._sequences = 0
+        self.size = 0
+        if sets is not None:
+            self.add(sets.offsets, sets.items)
+            if self.size != sets.size:
+                raise ValueError("the sets must be distinct and not empty")
+            self._table.sets.weights[: self.size] = sets.weights
+
+    @property
+    def item_count(self) -> int:
+        """More than any item's code."""
+        return len(self._table.marks)
+
+    @property
+    def view(self) -> Sets:
+        """The sets, with weights that later additions may change."""
+        offsets, items, weights = self._table.sets
+        return Sets(offsets[: self.size + 1], items[: offsets[self.size]], weights[: self.size])
+
+    @property
+    def sets(self) -> Sets:
+        """The sets as they are now. Later additions leave them so."""
+        view = self.view
+        return view._replace(weights=view.weights.copy())
+
+    def add(self, offsets: Ints, items: Codes) -> Codes:
+        """The set of each sequence, or `NO_SET` if it is empty. Negative items are left out."""
+        offsets, items = as_sequences(offsets, items)
+        rows = np.empty(len(offsets) - 1, np.int32)
+        self._make_room(len(rows), items[offsets[0] : offsets[-1]])
+        self.size = _add(self._table, self.size, offsets, items, rows, self._sequences, SEED)
+        self._sequences += len(rows)
+        return rows
+
+    def _make_room(self, count: int, items: Codes) -> None:
+        sets, hashes, slots, marks = self._table
+        count += self.size
+        sets = Sets(
+            grown(sets.offsets, count + 1),
+            grown(sets.items, int(sets.offsets[self.size]) + len(items)),
+            grown(sets.weights, count),
+        )
+        if 2 * count > len(slots):
+            slots = np.full(1 << (3 * count).bit_length(), NO_SET, np.int32)
+            _place(hashes[: self.size], slots)
+        marks = grown(marks, int(items.max(initial=-1)) + 1)
+        self._table = _Table(sets, grown(hashes, count), slots, marks)
+
+
+@inlined
+def scrambled(number: Any) -> np.uint64:
+    """A hash in which every bit depends on every bit of `number`."""
+    bits = np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return bits ^ (bits >> np.uint64(32))
+
+
+@kernel
+def _place(hashes: Hashes, slots: Codes) -> None:
+    for row in range(len(hashes)):
+        slot = np.int64(hashes[row]) & (len(slots) - 1)
+        while slots[slot] != NO_SET:
+            slot = (slot + 1) & (len(slots) - 1)
+        slots[slot] = row
+
+
+@inlined
+def _is_marked_set(table: _Table, row: int, length: int, mark: int) -> bool:
+    start, end = table.sets.offsets[row], table.sets.offsets[row + 1]
+    marked = 0
+    for at in range(start, end):
+        marked += table.marks[table.sets.items[at]] == mark
+    return bool(marked == length == end - start)
+
+
+@kernel
+def _add(
+    table: _Table, size: int, offsets: Ints, items: Codes, rows: Codes, seen: int, seed: int
+) -> int:
+    """Fill `rows`, adding new sets to `table`, which has room for all. Returns its new size."""
+    sets, hashes, slots, marks = table
+    for sequence in range(len(rows)):
+        mark, digest = seen + sequence + 1, np.uint64(0)
+        start = end = sets.offsets[size]
+        for at in range(offsets[sequence], offsets[sequence + 1]):
+            if items[at] >= 0 and marks[items[at]] != mark:
+                marks[items[at]] = mark
+                sets.items[end] = items[at]
+                digest += scrambled(seed + items[at])
+                end += 1
+        if end == start:
+            rows[sequence] = NO_SET
+            continue
+        slot = np.int64(digest) & (len(slots) - 1)
+        while slots[slot] != NO_SET:
+            row = slots[slot]
+            if hashes[row] == digest and _is_marked_set(table, row, end - start, mark):
+                break
+            slot = (slot + 1) & (len(slots) - 1)
+        if slots[slot] == NO_SET:
+            slots[slot], hashes[size], sets.offsets[size + 1] = size, digest, end
+            size += 1
+        rows[sequence] = slots[slot]
+        sets.weights[slots[slot]] += 1
+    return size
