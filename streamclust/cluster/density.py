@@ -13,7 +13,7 @@ import numpy as np
 from consumers.arrays import Bools, Floats, Ints
 from consumers.jit import inlined, kernel
 from streamclust.cluster.kdtree import ROOT, Tree, all_lanes, to_box, to_far_corner, to_point
-from streamclust.cluster.packets import LANES, first_lane, load, splat, sum_where
+from streamclust.cluster.lanes import LANES, first_lane, load, splat, sum_where
 from streamclust.cluster.points import NOISE
 
 _LEAVES_PER_TASK = 256

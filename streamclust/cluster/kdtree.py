@@ -10,7 +10,7 @@ import numpy as np
 
 from consumers.arrays import Floats, Ints
 from consumers.jit import inlined, kernel
-from streamclust.cluster.packets import LANES, Lanes, larger, load, splat
+from streamclust.cluster.lanes import LANES, Lanes, larger, load, splat
 
 ROOT = 0
 
