@@ -10,9 +10,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from consumers.arrays import Codes, Ints
+from consumers.errors import UserError
 from consumers.events import Events, Rejection
 from consumers.section import MINUTE
 from streamclust.segments.commands import Command
+from streamclust.segments.compatibility import refused_changes
 from streamclust.segments.feed import ChangeFeed
 from streamclust.segments.labels import Labelled
 from streamclust.segments.learner import Learner, Learnt
@@ -29,6 +31,7 @@ from streamclust.settings import Settings
 from streamclust.state import State
 
 CLOCK_SKEW_ALLOWED = 5 * MINUTE
+_NOT_STORED = {"input", "kafka", "privacy", "server"}
 
 
 class Arrivals(NamedTuple):
@@ -99,11 +102,14 @@ class Engine:
 
     A `paced` engine, for replay, keeps no change feed and has each reconcile take effect at a
     point set by the data: while `learner.waiting`, give it the result before anything else.
+    A `frozen` one labels sessions and learns nothing.
     """
 
-    def __init__(self, settings: Settings, *, paced: bool = False) -> None:
+    def __init__(self, settings: Settings, *, paced: bool = False, frozen: bool = False) -> None:
         self.settings = settings
+        self.frozen = frozen
         self.intake = Intake(settings.filters, settings.pages, settings.privacy)
+        self.key_fingerprint = self.intake.visitor_name("streamclust")
         self.features = Features(settings.features)
         self.watermarks = Watermarks(settings.sessions.lateness)
         self.shard = self.new_shard()
@@ -132,7 +138,7 @@ class Engine:
                 return self._erase(erasures)
             case EndOfInput(close_sessions):
                 closed = self.shard.close_all() if close_sessions else self._no_sessions()
-                return self._emit(self.learner.learn(closed, last=True))
+                return self._learn(closed, last=True)
             case _:
                 return self._emit(self.learner.obey(given))
 
@@ -158,7 +164,7 @@ class Engine:
         ending = "idle" if self.watermarks.idle.all() else "gap"
         now = self.watermarks.closing_time
         closed, changed = self.shard.advance(clicks, watermarks, now, ending, capped)
-        outputs = self._emit(self.learner.learn(closed))
+        outputs = self._learn(closed)
         if self.feed is not None and len(changed):
             still_open = self.shard.describe(changed)
             labels = self.learner.model.label_open(still_open)
@@ -171,6 +177,12 @@ class Engine:
             self.feed.erase(self.shard.erasures)
         return self._emit(self.learner.erase(self.shard.erasures))
 
+    def _learn(self, closed: Sessions, last: bool = False) -> Outputs:
+        if not self.frozen:
+            return self._emit(self.learner.learn(closed, last=last))
+        labelled = Labelled.without_components(closed, self.learner.model.label(closed))
+        return Outputs(closed=[labelled])
+
     def _emit(self, learnt: Learnt) -> Outputs:
         changes = [] if self.feed is None else [self.feed.sift(batch) for batch in learnt.labelled]
         return Outputs(learnt.models, learnt.labelled, changes, job=learnt.job)
@@ -178,8 +190,15 @@ class Engine:
     def _no_sessions(self) -> Sessions:
         return self.shard.describe(np.empty(0, np.int32))
 
+    def tally(self) -> Counter[str]:
+        """Every record so far: under "accepted", or the reason for which it is in no session."""
+        dropped = self.counts.dropped + self.shard.discarded
+        return Counter({"accepted": self.counts.read - dropped.total(), **dropped})
+
     def to_state(self) -> State:
         return {
+            "settings": self.settings.model_dump(mode="json", exclude=_NOT_STORED),
+            "key_fingerprint": self.key_fingerprint,
             "counts": {**vars(self.counts), "dropped": dict(self.counts.dropped)},
             "watermarks": self.watermarks.to_state(),
             "shard": self.shard.to_state(),
@@ -189,12 +208,34 @@ class Engine:
 
     def restore(self, state: State) -> ReconcileJob | None:
         """Continue, in a new engine, from `to_state`. Returns the job that was running then."""
+        self._refuse_changed_settings(state)
         self.counts = Counts(**{**state["counts"], "dropped": Counter(state["counts"]["dropped"])})
         self.watermarks.restore(state["watermarks"])
         self.shard.restore(state["shard"])
         if self.feed is not None and state["feed"]:
             self.feed.restore(state["feed"])
         return self.learner.restore(state["learner"])
+
+    def start_from(self, state: State) -> None:
+        """Begin a new engine with only the Model and ids of another's `to_state`."""
+        self._refuse_changed_settings({**state, "key_fingerprint": self.key_fingerprint})
+        self.learner.start_from(Model.from_state(state["learner"]["model"]))
+
+    def _refuse_changed_settings(self, state: State) -> None:
+        old, new = stored_settings(state), self.settings
+        changed = refused_changes(old, old.features, new, new.features)
+        if state["key_fingerprint"] != self.key_fingerprint:
+            changed.append("privacy.key")
+        if changed:
+            raise UserError(
+                f"the stored state was made with another {' and '.join(changed)}: "
+                "restore the setting, or start with a new state folder or group"
+            )
+
+
+def stored_settings(state: State) -> Settings:
+    """The settings of the engine that `state` is from, less those that may hold secrets."""
+    return Settings.model_validate(state["settings"])
 
 
 def late_rejections(records: Ints, behind_us: Ints) -> list[Rejection]:
