@@ -11,6 +11,7 @@ import numpy as np
 
 from consumers.arrays import Codes, Ints, Records
 from consumers.jit import inlined, kernel
+from streamclust.sessions.clicks import NO_NAME
 from streamclust.sessions.watermarks import END
 
 NONE = -1
@@ -184,3 +185,25 @@ def clicks_of(store: Store, chains: Records, offsets: Ints) -> Ints:
             indexes[position] = click
             click = store.next_click[click]
     return indexes
+
+
+@inlined
+def _latest_chain(store: Store, visitor: int) -> int:
+    latest, slot = NONE, store.first_chain[visitor]
+    while slot != NONE:
+        chain = store.chains[slot]
+        if chain["length"] and (latest == NONE or chain["end"] > store.chains[latest]["end"]):
+            latest = slot
+        slot = chain["sibling"]
+    return latest
+
+
+@kernel
+def latest_chains(store: Store, names: Codes, visitor_of_user: Codes) -> Codes:
+    slots = np.full(len(names), NONE, np.int32)
+    for row, name in enumerate(names):
+        if name > NO_NAME:
+            slots[row] = _latest_chain(store, name)
+            if slots[row] == NONE:
+                slots[row] = _latest_chain(store, visitor_of_user[name])
+    return slots

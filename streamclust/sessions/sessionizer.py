@@ -10,7 +10,6 @@ from sortedcontainers import SortedDict
 
 from consumers.arrays import Bools, Codes, Ints, Records, grown, offsets_of
 from consumers.strings import Strings
-from consumers.vocabulary import MISSING
 from streamclust.sessions.batch import ENDINGS
 from streamclust.sessions.chains import (
     CHAIN,
@@ -21,8 +20,9 @@ from streamclust.sessions.chains import (
     add_clicks,
     clicks_of,
     close_chains,
+    latest_chains,
 )
-from streamclust.sessions.clicks import CLICK, NO_NAME, Clicks, new_vocabulary
+from streamclust.sessions.clicks import CLICK, Clicks, new_vocabulary
 from streamclust.sessions.settings import SessionSettings
 from streamclust.sessions.visits import Visits
 from streamclust.sessions.watermarks import BEGINNING, END
@@ -63,14 +63,14 @@ class Sessionizer:
         return Advance(self._closed_visits(step, ending), changed)
 
     def close_all(self) -> Visits:
-        return self._close(self._open_slots(), "end_of_input")
+        return self._close(self.open_slots(), "end_of_input")
 
     def shed(self) -> Visits | None:
         """If a cap is passed, close enough sessions early to leave some room under it."""
         excess_events = self.open_events - self._settings.max_open_events
         if excess_events <= 0 and self._chain_count <= self._settings.max_open:
             return None
-        slots = self._open_slots()
+        slots = self.open_slots()
         chains = self._store.chains.take(slots)
         if excess_events > 0:
             order = np.lexsort((chains["start"], -chains["length"]))
@@ -87,25 +87,24 @@ class Sessionizer:
         """Drop the rows of `open_clicks()` marked in `erased`, and every trace of their names."""
         self._start_over(self.open_clicks().take(~erased))
 
-    def find(self, name: str) -> Codes:
-        """The open sessions of a visitor, or else of a user id, the latest first."""
-        code = int(self._vocabulary.find(Strings.of([name]))[0])
-        if code in (MISSING, NO_NAME):
-            return _NO_SLOTS
-        slots = self._slots_of(code) or self._slots_of(int(self._visitor_of_user[code]))
-        return np.array(sorted(slots, key=lambda slot: -self._store.chains[slot]["end"]), np.int32)
+    def latest(self, names: Strings) -> Codes:
+        """The latest open session of each visitor id, or else user id; `NONE` if there is none."""
+        return latest_chains(self._store, self._vocabulary.find(names), self._visitor_of_user)
 
     def visits(self, slots: Codes) -> Visits:
         """The open sessions at `slots`, as they stand."""
         endings = np.full(len(slots), ENDINGS.index("open"), np.int8)
         return self._gather(self._store.chains.take(slots), endings)
 
+    def open_slots(self) -> Codes:
+        return np.flatnonzero(self._store.chains["length"][: self._chain_count]).astype(np.int32)
+
     def still_open(self, slots: Codes) -> Codes:
         remaining: Codes = slots[self._store.chains["length"][slots] > 0]
         return remaining
 
     def open_clicks(self) -> Clicks:
-        chains = self._store.chains.take(self._open_slots())
+        chains = self._store.chains.take(self.open_slots())
         indexes = clicks_of(self._store, chains, offsets_of(chains["length"]))
         return Clicks(self._store.clicks, self._vocabulary.names).take(indexes).compact()
 
@@ -209,15 +208,3 @@ class Sessionizer:
 
     def _visitor_hashes(self, chains: Records) -> NDArray[np.uint64]:
         return self._vocabulary.names.take(chains["visitor"]).hashes()
-
-    def _open_slots(self) -> Codes:
-        return np.flatnonzero(self._store.chains["length"][: self._chain_count]).astype(np.int32)
-
-    def _slots_of(self, visitor: int) -> list[int]:
-        chains, slots = self._store.chains, []
-        slot = int(self._store.first_chain[visitor])
-        while slot != NONE:
-            if chains[slot]["length"]:
-                slots.append(slot)
-            slot = int(chains[slot]["sibling"])
-        return slots

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from consumers.section import DAY, HOUR, MINUTE
+from consumers.strings import Strings
 from streamclust.sessions.batch import ENDINGS, Sessions
 from streamclust.sessions.erasures import Erasure
 from streamclust.sessions.feature_settings import FeatureSettings
@@ -154,10 +155,10 @@ def test_sessions_too_fast_or_too_long_are_counted_as_bots():
 def test_an_open_session_is_found_by_visitor_or_user_id():
     shard = new_shard()
     add(shard, [Hit(1, "cookie"), Hit(2, "cookie", user="u7"), Hit(50, "other"), Hit(1, "other")])
-    find = shard.sessionizer.find
-    assert outlines(shard.describe(find("u7"))) == [("cookie", 1, 2, ["/", "/"])]
-    assert shard.describe(find("other")).rows["start"].tolist() == [50, 1]
-    assert [len(find(name)) for name in ("", "/", "nobody")] == [0, 0, 0]
+    slots = shard.sessionizer.latest(Strings.of(["u7", "other", "", "/", "nobody"]))
+    expected = [("cookie", 1, 2, ["/", "/"]), ("other", 50, 50, ["/"])]
+    assert outlines(shard.describe(slots[:2])) == expected
+    assert slots[2:].tolist() == [-1, -1, -1]
 
 
 def test_an_erased_visitor_stays_erased_until_the_cutoff_and_leaves_no_trace():
