@@ -93,10 +93,13 @@ def _by_count(
     """As many clusters as were asked for, or else the count with the best silhouette."""
     if options.n_clusters is not None:
         return cluster(options.n_clusters)
-    return max(
-        map(cluster, AUTO_COUNTS),
-        key=lambda found: silhouette(points, weights, found.labels, options.seed),
-    )
+
+    def width(found: Clustering) -> float:
+        fit = found.detail  # A projected cluster is judged in its own subspace.
+        stretch = fit.subspaces / fit.scale if isinstance(fit, ProjectedFit) else None
+        return silhouette(points, weights, found.labels, options.seed, stretch)
+
+    return max(map(cluster, AUTO_COUNTS), key=width)
 
 
 def _projected(points: Floats, weights: Floats, options: Options) -> Clustering:

@@ -61,11 +61,6 @@ def moments(points: Floats, weights: Floats, labels: Ints, count: int) -> Moment
     return result
 
 
-def nearest(points: Floats, centers: Floats) -> Ints:
-    """The row of the centre that is closest to each point."""
-    return _nearest(as_floats(points), as_floats(centers))
-
-
 def renumber(labels: Ints) -> Ints:
     """The same clusters, numbered from 0 in order of first appearance.
 
@@ -78,18 +73,26 @@ def renumber(labels: Ints) -> Ints:
     return numbers[labels]
 
 
-def silhouette(points: Floats, weights: Floats, labels: Ints, seed: int = 0) -> float:
-    """The mean silhouette width, from -1 to 1, without noise. Many points are sampled."""
+def silhouette(
+    points: Floats, weights: Floats, labels: Ints, seed: int = 0, stretch: Floats | None = None
+) -> float:
+    """The mean silhouette width, from -1 to 1, without noise. Many points are sampled.
+
+    With `stretch`, the points of cluster `c` see each axis multiplied by `stretch[c]`.
+    """
     rows = np.flatnonzero((labels != NOISE) & (weights > 0))
     weights = weights[rows]
     if len(rows) > _SILHOUETTE_SAMPLE:
         rows = rows[weighted_sample(weights, _SILHOUETTE_SAMPLE, seed)]
         weights = np.ones(len(rows))
+    points = as_floats(points[rows])
+    stretch = np.ones_like(points) if stretch is None else as_floats(stretch[labels[rows]])
     labels = renumber(labels[rows])
     sizes = np.bincount(labels, weights)
     if len(sizes) < 2:
         return -1.0
-    sums = _distance_sums(as_floats(points[rows]), as_floats(weights), labels, len(sizes))
+    sums = np.zeros((len(points), len(sizes)))
+    _add_distances(points, stretch, as_floats(weights), labels, sums)
     own = labels[:, None] == np.arange(len(sizes))
     peers = sizes[labels] - np.minimum(weights, 1)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -97,15 +100,6 @@ def silhouette(points: Floats, weights: Floats, labels: Ints, seed: int = 0) -> 
         outside = np.where(own, np.inf, sums / sizes).min(axis=1)
         widths = (outside - inside) / np.maximum(inside, outside)
     return float(np.average(np.nan_to_num(widths), weights=weights))
-
-
-@inlined
-def squared_distance(left: Floats, left_row: int, right: Floats, right_row: int) -> float:
-    total = 0.0
-    for axis in range(left.shape[1]):
-        gap = left[left_row, axis] - right[right_row, axis]
-        total += gap * gap
-    return total
 
 
 @inlined
@@ -166,25 +160,14 @@ def _fill_moments(points: Floats, weights: Floats, labels: Ints, result: Moments
 
 
 @kernel
-def _nearest(points: Floats, centers: Floats) -> Ints:
-    labels = np.empty(len(points), np.int64)
+def _add_distances(
+    points: Floats, stretch: Floats, weights: Floats, labels: Ints, sums: Floats
+) -> None:
+    """Add to `sums` the weighted distances from each point to the points of each cluster."""
     for row in range(len(points)):
-        best, least = 0, np.inf
-        for center in range(len(centers)):
-            distance = squared_distance(points, row, centers, center)
-            if distance < least:
-                best, least = center, distance
-        labels[row] = best
-    return labels
-
-
-@kernel
-def _distance_sums(points: Floats, weights: Floats, labels: Ints, count: int) -> Floats:
-    """The weighted sum of the distances from each point to the points of each cluster."""
-    sums = np.zeros((len(points), count))
-    for row in range(len(points)):
-        for other in range(row):
-            distance = np.sqrt(squared_distance(points, row, points, other))
-            sums[row, labels[other]] += weights[other] * distance
-            sums[other, labels[row]] += weights[row] * distance
-    return sums
+        for other in range(len(points)):
+            square = 0.0
+            for axis in range(points.shape[1]):
+                gap = (points[row, axis] - points[other, axis]) * stretch[row, axis]
+                square += gap * gap
+            sums[row, labels[other]] += weights[other] * np.sqrt(square)

@@ -21,7 +21,6 @@ from streamclust.cluster.points import (
     as_floats,
     merge_equal,
     moments,
-    nearest,
     weighted_sample,
 )
 
@@ -106,7 +105,7 @@ def fit_projected(
         labels = start[rows]
     else:
         standard = (sample - whole.means) / _scale(whole)
-        labels = nearest(standard, _kmeans(standard, sample_weights, start, seed))
+        labels = _nearest(standard, _kmeans(standard, sample_weights, start, seed))
     if labels.max() == NOISE:
         labels = np.zeros_like(labels)
     fit, labels = _settle(sample, sample_weights, labels, describe, rules.max_iter, 0.0)
@@ -214,11 +213,16 @@ def _spread_centers(
 
 def _lloyd(points: Floats, weights: Floats, centers: Floats) -> Moments:
     for _ in range(100):
-        clusters = _occupied(points, weights, nearest(points, centers))
+        clusters = _occupied(points, weights, _nearest(points, centers))
         if np.array_equal(clusters.means, centers):
             break
         centers = clusters.means
     return clusters
+
+
+def _nearest(points: Floats, centers: Floats) -> Ints:
+    scoring = _Scoring(-np.ones_like(centers), 2 * centers, -(centers**2).sum(axis=1))
+    return _best(points, np.zeros(points.shape[1]), np.ones(points.shape[1]), scoring)
 
 
 @kernel

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from consumers.arrays import Floats
@@ -52,11 +52,16 @@ def check_count(n_clusters: Any, rows: int) -> int | None:
     return int(n_clusters)
 
 
+def check_choice(value: Any, name: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
 def check_seed(random_state: Any) -> int:
     """A seed from any of scikit-learn's kinds of `random_state`."""
     if isinstance(random_state, int | np.integer):
         return int(random_state)
-    return int(np.random.default_rng(random_state).integers(2**31))
+    return int(check_random_state(random_state).randint(2**31))
 
 
 def _refuse_text(X: Any) -> None:
