@@ -1,8 +1,8 @@
 """Arithmetic on 32 floats at once, for kernels.
 
 Numba vectorises only long loops, and keeps their sums in memory. A `Lanes` value lives in the
-processor's vector registers. It has `+`, `-` and `*`, and `<=` gives a mask: an integer with a bit
-for each lane. Every lane is rounded exactly as a plain float would be.
+processor's vector registers. It has `+`, `-`, `*` and `/`, and `<=` gives a mask: an integer with a
+bit for each lane. Every lane is rounded exactly as a plain float would be.
 """
 
 import operator
@@ -73,6 +73,16 @@ def _sum_where(builder: Any, numbers: Any, left: Any, right: Any) -> Any:
     return _fold(ir.IRBuilder.fadd, builder, chosen)
 
 
+def _rough_power(builder: Any, bases: Any, exponent: Any) -> Any:
+    # The upper half of a float's bits, less that of 1.0, is close to a multiple of its logarithm.
+    words, halves = (ir.VectorType(ir.IntType(bits), LANES) for bits in (64, 32))
+    shift, one = words([32] * LANES), halves([0x3FF00000] * LANES)
+    upper = builder.trunc(builder.lshr(builder.bitcast(bases, words), shift), halves)
+    logs = builder.fmul(builder.sitofp(builder.sub(upper, one), _VECTOR), _splat(builder, exponent))
+    upper = builder.add(builder.fptosi(logs, halves), one)
+    return builder.bitcast(builder.shl(builder.zext(upper, words), shift), _VECTOR)
+
+
 def _row_pointer(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> Any:
     array = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck:
@@ -98,6 +108,7 @@ def _store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
 _operator(operator.add, _lanes, ir.IRBuilder.fadd)
 _operator(operator.sub, _lanes, ir.IRBuilder.fsub)
 _operator(operator.mul, _lanes, ir.IRBuilder.fmul)
+_operator(operator.truediv, _lanes, ir.IRBuilder.fdiv)
 _operator(operator.le, types.int64, _at_most)
 
 # load(array, row) and store(array, row, lanes) take a contiguous array as rows of `LANES` floats.
@@ -106,6 +117,8 @@ store: Callable[..., None] = intrinsic(_store)
 
 splat = _function(_lanes(types.float64), _splat)  # One number in every lane.
 larger = _function(_lanes(_lanes, _lanes), partial(_pick, ">"))  # Lane by lane.
+# Positive lanes to a power from 0 to 1, within 7%, and in the same order.
+rough_power = _function(_lanes(_lanes, types.float64), _rough_power)
 
 least = _function(types.float64(_lanes), partial(_fold, partial(_pick, "<")))
 greatest = _function(types.float64(_lanes), partial(_fold, partial(_pick, ">")))
