@@ -1,0 +1,174 @@
+"""Cutting a stream of bytes into chunks of whole records, and knowing one's place in it."""
+
+from __future__ import annotations
+
+import codecs
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from consumers.arrays import Bytes, Ints
+from consumers.decoder import Decoder
+from consumers.detect import FIELDS_DIRECTIVE, Layout, detect, named_reader
+from consumers.errors import UserError
+from consumers.events import Events
+from consumers.formats import plain_name
+from consumers.mapping import wanted_fields
+from consumers.records import MAX_RECORD_BYTES, RawRecords
+from consumers.scan import BACKSLASH, HASH, QUOTE
+from consumers.settings import InputSettings
+from consumers.strings import Strings
+from consumers.text import invalid_rows, percent_encoded, unescaped
+
+HEAD_BYTES = 1 << 14
+_TAIL_BYTES = 256
+
+
+class Position(NamedTuple):
+    """How far some content has been read, and what it is known by under any name or packing."""
+
+    offset: int  # In the unpacked content; in a Parquet file, a count of rows.
+    head: str  # A hash of the content's first bytes, up to the offset.
+    tail: str  # A hash of the last bytes before the offset.
+
+
+def digest(content: bytes) -> str:
+    return hashlib.blake2b(content, digest_size=12).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Whole records of one file, not yet decoded. There may be none, to report progress."""
+
+    source: str
+    records: RawRecords
+    decoder: Decoder
+    position: Position  # After the last record.
+    disk_bytes: int = 0  # The share of the file's size that this chunk accounts for.
+
+    def __len__(self) -> int:
+        return self.records.size
+
+    @property
+    def numbers(self) -> Ints:
+        """The `Events.record` of each record."""
+        return self.records.number
+
+    def decode(self) -> Events:
+        """May be called on any thread."""
+        return self.decoder.decode(self.records)
+
+    def values(self) -> list[bytes]:
+        """Each record as a Kafka value: as it is or, if it needs its file's header, as JSON."""
+        raw, reader = self.records.to_list(), self.decoder.reader
+        if reader.stands_alone or not raw:
+            return raw
+        cells = reader.read(self.records)
+        known = {plain_name(name): name for name in wanted_fields(self.decoder.settings)}
+        good, columns = cells.faults == 0, {}
+        for column, field in sorted(enumerate(cells.fields), key=lambda pair: -pair[1]):
+            text = Strings(self.records.data, *cells.spans[column])
+            if reader.escapes != "none":
+                text = unescaped(text, QUOTE if reader.escapes == "quotes" else BACKSLASH)
+            invalid = invalid_rows(text)
+            good &= ~invalid | reader.is_log
+            columns[known[plain_name(reader.names[field])]] = percent_encoded(
+                text, invalid
+            ).to_series()
+        objects = pl.DataFrame(columns).write_ndjson().encode().split(b"\n")
+        return [objects[row] if good[row] and columns else raw[row] for row in range(len(raw))]
+
+
+class Chunker:
+    """Is fed the content of one file, block by block, and skips what is `known` to be read."""
+
+    def __init__(
+        self, source: str, settings: InputSettings, known: Sequence[Position] = ()
+    ) -> None:
+        self.source, self.settings = source, settings
+        self._known = [Position(*position) for position in known]
+        self._resume: Position | None = None
+        self._layout: Layout | None = None
+        self._decoder = Decoder(named_reader("combined", InputSettings()), settings)
+        self._head = self._tail = self._rest = b""
+        self.offset = 0  # Where `_rest`, which holds no whole record, begins.
+
+    @property
+    def position(self) -> Position:
+        if self._resume and self.offset < self._resume.offset:
+            return self._resume
+        return Position(self.offset, digest(self._head[: self.offset]), digest(self._tail))
+
+    def feed(self, block: bytes, final: bool = False) -> Iterator[Chunk]:
+        """The records that `block` completes. The first block must be enough to tell the format."""
+        self._head += block[: HEAD_BYTES - len(self._head)]
+        if self._layout is None:
+            block, self._rest = self._rest + block, b""
+            if not block.removeprefix(codecs.BOM_UTF8).strip() and len(block) < MAX_RECORD_BYTES:
+                self._rest = block
+                return
+            block = self._begin(block)
+        assert self._layout is not None
+        data = np.frombuffer(bytearray().join((self._rest, block)), np.uint8)
+        records, done = self._layout.cutter.cut(data, final)
+        self._rest = data[done:].tobytes()
+        base, tail = self.offset, self._tail
+        resume = self._resume.offset - base if self._resume else 0
+        if (
+            self._resume
+            and 0 < resume <= done
+            and digest(_last(tail, data, resume)) != self._resume.tail
+        ):
+            raise UserError(
+                f"{self.source}: begins like content that was read before, but differs further on; "
+                "read it into a new state folder"
+            )
+        for decoder, part, stop in self._sections(records, done):
+            self.offset, self._tail = base + stop, _last(tail, data, stop)
+            unread = part.take(slice(part.start.searchsorted(resume), None))
+            yield Chunk(self.source, unread, decoder, self.position)
+
+    def _begin(self, block: bytes) -> bytes:
+        """Recognise the content. Returns `block` without a byte-order mark."""
+        alike = [known for known in self._known if digest(self._head[: known.offset]) == known.head]
+        self._resume = max(alike, default=None)
+        content = block.removeprefix(codecs.BOM_UTF8)
+        self.offset = len(block) - len(content)
+        try:
+            self._layout = detect(content, self.settings)
+        except UserError as error:
+            raise UserError(f"{self.source}: {error}") from None
+        if self._layout.reader:
+            self._decoder = Decoder(self._layout.reader, self.settings)
+        return content
+
+    def _sections(
+        self, records: RawRecords, done: int
+    ) -> Iterator[tuple[Decoder, RawRecords, int]]:
+        """The runs of records that share their fields, each with the end of its bytes."""
+        assert self._layout is not None
+        records = records.take(
+            slice(records.number.searchsorted(self._layout.header_line + 1), None)
+        )
+        if self._layout.has_directives:
+            is_comment = records.data[records.start] == HASH
+            first = 0
+            for row in np.flatnonzero(is_comment).tolist():
+                line = records.data[records.start[row] : records.end[row]].tobytes()
+                if line.startswith(FIELDS_DIRECTIVE.encode()):
+                    reader = named_reader(line.decode(errors="replace"), self.settings)
+                    if reader is not self._decoder.reader:
+                        rows = first + np.flatnonzero(~is_comment[first:row])
+                        yield self._decoder, records.take(rows), int(records.start[row])
+                        self._decoder, first = Decoder(reader, self.settings), row
+            records = records.take(first + np.flatnonzero(~is_comment[first:]))
+        yield self._decoder, records, done
+
+
+def _last(before: bytes, data: Bytes, end: int) -> bytes:
+    """The bytes that lead up to `data[end]`, where `before` leads up to `data`."""
+    return (before + data[max(end - _TAIL_BYTES, 0) : end].tobytes())[-_TAIL_BYTES:]

@@ -1,0 +1,280 @@
+"""From records of any syntax to events."""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from consumers.addresses import Proxies, with_agent
+from consumers.arrays import Bools, Floats
+from consumers.events import Events, Rejection
+from consumers.jit import kernel
+from consumers.mapping import Picked, pick, set_names
+from consumers.readers.cells import TOO_DEEP, Reader
+from consumers.readers.objects import MAX_DEPTH
+from consumers.records import MAX_RECORD_BYTES, RawRecords
+from consumers.scan import (
+    BACKSLASH,
+    PERCENT,
+    QUESTION,
+    QUOTE,
+    SEMICOLON,
+    SLASH,
+    SPACE,
+    find,
+    peek,
+    read_digits,
+    skip_space,
+    trim_space,
+)
+from consumers.settings import InputSettings
+from consumers.strings import Strings, tail_word, u64
+from consumers.text import either, invalid_rows, joined, only, parameter, percent_encoded, unescaped
+from consumers.times import AMBIGUOUS, is_clock, parse_times
+
+MAX_NAME_BYTES = 1024  # Of ids and event names, which are kept in state.
+
+_PROTOCOL = u64(int.from_bytes(b" HTTP/", "little"))
+
+
+class _Verdicts:
+    """The first fault found in each record."""
+
+    def __init__(self, records: RawRecords) -> None:
+        self._numbers = records.number
+        self.good = np.ones(records.size, np.bool_)
+        self.rejected: list[Rejection] = []
+
+    def reject(self, rows: Bools, reason: str, detail: str | Callable[[int], str]) -> None:
+        if rows.any():
+            for row in np.flatnonzero(rows & self.good).tolist():
+                cause = detail if isinstance(detail, str) else detail(row)
+                self.rejected.append(Rejection(int(self._numbers[row]), reason, cause))
+            self.good &= ~rows
+
+
+class Decoder:
+    """Turns the records of one reader into events. No record affects another's outcome."""
+
+    def __init__(self, reader: Reader, settings: InputSettings) -> None:
+        self.reader, self.settings = reader, settings
+        self._proxies = Proxies(settings.trusted_proxies)
+
+    def decode(self, records: RawRecords) -> Events:
+        verdicts = _Verdicts(records)
+        columns = self._columns(records, verdicts)
+        blank = Strings.blank(records.size)
+        time = self._times(_time_text(columns) or blank, verdicts)
+        url = _url(columns) or blank
+        visitor = self._visitor(columns) or blank
+        status = (
+            _statuses(columns["status"])
+            if "status" in columns
+            else np.zeros(records.size, np.int16)
+        )
+        event = columns.get("event", blank)
+        verdicts.reject(visitor.end == visitor.start, "missing_field", self._missing("visitor"))
+        unnamed = (url.end == url.start) & (status == 0) & (event.end == event.start)
+        verdicts.reject(unnamed, "missing_field", self._missing("page"))
+        for column in (visitor, columns.get("user_id"), columns.get("event")):
+            if column is not None:
+                detail = f"an id or event name is over {MAX_NAME_BYTES} bytes long"
+                verdicts.reject(column.lengths > MAX_NAME_BYTES, "too_large", detail)
+        events = Events(
+            record=records.number,
+            time=time,
+            visitor=visitor,
+            url=url,
+            event=event,
+            status=status,
+            value=_values(columns["value"], verdicts)
+            if "value" in columns
+            else np.zeros(records.size),
+            rejected=[],
+            **{
+                role: columns.get(role, blank)
+                for role in ("host", "event_id", "user_id", "user_agent", "referrer")
+            },
+        )
+        if not verdicts.rejected:
+            return events
+        return events.take(np.flatnonzero(verdicts.good), sorted(verdicts.rejected))
+
+    def time_text(self, records: RawRecords) -> Strings:
+        """The time of each record, as it is written."""
+        verdicts = _Verdicts(records)
+        text = _time_text(self._columns(records, verdicts)) or Strings.blank(records.size)
+        return only(text, verdicts.good)
+
+    def _columns(self, records: RawRecords, verdicts: _Verdicts) -> dict[str, Strings]:
+        """The text of each role that some record has."""
+        too_large = records.end - records.start > MAX_RECORD_BYTES
+        if too_large.any():
+            verdicts.reject(too_large, "too_large", f"over {MAX_RECORD_BYTES >> 20} MiB long")
+            records = records._replace(end=np.where(too_large, records.start, records.end))
+        cells = self.reader.read(records)
+        if cells.faults.any():
+            verdicts.reject(records.end == records.start, "empty", "the value is null or empty")
+            verdicts.reject(cells.faults == TOO_DEEP, "too_large", f"nested over {MAX_DEPTH} deep")
+            verdicts.reject(cells.faults != 0, "malformed", f"not {self.reader.description}")
+        picked = pick(self.settings, self.reader, records.data, cells)
+        columns = picked.columns
+        mark = QUOTE if self.reader.escapes == "quotes" else BACKSLASH
+        if self.reader.escapes != "none" and _has_byte(records.data, mark):
+            columns = {role: unescaped(column, mark) for role, column in columns.items()}
+        columns = _decode_w3c(picked._replace(columns=columns))
+        is_ascii = records.data.max(initial=0) < 0x80
+        for role, column in columns.items():
+            if (column.data is not records.data or not is_ascii) and (
+                bad := invalid_rows(column)
+            ).any():
+                columns[role] = percent_encoded(column, bad)
+                if not self.reader.is_log and role != "user_agent":
+                    verdicts.reject(bad, "malformed", f"its {role.replace('_', ' ')} is not UTF-8")
+        return columns
+
+    def _times(self, text: Strings, verdicts: _Verdicts) -> NDArray[np.int64]:
+        time, outcome = parse_times(text, self.settings.timezone, self.settings.date_order)
+        if outcome.any():
+
+            def explain(row: int) -> str:
+                if outcome[row] == AMBIGUOUS:
+                    return ambiguity(text.text(row))
+                return f"{text.text(row)[:40]!r} is not a time; input.time names the field to read"
+
+            verdicts.reject(text.end == text.start, "missing_field", self._missing("time"))
+            verdicts.reject(outcome != 0, "bad_time", explain)
+        return time
+
+    def _visitor(self, columns: dict[str, Strings]) -> Strings | None:
+        """The first identifier that each record has."""
+        visitor = None
+        is_automatic = "auto" in set_names(self.settings, "visitor")
+        for role in ("cookies", "visitor", "user_id", "address", "session")[
+            : 5 if is_automatic else 2
+        ]:
+            column = columns.get(role)
+            if role == "cookies":
+                name = self.settings.cookie
+                column = parameter(column, name, SEMICOLON) if column and name else None
+            elif role == "address":
+                column = self._address(columns)
+            if column is not None and (column.end > column.start).any():
+                visitor = column if visitor is None else either(visitor, column)
+                if (visitor.end > visitor.start).all():
+                    break
+        return visitor
+
+    def _address(self, columns: dict[str, Strings]) -> Strings | None:
+        peer, forwarded_for = columns.get("address"), columns.get("forwarded_for")
+        if peer is None:
+            peer, forwarded_for = forwarded_for, None
+        if peer is None:
+            return None
+        client = self._proxies.clients(peer, forwarded_for)
+        return with_agent(client, columns["user_agent"]) if "user_agent" in columns else client
+
+    def _missing(self, role: str) -> str:
+        names = getattr(self.settings, role)
+        if names == "auto":
+            return f"no {role} found; input.{role} names the field to read"
+        return f"no value in {names!r}, which input.{role} names"
+
+
+def ambiguity(date: str) -> str:
+    return (
+        f"the date in {date[:40]!r} can be read in more than one way; "
+        "set input.date_order to dmy, mdy or ymd"
+    )
+
+
+def _decode_w3c(picked: Picked) -> dict[str, Strings]:
+    """IIS writes the spaces of headers as +, and CloudFront as %20 or even %2520."""
+    columns = picked.columns
+    encoding = [form.encodes_agent for form in picked.plan.formats]
+    if any(encoding):
+        rows = np.array(encoding)[picked.format_of]
+        for role in columns.keys() & {"user_agent", "cookies", "forwarded_for"}:
+            decoded = unescaped(unescaped(only(columns[role], rows), PERCENT), PERCENT)
+            columns[role] = decoded if rows.all() else either(decoded, columns[role])
+    return columns
+
+
+def _time_text(columns: dict[str, Strings]) -> Strings | None:
+    if "day" in columns and "time" in columns:
+        return joined(only(columns["day"], is_clock(columns["time"])), " ", columns["time"])
+    return columns.get("time")
+
+
+def _url(columns: dict[str, Strings]) -> Strings | None:
+    if "page" not in columns:
+        return None
+    has_query = _strip_request_lines(columns["page"])
+    if "query" in columns:
+        lacks_query = ~has_query & (columns["page"].lengths > 0)
+        return joined(columns["page"], "?", only(columns["query"], lacks_query))
+    return columns["page"]
+
+
+def _values(column: Strings, verdicts: _Verdicts) -> Floats:
+    """Amounts. Text without a digit is no amount; one with a separator in doubt is rejected."""
+    values = np.zeros(column.size)
+    rows = np.flatnonzero(column.end > column.start)
+    text = column.take(rows).to_series()
+    numbers = text.cast(pl.Float64, strict=False)
+    if numbers.has_nulls():
+        bare = text.str.replace_all(r"^[\p{Sc}\s]+|[\p{Sc}\s]+$|['\s]", "")
+        in_doubt = bare.str.contains(r"^-?[1-9]\d{0,2},\d{3}$")
+        verdicts.reject(
+            np.isin(np.arange(column.size), rows[in_doubt.to_numpy()]),
+            "malformed",
+            lambda row: (
+                f"the comma in the value {column.text(row)!r} may mark decimals or thousands"
+            ),
+        )
+        with_comma = bare.str.replace_all(".", "", literal=True).str.replace(",", ".")
+        with_point = bare.str.replace_all(",", "")
+        spelled = with_comma.zip_with(bare.str.contains(r"^[^,]*,\d+$"), with_point)
+        numbers = numbers.fill_null(spelled.cast(pl.Float64, strict=False))
+    values[rows] = np.nan_to_num(numbers.to_numpy(), posinf=0, neginf=0)
+    return values
+
+
+@kernel
+def _has_byte(data: NDArray[np.uint8], byte: np.uint8) -> bool:
+    return find(data, np.int64(0), len(data), byte) < len(data)
+
+
+@kernel
+def _statuses(column: Strings) -> NDArray[np.int16]:
+    data, start, end = column
+    statuses = np.empty(len(start), np.int16)
+    for row in range(len(start)):
+        number, stop = read_digits(data, start[row], end[row])
+        statuses[row] = number if stop - start[row] == 3 else 0
+    return statuses
+
+
+@kernel
+def _strip_request_lines(column: Strings) -> Bools:
+    """Narrow `GET /path HTTP/1.1` to the path, in place. Returns which rows have a query."""
+    data, start, end = column
+    has_query = np.empty(len(start), np.bool_)
+    for row in range(len(start)):
+        at, stop = start[row], end[row]
+        while ord("A") <= peek(data, at, stop) <= ord("Z"):
+            at += 1
+        if at - start[row] >= 3 and peek(data, at, stop) == SPACE:
+            for length in (9, 7, 10):  # Of " HTTP/1.1", " HTTP/2" and " HTTP/V1.0".
+                if (
+                    stop - length >= at
+                    and tail_word(data, stop - length, stop - length + 6) == _PROTOCOL
+                ):
+                    stop -= length
+                    break
+            at = skip_space(data, at, stop)
+            if stop < end[row] or peek(data, at, stop) == SLASH:
+                start[row], end[row] = at, trim_space(data, at, stop)
+        has_query[row] = find(data, start[row], end[row], QUESTION) < end[row]
+    return has_query

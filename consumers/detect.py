@@ -1,0 +1,133 @@
+"""Recognising the syntax of a file from its first bytes."""
+
+import json
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from consumers.errors import UserError
+from consumers.formats import LOG_FORMATS, TAB_FORMATS, plain_name
+from consumers.mapping import set_names, wanted_fields
+from consumers.readers.access import AccessLogReader
+from consumers.readers.cells import Reader
+from consumers.readers.delimited import DelimitedReader
+from consumers.readers.objects import JsonReader
+from consumers.readers.template import log_format_reader, separated_reader
+from consumers.records import LineCutter, ObjectCutter
+from consumers.settings import InputSettings
+from consumers.tables import SEPARATORS, find_header, newline_of
+
+FIELDS_DIRECTIVE = "#Fields:"
+
+# How a line of each format begins.
+LINE_SHAPES = {
+    "json": re.compile(rb"\s*\{"),
+    "alb": re.compile(rb"\w+ \d{4}-\d\d-\d\dT\S+ \S+ \S+:\d+ "),
+    "elb": re.compile(rb"\d{4}-\d\d-\d\dT\S+ \S+ \S+:\d+ "),
+    "cloudfront": re.compile(rb"\d{4}-\d\d-\d\d\t[\d:]{8}\t[A-Z]{3}\d[^\t]*\t\d+\t"),
+    "snowplow": re.compile(rb"[^\t]*\t\w+\t[^\t]*\t\d{4}-\d\d-\d\d [^\t]+\t(?:[^\t]*\t){123}"),
+    "combined": re.compile(rb'[^\t]{5,1000}? \[\d[^\]]{15,40}\] "'),
+}
+_SAMPLE_LINES = 200
+
+
+class Layout(NamedTuple):
+    cutter: LineCutter | ObjectCutter
+    reader: Reader | None  # None until a W3C log names its fields.
+    header_line: int = 0  # Records begin after it.
+    has_directives: bool = False  # Whether lines that begin with # describe the others.
+
+
+def detect(head: bytes, settings: InputSettings) -> Layout:
+    """Raises a `UserError` that doesn't yet name the file."""
+    newline = newline_of(head)
+    name = _name_of(head, newline) if settings.format == "auto" else settings.format
+    if name == "json" and _is_document(head):
+        return Layout(ObjectCutter(), named_reader(name, settings))
+    if name not in ("csv", "tsv"):
+        reader = None if name == "w3c" else named_reader(name, settings)
+        is_w3c = name in ("w3c", "cloudfront") or name.startswith(FIELDS_DIRECTIVE)
+        return Layout(LineCutter(newline), reader, has_directives=is_w3c)
+    wanted = _wanted(settings)
+    separators = "\t" if name == "tsv" else SEPARATORS
+    header = find_header(head, separators, lambda name: plain_name(name) in wanted)
+    if header is None or len(header.names) < 2 or b"\0" in head[:100]:
+        raise UserError(
+            "the format is not recognised; it should be UTF-8 JSON, a table with a header or an "
+            "access log, whose log_format or LogFormat string can be given as input.format"
+        )
+    reader = _checked(DelimitedReader(header.names, header.separator, wanted), settings)
+    return Layout(LineCutter(newline, header.separator), reader, header.line)
+
+
+@lru_cache(maxsize=64)
+def named_reader(name: str, settings: InputSettings) -> Reader:
+    """The reader for a format that needs no header: a name, a template or a `#Fields:` line."""
+    wanted = _wanted(settings)
+    if name == "json":
+        return JsonReader(wanted_fields(settings))
+    if name == "combined":
+        return _checked(AccessLogReader(), settings)
+    if name in TAB_FORMATS:
+        description, fields = TAB_FORMATS[name]
+        return _checked(separated_reader(description, fields.split(), "\t", wanted), settings)
+    if name.startswith(FIELDS_DIRECTIVE):
+        separator = "\t" if "\t" in name or "x-edge-location" in name else " "
+        names = name.removeprefix(FIELDS_DIRECTIVE).split() or ["-"]
+        reader = separated_reader(
+            f"a W3C log line of {len(names)} fields", names, separator, wanted
+        )
+        reader.stands_alone = name == settings.format
+        return _checked(reader, settings)
+    description, template = LOG_FORMATS.get(name, ("a line that fits input.format", name))
+    return _checked(log_format_reader(description, template, wanted), settings)
+
+
+def _wanted(settings: InputSettings) -> set[str]:
+    return set(map(plain_name, wanted_fields(settings)))
+
+
+def _checked(reader: Reader, settings: InputSettings) -> Reader:
+    """`reader`, if it has the fields that the settings name."""
+    present = {"auto", *map(plain_name, reader.names)}
+    for role in ("visitor", "time", "page", "event", "event_id", "user_id", "value"):
+        if (names := set_names(settings, role)) and present.isdisjoint(map(plain_name, names)):
+            fields = listed(reader.names)
+            raise UserError(f"input.{role} names {listed(names)}, but the fields are {fields}")
+    return reader
+
+
+def listed(names: list[str] | tuple[str, ...]) -> str:
+    shown = ", ".join(repr(name[:40]) for name in names[:20])
+    return shown + (f" and {len(names) - 20} more" if len(names) > 20 else "")
+
+
+def _name_of(head: bytes, newline: str) -> str:
+    if re.match(rb"\s*(\[\s*[{\]]|\{\s*\n)", head):
+        return "json"
+    lines = [
+        line for line in head.split(newline.encode(), _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()
+    ]
+    if any(line.startswith(FIELDS_DIRECTIVE.encode()) for line in lines):
+        return "w3c"
+    counts = {
+        name: sum(bool(shape.match(line)) for line in lines) for name, shape in LINE_SHAPES.items()
+    }
+    best = max(counts, key=counts.__getitem__)
+    if counts[best] == len(lines) or (best == "json" and _is_document(head)):
+        return best
+    # Most lines of a log may be noise, and a table may hold log lines in a column.
+    header = find_header(head, is_known=lambda name: plain_name(name) in _wanted(InputSettings()))
+    known = _wanted(InputSettings()).intersection(map(plain_name, header.names if header else ()))
+    return best if counts[best] and (len(known) < 2 or best == "json") else "csv"
+
+
+def _is_document(head: bytes) -> bool:
+    """Whether JSON is an array or has objects that span lines, unlike JSON Lines."""
+    if re.match(rb"\s*(\[\s*[{\]]|\{\s*\n\s*\"[^\n]*\n\s*[^{\s])", head):
+        return True
+    text = head[: 1 << 16].decode(errors="replace").lstrip()
+    try:
+        return text.startswith("{") and "\n" in text[: json.JSONDecoder().raw_decode(text)[1]]
+    except (ValueError, RecursionError):
+        return False

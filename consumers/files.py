@@ -1,0 +1,203 @@
+"""Files in, chunks of records out."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from consumers.chunks import HEAD_BYTES, Chunk, Chunker, Position, digest
+from consumers.content import BLOCK_BYTES, STDIN, CutOffError, read_blocks, source_name
+from consumers.decoder import Decoder, ambiguity
+from consumers.detect import listed, named_reader
+from consumers.errors import UserError
+from consumers.settings import InputSettings
+from consumers.tables import PARQUET_MAGIC
+from consumers.times import DATE_ORDERS, INVALID, readings
+from consumers.values import frame_records, useful_columns
+
+__all__ = ["Chunk", "CutOffError", "Position", "expand", "read_chunks"]
+
+_PARQUET_ROWS = 1 << 15
+_PROBE_RECORDS = 16
+_NUMERIC_DATE = r"(?:^|\s)\d\d?[-/. ]+\d\d?[-/. ]+\d\d"
+
+
+def expand(paths: Iterable[Path | str]) -> list[Path]:
+    """The files meant, each once. A folder stands for all below it that aren't hidden.
+
+    Within a folder, a rotated set comes oldest first: `access.log.2.gz`, `access.log.1`, ...
+    """
+    files: dict[Path, Path] = {}
+    for path in map(Path, paths):
+        found = [path]
+        if path != STDIN and path.is_dir():
+            found = sorted(
+                (
+                    file
+                    for file in path.rglob("*")
+                    if file.is_file()
+                    and not any(part[0] in "._" for part in file.relative_to(path).parts)
+                ),
+                key=_oldest_first,
+            )
+            if not found:
+                raise UserError(f"{path}: the folder holds no files")
+        elif path != STDIN and not path.exists():
+            raise UserError(f"{path}: no such file")
+        for file in found:
+            files.setdefault(file.resolve(), file)
+    return list(files.values())
+
+
+def _oldest_first(path: Path) -> tuple[str, int]:
+    rotated = re.fullmatch(r"(.*)\.(\d{1,3})(?:\.\w+)?", str(path))
+    return (rotated[1], -int(rotated[2])) if rotated else (str(path), 0)
+
+
+def read_chunks(
+    path: Path, settings: InputSettings, known: Sequence[Position] = ()
+) -> Iterator[Chunk]:
+    """The records of a file, or of standard input for `-`, beyond any `known` position.
+
+    Raises a `UserError` if there are records but none gives an event, and a `CutOffError` after
+    the last readable chunk of a broken archive.
+    """
+    causes: Counter[str] = Counter()
+    first: Chunk | None = None
+    is_proven = False
+    date_order = None
+    for chunk in _cut(path, settings, known):
+        if len(chunk) and date_order is None:
+            date_order = _date_order(path, chunk)
+        if date_order not in (None, settings.date_order):
+            ordered = settings.model_copy(update={"date_order": date_order})
+            chunk = replace(chunk, decoder=Decoder(chunk.decoder.reader, ordered))
+        if len(chunk) and not is_proven:
+            first = first or chunk
+            is_proven = _gives_events(chunk, causes)
+        yield chunk
+    # Where only the end of a file is new, a broken line there says nothing about the file.
+    if first and not is_proven and not (known and first.numbers[0] > 2):
+        raise UserError(_nothing_parses(first, causes))
+
+
+def _gives_events(chunk: Chunk, causes: Counter[str]) -> bool:
+    if len(chunk.decoder.decode(chunk.records.take(slice(_PROBE_RECORDS)))):
+        return True
+    events = chunk.decode()
+    causes.update(rejection.detail for rejection in events.rejected[:1000] if len(causes) < 1000)
+    return len(events) > 0
+
+
+def _nothing_parses(chunk: Chunk, causes: Counter[str]) -> str:
+    cause = causes.most_common(1)[0][0]
+    line = next((each.record for each in chunk.decode().rejected if each.detail == cause), None)
+    message = (
+        f"{chunk.source}: no record could be read; " + (f"line {line}: " if line else "") + cause
+    )
+    reader = chunk.decoder.reader
+    if reader.stands_alone:
+        return message
+    hint = "; for a log, input.format takes its log_format string" if "no time" in cause else ""
+    return f"{message} (the columns are {listed(reader.names)}{hint})"
+
+
+def _date_order(path: Path, first: Chunk) -> str:
+    """The one order of day, month and year that fits, reading as far ahead as it takes."""
+    settings = first.decoder.settings
+    if settings.date_order != "auto":
+        return settings.date_order
+    probe = first.decoder.time_text(first.records.take(slice(_PROBE_RECORDS)))
+    if not any(re.search(_NUMERIC_DATE, text) for text in probe.to_list()):
+        return "auto"
+    misfits = np.zeros(len(DATE_ORDERS), np.int64)
+    doubt = ""
+    for chunk in _cut(path, settings, ()) if path != STDIN and path.is_file() else [first]:
+        text = chunk.decoder.time_text(chunk.records)
+        times, outcomes = map(np.array, zip(*readings(text, DATE_ORDERS), strict=True))
+        fits = outcomes != INVALID
+        misfits += (fits.any(axis=0) & ~fits).sum(axis=1)
+        best = np.flatnonzero(misfits == misfits.min())
+        if misfits.min() > 0:
+            raise UserError(
+                f"{chunk.source}: no one order of day and month fits all dates; "
+                "set input.date_order to dmy, mdy or ymd"
+            )
+        if len(best) == 1:
+            return DATE_ORDERS[best[0]]
+        differing = np.flatnonzero((times[best] != times[best[0]]).any(axis=0))
+        if len(differing) and not doubt:
+            doubt = f"line {chunk.numbers[differing[0]]}: {ambiguity(text.text(differing[0]))}"
+    if doubt:
+        raise UserError(f"{first.source}: {doubt}")
+    return DATE_ORDERS[misfits.argmin()]
+
+
+def _cut(path: Path, settings: InputSettings, known: Sequence[Position]) -> Iterator[Chunk]:
+    chunker = Chunker(source_name(path), settings, known)
+    blocks = read_blocks(path)
+    held, disk_bytes = b"", 0
+    try:
+        for block, taken in blocks:
+            if not chunker.offset and not held and block.startswith(PARQUET_MAGIC):
+                is_plain = path != STDIN and path.is_file() and len(block) == taken
+                whole = b"" if is_plain else b"".join(chain([block], (more for more, _ in blocks)))
+                yield from _cut_parquet(path, whole, settings, known)
+                return
+            held, disk_bytes = held + block, disk_bytes + taken
+            if len(held) >= BLOCK_BYTES // 2:
+                for chunk in chunker.feed(held):
+                    yield replace(chunk, disk_bytes=disk_bytes)
+                    disk_bytes = 0
+                held = b""
+    except CutOffError:
+        yield from chunker.feed(held)  # The last line is cut short, and may pass for a whole one.
+        raise
+    for chunk in chunker.feed(held, final=True):
+        yield replace(chunk, disk_bytes=disk_bytes)
+        disk_bytes = 0
+
+
+def _cut_parquet(
+    path: Path, content: bytes, settings: InputSettings, known: Sequence[Position]
+) -> Iterator[Chunk]:
+    """`content` is the whole file if `path` can't be read again, else empty."""
+    import pyarrow.parquet as pq
+
+    source, decoder = source_name(path), Decoder(named_reader("json", settings), settings)
+    with io.BytesIO(content) if content else path.open("rb") as file:
+        head = digest(file.read(HEAD_BYTES))
+        size = file.seek(0, io.SEEK_END)
+        file.seek(max(size - HEAD_BYTES, 0))
+        tail = digest(file.read())
+        resume = max((offset for offset, *marks in known if marks == [head, tail]), default=0)
+        done = 0
+        try:
+            table = pq.ParquetFile(file)
+            columns = list(useful_columns(table.schema_arrow.names, settings))
+            if not columns:
+                raise UserError(
+                    f"{source}: no column is recognised among {listed(table.schema_arrow.names)}; "
+                    "name them with input.visitor, input.time and input.page"
+                )
+            for batch in table.iter_batches(_PARQUET_ROWS, columns=columns, use_threads=False):
+                first, done = done, done + len(batch)
+                unread = pl.DataFrame(batch).slice(max(resume - first, 0))
+                records = frame_records(unread, settings)
+                records = records._replace(number=records.number + max(resume, first) + 1)
+                share = (
+                    size * done // table.metadata.num_rows - size * first // table.metadata.num_rows
+                )
+                yield Chunk(
+                    source, records, decoder, Position(max(done, resume), head, tail), share
+                )
+        except (pa.ArrowException, OSError) as error:
+            cause = str(error).splitlines()[0]
+            raise CutOffError(f"{source}: the Parquet file is damaged ({cause})") from None

@@ -1,0 +1,66 @@
+"""Rows of CSV and its kin."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from consumers.arrays import Bytes, Ints
+from consumers.formats import plain_name
+from consumers.jit import inlined, kernel
+from consumers.readers.cells import MALFORMED, Cells, Reader, put
+from consumers.records import RawRecords, quoted_cell_end
+from consumers.scan import QUOTE, SPACE, find, peek, skip_space
+
+
+class DelimitedReader(Reader):
+    """Reads the columns of `header` whose plain name is `wanted`. A row may end early."""
+
+    escapes = "quotes"
+    stands_alone = False
+
+    def __init__(self, header: Sequence[str], separator: str, wanted: Collection[str]) -> None:
+        self.description = f"a table row of {len(header)} cells separated by {separator!r}"
+        self.names = tuple(header)
+        self._separator = np.uint8(ord(separator))
+        self._fields = np.array(
+            [at for at, name in enumerate(header) if plain_name(name) in wanted] + [-1]
+        )
+
+    def _fill(self, records: RawRecords, cells: Cells) -> None:
+        _read_rows(records, self._separator, self._fields, cells)
+
+
+@kernel
+def _read_rows(records: RawRecords, separator: np.uint8, fields: Ints, cells: Cells) -> None:
+    data, start, end, _ = records
+    for row in range(len(start)):
+        if not _read_row(data, start[row], end[row], separator, fields, cells, row):
+            cells.faults[row] = MALFORMED
+
+
+@inlined
+def _read_row(
+    data: Bytes, at: int, end: int, separator: np.uint8, fields: Ints, cells: Cells, row: int
+) -> bool:
+    """`fields` lists the wanted columns in order, then -1."""
+    width = len(cells.column_of) - 1
+    column = wanted = np.int64(0)
+    while at <= end:
+        while peek(data, at, end) == SPACE:
+            at += 1
+        if peek(data, at, end) == QUOTE:
+            first, last = at + 1, quoted_cell_end(data, at + 1, end)
+            at = find(data, last, end, separator)
+            if last == end or skip_space(data, last + 1, at) < at:
+                return False
+        else:
+            first = at
+            at = last = at if peek(data, at, end) == separator else find(data, at, end, separator)
+        if column == fields[wanted]:
+            put(cells, column, row, first, last)
+            wanted += 1
+        elif column >= width and last > first:
+            return False
+        column += 1
+        at += 1
+    return True

@@ -1,0 +1,208 @@
+"""JSON objects. The whole record is checked, and only the wanted fields are noted."""
+
+import json
+import secrets
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from consumers.arrays import Bytes, Codes, Hashes, Ints
+from consumers.formats import NAMING_KEYS, plain_name
+from consumers.jit import inlined, kernel
+from consumers.readers.cells import GOOD, MALFORMED, TOO_DEEP, Cells, Reader, put
+from consumers.records import RawRecords
+from consumers.scan import (
+    CLOSE_BRACE,
+    COLON,
+    COMMA,
+    DASH,
+    DOT,
+    LOWER_CASE,
+    OPEN_BRACE,
+    PLUS,
+    QUOTE,
+    closing_quote,
+    peek,
+    read_digits,
+    skip_space,
+)
+from consumers.strings import Strings, mix, tail_word, u64, word_at
+
+MAX_DEPTH = 128
+
+_UNWANTED, _ROOT = 0, 1  # Nodes of the tree of wanted paths.
+_NO_FIELD, _NAMES_OBJECT = -1, -2
+_ANY_CASE = u64(0x2020202020202020)
+_TRUE, _FALSE, _NULL, _NAN = (
+    u64(int.from_bytes(word, "little")) for word in (b"true", b"false", b"null", b"NaN")
+)
+
+
+class _Paths(NamedTuple):
+    """The tree of wanted paths, as a hash table from a node and a key to the node below."""
+
+    edges: Hashes  # Open addressing; 0 is free.
+    nodes: Codes
+    field_of: Codes  # By node.
+    seed: np.uint64  # Random, so that nobody can write a key with the hash of a wanted one.
+
+
+class JsonReader(Reader):
+    """Finds dotted `paths`, nested or flat, in any letter case and with or without underscores.
+
+    An array stands for its last element.
+    """
+
+    description = "a valid JSON object"
+    is_keyed = True
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        fields: dict[str, str] = {}
+        nodes = {"": _ROOT}
+        field_of = {}
+        edges: dict[tuple[int, str], int] = {}
+        for path in (*paths, *NAMING_KEYS):
+            fields.setdefault(plain_name(path), path)
+            field = _NAMES_OBJECT if path in NAMING_KEYS else list(fields).index(plain_name(path))
+            for keys in (path.split("."), [path], [path.replace(".", "_")]):
+                node, prefix = _ROOT, ""
+                for key in keys:
+                    prefix += "/" + plain_name(key)
+                    parent, node = node, nodes.setdefault(prefix, len(nodes) + 1)
+                    edges.update({(parent, spelling): node for spelling in _spellings(key)})
+                field_of[node] = field
+        self.names = tuple(fields.values())
+        slots = 1 << (4 * len(edges)).bit_length()
+        by_node = [field_of.get(node, _NO_FIELD) for node in range(len(nodes) + 1)]
+        self._paths = _Paths(
+            edges=np.zeros(slots, np.uint64),
+            nodes=np.zeros(slots, np.int32),
+            field_of=np.array(by_node, np.int32),
+            seed=u64(secrets.randbits(63)),
+        )
+        links = np.array([(parent, node) for (parent, _), node in edges.items()])
+        _add_edges(self._paths, Strings.of(key for _, key in edges), links)
+
+    def _fill(self, records: RawRecords, cells: Cells) -> None:
+        _read_objects(records, self._paths, cells)
+
+
+def _spellings(key: str) -> set[str]:
+    if not key.isascii():
+        return {key, json.dumps(key)[1:-1]}
+    return {key[:1] + key[1:].replace("_", joint) for joint in ("_", "", "-", " ")}
+
+
+@inlined
+def _slot_of(
+    paths: _Paths, node: int, data: Bytes, start: int, end: int
+) -> tuple[np.uint64, np.uint64]:
+    """The slot of the edge from `node` by a key, or the free slot where it belongs; and its hash."""
+    edge = paths.seed + (u64(node) << u64(32)) + u64(end - start)
+    edge *= u64(0x9E3779B97F4A7C15)
+    while start + 8 <= end:
+        edge = mix(edge ^ (word_at(data, start) | _ANY_CASE))
+        start += 8
+    edge = mix(edge ^ (tail_word(data, start, end) | _ANY_CASE))
+    mask = u64(len(paths.edges) - 1)
+    slot = edge & mask
+    while paths.edges[slot] != edge and paths.edges[slot] != 0:
+        slot = (slot + u64(1)) & mask
+    return slot, edge
+
+
+@inlined
+def _child(paths: _Paths, node: int, data: Bytes, start: int, end: int) -> int:
+    if node == _UNWANTED:
+        return _UNWANTED
+    return int(paths.nodes[_slot_of(paths, node, data, start, end)[0]])
+
+
+@kernel
+def _add_edges(paths: _Paths, keys: Strings, links: Ints) -> None:
+    for row in range(len(links)):
+        slot, edge = _slot_of(paths, links[row, 0], keys.data, keys.start[row], keys.end[row])
+        paths.edges[slot], paths.nodes[slot] = edge, links[row, 1]
+
+
+@kernel
+def _read_objects(records: RawRecords, paths: _Paths, cells: Cells) -> None:
+    data, start, end, _ = records
+    stack = np.empty((MAX_DEPTH + 1, 2), np.int64)
+    for row in range(len(start)):
+        at = skip_space(data, start[row], end[row])
+        if peek(data, at, end[row]) == OPEN_BRACE:
+            cells.faults[row] = _read_object(data, at, end[row], paths, stack, cells, row)
+        else:
+            cells.faults[row] = MALFORMED
+
+
+@inlined
+def _read_object(
+    data: Bytes, at: int, end: int, paths: _Paths, stack: Ints, cells: Cells, row: int
+) -> int:
+    """Each round reads one value. `stack` has the closer and node of the outer containers."""
+    node = np.int64(_ROOT)
+    depth = closer = parent = np.int64(0)
+    while True:
+        byte = peek(data, at, end)
+        opened = byte | LOWER_CASE == OPEN_BRACE  # A bracket is a brace but for that bit.
+        if opened:
+            if depth == MAX_DEPTH:
+                return TOO_DEEP
+            stack[depth, 0], stack[depth, 1] = closer, parent
+            depth, closer, parent = depth + 1, byte + 2, node
+            at = skip_space(data, at + 1, end)
+        else:
+            quoted = byte == QUOTE
+            first = at + quoted
+            last = closing_quote(data, first, end) if quoted else _scalar_end(data, at, end)
+            if last == end:
+                return MALFORMED
+            field = np.int64(paths.field_of[node])
+            if field >= 0:
+                put(cells, field, row, first, last)
+            elif field == _NAMES_OBJECT:
+                parent = _child(paths, parent, data, first, last)
+            at = skip_space(data, last + quoted, end)
+
+        while peek(data, at, end) == closer:
+            depth, opened = depth - 1, False
+            closer, parent = stack[depth, 0], stack[depth, 1]
+            at = skip_space(data, at + 1, end)
+            if depth == 0:
+                return GOOD if at == end else MALFORMED
+        if not opened:
+            if peek(data, at, end) != COMMA:
+                return MALFORMED
+            at = skip_space(data, at + 1, end)
+
+        node = parent
+        if closer == CLOSE_BRACE:
+            last = closing_quote(data, at + 1, end)
+            colon = skip_space(data, last + 1, end)
+            if peek(data, at, end) != QUOTE or peek(data, colon, end) != COLON:
+                return MALFORMED
+            node = _child(paths, parent, data, at + 1, last)
+            at = skip_space(data, colon + 1, end)
+
+
+@inlined
+def _scalar_end(data: Bytes, start: int, end: int) -> int:
+    """Where a number or a word ends, or `end` if there is none. Python's NaN counts as a word."""
+    at = start + (peek(data, start, end) == DASH)
+    _, stop = read_digits(data, at, end)
+    if stop == at:
+        for word, length in ((_NULL, 4), (_TRUE, 4), (_FALSE, 5), (_NAN, 3)):
+            if start + length <= end and tail_word(data, start, start + length) == word:
+                return start + length
+        return end
+    if peek(data, stop, end) == DOT:
+        at = stop + 1
+        _, stop = read_digits(data, at, end)
+    if stop > at and peek(data, stop, end) | LOWER_CASE == ord("e"):
+        sign = peek(data, stop + 1, end)
+        at = stop + 1 + (sign == PLUS or sign == DASH)  # noqa: SIM109
+        _, stop = read_digits(data, at, end)
+    return stop if stop > at else end

@@ -1,0 +1,240 @@
+"""Cutting bytes into records, without reading their fields."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from consumers.arrays import Bytes, Ints, offsets_of
+from consumers.jit import inlined, kernel
+from consumers.scan import (
+    BACKSLASH,
+    CLOSE_BRACE,
+    CLOSE_BRACKET,
+    COMMA,
+    NEWLINE,
+    OPEN_BRACE,
+    OPEN_BRACKET,
+    QUOTE,
+    RETURN,
+    SPACE,
+    find,
+    find_either,
+    peek,
+    skip_space,
+    trim_space,
+)
+
+MAX_RECORD_BYTES = 1 << 20
+
+_UNFINISHED = -1
+
+
+class RawRecords(NamedTuple):
+    """Record `i` is `data[start[i]:end[i]]`, which may be any bytes at all."""
+
+    data: Bytes
+    start: Ints
+    end: Ints
+    number: Ints  # As in `Events.record`.
+
+    @staticmethod
+    def of(values: Sequence[bytes]) -> RawRecords:
+        offsets = offsets_of(np.fromiter(map(len, values), np.int64, len(values)))
+        data = np.frombuffer(bytearray().join(values), np.uint8)
+        return RawRecords(data, offsets[:-1], offsets[1:], np.arange(len(values)))
+
+    @property
+    def size(self) -> int:
+        return len(self.start)
+
+    def take(self, rows: NDArray[Any] | slice) -> RawRecords:
+        return RawRecords(self.data, self.start[rows], self.end[rows], self.number[rows])
+
+    def to_list(self) -> list[bytes]:
+        content = self.data.tobytes()
+        spans = zip(self.start.tolist(), self.end.tolist(), strict=True)
+        return [content[start:end] for start, end in spans]
+
+
+class LineCutter:
+    """Finds the lines of a stream that aren't blank, block by block, and numbers them.
+
+    With a `separator` they are rows of a table: a quoted cell may hold line ends, and a row of
+    separators alone is blank.
+    """
+
+    def __init__(self, newline: str = "\n", separator: str = "\0") -> None:
+        self._newline, self._separator = np.uint8(ord(newline)), np.uint8(ord(separator))
+        self._line = 1
+        self._skipping = False  # Whether the next block begins in a line that was too long.
+
+    def cut(self, data: Bytes, final: bool) -> tuple[RawRecords, int]:
+        """The whole records in `data`, and how many of its bytes are done with."""
+        columns, done, self._line, self._skipping = _cut_lines(
+            data, final, self._newline, self._separator, self._line, self._skipping
+        )
+        return RawRecords(data, *columns), done
+
+
+class ObjectCutter:
+    """Finds and counts the objects of a JSON array, or of a series of pretty-printed objects."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._scan = np.zeros(3, np.int64)  # Within an object that was too long: see `_object_end`.
+
+    def cut(self, data: Bytes, final: bool) -> tuple[RawRecords, int]:
+        start, end, done = _cut_objects(data, final, self._scan)
+        self._count += len(start)
+        return RawRecords(data, start, end, np.arange(-len(start), 0) + self._count + 1), done
+
+
+@inlined
+def quoted_cell_end(data: Bytes, start: int, end: int) -> int:
+    """The position of the quote that closes a table's cell, in which quotes are doubled."""
+    while True:
+        start = find(data, start, end, QUOTE)
+        if peek(data, start + 1, end) != QUOTE:
+            return start
+        start += 2
+
+
+@inlined
+def _row_end(data: Bytes, start: int, final: bool, newline: np.uint8, separator: np.uint8) -> int:
+    """Where a table's row ends. A quote that is never properly closed spoils only its own line."""
+    size = len(data)
+    limit = min(size, start + MAX_RECORD_BYTES)
+    at = find_either(data, start, size, newline, QUOTE)
+    while peek(data, at, size) == QUOTE:
+        before = at - 1
+        while before >= start and data[before] == SPACE and separator != SPACE:
+            before -= 1
+        if before < start or data[before] == separator:
+            close = quoted_cell_end(data, at + 1, limit)
+            if close + 1 >= size and not final and size - start <= MAX_RECORD_BYTES:
+                return size
+            after = peek(data, close + 1, size)
+            if close >= limit or not (after == separator or after <= SPACE):
+                return find(data, at, size, newline)
+            at = close
+        at = find_either(data, at + 1, size, newline, QUOTE)
+    return at
+
+
+@inlined
+def _count(data: Bytes, start: int, end: int, byte: np.uint8) -> int:
+    count = 0
+    for block in range(start, end, 128):  # Counting in bytes lets the compiler add 32 at a time.
+        found = np.uint8(0)
+        for at in range(block, min(block + 128, end)):
+            found = np.uint8(found + np.uint8(data[np.uint64(at)] == byte))
+        count += int(found)
+    return count
+
+
+@kernel
+def _cut_lines(
+    data: Bytes, final: bool, newline: np.uint8, separator: np.uint8, line: int, skipping: bool
+) -> tuple[tuple[Ints, Ints, Ints], int, int, bool]:
+    """Returns the records, the bytes done with, and `line` and `skipping` for the next block."""
+    size = len(data)
+    at = count = np.int64(0)
+    most = _count(data, at, size, newline) + 1
+    start, end, number = (
+        np.empty(most, np.int64),
+        np.empty(most, np.int64),
+        np.empty(most, np.int64),
+    )
+    while at < size:
+        is_row = separator != 0 and not skipping
+        stop = (
+            _row_end(data, at, final, newline, separator)
+            if is_row
+            else find(data, at, size, newline)
+        )
+        if stop == size and not (final or skipping) and size - at <= MAX_RECORD_BYTES + 1:
+            break
+        content = at
+        while content < stop and (
+            data[content] <= SPACE or (is_row and data[content] in (separator, QUOTE))
+        ):
+            content += 1
+        if content < stop and not skipping:
+            start[count], number[count] = at, line
+            end[count] = stop - (data[stop - 1] == RETURN)
+            count += 1
+        line += (stop < size) + (_count(data, at, stop, newline) if is_row else 0)
+        skipping = stop == size
+        at = min(stop + 1, size)
+    return (start[:count], end[:count], number[:count]), at, line, skipping
+
+
+@inlined
+def _object_end(data: Bytes, at: int, indent: int, scan: Ints) -> int:
+    """Where an object ends. `scan` has the depth, and whether in a string and after a backslash.
+
+    A broken object ends before the next line that opens one at the same `indent`.
+    """
+    size = len(data)
+    depth, in_string, escaped = scan[0], scan[1], scan[2]
+    while at < size:
+        byte = data[np.uint64(at)]
+        at += 1
+        if byte == NEWLINE:
+            in_string = escaped = 0
+            first = skip_space(data, at, min(size, at + indent + 1))
+            if first - at == indent and peek(data, first, size) == OPEN_BRACE:
+                return at
+        elif escaped:
+            escaped = 0
+        elif byte == QUOTE:
+            in_string ^= 1
+            if in_string:
+                at = find(data, at, find_either(data, at, size, QUOTE, BACKSLASH), NEWLINE)
+        elif in_string:
+            escaped = byte == BACKSLASH
+        elif byte == OPEN_BRACE:
+            depth += 1
+        elif byte == CLOSE_BRACE:
+            depth -= 1
+            if depth <= 0:
+                return at
+        elif byte == COMMA and depth == 0:  # An element that is no object.
+            return at - 1
+    scan[0], scan[1], scan[2] = depth, in_string, escaped
+    return _UNFINISHED
+
+
+@kernel
+def _cut_objects(data: Bytes, final: bool, scan: Ints) -> tuple[Ints, Ints, int]:
+    """Returns the records, and the bytes done with."""
+    size = len(data)
+    start, end = np.empty(size // 2 + 1, np.int64), np.empty(size // 2 + 1, np.int64)
+    done = count = np.int64(0)
+    if scan[0] > 0:
+        done = _object_end(data, done, np.int64(-1), scan)
+        if done == _UNFINISHED:
+            return start[:0], end[:0], size
+    while True:
+        scan[0] = scan[1] = scan[2] = 0
+        at, line_start = done, -1
+        while at < size and (data[at] <= SPACE or data[at] in (COMMA, OPEN_BRACKET, CLOSE_BRACKET)):
+            line_start = at + 1 if data[at] == NEWLINE else line_start
+            at += 1
+        if at == size:
+            done = size if final or size - done > MAX_RECORD_BYTES else done
+            break
+        stop = _object_end(data, at, at - line_start if line_start >= 0 else -1, scan)
+        if stop == _UNFINISHED and not final and size - at <= MAX_RECORD_BYTES:
+            scan[0] = 0
+            break
+        done = size if stop == _UNFINISHED else stop
+        start[count], end[count] = at, trim_space(data, at, done)
+        count += 1
+        if stop == _UNFINISHED:
+            break
+    return start[:count].copy(), end[:count].copy(), done

@@ -1,0 +1,131 @@
+"""Searching bytes 32 at a time. Every helper looks at `data[start:end]` only."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
+
+from consumers.arrays import Bytes
+from consumers.jit import inlined
+
+# As typed constants. With plain ints, numba would compile a helper once for each value.
+TAB, NEWLINE, RETURN, SPACE, QUOTE, HASH, PERCENT, AMPERSAND = np.frombuffer(b'\t\n\r "#%&', "u1")
+PLUS, COMMA, DASH, DOT, SLASH, ZERO, COLON, SEMICOLON = np.frombuffer(b"+,-./0:;", "u1")
+EQUALS, QUESTION, AT_SIGN, BACKSLASH, UNDERSCORE = np.frombuffer(b"=?@\\_", "u1")
+OPEN_BRACKET, CLOSE_BRACKET, OPEN_BRACE, CLOSE_BRACE = np.frombuffer(b"[]{}", "u1")
+
+LOWER_CASE = 0x20  # The bit that makes an ASCII letter lower case.
+_BLOCK = 32
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _equal_bits(_typing: Any, data: Any, position: Any, byte: Any) -> Any:
+    """A bit for each of the 32 bytes from `position`, set where it equals `byte`."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        if context.enable_boundscheck:
+            with builder.if_then(
+                builder.icmp_unsigned(">", builder.add(arguments[1], _int(_BLOCK)), array.nitems)
+            ):
+                context.call_conv.return_user_exc(builder, IndexError, ("block out of bounds",))
+        vector = ir.VectorType(ir.IntType(8), _BLOCK)
+        address = builder.bitcast(builder.gep(array.data, [arguments[1]]), vector.as_pointer())
+        first = builder.insert_element(vector(ir.Undefined), arguments[2], _int(0))
+        copies = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _BLOCK)(None))
+        equal = builder.icmp_unsigned("==", builder.load(address, align=1), copies)
+        return builder.zext(builder.bitcast(equal, ir.IntType(_BLOCK)), ir.IntType(64))
+
+    return types.int64(data, types.int64, types.uint8), build
+
+
+def _int(value: int) -> Any:
+    return ir.IntType(64)(value)
+
+
+@inlined
+def find_either(data: Bytes, start: int, end: int, one: np.uint8, other: np.uint8) -> int:
+    """The position of the first of two bytes, or `end`."""
+    while start < end and start + _BLOCK <= len(data):
+        bits = _equal_bits(data, start, one) | _equal_bits(data, start, other)
+        if bits:
+            found: int = start + trailing_zeros(bits)
+            return found if found < end else end
+        start += _BLOCK
+    while start < end and data[start] != one and data[start] != other:
+        start += 1
+    return start if start < end else end
+
+
+@inlined
+def find(data: Bytes, start: int, end: int, byte: np.uint8) -> int:
+    return find_either(data, start, end, byte, byte)
+
+
+@inlined
+def closing_quote(data: Bytes, start: int, end: int) -> int:
+    """The position of the first quote that no backslash escapes, or `end`."""
+    while True:
+        start = find_either(data, start, end, QUOTE, BACKSLASH)
+        if start == end or data[np.uint64(start)] == QUOTE:
+            return start
+        start += 2
+
+
+@inlined
+def peek(data: Bytes, position: int, end: int) -> int:
+    """The byte at `position`, or 0 from `end` on."""
+    return np.int64(data[np.uint64(position)]) if position < end else 0  # type: ignore[return-value]
+
+
+@inlined
+def skip_space(data: Bytes, start: int, end: int) -> int:
+    """The first position that holds neither white space nor a control character, or `end`."""
+    while start < end and data[np.uint64(start)] <= SPACE:
+        start += 1
+    return start
+
+
+@inlined
+def trim_space(data: Bytes, start: int, end: int) -> int:
+    """`end`, moved back over white space."""
+    while start < end and data[np.uint64(end - 1)] <= SPACE:
+        end -= 1
+    return end
+
+
+@inlined
+def is_digit(byte: int) -> bool:
+    return 48 <= byte <= 57
+
+
+@inlined
+def is_letter(byte: int) -> bool:
+    return 97 <= (byte | LOWER_CASE) <= 122
+
+
+@inlined
+def hex_digit(byte: int) -> int:
+    """The value of a hexadecimal digit, or -1."""
+    if is_digit(byte):
+        return byte - 48
+    return (byte | LOWER_CASE) - 87 if 97 <= (byte | LOWER_CASE) <= 102 else -1
+
+
+@inlined
+def hex_pair(data: Bytes, start: int, end: int) -> int:
+    """The value of two hexadecimal digits, or a negative number."""
+    return hex_digit(peek(data, start, end)) << 4 | hex_digit(peek(data, start + 1, end))
+
+
+@inlined
+def read_digits(data: Bytes, start: int, end: int) -> tuple[int, int]:
+    """The number that begins at `start`, and where it ends. Past 18 digits it may wrap around."""
+    number = 0
+    while is_digit(peek(data, start, end)):
+        number = number * 10 + peek(data, start, end) - 48
+        start += 1
+    return number, start

@@ -1,0 +1,57 @@
+"""The names of pages."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from consumers.arrays import Bools
+from consumers.scan import AMPERSAND
+from consumers.strings import Strings
+from consumers.text import joined, only, parameter
+from streamclust.sessions.intake_settings import PageSettings
+from streamclust.sessions.urls import MAX_PAGE_BYTES, Parts, clean_paths
+
+
+def name_pages(parts: Parts, settings: PageSettings) -> Strings:
+    """
+    >>> from streamclust.sessions.urls import split_urls
+    >>> settings = PageSettings(templates=("/p/{id}",), keep_parameters=("tab",))
+    >>> name_pages(split_urls(Strings.of(["/p/7?token=x&tab=2", "/a%20b"])), settings).to_list()
+    ['/p/{id}?tab=2', '/a b']
+    """
+    names = clean_paths(parts, settings.collapse_ids)
+    if settings.templates:
+        names = _templated(names, settings.templates)
+    if settings.keep_host:
+        hosts = Strings.from_series(parts.host.to_series().str.to_lowercase().str.head(255))
+        names = joined(only(hosts, names.lengths > 0), "", names)
+    if settings.keep_parameters:
+        names = joined(names, "?", _kept(parts.query, settings.keep_parameters))
+    return names
+
+
+def fits(names: Strings, patterns: Iterable[str]) -> Bools:
+    """Which names fit one of the patterns, in which `*` stands for any text."""
+    choices = "|".join(".*".join(map(pl.escape_regex, pattern.split("*"))) for pattern in patterns)
+    return names.to_series().str.contains(f"(?s)^(?:{choices})$").to_numpy(writable=True)
+
+
+def _templated(names: Strings, templates: Iterable[str]) -> Strings:
+    named = []
+    for template in templates:
+        shape = "[^/]+".join(map(pl.escape_regex, re.split(r"\{\w+\}", template.rstrip("/"))))
+        named.append(pl.when(pl.first().str.contains(f"^{shape}/?$")).then(pl.lit(template)))
+    frame = names.to_series().to_frame().select(pl.coalesce(*named, pl.first()))
+    return Strings.from_series(frame.to_series())
+
+
+def _kept(queries: Strings, names: Iterable[str]) -> Strings:
+    kept = Strings.blank(queries.size)
+    for name in names:
+        values = parameter(queries, name, AMPERSAND)
+        found = (values.lengths > 0) & (values.lengths <= MAX_PAGE_BYTES)
+        start = np.where(found, values.start - len(name.encode()) - 1, values.end)
+        kept = joined(kept, "&", Strings(values.data, start, values.end))
+    return kept

@@ -1,0 +1,214 @@
+"""Kernels that take URLs apart and write the names of pages."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from consumers.arrays import Bools, Bytes, Hashes, Ints
+from consumers.jit import inlined, kernel
+from consumers.scan import (
+    AT_SIGN,
+    COLON,
+    DASH,
+    DOT,
+    HASH,
+    LOWER_CASE,
+    PERCENT,
+    QUESTION,
+    SEMICOLON,
+    SLASH,
+    UNDERSCORE,
+    find,
+    find_either,
+    hex_digit,
+    hex_pair,
+    is_digit,
+    is_letter,
+    peek,
+)
+from consumers.strings import Strings, copy_bytes, u64
+from consumers.text import is_utf8
+
+MAX_PAGE_BYTES = 512
+
+_PLACEHOLDER = np.frombuffer(b"{id}", np.uint8)
+_UUID_BYTES, _HEX_TOKEN_BYTES, _TOKEN_BYTES = 36, 16, 20
+
+
+class Parts(NamedTuple):
+    host: Strings  # Without user, port and "www.".
+    path: Strings  # Text that is no URL, such as an item's id, is a path too.
+    query: Strings
+
+
+def split_urls(urls: Strings) -> Parts:
+    """
+    >>> [part.text(0) for part in split_urls(Strings.of(["https://a.example:81/b;c?d=e#f"]))]
+    ['a.example', '/b', 'd=e']
+    """
+    spans = _split(urls)
+    return Parts(*(Strings(urls.data, spans[at], spans[at + 1]) for at in (0, 2, 4)))
+
+
+def clean_paths(parts: Parts, collapse_ids: bool) -> Strings:
+    """The paths with escapes decoded, cut to `MAX_PAGE_BYTES`. A host alone has the path `/`."""
+    has_host = parts.host.end > parts.host.start
+    room = int(np.minimum(parts.path.lengths, MAX_PAGE_BYTES).sum()) + len(has_host)
+    return Strings.packed(*_clean(parts.path, has_host, collapse_ids, room))
+
+
+def extension_code(extension: str) -> int:
+    """The last eight bytes of an extension, as `extensions` gives them."""
+    return int.from_bytes(bytes(byte | LOWER_CASE for byte in extension.lstrip(".").encode()[-8:]))
+
+
+@kernel
+def has_extension(paths: Strings, codes: Hashes) -> Bools:
+    """Which paths end in a dot and one of the extensions that `extension_code` gave."""
+    data, start, end = paths
+    found = np.zeros(len(start), np.bool_)
+    for row in range(len(start)):
+        at, code = end[row] - 1, u64(0)
+        while at > start[row] and data[at] != DOT and data[at] != SLASH:
+            if end[row] - at <= 8:
+                code |= u64(data[at] | LOWER_CASE) << u64(8 * (end[row] - 1 - at))
+            at -= 1
+        if at > start[row] and data[at] == DOT:
+            for index in range(len(codes)):
+                found[row] |= codes[index] == code
+    return found
+
+
+@kernel
+def _split(urls: Strings) -> Ints:
+    """The start and end of each URL's host, path and query."""
+    data, start, end = urls
+    spans = np.empty((6, len(start)), np.int64)
+    for row in range(len(start)):
+        at, stop = start[row], find(data, start[row], end[row], HASH)
+        path_end = find(data, at, stop, QUESTION)
+        host = host_end = at
+        slash = find(data, at, path_end, SLASH)
+        if slash > at and data[slash - 1] == COLON and peek(data, slash + 1, stop) == SLASH:
+            host, at = slash + 2, find(data, slash + 2, path_end, SLASH)
+            while find(data, host, at, AT_SIGN) < at:
+                host = find(data, host, at, AT_SIGN) + 1
+            host_end = find(data, host, at, COLON)
+            if host_end - host > 4 and data[host + 3] == DOT:
+                host += 4 * (data[host] == data[host + 1] == data[host + 2] == ord("w"))
+        spans[0, row], spans[1, row] = host, host_end
+        is_path = peek(data, at, path_end) == SLASH
+        spans[2, row], spans[3, row] = (
+            at,
+            find(data, at, path_end, SEMICOLON) if is_path else path_end,
+        )
+        spans[4, row], spans[5, row] = min(path_end + 1, stop), stop
+    return spans
+
+
+@kernel
+def _clean(paths: Strings, has_host: Bools, collapse_ids: bool, room: int) -> tuple[Bytes, Ints]:
+    data, start, end = paths
+    names, offsets = np.empty(room, np.uint8), np.zeros(len(start) + 1, np.int64)
+    name = np.empty(8 * MAX_PAGE_BYTES, np.uint8)
+    origin = np.int64(0)
+    for row in range(len(start)):
+        stop = min(end[row], start[row] + len(name))
+        stop = _character_start(data, stop, end[row])
+        length = stop - start[row]
+        if find_either(data, start[row], stop, PERCENT, PERCENT) == stop:
+            copy_bytes(data, start[row], stop, name, origin)
+        else:
+            length = _decode(data, start[row], stop, np.int64(0xFF), name)
+            if not is_utf8(name, origin, length):
+                length = _decode(data, start[row], stop, np.int64(0x7F), name)
+        if collapse_ids and length > _HEX_TOKEN_BYTES:
+            length = _collapse_ids(name, length)
+        if length == 0 and has_host[row]:
+            name[0], length = SLASH, 1
+        length = _character_start(name, min(length, MAX_PAGE_BYTES), length)
+        copy_bytes(name, origin, length, names, offsets[row])
+        offsets[row + 1] = offsets[row] + length
+    return names, offsets
+
+
+@inlined
+def _character_start(data: Bytes, at: int, end: int) -> int:
+    while peek(data, at, end) & 0xC0 == 0x80:
+        at -= 1
+    return at
+
+
+@inlined
+def _decode(data: Bytes, at: int, end: int, highest: int, name: Bytes) -> int:
+    """Decode escapes up to `highest`, but not those of control bytes or of a URL's own marks."""
+    length = 0
+    while at < end:
+        byte = hex_pair(data, at + 1, end) if data[at] == PERCENT else -1
+        if 0x20 <= byte <= highest and byte not in (0x23, 0x25, 0x2F, 0x3F, 0x7F):
+            name[length], at = byte, at + 3
+        else:
+            name[length], at = data[at], at + 1
+        length += 1
+    return length
+
+
+@inlined
+def _collapse_ids(name: Bytes, length: int) -> int:
+    """Replace the ids after the first slash, in place. Returns the new length."""
+    at = filled = find(name, np.int64(0), length, SLASH)
+    while at < length:
+        stop = at
+        while stop < length and _is_word_byte(peek(name, stop, length)):
+            stop += 1
+        if stop - at < _HEX_TOKEN_BYTES:
+            stop = min(stop + 1, length)
+            if filled == at:
+                at = filled = stop
+        is_long = stop - at >= _HEX_TOKEN_BYTES
+        while at < stop:
+            id_end = _id_end(name, at, stop, is_long) if stop - at >= _HEX_TOKEN_BYTES else at
+            if id_end > at:
+                for index in range(len(_PLACEHOLDER)):
+                    name[filled + index] = _PLACEHOLDER[index]
+                at, filled = id_end, filled + len(_PLACEHOLDER)
+                continue
+            piece_end = min(find_either(name, at, stop, DASH, UNDERSCORE) + 1, stop)
+            while at < piece_end:
+                name[filled], at, filled = name[at], at + 1, filled + 1
+            is_long = False
+    return filled
+
+
+@inlined
+def _is_word_byte(byte: int) -> bool:
+    return bool(is_letter(byte) | is_digit(byte) | (byte == DASH) | (byte == UNDERSCORE))
+
+
+@inlined
+def _id_end(name: Bytes, start: int, end: int, is_whole_word: bool) -> int:
+    """Where the UUID, long hexadecimal number or random token at `start` ends, or `start`."""
+    at = start
+    while at - start < _UUID_BYTES and (
+        peek(name, at, end) == DASH
+        if at - start in (8, 13, 18, 23)
+        else hex_digit(peek(name, at, end)) >= 0
+    ):
+        at += 1
+    if at - start == _UUID_BYTES:
+        return at
+    at = start
+    while hex_digit(peek(name, at, end)) >= 0:
+        at += 1
+    if at - start >= _HEX_TOKEN_BYTES and (at == end or name[at] in (DASH, UNDERSCORE)):
+        return at
+    if not is_whole_word or end - start < _TOKEN_BYTES:
+        return start
+    # Unlike words, random text keeps changing between digits and letters, and to capitals.
+    changes, has_digit = 0, False
+    for at in range(start + 1, end):
+        before, byte = peek(name, at - 1, end), peek(name, at, end)
+        has_digit |= is_digit(byte)
+        changes += (is_digit(before) and is_letter(byte)) or (is_letter(before) and is_digit(byte))
+        changes += before >= ord("a") and ord("A") <= byte <= ord("Z")
+    return end if has_digit and 4 * changes >= end - start else start
