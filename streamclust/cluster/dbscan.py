@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Bools, Floats, Ints
-from streamclust.cluster.density import claim, find_core, grow_clusters
+from consumers.arrays import Bools, Codes, Floats, Ints
+from streamclust.cluster.density import connect, find_core, reach
 from streamclust.cluster.kdtree import Tree, build_tree
 from streamclust.cluster.points import NOISE, as_floats, merge_equal, weighted_sample
 
@@ -27,29 +27,29 @@ _SAMPLED_MIN_SAMPLES = 100  # The search for eps thins the points until a neighb
 class DbscanFit(NamedTuple):
     eps: float
     min_samples: float
-    cores: Floats  # The distinct core points.
-    clusters: Ints  # The cluster of each.
+    tree: Tree
+    clusters: Codes  # Of the tree's core points.
 
     def label(self, points: Floats) -> Ints:
         """The labels that `points` would get if they added no weight."""
-        if not len(points) or not len(self.cores):
-            return np.full(len(points), NOISE)
-        cores = self.cores[np.argsort(self.clusters, kind="stable")]
-        by_cluster = np.split(as_floats(cores), np.cumsum(np.bincount(self.clusters))[:-1])
-        return claim(build_tree(as_floats(points)), map(build_tree, by_cluster), self.eps)
+        if not len(points):
+            return np.zeros(0, np.int64)
+        return reach(build_tree(as_floats(points)), self.tree, self.clusters, self.eps)
 
 
 def fit_dbscan(
     points: Floats, weights: Floats, eps: float | None = None, min_samples: float | None = None
 ) -> tuple[DbscanFit, Ints, Bools]:
     """The fit, each point's label, and whether it is core. `None` asks for a suggested value."""
-    points, weights, rows = merge_equal(points, weights)
+    points, weights = as_floats(points), as_floats(weights)
+    rows: Ints | slice = slice(None)
+    if _has_many_equal(points):
+        points, weights, rows = merge_equal(points, weights)
     if min_samples is None:
         min_samples = suggest_min_samples(weights)
     if eps is None:
         eps = suggest_eps(points, weights, min_samples)
-    labels, core = _cluster(build_tree(points), weights, float(eps), min_samples)
-    fit = DbscanFit(float(eps), float(min_samples), points[core], labels[core])
+    fit, labels, core = _fit(build_tree(points), weights, float(eps), float(min_samples))
     return fit, labels[rows], core[rows]
 
 
@@ -74,7 +74,7 @@ def suggest_eps(points: Floats, weights: Floats, min_samples: float) -> float:
     # The last step spans all the points. Three digits make a value that can be typed back in.
     exponents = np.arange(-30 * _STEPS_PER_DOUBLING, 2) / _STEPS_PER_DOUBLING
     steps = [float(f"{span * 2**exponent:.3g}") for exponent in exponents]
-    return smallest_eps(steps, lambda eps: _cluster(tree, weights, eps, min_samples)[0], weights)
+    return smallest_eps(steps, lambda eps: _fit(tree, weights, eps, min_samples)[1], weights)
 
 
 def smallest_eps(steps: list[float], labels_at: Callable[[float], Ints], weights: Floats) -> float:
@@ -89,6 +89,17 @@ def smallest_eps(steps: list[float], labels_at: Callable[[float], Ints], weights
     return next((eps for eps in quiet if labels_at(eps).max() < MAX_CLUSTERS), steps[-1])
 
 
-def _cluster(tree: Tree, weights: Floats, eps: float, min_samples: float) -> tuple[Ints, Bools]:
-    core = find_core(tree, weights, eps, min_samples)
-    return grow_clusters(tree, core, eps), core
+def _has_many_equal(points: Floats) -> bool:
+    """Merging equal points changes no label, and pays only if a sample shows some."""
+    sample = points[:: len(points) // 8192 + 1]
+    return len(merge_equal(sample, np.ones(len(sample))).points) < 0.99 * len(sample)
+
+
+def _fit(
+    tree: Tree, weights: Floats, eps: float, min_samples: float
+) -> tuple[DbscanFit, Ints, Bools]:
+    core_by_place = find_core(tree, weights, eps, min_samples)
+    fit = DbscanFit(eps, min_samples, tree, connect(tree, core_by_place, eps))
+    core = np.empty_like(core_by_place)
+    core[tree.order] = core_by_place
+    return fit, reach(tree, tree, fit.clusters, eps), core

@@ -1,48 +1,54 @@
-"""The two searches behind DBSCAN: which points are core, and what each cluster reaches.
+"""The searches behind DBSCAN: which points are core, and which clusters are within reach.
 
-Neither stores a neighbourhood. `limit` is eps squared.
+None stores a neighbourhood. Values of points are kept by place in the tree's `order`. Each leaf
+searches outward from itself, since what settles the question is usually close by.
 """
 
-import os
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Bools, Floats, Ints
+from consumers.arrays import Bools, Codes, Floats, Ints
 from consumers.jit import inlined, kernel
-from streamclust.cluster.kdtree import ROOT, Tree, all_lanes, to_box, to_far_corner, to_point
-from streamclust.cluster.lanes import LANES, first_lane, load, splat, sum_where
+from streamclust.cluster.kdtree import (
+    ROOT,
+    Tree,
+    all_lanes,
+    for_leaves,
+    to_box,
+    to_far_corner,
+    to_point,
+)
+from streamclust.cluster.lanes import LANES, first_lane, load, splat, store, sum_where
 from streamclust.cluster.points import NOISE
 
-_LEAVES_PER_TASK = 256
+_UNLABELLED = np.iinfo(np.int32).max
 
 
 class _Census(NamedTuple):
-    limit: float
+    limit: float  # Eps squared.
     min_samples: float
     node_weights: Floats
     lane_weights: Floats  # A row for each leaf.
     small: Bools  # Whether a node's box could fit in a neighbourhood.
-    core: Bools  # The result, by row.
+    core: Bools
 
 
-class _Flood(NamedTuple):
-    """Clusters claim points one after another, and a point stays with the first to reach it."""
+class _Reach(NamedTuple):
+    """Each seeker looks for a point of a tree within eps whose label is below its own."""
 
     limit: float
-    core: Bools  # By row.
-    labels: Ints
-    unclaimed: Ints  # By node: a leaf's mask, or the number of children with any.
-    frontier: Ints  # By leaf: the mask of the claimed core points that have yet to search.
-    queue: Ints  # A ring of the leaves that have a frontier.
-    ends: Ints  # How many leaves have left the queue, and how many have entered it.
-    stack: Ints  # Pairs of a node and a mask.
+    labels: Codes
+    lowest: Codes  # Of the labels in each node.
+    seekers: Codes  # Their labels.
+    own_tree: bool  # Whether the seekers are the tree's own points.
+    # For each label, a lower one that any of its seekers found, or else itself. If this is empty,
+    # the seekers without a label look instead, and each takes the lowest that it finds.
+    links: Codes
 
 
 def find_core(tree: Tree, weights: Floats, eps: float, min_samples: float) -> Bools:
-    """Which points have at least `min_samples` of weight within `eps`, their own included."""
+    """Which places have `min_samples` of weight within `eps`. `weights` are by row."""
     census = _Census(
         limit=eps * eps,
         min_samples=float(min_samples),
@@ -51,40 +57,80 @@ def find_core(tree: Tree, weights: Floats, eps: float, min_samples: float) -> Bo
         small=np.linalg.norm(tree.highs - tree.lows, axis=1) <= 2 * eps,
         core=np.zeros(len(weights), np.bool_),
     )
-    _weigh(tree, weights, census)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        firsts = range(0, len(tree.leaf_nodes), _LEAVES_PER_TASK)
-        list(pool.map(lambda first: _mark_core(tree, census, first), firsts))
+    _weigh(tree, weights[tree.order], census)
+    for_leaves(_mark_core, tree, census)
     return census.core
 
 
-def grow_clusters(tree: Tree, core: Bools, eps: float) -> Ints:
-    """Each point's cluster. Clusters are numbered, and claim border points, by first core point."""
-    flood = _new_flood(tree, core, eps)
-    _grow(tree, flood)
-    return flood.labels
+def connect(tree: Tree, core: Bools, eps: float) -> Codes:
+    """The cluster of each core point, numbered by their first rows, and `_UNLABELLED` for the rest.
+
+    In each round, every group of points joins a larger one in reach, as in Boruvka's algorithm.
+    So the largest groups, which soon hold nearly all the points, hardly search.
+    """
+    labels = np.where(core, np.cumsum(core, dtype=np.int32) - 1, _UNLABELLED)
+    sizes = np.ones(np.count_nonzero(core), np.int32)
+    while True:
+        links = np.arange(len(sizes), dtype=np.int32)
+        lowest = _lowest_labels(tree, labels)
+        for_leaves(_seek, tree, tree, _Reach(eps * eps, labels, lowest, labels, True, links))
+        merged = _merge(links, sizes)
+        if len(merged) == len(sizes):
+            break
+        largest_first = np.argsort(-merged, kind="stable")
+        _relabel(labels, _ranks(largest_first)[links])
+        sizes = merged[largest_first]
+    _relabel(labels, _ranks(np.argsort(_first_rows(tree, labels, len(sizes)))))
+    return labels
 
 
-def claim(tree: Tree, clusters: Iterable[Tree], eps: float) -> Ints:
-    """For each point of `tree`, the first of `clusters` that has a point within `eps`."""
-    flood = _new_flood(tree, np.zeros(len(tree.order), np.bool_), eps)
-    for cluster, cores in enumerate(clusters):
-        _claim_near_all(tree, flood, cores, cluster)
-    return flood.labels
-
-
-def _new_flood(tree: Tree, core: Bools, eps: float) -> _Flood:
-    sizes = (tree.nodes["end"] - tree.nodes["start"]).astype(np.int64)
-    return _Flood(
-        limit=eps * eps,
-        core=core,
-        labels=np.full(len(core), NOISE),
-        unclaimed=np.where(tree.nodes["child"], 2, (1 << np.minimum(sizes, LANES)) - 1),
-        frontier=np.zeros(len(tree.leaf_nodes), np.int64),
-        queue=np.empty(len(tree.leaf_nodes), np.int64),
-        ends=np.zeros(2, np.int64),
-        stack=np.empty((len(tree.nodes) + 1, 2), np.int64),
+def reach(seekers: Tree, tree: Tree, clusters: Codes, eps: float) -> Ints:
+    """By row of `seekers`: the lowest of the tree's `clusters` within `eps`, or noise."""
+    own_tree = seekers is tree
+    found = clusters.copy() if own_tree else np.full(len(seekers.order), _UNLABELLED, np.int32)
+    lowest = _lowest_labels(tree, clusters)
+    for_leaves(
+        _seek, seekers, tree, _Reach(eps * eps, clusters, lowest, found, own_tree, found[:0])
     )
+    labels = np.empty(len(found), np.int64)
+    labels[seekers.order] = np.where(found == _UNLABELLED, NOISE, found)
+    return labels
+
+
+def _ranks(order: Ints) -> Codes:
+    ranks = np.empty(len(order), np.int32)
+    ranks[order] = np.arange(len(order))
+    return ranks
+
+
+@kernel
+def _merge(links: Codes, sizes: Codes) -> Codes:
+    """Turn `links` into the number of each label's merged group. Returns the groups' sizes."""
+    merged, count = np.zeros(len(links), np.int32), 0
+    for label in range(len(links)):
+        if links[label] == label:
+            links[label] = count
+            count += 1
+        else:
+            links[label] = links[links[label]]
+        merged[links[label]] += sizes[label]
+    return merged[:count]
+
+
+@kernel
+def _relabel(labels: Codes, new: Codes) -> None:
+    for place in range(len(labels)):
+        if labels[place] != _UNLABELLED:
+            labels[place] = new[labels[place]]
+
+
+@kernel
+def _first_rows(tree: Tree, labels: Codes, count: int) -> Ints:
+    first = np.full(count, len(labels))
+    for place in range(len(labels)):
+        if labels[place] != _UNLABELLED:
+            first[labels[place]] = min(first[labels[place]], tree.order[place])
+    return first
 
 
 @kernel
@@ -96,13 +142,44 @@ def _weigh(tree: Tree, weights: Floats, census: _Census) -> None:
             totals[node] = totals[child] + totals[child + 1]
             continue
         for lane in range(nodes[node]["end"] - start):
-            weight = weights[tree.order[start + lane]]
-            census.lane_weights[nodes[node]["leaf"], lane] = weight
-            totals[node] += weight
+            census.lane_weights[nodes[node]["leaf"], lane] = weights[start + lane]
+            totals[node] += weights[start + lane]
+
+
+@kernel
+def _lowest_labels(tree: Tree, labels: Codes) -> Codes:
+    nodes, lowest = tree.nodes, np.empty(len(tree.nodes), np.int32)
+    for node in range(len(nodes) - 1, -1, -1):
+        child, label = nodes[node]["child"], _UNLABELLED
+        if child:
+            label = min(lowest[child], lowest[child + 1])
+        else:
+            for place in range(np.uint64(nodes[node]["start"]), np.uint64(nodes[node]["end"])):
+                label = min(label, labels[place])
+        lowest[node] = label
+    return lowest
 
 
 @inlined
-def _count_in(tree: Tree, census: _Census, leaf: int, node: int, mask: int, found: Floats) -> int:
+def _start_walk(tree: Tree, stack: Ints, home: int, mask: int) -> int:
+    """Stack `home` on top of the siblings of it and its ancestors. Returns the stack's depth."""
+    depth = tree.nodes[home]["depth"] + 1
+    stack[depth - 1, 0], stack[depth - 1, 1] = home, mask
+    for level in range(depth - 2, -1, -1):
+        stack[level, 0], stack[level, 1] = home + (1 if home % 2 else -1), mask
+        home = tree.nodes[home]["parent"]
+    return int(depth)
+
+
+@inlined
+def _descend(stack: Ints, depth: int, child: int, mask: int) -> int:
+    stack[depth, 0], stack[depth, 1] = child + 1, mask
+    stack[depth + 1, 0], stack[depth + 1, 1] = child, mask
+    return depth + 2
+
+
+@inlined
+def _count(tree: Tree, census: _Census, leaf: int, node: int, mask: int, found: Floats) -> int:
     """Add to `found` what the masked points of `leaf` see of a node, as far as its box or its own
     points tell. Returns the mask of those that must ask its children."""
     limit = splat(census.limit)
@@ -113,112 +190,80 @@ def _count_in(tree: Tree, census: _Census, leaf: int, node: int, mask: int, foun
         while covering:
             found[0, first_lane(covering)] += census.node_weights[node]
             covering &= covering - 1
-    if not tree.nodes[node]["child"]:
-        other = tree.nodes[node]["leaf"]
-        while mask:
-            lane = first_lane(mask)
-            distances = to_point(tree, other, tree, leaf, lane)
-            found[0, lane] += sum_where(load(census.lane_weights, other), distances, limit)
-            mask &= mask - 1
+    other = tree.nodes[node]["leaf"]
+    while mask and not tree.nodes[node]["child"]:
+        lane = first_lane(mask)
+        distances = to_point(tree, other, tree, leaf, lane)
+        found[0, lane] += sum_where(load(census.lane_weights, other), distances, limit)
+        mask &= mask - 1
     return mask
 
 
 @kernel
-def _mark_core(tree: Tree, census: _Census, first: int) -> None:
-    """Fill `census.core` for a task's leaves. Each looks outward from itself, and stops early."""
-    nodes = tree.nodes
-    stack = np.empty((len(nodes) + 1, 2), np.int64)
-    found = np.empty((1, LANES))
-    for leaf in range(first, min(first + _LEAVES_PER_TASK, len(tree.leaf_nodes))):
-        home = searched = tree.leaf_nodes[leaf]
-        for lane in range(LANES):
-            found[0, lane] = 0.0
+def _mark_core(tree: Tree, census: _Census, first: int, last: int) -> None:
+    """Fill `census.core` for some leaves. A point stops counting once it has enough."""
+    stack, found = np.empty((tree.height + 2, 2), np.int64), np.empty((1, LANES))
+    for leaf in range(first, last):
+        home = tree.leaf_nodes[leaf]
+        store(found, 0, splat(0.0))
         lacking = all_lanes(tree, home)
-        stack[0, 0], stack[0, 1], depth = home, lacking, 1
-        while lacking and (depth or searched != ROOT):
-            if depth:
-                depth -= 1
-                node, mask = stack[depth, 0], stack[depth, 1] & lacking
-            else:
-                node, mask = searched + (1 if searched % 2 else -1), lacking  # Its sibling.
-                searched = nodes[searched]["parent"]
-            if not mask:
-                continue
-            mask = _count_in(tree, census, leaf, node, mask, found)
+        depth = _start_walk(tree, stack, home, lacking)
+        while lacking and depth:
+            depth -= 1
+            node, mask = stack[depth, 0], stack[depth, 1] & lacking
+            if mask and (mask := _count(tree, census, leaf, node, mask, found)):
+                depth = _descend(stack, depth, tree.nodes[node]["child"], mask)
             lacking &= ~(splat(census.min_samples) <= load(found, 0))
-            if mask:
-                stack[depth, 0], stack[depth, 1] = nodes[node]["child"] + 1, mask
-                stack[depth + 1, 0], stack[depth + 1, 1] = nodes[node]["child"], mask
-                depth += 2
-        for lane in range(nodes[home]["end"] - nodes[home]["start"]):
-            census.core[tree.order[nodes[home]["start"] + lane]] = not lacking >> lane & 1
+        start = tree.nodes[home]["start"]
+        for lane in range(tree.nodes[home]["end"] - start):
+            census.core[start + lane] = not lacking >> lane & 1
 
 
 @inlined
-def _take(tree: Tree, flood: _Flood, node: int, mask: int, cluster: int) -> None:
-    """Give the masked points of a leaf's node to `cluster`, and queue the core ones."""
-    leaf, start = tree.nodes[node]["leaf"], tree.nodes[node]["start"]
-    flood.unclaimed[node] ^= mask
-    while not flood.unclaimed[node] and node != ROOT:
-        node = tree.nodes[node]["parent"]
-        flood.unclaimed[node] -= 1
-    frontier = flood.frontier[leaf]
+def _scan(
+    seekers: Tree, leaf: int, mask: int, tree: Tree, node: int, search: _Reach, bounds: Floats
+) -> None:
+    """Lower the `bounds` of a leaf's masked seekers to the labels that they reach in a leaf."""
+    start, first = tree.nodes[node]["start"], seekers.nodes[seekers.leaf_nodes[leaf]]["start"]
     while mask:
         lane = first_lane(mask)
-        row = tree.order[start + lane]
-        flood.labels[row] = cluster
-        frontier |= np.int64(flood.core[row]) << lane
         mask &= mask - 1
-    if frontier and not flood.frontier[leaf]:
-        flood.queue[flood.ends[1] % len(flood.queue)] = leaf
-        flood.ends[1] += 1
-    flood.frontier[leaf] = frontier
-
-
-@kernel
-def _claim_near(tree: Tree, flood: _Flood, cores: Tree, leaf: int, mask: int, cluster: int) -> None:
-    """Give `cluster` all that is unclaimed and near the masked points of a leaf of `cores`."""
-    nodes, stack, limit = tree.nodes, flood.stack, splat(flood.limit)
-    stack[0, 0], stack[0, 1], depth = ROOT, mask, 1
-    while depth:
-        depth -= 1
-        node = stack[depth, 0]
-        if not flood.unclaimed[node]:
+        own = search.seekers[first + lane]
+        if len(search.links) and search.links[own] != own:
+            bounds[0, lane] = 0
             continue
-        mask = stack[depth, 1] & (to_box(cores, leaf, tree, node) <= limit)
-        if mask and nodes[node]["child"]:
-            stack[depth, 0], stack[depth, 1] = nodes[node]["child"], mask
-            stack[depth + 1, 0], stack[depth + 1, 1] = nodes[node]["child"] + 1, mask
-            depth += 2
-            continue
-        left = flood.unclaimed[node]
-        while mask and left:
-            left &= ~(to_point(tree, nodes[node]["leaf"], cores, leaf, first_lane(mask)) <= limit)
-            mask &= mask - 1
-        if left != flood.unclaimed[node]:
-            _take(tree, flood, node, flood.unclaimed[node] ^ left, cluster)
+        distances = to_point(tree, tree.nodes[node]["leaf"], seekers, leaf, lane)
+        near, best = all_lanes(tree, node) & (distances <= splat(search.limit)), own
+        while near and best > search.lowest[node]:
+            best = min(best, search.labels[start + first_lane(near)])
+            near &= near - 1
+        if best < own and len(search.links):
+            search.links[own], bounds[0, lane] = best, 0
+        elif best < own:
+            search.seekers[first + lane] = bounds[0, lane] = best
 
 
 @kernel
-def _grow(tree: Tree, flood: _Flood) -> None:
-    nodes, ends = tree.nodes, flood.ends
-    places = np.empty(len(tree.order), np.int64)
-    for node in tree.leaf_nodes:
-        for lane in range(nodes[node]["end"] - nodes[node]["start"]):
-            places[tree.order[nodes[node]["start"] + lane]] = node * LANES + lane
-    cluster = np.int64(0)
-    for row in range(len(places)):
-        if flood.core[row] and flood.labels[row] == NOISE:
-            _take(tree, flood, places[row] // LANES, 1 << places[row] % LANES, cluster)
-            while ends[0] < ends[1]:
-                leaf = flood.queue[ends[0] % len(flood.queue)]
-                ends[0] += 1
-                mask, flood.frontier[leaf] = flood.frontier[leaf], 0
-                _claim_near(tree, flood, tree, leaf, mask, cluster)
-            cluster += 1
-
-
-@kernel
-def _claim_near_all(tree: Tree, flood: _Flood, cores: Tree, cluster: int) -> None:
-    for leaf in range(len(cores.leaf_nodes)):
-        _claim_near(tree, flood, cores, leaf, all_lanes(cores, cores.leaf_nodes[leaf]), cluster)
+def _seek(seekers: Tree, tree: Tree, search: _Reach, first: int, last: int) -> None:
+    """Search for some leaves of `seekers`. Threads may race for a link: either one is right."""
+    stack, bounds = np.empty((tree.height + 2, 2), np.int64), np.empty((1, LANES))
+    for leaf in range(first, last):
+        home = seekers.leaf_nodes[leaf]
+        start = seekers.nodes[home]["start"]
+        store(bounds, 0, splat(0.0))
+        for lane in range(seekers.nodes[home]["end"] - start):
+            own = search.seekers[start + lane]
+            unlabelled = own == _UNLABELLED
+            if (not unlabelled and search.links[own] == own) if len(search.links) else unlabelled:
+                bounds[0, lane] = own
+        active = splat(1.0) <= load(bounds, 0)
+        depth = _start_walk(tree, stack, home if search.own_tree else ROOT, active) if active else 0
+        while depth:
+            depth -= 1
+            node = stack[depth, 0]
+            mask = stack[depth, 1] & (splat(search.lowest[node] + 1.0) <= load(bounds, 0))
+            if mask and (mask := mask & (to_box(seekers, leaf, tree, node) <= splat(search.limit))):
+                if tree.nodes[node]["child"]:
+                    depth = _descend(stack, depth, tree.nodes[node]["child"], mask)
+                else:
+                    _scan(seekers, leaf, mask, tree, node, search, bounds)

@@ -4,25 +4,33 @@ Searches go a leaf at a time: all its points walk the tree together, with a mask
 still near. Rounding is monotonic, so what a box promises holds exactly for each point in it.
 """
 
-from typing import NamedTuple
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Floats, Ints
+from consumers.arrays import Floats, Ints, Records
 from consumers.jit import inlined, kernel
-from streamclust.cluster.lanes import LANES, Lanes, larger, load, splat
+from streamclust.cluster.lanes import LANES, Lanes, greatest, larger, least, load, splat
 
 ROOT = 0
 
 # The children of a node are `child` and `child + 1`. A node with no `child` has a `leaf`.
-_NODE = np.dtype([(name, np.int32) for name in ("parent", "child", "leaf", "start", "end")])
+_NODE = np.dtype(
+    [(name, np.int32) for name in ("parent", "child", "leaf", "start", "end", "depth")]
+)
+_POINTS_PER_TASK = 16_384
+_LEAVES_PER_TASK = 512
 
 
 class Tree(NamedTuple):
-    nodes: Ints  # Of `_NODE`. A child comes after its parent.
+    nodes: Records  # Of `_NODE`. A child comes after its parent.
     lows: Floats  # The corners of each node's box.
     highs: Floats
     order: Ints  # The points' rows, such that a node has those from its `start` to its `end`.
+    height: int  # The greatest depth of a node.
     leaf_nodes: Ints
     columns: Floats  # Row `leaf * dimensions + axis` has that coordinate of the leaf's points.
 
@@ -30,16 +38,52 @@ class Tree(NamedTuple):
 def build_tree(points: Floats) -> Tree:
     """`points` is contiguous and not empty."""
     order = np.arange(len(points))
-    nodes = np.zeros(len(points) // 4 + 1, _NODE)
-    nodes = nodes[: _split_nodes(points, order, nodes)]
+    nodes = _split(points, order)
     leaf_nodes = np.flatnonzero(nodes["child"] == 0)
     leaf_nodes = leaf_nodes[np.argsort(nodes["start"][leaf_nodes])]
     nodes["leaf"][leaf_nodes] = np.arange(len(leaf_nodes))
     lows, highs = np.empty((2, len(nodes), points.shape[1]))
     columns = np.empty((len(leaf_nodes) * points.shape[1], LANES))
-    tree = Tree(nodes, lows, highs, order, leaf_nodes, columns)
-    _fill(tree, points)
+    tree = Tree(nodes, lows, highs, order, int(nodes["depth"].max()), leaf_nodes, columns)
+    for_leaves(_fill_leaves, tree, points)
+    _fill_boxes(tree)
     return tree
+
+
+def for_leaves(work: Callable[..., None], tree: Tree, *arguments: Any) -> None:
+    """Call `work(tree, *arguments, first, last)` for runs of leaves, on every core."""
+    count = len(tree.leaf_nodes)
+    runs = [(at, min(at + _LEAVES_PER_TASK, count)) for at in range(0, count, _LEAVES_PER_TASK)]
+    _on_threads(lambda run: work(tree, *arguments, *run), runs)
+
+
+def _on_threads(work: Callable[[Any], Any], tasks: list[Any]) -> list[Any]:
+    if len(tasks) == 1:
+        return [work(tasks[0])]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(work, tasks))
+
+
+def _split(points: Floats, order: Ints) -> Records:
+    """The nodes. The top of the tree is split first, and then its branches side by side."""
+
+    def grow(root: Records, largest: int) -> Records:
+        nodes = np.zeros((root["end"] - root["start"]) // 4 + 1, _NODE)
+        nodes[ROOT] = root
+        return nodes[: _split_nodes(points, order, nodes, largest)]
+
+    root = np.zeros((), _NODE)
+    root["end"] = len(points)
+    top = grow(root, max(_POINTS_PER_TASK, len(points) // 3))
+    tips = np.flatnonzero(top["child"] == 0).tolist()
+    parts, count = [top], len(top)
+    for tip, branch in zip(tips, _on_threads(lambda tip: grow(top[tip], LANES), tips), strict=True):
+        branch["child"][branch["child"] > 0] += count - 1
+        branch["parent"] = np.where(branch["parent"], branch["parent"] + count - 1, tip)
+        top["child"][tip] = branch["child"][ROOT]
+        parts.append(branch[1:])
+        count += len(branch) - 1
+    return np.concatenate(parts)
 
 
 @inlined
@@ -117,27 +161,29 @@ def _partition(points: Floats, order: Ints, start: int, end: int) -> int:
         order[position] = order[middle]
         order[middle] = row
         middle += np.uint64(points[np.uint64(row), np.uint64(axis)] < cut)
+    if middle == start:  # The sampled points are all equal.
+        return (start + end) // 2
     # Any split is correct, since boxes are measured afterwards. This bounds depth and memory.
-    least = max(LANES // 4, (end - start) // 64)
-    return int(min(max(np.int64(middle), start + least), end - least))
+    fewest = max(LANES // 4, (end - start) // 64)
+    return int(min(max(np.int64(middle), start + fewest), end - fewest))
 
 
 @kernel
-def _split_nodes(points: Floats, order: Ints, nodes: Ints) -> int:
-    """Fill `nodes` but for their `leaf`, and rearrange `order`. Returns the number of nodes."""
-    nodes[ROOT]["end"] = len(points)
+def _split_nodes(points: Floats, order: Ints, nodes: Records, largest: int) -> int:
+    """Split `nodes[ROOT]` down to `largest` points, rearranging `order`. Counts the nodes."""
     stack = np.zeros(len(nodes), np.int64)
     count, depth = 1, 1
     while depth:
         depth -= 1
         node = stack[depth]
         start, end = np.int64(nodes[node]["start"]), np.int64(nodes[node]["end"])
-        if end - start > LANES:
+        if end - start > largest:
             middle = _partition(points, order, start, end)
             nodes[node]["child"] = count
             left, right = nodes[count], nodes[count + 1]
             left["parent"], left["start"], left["end"] = node, start, middle
             right["parent"], right["start"], right["end"] = node, middle, end
+            left["depth"] = right["depth"] = nodes[node]["depth"] + 1
             stack[depth], stack[depth + 1] = count + 1, count
             count += 2
             depth += 2
@@ -145,21 +191,27 @@ def _split_nodes(points: Floats, order: Ints, nodes: Ints) -> int:
 
 
 @kernel
-def _fill(tree: Tree, points: Floats) -> None:
-    """Fill the boxes and the columns. Spare lanes repeat the leaf's last point."""
-    nodes, lows, highs, order, _, columns = tree
+def _fill_leaves(tree: Tree, points: Floats, first: int, last: int) -> None:
+    """Fill the columns and boxes of some leaves. Spare lanes repeat the leaf's last point."""
     dimensions = points.shape[1]
-    for node in range(len(nodes) - 1, -1, -1):
-        child, start, end = nodes[node]["child"], nodes[node]["start"], nodes[node]["end"]
+    for leaf in range(first, last):
+        node = tree.leaf_nodes[leaf]
+        start, end = tree.nodes[node]["start"], tree.nodes[node]["end"]
         for axis in range(dimensions):
-            if child:
-                low = min(lows[child, axis], lows[child + 1, axis])
-                high = max(highs[child, axis], highs[child + 1, axis])
-            else:
-                low, high = np.inf, -np.inf
-                column = np.uint64(nodes[node]["leaf"] * dimensions + axis)
-                for lane in range(LANES):
-                    value = points[np.uint64(order[np.uint64(min(start + lane, end - 1))]), axis]
-                    columns[column, lane] = value
-                    low, high = min(low, value), max(high, value)
-            lows[node, axis], highs[node, axis] = low, high
+            column = leaf * dimensions + axis
+            for lane in range(LANES):
+                row = tree.order[np.uint64(min(start + lane, end - 1))]
+                tree.columns[np.uint64(column), lane] = points[np.uint64(row), axis]
+            tree.lows[node, axis] = least(load(tree.columns, column))
+            tree.highs[node, axis] = greatest(load(tree.columns, column))
+
+
+@kernel
+def _fill_boxes(tree: Tree) -> None:
+    lows, highs = tree.lows, tree.highs
+    for node in range(len(lows) - 1, -1, -1):
+        child = tree.nodes[node]["child"]
+        if child:
+            for axis in range(lows.shape[1]):
+                lows[node, axis] = min(lows[child, axis], lows[child + 1, axis])
+                highs[node, axis] = max(highs[child, axis], highs[child + 1, axis])

@@ -40,6 +40,7 @@ class ProjectedRules(NamedTuple):
     prior: bool = True  # Whether the likelihood favours large clusters.
     min_share: float = 0.0  # A cluster with less of the weight is noise.
     max_iter: int = 50
+    feature_weights: tuple[float, ...] = (1.0,)  # Each feature's say in the score, or one for all.
 
 
 class _Scoring(NamedTuple):
@@ -104,7 +105,7 @@ def fit_projected(
     elif isinstance(start, np.ndarray):
         labels = start[rows]
     else:
-        standard = (sample - whole.means) / _scale(whole)
+        standard = (sample - whole.means) / _scale(whole) * np.sqrt(rules.feature_weights)
         labels = _nearest(standard, _kmeans(standard, sample_weights, start, seed))
     if labels.max() == NOISE:
         labels = np.zeros_like(labels)
@@ -150,7 +151,7 @@ def _occupied(points: Floats, weights: Floats, labels: Ints) -> Moments:
 def _describe(clusters: Moments, whole: Moments, rules: ProjectedRules) -> ProjectedFit:
     center, scale = whole.means[0], _scale(whole)
     means, variances = (clusters.means - center) / scale, clusters.variances / scale**2
-    varies = whole.variances[0] > 0
+    varies = whole.variances[0] * rules.feature_weights > 0
     relevance = np.where(varies, 1 - variances, 0.0)
     subspaces = varies & (relevance >= rules.min_relevance)
     # A cluster that is tight in nothing still needs a feature to be judged on.
@@ -162,10 +163,11 @@ def _describe(clusters: Moments, whole: Moments, rules: ProjectedRules) -> Proje
         precision = 1 / np.maximum(variances, rules.variance_floor)
         square, linear = (1 - precision) / 2, means * precision
         constant = (np.log(precision) - means**2 * precision) / 2
-    constant = (constant * subspaces).sum(axis=1)
+    say = subspaces * rules.feature_weights
+    constant = (constant * say).sum(axis=1)
     if rules.prior and rules.distance == "likelihood":
         constant += np.log(clusters.weights / clusters.weights.sum())
-    scoring = _Scoring(square * subspaces, linear * subspaces, constant)
+    scoring = _Scoring(square * say, linear * say, constant)
     return ProjectedFit(len(means), center, scale, *clusters, relevance, subspaces, *scoring)
 
 
