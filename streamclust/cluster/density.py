@@ -211,7 +211,9 @@ def _mark_core(tree: Tree, census: _Census, first: int, last: int) -> None:
         while lacking and depth:
             depth -= 1
             node, mask = stack[depth, 0], stack[depth, 1] & lacking
-            if mask and (mask := _count(tree, census, leaf, node, mask, found)):
+            if mask:
+                mask = _count(tree, census, leaf, node, mask, found)
+            if mask:
                 depth = _descend(stack, depth, tree.nodes[node]["child"], mask)
             lacking &= ~(splat(census.min_samples) <= load(found, 0))
         start = tree.nodes[home]["start"]
@@ -262,8 +264,9 @@ def _seek(seekers: Tree, tree: Tree, search: _Reach, first: int, last: int) -> N
             depth -= 1
             node = stack[depth, 0]
             mask = stack[depth, 1] & (splat(search.lowest[node] + 1.0) <= load(bounds, 0))
-            if mask and (mask := mask & (to_box(seekers, leaf, tree, node) <= splat(search.limit))):
-                if tree.nodes[node]["child"]:
-                    depth = _descend(stack, depth, tree.nodes[node]["child"], mask)
-                else:
-                    _scan(seekers, leaf, mask, tree, node, search, bounds)
+            if mask:
+                mask &= to_box(seekers, leaf, tree, node) <= splat(search.limit)
+            if mask and tree.nodes[node]["child"]:
+                depth = _descend(stack, depth, tree.nodes[node]["child"], mask)
+            elif mask:
+                _scan(seekers, leaf, mask, tree, node, search, bounds)
