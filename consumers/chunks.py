@@ -103,17 +103,17 @@ class Chunker:
             return self._resume
         return Position(self.offset, digest(self._head[: self.offset]), digest(self._tail))
 
-    def feed(self, block: bytes, final: bool = False) -> Iterator[Chunk]:
+    def feed(self, block: Bytes, final: bool = False) -> Iterator[Chunk]:
         """The records that `block` completes. The first block must be enough to tell the format."""
-        self._head += block[: HEAD_BYTES - len(self._head)]
+        self._head += block[: HEAD_BYTES - len(self._head)].tobytes()
+        data = np.concatenate([np.frombuffer(self._rest, np.uint8), block]) if self._rest else block
         if self._layout is None:
-            block, self._rest = self._rest + block, b""
-            if not block.removeprefix(codecs.BOM_UTF8).strip() and len(block) < MAX_RECORD_BYTES:
-                self._rest = block
+            head = data[:MAX_RECORD_BYTES].tobytes()
+            if len(head) < MAX_RECORD_BYTES and not head.removeprefix(codecs.BOM_UTF8).strip():
+                self._rest = head
                 return
-            block = self._begin(block)
-        assert self._layout is not None
-        data = np.frombuffer(bytearray().join((self._rest, block)), np.uint8)
+            self._layout = self._begin(head)
+            data = data[self.offset :]
         records, done = self._layout.cutter.cut(data, final)
         self._rest = data[done:].tobytes()
         base, tail = self.offset, self._tail
@@ -132,19 +132,18 @@ class Chunker:
             unread = part.take(slice(part.start.searchsorted(resume), None))
             yield Chunk(self.source, unread, decoder, self.position)
 
-    def _begin(self, block: bytes) -> bytes:
-        """Recognise the content. Returns `block` without a byte-order mark."""
+    def _begin(self, head: bytes) -> Layout:
+        """Recognise the content, and step over a byte-order mark."""
         alike = [known for known in self._known if digest(self._head[: known.offset]) == known.head]
         self._resume = max(alike, default=None)
-        content = block.removeprefix(codecs.BOM_UTF8)
-        self.offset = len(block) - len(content)
+        self.offset = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
         try:
-            self._layout = detect(content, self.settings)
+            layout = detect(head[self.offset :], self.settings)
         except UserError as error:
             raise UserError(f"{self.source}: {error}") from None
-        if self._layout.reader:
-            self._decoder = Decoder(self._layout.reader, self.settings)
-        return content
+        if layout.reader:
+            self._decoder = Decoder(layout.reader, self.settings)
+        return layout
 
     def _sections(
         self, records: RawRecords, done: int

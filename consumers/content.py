@@ -6,11 +6,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, cast
 
+import numpy as np
 from isal import igzip_lib
 
+from consumers.arrays import Bytes
 from consumers.errors import UserError
 
 if sys.version_info >= (3, 14):
@@ -18,8 +21,9 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-# Small enough that a block and its columns stay in the processor's cache.
-BLOCK_BYTES = 1 << 20
+# Large enough that the Python around each kernel costs little.
+BLOCK_BYTES = 1 << 22
+_LINE_ROOM = 1 << 14
 
 STDIN = Path("-")
 
@@ -40,25 +44,57 @@ def source_name(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
-def open_bytes(path: Path) -> AbstractContextManager[BinaryIO]:
-    return nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb")
+def _open(path: Path) -> AbstractContextManager[BufferedReader]:
+    return nullcontext(cast(BufferedReader, sys.stdin.buffer)) if path == STDIN else path.open("rb")
 
 
-def read_blocks(path: Path) -> Iterator[tuple[bytes, int]]:
-    """The content in blocks, each with the number of bytes on disk that were read for it."""
-    with open_bytes(path) as file:
-        block = file.read(BLOCK_BYTES)
+def read_blocks(path: Path) -> Iterator[tuple[Bytes, int]]:
+    """The content in blocks, each with the number of bytes on disk that were read for it.
+
+    If an archive is broken, its readable part comes first, and then a `CutOffError`.
+    """
+    # Once it has freed a large block, glibc keeps freed memory. Fresh pages cost more than parsing.
+    np.empty(30 << 20, np.uint8)
+    with _open(path) as file:
+        block = _read_block(file)
         for magic, decompressor in _DECOMPRESSORS.items():
-            if block.startswith(magic):
-                yield from _unpack(file, block, decompressor, source_name(path))
+            if block[: len(magic)].tobytes() == magic:
+                yield from _gathered(
+                    _unpack(file, block.tobytes(), decompressor, source_name(path))
+                )
                 return
-        while block:
+        while len(block):
             yield block, len(block)
-            block = file.read(BLOCK_BYTES)
+            block = _read_block(file)
+
+
+def _read_block(file: BufferedReader) -> Bytes:
+    """A block that mostly ends with a line, so that it need not be copied behind a remainder."""
+    block = np.empty(BLOCK_BYTES + _LINE_ROOM, np.uint8)
+    size = file.readinto(block[:BLOCK_BYTES].data)
+    rest = file.readline(_LINE_ROOM) if size == BLOCK_BYTES else b""
+    block.data[size : size + len(rest)] = rest
+    return block[: size + len(rest)]
+
+
+def _gathered(pieces: Iterator[tuple[bytes, int]]) -> Iterator[tuple[Bytes, int]]:
+    """Join small pieces, so that the first block is enough to tell the format by."""
+    held, disk_bytes = bytearray(), 0
+    try:
+        for piece, taken in pieces:
+            held += piece
+            disk_bytes += taken
+            if len(held) >= BLOCK_BYTES // 2:
+                yield np.frombuffer(held, np.uint8), disk_bytes
+                held, disk_bytes = bytearray(), 0
+    except CutOffError:
+        yield np.frombuffer(held, np.uint8), disk_bytes
+        raise
+    yield np.frombuffer(held, np.uint8), disk_bytes
 
 
 def _unpack(
-    file: BinaryIO, packed: bytes, new_decompressor: Callable[[], Any], source: str
+    file: BufferedReader, packed: bytes, new_decompressor: Callable[[], Any], source: str
 ) -> Iterator[tuple[bytes, int]]:
     """Python's file wrappers would do, if they didn't lose their last block to a cut-off file."""
     decompressor, taken = new_decompressor(), len(packed)

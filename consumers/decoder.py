@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from consumers.addresses import Proxies, with_agent
-from consumers.arrays import Bools, Floats
+from consumers.arrays import Bools, Bytes, Floats
 from consumers.events import Events, Rejection
 from consumers.jit import kernel
 from consumers.mapping import Picked, pick, set_names
@@ -16,13 +16,15 @@ from consumers.readers.objects import MAX_DEPTH
 from consumers.records import MAX_RECORD_BYTES, RawRecords
 from consumers.scan import (
     BACKSLASH,
+    DASH,
+    DOT,
     PERCENT,
     QUESTION,
     QUOTE,
     SEMICOLON,
     SLASH,
     SPACE,
-    find,
+    is_capital,
     peek,
     read_digits,
     skip_space,
@@ -30,7 +32,17 @@ from consumers.scan import (
 )
 from consumers.settings import InputSettings
 from consumers.strings import Strings, tail_word, u64
-from consumers.text import either, invalid_rows, joined, only, parameter, percent_encoded, unescaped
+from consumers.text import (
+    either,
+    has_text,
+    holds,
+    invalid_rows,
+    joined,
+    only,
+    parameter,
+    percent_encoded,
+    unescaped,
+)
 from consumers.times import AMBIGUOUS, is_clock, parse_times
 
 MAX_NAME_BYTES = 1024  # Of ids and event names, which are kept in state.
@@ -121,10 +133,11 @@ class Decoder:
         picked = pick(self.settings, self.reader, records.data, cells)
         columns = picked.columns
         mark = QUOTE if self.reader.escapes == "quotes" else BACKSLASH
-        if self.reader.escapes != "none" and _has_byte(records.data, mark):
+        has_mark, is_ascii = _survey(records.data, mark)
+        if has_mark and self.reader.escapes != "none":
             columns = {role: unescaped(column, mark) for role, column in columns.items()}
         columns = _decode_w3c(picked._replace(columns=columns))
-        is_ascii = records.data.max(initial=0) < 0x80
+
         for role, column in columns.items():
             if (column.data is not records.data or not is_ascii) and (
                 bad := invalid_rows(column)
@@ -160,7 +173,7 @@ class Decoder:
                 column = parameter(column, name, SEMICOLON) if column and name else None
             elif role == "address":
                 column = self._address(columns)
-            if column is not None and (column.end > column.start).any():
+            if column and has_text(column):
                 visitor = column if visitor is None else either(visitor, column)
                 if (visitor.end > visitor.start).all():
                     break
@@ -210,17 +223,19 @@ def _time_text(columns: dict[str, Strings]) -> Strings | None:
 def _url(columns: dict[str, Strings]) -> Strings | None:
     if "page" not in columns:
         return None
-    has_query = _strip_request_lines(columns["page"])
+    _strip_request_lines(columns["page"])
     if "query" in columns:
-        lacks_query = ~has_query & (columns["page"].lengths > 0)
+        lacks_query = ~holds(columns["page"], QUESTION) & (columns["page"].lengths > 0)
         return joined(columns["page"], "?", only(columns["query"], lacks_query))
     return columns["page"]
 
 
 def _values(column: Strings, verdicts: _Verdicts) -> Floats:
     """Amounts. Text without a digit is no amount; one with a separator in doubt is rejected."""
-    values = np.zeros(column.size)
-    rows = np.flatnonzero(column.end > column.start)
+    values = _plain_decimals(column)
+    rows = np.flatnonzero(np.isnan(values))
+    if not len(rows):
+        return values
     text = column.take(rows).to_series()
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.has_nulls():
@@ -242,8 +257,35 @@ def _values(column: Strings, verdicts: _Verdicts) -> Floats:
 
 
 @kernel
-def _has_byte(data: NDArray[np.uint8], byte: np.uint8) -> bool:
-    return find(data, np.int64(0), len(data), byte) < len(data)
+def _survey(data: Bytes, mark: np.uint8) -> tuple[bool, bool]:
+    """Whether there is a `mark`, and whether all is ASCII."""
+    marks = bits = np.uint8(0)
+    for at in range(len(data)):
+        marks, bits = np.uint8(marks | np.uint8(data[at] == mark)), np.uint8(bits | data[at])
+    return bool(marks), bool(bits < 0x80)
+
+
+@kernel
+def _plain_decimals(column: Strings) -> Floats:
+    """Numbers such as -12.50, 0 for no text, and NaN for any other."""
+    data, start, end = column
+    values = np.zeros(len(start))
+    for row in range(len(start)):
+        if start[row] < end[row]:
+            first = start[row] + (data[start[row]] == DASH)
+            digits, point = read_digits(data, first, end[row])
+            fraction, stop, scale = 0, point, 1
+            if peek(data, point, end[row]) == DOT:
+                fraction, stop = read_digits(data, point + 1, end[row])
+                for _ in range(stop - point - 1):
+                    scale *= 10
+            value = (
+                (digits * scale + fraction) / scale
+                if stop == end[row] and stop - first < 16
+                else np.nan
+            )
+            values[row] = -value if first > start[row] else value
+    return values
 
 
 @kernel
@@ -257,13 +299,13 @@ def _statuses(column: Strings) -> NDArray[np.int16]:
 
 
 @kernel
-def _strip_request_lines(column: Strings) -> Bools:
-    """Narrow `GET /path HTTP/1.1` to the path, in place. Returns which rows have a query."""
+def _strip_request_lines(column: Strings) -> None:
+    """Narrow `GET /path HTTP/1.1` to the path, in place."""
     data, start, end = column
-    has_query = np.empty(len(start), np.bool_)
+
     for row in range(len(start)):
         at, stop = start[row], end[row]
-        while ord("A") <= peek(data, at, stop) <= ord("Z"):
+        while is_capital(peek(data, at, stop)):
             at += 1
         if at - start[row] >= 3 and peek(data, at, stop) == SPACE:
             for length in (9, 7, 10):  # Of " HTTP/1.1", " HTTP/2" and " HTTP/V1.0".
@@ -276,5 +318,3 @@ def _strip_request_lines(column: Strings) -> Bools:
             at = skip_space(data, at, stop)
             if stop < end[row] or peek(data, at, stop) == SLASH:
                 start[row], end[row] = at, trim_space(data, at, stop)
-        has_query[row] = find(data, start[row], end[row], QUESTION) < end[row]
-    return has_query

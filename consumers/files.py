@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 
 from consumers.chunks import HEAD_BYTES, Chunk, Chunker, Position, digest
-from consumers.content import BLOCK_BYTES, STDIN, CutOffError, read_blocks, source_name
+from consumers.content import STDIN, CutOffError, read_blocks, source_name
 from consumers.decoder import Decoder, ambiguity
 from consumers.detect import listed, named_reader
 from consumers.errors import UserError
@@ -143,26 +142,17 @@ def _date_order(path: Path, first: Chunk) -> str:
 def _cut(path: Path, settings: InputSettings, known: Sequence[Position]) -> Iterator[Chunk]:
     chunker = Chunker(source_name(path), settings, known)
     blocks = read_blocks(path)
-    held, disk_bytes = b"", 0
-    try:
-        for block, taken in blocks:
-            if not chunker.offset and not held and block.startswith(PARQUET_MAGIC):
-                is_plain = path != STDIN and path.is_file() and len(block) == taken
-                whole = b"" if is_plain else b"".join(chain([block], (more for more, _ in blocks)))
-                yield from _cut_parquet(path, whole, settings, known)
-                return
-            held, disk_bytes = held + block, disk_bytes + taken
-            if len(held) >= BLOCK_BYTES // 2:
-                for chunk in chunker.feed(held):
-                    yield replace(chunk, disk_bytes=disk_bytes)
-                    disk_bytes = 0
-                held = b""
-    except CutOffError:
-        yield from chunker.feed(held)  # The last line is cut short, and may pass for a whole one.
-        raise
-    for chunk in chunker.feed(held, final=True):
-        yield replace(chunk, disk_bytes=disk_bytes)
-        disk_bytes = 0
+    for index, (block, disk_bytes) in enumerate(blocks):
+        if index == 0 and block[:4].tobytes() == PARQUET_MAGIC:
+            is_plain = path != STDIN and path.is_file() and len(block) == disk_bytes
+            whole = b"" if is_plain else b"".join([block.data, *(more.data for more, _ in blocks)])
+            yield from _cut_parquet(path, whole, settings, known)
+            return
+        for chunk in chunker.feed(block):
+            yield replace(chunk, disk_bytes=disk_bytes)
+            disk_bytes = 0
+    # Not reached if an archive is cut off: its last line is cut short, and might pass for whole.
+    yield from chunker.feed(np.empty(0, np.uint8), final=True)
 
 
 def _cut_parquet(

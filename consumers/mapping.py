@@ -10,18 +10,26 @@ from consumers.arrays import Bytes, Ints
 from consumers.formats import FORMATS, USUAL, Format, plain_name
 from consumers.jit import inlined, kernel
 from consumers.readers.cells import Cells, Reader
-from consumers.scan import skip_space, trim_space
+from consumers.scan import ANY_CASE, SPACE, skip_space, trim_space
 from consumers.settings import InputSettings
 from consumers.strings import Strings, tail_word, u64, word_at
 
 # What programs write where they have no value, by the first eight bytes in lower case.
-_ANY_CASE = u64(0x2020202020202020)
+
 _NOTHING = ("-", "null", "none", "nan", "n/a", "\\N", "(null)", "undefined", "[object Object]")
 _NOTHING_LENGTHS = np.array([len(word) for word in _NOTHING])
 _NOTHING_WORDS = np.array(
-    [u64(int.from_bytes(word[:8].encode(), "little")) | _ANY_CASE for word in _NOTHING]
+    [u64(int.from_bytes(word[:8].encode(), "little")) | ANY_CASE for word in _NOTHING]
 )
-_SUSPECT_LENGTHS = sum({1 << len(word) for word in _NOTHING})
+# By first byte, a bit for each length at which a field needs a closer look.
+_SUSPECT = np.array(
+    [
+        sum({1 << len(word) for word in _NOTHING if word[0] == chr(byte).lower()})
+        for byte in range(256)
+    ]
+)
+_SUSPECT[: SPACE + 1] = -1
+_BLOCK_ROWS = 64  # Few enough that their bytes stay in the cache from one role to the next.
 
 
 class Plan(NamedTuple):
@@ -106,30 +114,36 @@ def pick(settings: InputSettings, reader: Reader, data: Bytes, cells: Cells) -> 
     return Picked(columns, plan, format_of)
 
 
-@inlined
-def has_value(data: Bytes, start: int, end: int) -> bool:
-    length = end - start
-    if length > 15 or not _SUSPECT_LENGTHS >> length & 1:
-        return length > 0
-    word = (tail_word(data, start, end) if length < 8 else word_at(data, start)) | _ANY_CASE
-    found = False
-    for index in range(len(_NOTHING_WORDS)):
-        found |= (word == _NOTHING_WORDS[index]) & (length == _NOTHING_LENGTHS[index])
-    return not found
-
-
 @kernel
 def _first_values(data: Bytes, spans: Ints, choices: Ints, format_of: NDArray[np.int8]) -> Ints:
     picked = np.empty((len(choices), 2, len(format_of)), np.int64)
-    for role in range(len(choices)):
-        for row in range(len(format_of)):
-            form, choice = u64(format_of[row]), u64(0)
-            start = end = np.int64(0)
-            while start == end and choices[role, form, choice] >= 0:
-                column = u64(choices[role, form, choice])
-                start = skip_space(data, spans[column, 0, row], spans[column, 1, row])
-                end = trim_space(data, start, spans[column, 1, row])
-                end = end if has_value(data, start, end) else start
-                choice += u64(1)
-            picked[role, 0, row], picked[role, 1, row] = start, end
+    for block in range(0, len(format_of), _BLOCK_ROWS):
+        for role in range(len(choices)):
+            for row in range(u64(block), u64(min(block + _BLOCK_ROWS, len(format_of)))):
+                form, choice = u64(format_of[row]), u64(0)
+                start = end = np.int64(0)
+                while choices[role, form, choice] >= 0:
+                    column = u64(choices[role, form, choice])
+                    start, end = _value(data, spans[column, 0, row], spans[column, 1, row])
+                    if start < end:
+                        break
+                    choice += u64(1)
+                picked[role, 0, row], picked[role, 1, row] = start, end
     return picked
+
+
+@inlined
+def _value(data: Bytes, start: int, end: int) -> tuple[int, int]:
+    """The field without space around it, and empty if it is one of `_NOTHING`."""
+    if start == end:
+        return start, end
+    is_suspect = _SUSPECT[data[u64(start)]] >> min(end - start, 63) & 1
+    if not is_suspect | (data[u64(end - 1)] <= SPACE):
+        return start, end
+    start = skip_space(data, start, end)
+    end = trim_space(data, start, end)
+    word = (tail_word(data, start, end) if end - start < 8 else word_at(data, start)) | ANY_CASE
+    for index in range(len(_NOTHING_WORDS)):
+        if word == _NOTHING_WORDS[index] and end - start == _NOTHING_LENGTHS[index]:
+            return start, start
+    return start, end

@@ -17,6 +17,9 @@ PLUS, COMMA, DASH, DOT, SLASH, ZERO, COLON, SEMICOLON = np.frombuffer(b"+,-./0:;
 EQUALS, QUESTION, AT_SIGN, BACKSLASH, UNDERSCORE = np.frombuffer(b"=?@\\_", "u1")
 OPEN_BRACKET, CLOSE_BRACKET, OPEN_BRACE, CLOSE_BRACE = np.frombuffer(b"[]{}", "u1")
 
+LETTER_A, LETTER_E, LETTER_U, LETTER_W, LETTER_X, LETTER_Z = np.frombuffer(b"aeuwxz", "u1")
+
+ANY_CASE = np.uint64(0x2020202020202020)
 LOWER_CASE = 0x20  # The bit that makes an ASCII letter lower case.
 _BLOCK = 32
 
@@ -40,6 +43,23 @@ def _equal_bits(_typing: Any, data: Any, position: Any, byte: Any) -> Any:
         return builder.zext(builder.bitcast(equal, ir.IntType(_BLOCK)), ir.IntType(64))
 
     return types.int64(data, types.int64, types.uint8), build
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _folded_product(_typing: Any, left: Any, right: Any) -> Any:
+    def build(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(*(builder.zext(argument, wide) for argument in arguments))
+        return builder.trunc(builder.xor(product, builder.lshr(product, wide(64))), ir.IntType(64))
+
+    return types.uint64(types.uint64, types.uint64), build
+
+
+@inlined
+def fold(left: np.uint64, right: np.uint64) -> np.uint64:
+    """The two halves of the full product, combined: one quick step of a hash."""
+    folded: np.uint64 = _folded_product(left, right)
+    return folded
 
 
 def _int(value: int) -> Any:
@@ -105,6 +125,11 @@ def is_digit(byte: int) -> bool:
 @inlined
 def is_letter(byte: int) -> bool:
     return 97 <= (byte | LOWER_CASE) <= 122
+
+
+@inlined
+def is_capital(byte: int) -> bool:
+    return 65 <= byte <= 90
 
 
 @inlined

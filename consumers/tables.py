@@ -75,7 +75,7 @@ def _first_full(rows: list[Header]) -> tuple[int, Header]:
 
 def read_table(path: Path) -> pl.DataFrame:
     """A whole CSV, TSV or Parquet file. The cells of text files are stripped strings, or null."""
-    content, source = b"".join(block for block, _ in read_blocks(path)), source_name(path)
+    content, source = b"".join(block.data for block, _ in read_blocks(path)), source_name(path)
     try:
         if content.startswith(PARQUET_MAGIC):
             return pl.read_parquet(content)

@@ -7,6 +7,8 @@ from consumers.jit import inlined, kernel
 from consumers.scan import (
     BACKSLASH,
     EQUALS,
+    LETTER_U,
+    LETTER_X,
     PERCENT,
     PLUS,
     QUOTE,
@@ -24,6 +26,10 @@ _HEX_DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
 # By the letter after a backslash, the byte that the two stand for, or 0.
 _ESCAPED = np.zeros(256, np.int64)
 _ESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
+
+
+def has_text(column: Strings) -> bool:
+    return len(column.data) > 0 and bool((column.end > column.start).any())
 
 
 def only(column: Strings, rows: Bools) -> Strings:
@@ -69,7 +75,9 @@ def unescaped(column: Strings, mark: np.uint8) -> Strings:
 
     The result need not be valid UTF-8.
     """
-    return Strings.packed(*_unescape(column, mark)) if _contains(column, mark) else column
+    if mark != PERCENT and not holds(column, mark).any():
+        return column
+    return Strings.packed(*_unescape(column, mark))
 
 
 def percent_encoded(column: Strings, rows: Bools) -> Strings:
@@ -139,14 +147,13 @@ def _find_values(pairs: Strings, name: Bytes, separator: np.uint8) -> tuple[Ints
 
 
 @kernel
-def _contains(column: Strings, mark: np.uint8) -> bool:
+def holds(column: Strings, byte: np.uint8) -> Bools:
+    """Which rows have `byte` in them."""
     data, start, end = column
+    found = np.empty(len(start), np.bool_)
     for row in range(len(start)):
-        if find(data, start[row], end[row], mark) < end[row]:
-            return True
-        if mark == PERCENT and find(data, start[row], end[row], PLUS) < end[row]:
-            return True
-    return False
+        found[row] = find(data, start[row], end[row], byte) < end[row]
+    return found
 
 
 @inlined
@@ -181,10 +188,10 @@ def _next_byte(data: Bytes, at: int, end: int, mark: np.uint8) -> tuple[int, int
     byte, following = peek(data, at, end), peek(data, at + 1, end)
     if byte != mark:
         is_space = mark == PERCENT and byte == PLUS
-        return ord(" ") if is_space else byte, 1, False
+        return 0x20 if is_space else byte, 1, False
     if mark == QUOTE:
         return byte, 1 + (following == QUOTE), False
-    if mark == PERCENT or following == ord("x"):
+    if mark == PERCENT or following == LETTER_X:
         digits = at + 1 + (mark == BACKSLASH)
         if hex_pair(data, digits, end) >= 0:
             return hex_pair(data, digits, end), digits + 2 - at, False
@@ -201,7 +208,7 @@ def _next_byte(data: Bytes, at: int, end: int, mark: np.uint8) -> tuple[int, int
 @inlined
 def _code_unit(data: Bytes, at: int, end: int) -> int:
     r"""The value of `\uXXXX`, or a negative number."""
-    if peek(data, at, end) != BACKSLASH or peek(data, at + 1, end) != ord("u"):
+    if peek(data, at, end) != BACKSLASH or peek(data, at + 1, end) != LETTER_U:
         return -1
     return hex_pair(data, at + 2, end) << 8 | hex_pair(data, at + 4, end)
 

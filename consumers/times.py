@@ -13,17 +13,20 @@ from consumers.scan import (
     COMMA,
     DASH,
     DOT,
+    LETTER_E,
+    LETTER_Z,
     LOWER_CASE,
     PLUS,
     SLASH,
     SPACE,
+    is_capital,
     is_digit,
     is_letter,
     peek,
     read_digits,
 )
 from consumers.section import DAY, HOUR, MINUTE, SECOND
-from consumers.strings import Strings
+from consumers.strings import Strings, u64, word_at
 
 # What came of reading a time.
 EXACT, NAIVE, INVALID, AMBIGUOUS = range(4)
@@ -34,6 +37,11 @@ _DMY, _MDY, _YMD = range(3)
 # The unit of an epoch number follows from its size, since it must fall between 1990 and 2200.
 _FIRST_EPOCH, _LAST_EPOCH = 631_152_000 * SECOND, 7_258_118_400 * SECOND
 _NONE = -(1 << 62)
+
+
+# With these, one addition shows whether eight bytes are digits and colons in the right places.
+_MIDNIGHT = u64(int.from_bytes(b"00:00:00", "little"))
+_TO_OVERFLOW, _OVERFLOW = u64(0x76767F76767F7676), u64(0x8080808080808080)
 
 
 def _packed(words: str) -> Ints:
@@ -186,9 +194,11 @@ def _epoch(data: Bytes, start: int, end: int) -> int:
             digits += 1
         at += 1
     point = digits if point < 0 else point
-    if peek(data, at, end) | LOWER_CASE == ord("e"):
+    if peek(data, at, end) | LOWER_CASE == LETTER_E:
         signed = peek(data, at + 1, end) == PLUS
-        if signed and data[at] == ord("E") and digits <= 6:  # A spreadsheet has rounded it.
+        if (
+            signed and is_capital(peek(data, at, end)) and digits <= 6
+        ):  # A spreadsheet has rounded it.
             return _NONE
         exponent, at = read_digits(data, at + 1 + signed, end)
         point += exponent
@@ -201,39 +211,53 @@ def _epoch(data: Bytes, start: int, end: int) -> int:
 
 
 @inlined
-def _standard(data: Bytes, at: int, end: int) -> tuple[int, int]:
-    """Read `2026-01-05T10:00:00`, `05/Jan/2026:10:00:00` or an epoch number."""
-    if end - at >= 19 and data[at + 4] == DASH and data[at + 7] == DASH:
+def _standard_date(data: Bytes, at: int) -> tuple[int, int]:
+    """Read `2026-01-05` or `05/Jan/2026`, and say how far on the time of day begins."""
+    if data[at + 4] == DASH and data[at + 7] == DASH:
         year = _two(data, at) * 100 + _two(data, at + 2)
-        midnight = _midnight(year, _two(data, at + 5), _two(data, at + 8))
-        at += 11
-    elif end - at >= 20 and data[at + 2] == SLASH and data[at + 6] == SLASH:
+        return _midnight(year, _two(data, at + 5), _two(data, at + 8)), 11
+    if data[at + 2] == SLASH and data[at + 6] == SLASH:
         year = _two(data, at + 7) * 100 + _two(data, at + 9)
         month = _index(_MONTHS, _word(data, at + 3, at + 6)[0]) + 1
-        midnight = _midnight(year, month, _two(data, at))
-        at += 12
-    else:
-        time = _epoch(data, at, end)
-        return time, INVALID if time == _NONE else EXACT
-    clock = _clock(_two(data, at), _two(data, at + 3), _two(data, at + 6))
-    if midnight == _NONE or clock == _NONE or data[at + 2] != COLON or data[at + 5] != COLON:
+        return _midnight(year, month, _two(data, at)), 12
+    return _NONE, 0
+
+
+@inlined
+def _standard_time(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """Read `10:00:00`, with any fraction and zone, as the time since midnight in UTC."""
+    digits = word_at(data, at) ^ _MIDNIGHT
+    pairs = digits * u64(10) + (digits >> u64(8))
+    hour, minute = np.int64(pairs & u64(0xFF)), np.int64(pairs >> u64(24) & u64(0xFF))
+    time = _clock(hour, minute, np.int64(pairs >> u64(48) & u64(0xFF)))
+    if (digits | digits + _TO_OVERFLOW) & _OVERFLOW or time == _NONE:
         return 0, INVALID
     micros, at = _fraction(data, at + 8, end)
-    time = midnight + clock + micros
     if at == end:
-        return time, NAIVE
-    if at + 1 == end and data[at] | LOWER_CASE == ord("z"):
-        return time, EXACT
-    offset, at = _offset(data, at + (data[at] == SPACE), end)
-    return time - offset, EXACT if offset != _NONE and at == end else INVALID
+        return time + micros, NAIVE
+    if at + 1 == end and peek(data, at, end) | LOWER_CASE == LETTER_Z:
+        return time + micros, EXACT
+    offset, at = _offset(data, at + (peek(data, at, end) == SPACE), end)
+    return time + micros - offset, EXACT if offset != _NONE and at == end else INVALID
 
 
 @kernel
 def _parse_standard(column: Strings) -> tuple[Ints, NDArray[np.int8]]:
+    """Read the spellings that programs write. Neighbours mostly share their date."""
     data, start, end = column
     time, outcome = np.empty(len(start), np.int64), np.empty(len(start), np.int8)
+    date, midnight, skip = (u64(0), u64(0)), _NONE, 0
     for row in range(len(start)):
-        time[row], outcome[row] = _standard(data, start[row], end[row])
+        at, stop = start[row], end[row]
+        if stop - at >= 19 and date != (word_at(data, at), word_at(data, at + 3)):
+            date = word_at(data, at), word_at(data, at + 3)
+            midnight, skip = _standard_date(data, at)
+        if midnight != _NONE and stop - at >= skip + 8:
+            clock, outcome[row] = _standard_time(data, at + skip, stop)
+            time[row] = midnight + clock
+        else:
+            time[row] = _epoch(data, at, stop)
+            outcome[row] = INVALID if time[row] == _NONE else EXACT
     return time, outcome
 
 
@@ -287,7 +311,7 @@ def _spelled(data: Bytes, at: int, end: int, order: int, numbers: Ints) -> tuple
             if offset == _NONE:
                 return 0, INVALID
             stop = end if count + (month > 0) == 3 else stop  # The zone's name may follow.
-        elif byte <= ord("]") or byte in (0xE2, 0x80, 0xAF, 0xC2, 0xA0):  # Or a no-break space.
+        elif byte < 0x80 or byte in (0xE2, 0x80, 0xAF, 0xC2, 0xA0):  # Or a no-break space.
             stop = at + 1
         else:
             return 0, INVALID

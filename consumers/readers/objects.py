@@ -1,23 +1,25 @@
 """JSON objects. The whole record is checked, and only the wanted fields are noted."""
 
 import json
-import secrets
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from consumers.arrays import Bytes, Codes, Hashes, Ints
+from consumers.distinct import SEED, quick_hash
 from consumers.formats import NAMING_KEYS, plain_name
 from consumers.jit import inlined, kernel
 from consumers.readers.cells import GOOD, MALFORMED, TOO_DEEP, Cells, Reader, put
 from consumers.records import RawRecords
 from consumers.scan import (
+    ANY_CASE,
     CLOSE_BRACE,
     COLON,
     COMMA,
     DASH,
     DOT,
+    LETTER_E,
     LOWER_CASE,
     OPEN_BRACE,
     PLUS,
@@ -27,16 +29,19 @@ from consumers.scan import (
     read_digits,
     skip_space,
 )
-from consumers.strings import Strings, mix, tail_word, u64, word_at
+from consumers.strings import Strings, tail_word, u64
 
 MAX_DEPTH = 128
 
 _UNWANTED, _ROOT = 0, 1  # Nodes of the tree of wanted paths.
 _NO_FIELD, _NAMES_OBJECT = -1, -2
-_ANY_CASE = u64(0x2020202020202020)
+
 _TRUE, _FALSE, _NULL, _NAN = (
     u64(int.from_bytes(word, "little")) for word in (b"true", b"false", b"null", b"NaN")
 )
+
+
+_NULL_INITIAL = ord("n")
 
 
 class _Paths(NamedTuple):
@@ -79,7 +84,7 @@ class JsonReader(Reader):
             edges=np.zeros(slots, np.uint64),
             nodes=np.zeros(slots, np.int32),
             field_of=np.array(by_node, np.int32),
-            seed=u64(secrets.randbits(63)),
+            seed=SEED,
         )
         links = np.array([(parent, node) for (parent, _), node in edges.items()])
         _add_edges(self._paths, Strings.of(key for _, key in edges), links)
@@ -99,14 +104,9 @@ def _slot_of(
     paths: _Paths, node: int, data: Bytes, start: int, end: int
 ) -> tuple[np.uint64, np.uint64]:
     """The slot of the edge from `node` by a key, or the free slot where it belongs; and its hash."""
-    edge = paths.seed + (u64(node) << u64(32)) + u64(end - start)
-    edge *= u64(0x9E3779B97F4A7C15)
-    while start + 8 <= end:
-        edge = mix(edge ^ (word_at(data, start) | _ANY_CASE))
-        start += 8
-    edge = mix(edge ^ (tail_word(data, start, end) | _ANY_CASE))
+    edge = quick_hash(data, start, end, paths.seed, ANY_CASE) + u64(node) * paths.seed
     mask = u64(len(paths.edges) - 1)
-    slot = edge & mask
+    slot = edge * u64(0x9E3779B97F4A7C15) >> u64(40) & mask
     while paths.edges[slot] != edge and paths.edges[slot] != 0:
         slot = (slot + u64(1)) & mask
     return slot, edge
@@ -161,7 +161,7 @@ def _read_object(
             if last == end:
                 return MALFORMED
             field = np.int64(paths.field_of[node])
-            if field >= 0:
+            if field >= 0 and byte != _NULL_INITIAL:
                 put(cells, field, row, first, last)
             elif field == _NAMES_OBJECT:
                 parent = _child(paths, parent, data, first, last)
@@ -201,7 +201,7 @@ def _scalar_end(data: Bytes, start: int, end: int) -> int:
     if peek(data, stop, end) == DOT:
         at = stop + 1
         _, stop = read_digits(data, at, end)
-    if stop > at and peek(data, stop, end) | LOWER_CASE == ord("e"):
+    if stop > at and peek(data, stop, end) | LOWER_CASE == LETTER_E:
         sign = peek(data, stop + 1, end)
         at = stop + 1 + (sign == PLUS or sign == DASH)  # noqa: SIM109
         _, stop = read_digits(data, at, end)

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from consumers.distinct import Distinct
 from consumers.strings import Strings
-from consumers.vocabulary import Vocabulary
 from streamclust.sessions.clicks import DEVICES
 from streamclust.sessions.intake_settings import FilterSettings
 
@@ -40,20 +40,17 @@ class Agents:
 
     def kinds(self, agents: Strings) -> NDArray[np.int16]:
         """For each row an index of `DEVICES`, plus `CRAWLER` for a known crawler."""
-        vocabulary = Vocabulary()
-        codes = vocabulary.add(agents)
-        hashes = vocabulary.names.hashes()
+        codes, texts = Distinct.of(agents)
+        hashes = texts.hashes()
         if len(self._kinds) > _REMEMBERED_AGENTS:
             self._kinds = {}
         known = self._kinds
         kinds = np.array([known.get(key, -1) for key in hashes.tolist()], np.int16)
         new = np.flatnonzero(kinds < 0)
         if len(new):
-            kinds[new] = self._judge(
-                vocabulary.names.take(new).to_series().str.head(_READ_CHARACTERS)
-            )
+            kinds[new] = self._judge(texts.take(new).to_series().str.head(_READ_CHARACTERS))
             known.update(zip(hashes[new].tolist(), kinds[new].tolist(), strict=True))
-        return kinds[codes]
+        return kinds.take(codes)
 
     def _judge(self, agents: pl.Series) -> NDArray[np.int16]:
         kinds = np.zeros(len(agents), np.int16)

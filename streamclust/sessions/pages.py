@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from consumers.arrays import Bools
-from consumers.scan import AMPERSAND
+from consumers.scan import AMPERSAND, SLASH
 from consumers.strings import Strings
 from consumers.text import joined, only, parameter
 from streamclust.sessions.intake_settings import PageSettings
@@ -30,6 +30,16 @@ def name_pages(parts: Parts, settings: PageSettings) -> Strings:
     if settings.keep_parameters:
         names = joined(names, "?", _kept(parts.query, settings.keep_parameters))
     return names
+
+
+def with_hosts(urls: Strings, hosts: Strings) -> Strings:
+    """The URLs, with the record's host before those that begin with a slash."""
+    if not len(urls.data):
+        return urls
+    is_relative = (urls.data.take(urls.start, mode="clip") == SLASH) & (urls.lengths > 0)
+    hosts = only(hosts, is_relative)
+    schemes = Strings.of(["", "http://"]).take((hosts.lengths > 0).astype(np.int64))
+    return joined(joined(schemes, "", hosts), "", urls)
 
 
 def fits(names: Strings, patterns: Iterable[str]) -> Bools:

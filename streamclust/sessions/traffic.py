@@ -1,19 +1,21 @@
 """Where a click came from: its channel and campaign."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from urllib.parse import unquote_plus
 
 import numpy as np
 from numpy.typing import NDArray
 
+from consumers.arrays import Ints
+from consumers.distinct import Distinct
+from consumers.events import Events
 from consumers.scan import AMPERSAND
 from consumers.strings import Strings
-from consumers.text import only, parameter
-from consumers.vocabulary import Vocabulary
+from consumers.text import has_text, only, parameter
 from streamclust.sessions.clicks import CHANNELS
-from streamclust.sessions.urls import MAX_PAGE_BYTES
+from streamclust.sessions.urls import MAX_PAGE_BYTES, split_urls
 
 DIRECT, SEARCH, SOCIAL, EMAIL, PAID, REFERRAL = range(len(CHANNELS))
 
@@ -42,52 +44,49 @@ _SOURCES = {
 }
 
 
-def per_distinct(column: Strings, judge: Callable[[str], int]) -> NDArray[np.int16]:
-    """Call `judge` once for each distinct text."""
-    vocabulary = Vocabulary()
-    codes = vocabulary.add(column)
-    return np.array([judge(text) for text in vocabulary.names.to_list()], np.int16)[codes]
-
-
 def tagged_channels(queries: Strings) -> NDArray[np.int16]:
     """The channel that the tags of each query name, or `DIRECT`."""
     channels = np.zeros(queries.size, np.int16)
     for name, judge in (("utm_source", _source_channel), ("utm_medium", _medium_channel)):
         tags = _tag(queries, name)
-        if tags.lengths.any():
-            tagged = per_distinct(tags, judge)
-            channels = np.where(tagged == DIRECT, channels, tagged)
+        if has_text(tags):
+            tagged = Distinct.of(tags).map(judge)
+            np.copyto(channels, tagged, where=tagged != DIRECT)
     for name in _AD_CLICK_IDS:
         channels[parameter(queries, name, AMPERSAND).lengths > 0] = PAID
     return channels
 
 
-def campaigns(queries: Strings) -> Strings:
-    tags = _tag(queries, "utm_campaign")
-    if not tags.lengths.any():
-        return tags
-    vocabulary = Vocabulary()
-    codes = vocabulary.add(tags)
-    return Strings.of(map(unquote_plus, vocabulary.names.to_list())).take(codes)
+def campaigns(queries: Strings) -> Distinct:
+    return Distinct.of(_tag(queries, "utm_campaign")).renamed(unquote_plus)
 
 
-def referred_channels(sources: Strings, hosts: Strings, own: Iterable[str]) -> NDArray[np.int16]:
-    """The channel by the referrer's host. A link within the site counts as direct."""
-    vocabulary = Vocabulary()
-    source_codes, host_codes = vocabulary.add(sources), vocabulary.add(hosts)
-    sites: dict[str, int] = {"": 0}
-    own_sites = set(map(_site, own))
-    names = [name[-255:] for name in vocabulary.names.to_list()]
-    site_of = np.array([sites.setdefault(_site(name), len(sites)) for name in names])
-    channel_of = [DIRECT if _site(name) in own_sites else _source_channel(name) for name in names]
-    channels = np.array(channel_of, np.int16)[source_codes]
-    channels[site_of[source_codes] == site_of[host_codes]] = DIRECT
+def referred_channels(
+    events: Events, rows: Ints, url_hosts: Distinct, own_hosts: Iterable[str]
+) -> NDArray[np.int16]:
+    """The channel of each of `rows`, by its referrer. A link within the site counts as direct."""
+    referred = np.flatnonzero(events.referrer.lengths.take(rows))
+    channels, rows = np.zeros(len(rows), np.int16), rows.take(referred)
+    sources = Distinct.of(_short(split_urls(events.referrer.take(rows)).host))
+    own_sites = set(map(_site, own_hosts))
+    found = sources.map(lambda host: DIRECT if _site(host) in own_sites else _source_channel(host))
+    for hosts in (url_hosts.texts.take(url_hosts.codes.take(rows)), events.host.take(rows)):
+        if has_text(hosts):
+            found[sources.map(_site_hash) == Distinct.of(_short(hosts)).map(_site_hash)] = DIRECT
+    channels[referred] = found
     return channels
 
 
+def _short(column: Strings) -> Strings:
+    return only(column, column.lengths <= MAX_PAGE_BYTES)
+
+
+def _site_hash(host: str) -> int:
+    return hash(_site(host))
+
+
 def _tag(queries: Strings, name: str) -> Strings:
-    tags = parameter(queries, name, AMPERSAND)
-    return only(tags, tags.lengths <= MAX_PAGE_BYTES)
+    return _short(parameter(queries, name, AMPERSAND))
 
 
 @lru_cache(maxsize=1 << 14)

@@ -12,6 +12,8 @@ from consumers.scan import (
     DASH,
     DOT,
     HASH,
+    LETTER_A,
+    LETTER_W,
     LOWER_CASE,
     PERCENT,
     QUESTION,
@@ -22,6 +24,7 @@ from consumers.scan import (
     find_either,
     hex_digit,
     hex_pair,
+    is_capital,
     is_digit,
     is_letter,
     peek,
@@ -95,7 +98,7 @@ def _split(urls: Strings) -> Ints:
                 host = find(data, host, at, AT_SIGN) + 1
             host_end = find(data, host, at, COLON)
             if host_end - host > 4 and data[host + 3] == DOT:
-                host += 4 * (data[host] == data[host + 1] == data[host + 2] == ord("w"))
+                host += 4 * (data[host] == data[host + 1] == data[host + 2] == LETTER_W)
         spans[0, row], spans[1, row] = host, host_end
         is_path = peek(data, at, path_end) == SLASH
         spans[2, row], spans[3, row] = (
@@ -116,13 +119,13 @@ def _clean(paths: Strings, has_host: Bools, collapse_ids: bool, room: int) -> tu
         stop = min(end[row], start[row] + len(name))
         stop = _character_start(data, stop, end[row])
         length = stop - start[row]
-        if find_either(data, start[row], stop, PERCENT, PERCENT) == stop:
+        if find(data, start[row], stop, PERCENT) == stop:
             copy_bytes(data, start[row], stop, name, origin)
         else:
             length = _decode(data, start[row], stop, np.int64(0xFF), name)
             if not is_utf8(name, origin, length):
                 length = _decode(data, start[row], stop, np.int64(0x7F), name)
-        if collapse_ids and length > _HEX_TOKEN_BYTES:
+        if collapse_ids and length > _HEX_TOKEN_BYTES and _may_hold_id(name, length):
             length = _collapse_ids(name, length)
         if length == 0 and has_host[row]:
             name[0], length = SLASH, 1
@@ -151,6 +154,18 @@ def _decode(data: Bytes, at: int, end: int, highest: int, name: Bytes) -> int:
             name[length], at = data[at], at + 1
         length += 1
     return length
+
+
+@inlined
+def _may_hold_id(name: Bytes, length: int) -> bool:
+    """Whether some stretch without a slash or dot is long enough."""
+    at = np.int64(0)
+    while at + _HEX_TOKEN_BYTES <= length:
+        stop = find_either(name, at, length, SLASH, DOT)
+        if stop - at >= _HEX_TOKEN_BYTES:
+            return True
+        at = stop + 1
+    return False
 
 
 @inlined
@@ -210,5 +225,5 @@ def _id_end(name: Bytes, start: int, end: int, is_whole_word: bool) -> int:
         before, byte = peek(name, at - 1, end), peek(name, at, end)
         has_digit |= is_digit(byte)
         changes += (is_digit(before) and is_letter(byte)) or (is_letter(before) and is_digit(byte))
-        changes += before >= ord("a") and ord("A") <= byte <= ord("Z")
+        changes += before >= LETTER_A and is_capital(byte)
     return end if has_digit and 4 * changes >= end - start else start
