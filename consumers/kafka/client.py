@@ -1,0 +1,138 @@
+"""What streamclust needs of Kafka. A driver supplies it from one client library.
+
+No call blocks for much longer than `kafka.timeout`. One that fails raises `KafkaError` if a fresh
+start may succeed, and `UserError` if none can.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import polars as pl
+
+from consumers.arrays import Ints
+from consumers.errors import UserError
+from consumers.strings import Strings
+
+MAX_RECORD_BYTES = 900_000  # Of a value. Brokers take 1 MiB unless told otherwise.
+
+
+class KafkaError(UserError):
+    """Close the clients and start afresh. A transaction under way may or may not have committed."""
+
+
+class CorruptRecordError(UserError):
+    """A stored record fails Kafka's own checksum."""
+
+
+class Topic(NamedTuple):
+    name: str
+    id: str  # Differs for a topic that was deleted and made again.
+    partitions: int
+
+
+class Fetched(NamedTuple):
+    """Consecutive records of one partition."""
+
+    offsets: Ints
+    timestamps_ms: Ints
+    values: list[bytes | None]
+
+    def part(self, rows: slice) -> Fetched:
+        return Fetched(self.offsets[rows], self.timestamps_ms[rows], self.values[rows])
+
+
+class Batch(NamedTuple):
+    """Records to write. A key picks the partition as in the Java client."""
+
+    topic: str
+    values: Sequence[bytes]
+    keys: Strings | None = None
+
+    def key_bytes(self) -> list[bytes]:
+        return [] if self.keys is None else self.keys.to_series().cast(pl.Binary).to_list()
+
+
+class Membership(NamedTuple):
+    """A place in one generation of a group."""
+
+    partitions: frozenset[int]
+    proof: Any  # The driver's own. With it the broker refuses offsets from a former member.
+
+
+class Committed(NamedTuple):
+    offset: int
+    metadata: str
+
+
+class Reader(Protocol):
+    """Reads the committed records of all of a topic's partitions. It never skips or commits."""
+
+    def poll(self, seconds: float) -> dict[int, Fetched]:
+        """What has come, by partition, waiting up to `seconds` for it."""
+
+    def positions(self) -> list[int]:
+        """For each partition, the offset before which `poll` has given everything."""
+
+    def pause(self, partitions: Collection[int]) -> None:
+        """Pause these, and resume the others."""
+
+    def close(self) -> None: ...
+
+
+class Group(Protocol):
+    """A member of a consumer group, which is dealt partitions and reads none of them."""
+
+    def poll(self, seconds: float) -> Membership | None:
+        """The place held now, or None if a rebalance is still going on after `seconds`."""
+
+    def committed(self, topic: Topic) -> dict[int, Committed]: ...
+
+    def close(self) -> None: ...
+
+
+class Writer(Protocol):
+    """A producer. It cannot abort, which may commit: after an error, make a new one."""
+
+    def begin(self) -> None: ...
+
+    def send(self, batch: Batch) -> None: ...
+
+    def flush(self) -> None:
+        """Wait for all that was sent, and raise unless every record was stored."""
+
+    def send_offsets(
+        self, topic: str, offsets: Sequence[int], metadata: str, membership: Membership
+    ) -> None: ...
+
+    def commit(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Cluster(Protocol):
+    def describe(self, names: Sequence[str]) -> dict[str, Topic]:
+        """Those of the topics that exist."""
+
+    def config(self, name: str) -> dict[str, str]: ...
+
+    def create(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
+        """Create a topic, unless it exists."""
+
+    def first_offsets(self, topic: Topic) -> list[int]: ...
+
+    def end_offsets(self, topic: Topic) -> list[int]:
+        """The high watermarks, which lie beyond any open transaction."""
+
+    def trim(self, name: str, before: int) -> None:
+        """Delete the first records of a topic with one partition."""
+
+    def reader(self, name: str, offsets: Sequence[int]) -> Reader: ...
+
+    def join(self, group: str, name: str) -> Group: ...
+
+    def writer(self, transactional_id: str | None = None) -> Writer:
+        """With an id, this fences the id's last writer and ends its open transaction."""
+
+    def close(self) -> None: ...

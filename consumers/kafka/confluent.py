@@ -1,0 +1,310 @@
+"""The driver for confluent-kafka."""
+
+from __future__ import annotations
+
+import base64
+import logging
+import uuid
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import repeat
+from operator import itemgetter
+from typing import Any
+
+import confluent_kafka as confluent
+import numpy as np
+from confluent_kafka import KafkaException, Message, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec
+from confluent_kafka.cimpl import NewTopic
+
+from consumers.kafka.client import Batch, Committed, Fetched, KafkaError, Membership, Topic
+from consumers.kafka.faults import failure, unreachable, unusable_tls_files
+from consumers.kafka.settings import KafkaSettings
+from consumers.section import SECOND
+
+Code = confluent.KafkaError
+
+_MAX_POLL_RECORDS = 10_000
+
+# Without a logger the library writes to standard error.
+_muted = logging.getLogger(__name__)
+_muted.disabled = True
+
+
+class ConfluentCluster:
+    def __init__(self, brokers: str, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._seconds = settings.timeout / SECOND
+        self._options = _connection_options(brokers, settings)
+        reported: deque[str] = deque(maxlen=50)
+        try:
+            self._admin = AdminClient(
+                self._options | {"error_cb": lambda error: reported.append(error.str())}
+            )
+        except KafkaException:
+            raise unusable_tls_files() from None
+        try:
+            self._admin.describe_cluster(request_timeout=self._seconds).result()
+        except KafkaException:
+            self._admin.poll(0)
+            raise unreachable(brokers, reported) from None
+
+    def describe(self, names: Sequence[str]) -> dict[str, Topic]:
+        self._admin.poll(0)  # Lets go of the errors and log lines that have queued up.
+        asked = confluent.TopicCollection(list(names))
+        found = {}
+        for name, answer in self._admin.describe_topics(
+            asked, request_timeout=self._seconds
+        ).items():
+            with _translated("looking up topics", ignoring=Code.UNKNOWN_TOPIC_OR_PART):
+                topic = answer.result()
+                topic_id = uuid.UUID(bytes=base64.b64decode(f"{topic.topic_id}=="))
+                found[name] = Topic(name, str(topic_id), len(topic.partitions))
+        return found
+
+    def config(self, name: str) -> dict[str, str]:
+        asked = ConfigResource("topic", name)
+        with _translated(f"looking up {name}"):
+            found = self._admin.describe_configs([asked], request_timeout=self._seconds)[asked]
+            return {key: entry.value for key, entry in found.result().items()}
+
+    def create(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
+        wanted = NewTopic(
+            name, partitions, self._settings.replication_factor or -1, config=dict(config)
+        )
+        with _translated(f"creating {name}", ignoring=Code.TOPIC_ALREADY_EXISTS):
+            self._admin.create_topics([wanted], request_timeout=self._seconds)[name].result()
+
+    def first_offsets(self, topic: Topic) -> list[int]:
+        return self._offsets(topic, OffsetSpec.earliest())
+
+    def end_offsets(self, topic: Topic) -> list[int]:
+        return self._offsets(topic, OffsetSpec.latest())
+
+    def _offsets(self, topic: Topic, which: Any) -> list[int]:
+        asked = {TopicPartition(topic.name, number): which for number in range(topic.partitions)}
+        with _translated(f"looking up {topic.name}"):
+            found = self._admin.list_offsets(asked, request_timeout=self._seconds)
+            return [found[partition].result().offset for partition in asked]
+
+    def trim(self, name: str, before: int) -> None:
+        asked = [TopicPartition(name, 0, before)]
+        with _translated(f"trimming {name}"):
+            for answer in self._admin.delete_records(asked, request_timeout=self._seconds).values():
+                answer.result()
+
+    def reader(self, name: str, offsets: Sequence[int]) -> _Reader:
+        options = {
+            "group.id": name,  # The library wants one, though a reader joins no group.
+            "enable.partition.eof": True,
+            "fetch.wait.max.ms": 100,
+            "fetch.queue.backoff.ms": 5,
+        }
+        return _Reader(self._consumer(options), name, offsets)
+
+    def join(self, group: str, name: str) -> _Group:
+        options = {
+            "group.id": group,
+            "partition.assignment.strategy": "cooperative-sticky",
+            "session.timeout.ms": self._settings.session_timeout // 1000,
+            "heartbeat.interval.ms": self._settings.session_timeout // 10_000,
+            "max.poll.interval.ms": self._settings.max_poll_interval // 1000,
+            "auto.offset.reset": "latest",
+        }
+        return _Group(self._consumer(options), name, self._seconds)
+
+    def _consumer(self, options: dict[str, Any]) -> confluent.Consumer:
+        safe = {
+            "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
+            "auto.offset.reset": "error",
+            "isolation.level": "read_committed",
+            "check.crcs": True,
+        }
+        return confluent.Consumer(self._options | safe | options)
+
+    def writer(self, transactional_id: str | None = None) -> _Writer:
+        options = self._options | {
+            "enable.idempotence": True,
+            "partitioner": "murmur2_random",
+            "compression.type": self._settings.compression,
+            "batch.size": 512 * 1024,
+            "linger.ms": 500,  # Every send is followed by a flush.
+            "queue.buffering.max.messages": 0,  # So the caller sets the limit.
+            "delivery.report.only.error": True,
+            "allow.auto.create.topics": False,
+        }
+        if transactional_id:
+            options["transactional.id"] = transactional_id
+            options["transaction.timeout.ms"] = self._settings.transaction_timeout // 1000
+        return _Writer(options, self._seconds)
+
+    def close(self) -> None:
+        del self._admin  # The library closes a client when nothing refers to it.
+
+
+class _Reader:
+    def __init__(self, consumer: confluent.Consumer, name: str, offsets: Sequence[int]) -> None:
+        self._consumer, self._name = consumer, name
+        self._positions = list(offsets)
+        self._paused: set[int] = set()
+        consumer.assign([TopicPartition(name, *place) for place in enumerate(offsets)])
+
+    def poll(self, seconds: float) -> dict[int, Fetched]:
+        with _translated(f"reading {self._name}"):
+            # `consume` would wait out its time unless it got all it asked for.
+            messages = self._consumer.consume(1, seconds)
+            messages += self._consumer.consume(_MAX_POLL_RECORDS, 0)
+            if any(map(Message.error, messages)):
+                messages = [message for message in messages if self._is_record(message)]
+        fetched = _by_partition(messages)
+        for partition, records in fetched.items():
+            self._advance(partition, int(records.offsets[-1]) + 1)
+        return fetched
+
+    def _is_record(self, message: Any) -> bool:
+        if (error := message.error()) is None:
+            return True
+        if error.code() != Code._PARTITION_EOF:
+            raise KafkaException(error)
+        self._advance(message.partition(), message.offset())
+        return False
+
+    def _advance(self, partition: int, position: int) -> None:
+        self._positions[partition] = max(self._positions[partition], position)
+
+    def positions(self) -> list[int]:
+        return self._positions.copy()
+
+    def pause(self, partitions: Collection[int]) -> None:
+        wanted = set(partitions)
+        if paused := wanted - self._paused:
+            self._consumer.pause([TopicPartition(self._name, number) for number in paused])
+        if resumed := self._paused - wanted:
+            self._consumer.resume([TopicPartition(self._name, number) for number in resumed])
+        self._paused = wanted
+
+    def close(self) -> None:
+        self._consumer.close()
+
+
+class _Group:
+    def __init__(self, consumer: confluent.Consumer, name: str, seconds: float) -> None:
+        self._consumer, self._seconds = consumer, seconds
+        self._joined = False
+        consumer.subscribe([name], on_assign=self._on_assign, on_lost=self._on_lost)
+
+    def _on_assign(self, consumer: confluent.Consumer, partitions: list[TopicPartition]) -> None:
+        consumer.incremental_assign(partitions)
+        consumer.pause(partitions)
+        self._joined = True
+
+    def _on_lost(self, consumer: confluent.Consumer, partitions: list[TopicPartition]) -> None:
+        self._joined = False
+
+    def poll(self, seconds: float) -> Membership | None:
+        with _translated("joining the group"):
+            for wait in (0, seconds):
+                if (message := self._consumer.poll(wait)) is not None and message.error():
+                    raise KafkaException(message.error())
+                if self._joined:
+                    partitions = frozenset(p.partition for p in self._consumer.assignment())
+                    return Membership(partitions, self._consumer.consumer_group_metadata())
+        return None
+
+    def committed(self, topic: Topic) -> dict[int, Committed]:
+        asked = [TopicPartition(topic.name, number) for number in range(topic.partitions)]
+        with _translated("reading the group's offsets"):
+            found = self._consumer.committed(asked, self._seconds)
+        return {p.partition: Committed(p.offset, p.metadata or "") for p in found if p.offset >= 0}
+
+    def close(self) -> None:
+        with suppress(KafkaException):
+            self._consumer.close()
+
+
+class _Writer:
+    def __init__(self, options: dict[str, Any], seconds: float) -> None:
+        self._seconds = seconds
+        failures: deque[Code] = deque(maxlen=1)
+        self._failures = failures
+        self._producer = confluent.Producer(
+            options | {"on_delivery": lambda error, _: failures.append(error)}
+        )
+        if "transactional.id" in options:
+            with _translated("taking the transactional id"):
+                self._producer.init_transactions(seconds)
+
+    def begin(self) -> None:
+        with _translated("beginning a transaction"):
+            self._producer.begin_transaction()
+
+    def send(self, batch: Batch) -> None:
+        keys = batch.key_bytes() or repeat(None)
+        with _translated(f"writing to {batch.topic}"):
+            deque(map(self._producer.produce, repeat(batch.topic), batch.values, keys), maxlen=0)
+
+    def flush(self) -> None:
+        with _translated("writing"):
+            unanswered = self._producer.flush(self._seconds)
+            if self._failures:
+                raise KafkaException(self._failures[0])
+        if unanswered:
+            raise KafkaError("Kafka, while writing: no answer in time")
+
+    def send_offsets(
+        self, topic: str, offsets: Sequence[int], metadata: str, membership: Membership
+    ) -> None:
+        marked = [TopicPartition(topic, *place, metadata) for place in enumerate(offsets)]
+        with _translated("committing offsets"):
+            self._producer.send_offsets_to_transaction(marked, membership.proof, self._seconds)
+
+    def commit(self) -> None:
+        with _translated("committing"):
+            self._producer.commit_transaction(self._seconds)
+
+    def close(self) -> None:
+        self._producer.purge(blocking=False)
+        del self._producer
+
+
+@contextmanager
+def _translated(doing: str, ignoring: int | None = None) -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as exception:
+        error = exception.args[0]
+        if error.code() != ignoring:
+            raise failure(doing, error.code(), error.name().strip("_")) from None
+
+
+def _connection_options(brokers: str, settings: KafkaSettings) -> dict[str, Any]:
+    options = {
+        "bootstrap.servers": brokers,
+        "client.id": "streamclust",
+        "retry.backoff.ms": 5,
+        "reconnect.backoff.max.ms": 1000,
+        "logger": _muted,
+        "security.protocol": settings.security_protocol,
+        "sasl.mechanism": settings.uses_sasl and settings.sasl_mechanism,
+        "sasl.username": settings.username,
+        "sasl.password": settings.password and settings.password.get_secret_value(),
+        "ssl.ca.location": settings.ca_file and str(settings.ca_file),
+        "ssl.certificate.location": settings.certificate_file and str(settings.certificate_file),
+        "ssl.key.location": settings.key_file and str(settings.key_file),
+        "ssl.key.password": settings.key_password and settings.key_password.get_secret_value(),
+    }
+    return {name: value for name, value in options.items() if value}
+
+
+def _by_partition(messages: list[Message]) -> dict[int, Fetched]:
+    def column(numbers: Iterator[Any]) -> Any:
+        return np.fromiter(numbers, np.int64, len(messages))
+
+    partitions = column(map(Message.partition, messages))
+    offsets = column(map(Message.offset, messages))
+    timestamps = column(map(itemgetter(1), map(Message.timestamp, messages)))
+    values = np.fromiter(map(Message.value, messages), object, len(messages))
+    rows = {int(number): partitions == number for number in np.unique(partitions)}
+    return {n: Fetched(offsets[at], timestamps[at], values[at].tolist()) for n, at in rows.items()}

@@ -1,0 +1,42 @@
+"""Chooses a driver and connects it."""
+
+import time
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from consumers.errors import UserError
+from consumers.kafka.client import Cluster, KafkaError, Topic
+from consumers.kafka.settings import KafkaSettings
+
+
+def connect(brokers: str, settings: KafkaSettings) -> Cluster:
+    """`brokers` is HOST:PORT, or several with commas between."""
+    addresses = [address.strip() for address in brokers.split(",")]
+    for address in addresses:
+        host, _, port = address.rpartition(":")
+        if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 2**16:
+            raise UserError(f"--brokers: expected HOST:PORT, not {address!r}")
+    for name in ("ca_file", "certificate_file", "key_file"):
+        if (path := getattr(settings, name)) and not path.is_file():
+            raise UserError(f"bad setting kafka.{name}: {path} is not a file")
+
+    if settings.client != "kafka-python" and find_spec("confluent_kafka"):
+        from consumers.kafka.confluent import ConfluentCluster
+
+        return ConfluentCluster(",".join(addresses), settings)
+    if settings.client == "confluent-kafka":
+        raise UserError("kafka.client: confluent-kafka is missing; install streamclust[confluent]")
+
+    from consumers.kafka.kafka_python import KafkaPythonCluster
+
+    return KafkaPythonCluster(",".join(addresses), settings)
+
+
+def await_topics(cluster: Cluster, names: Sequence[str]) -> dict[str, Topic]:
+    """Describe topics that were just created, which a broker may not have heard of yet."""
+    for _ in range(100):
+        found = cluster.describe(names)
+        if len(found) == len(names):
+            return found
+        time.sleep(0.05)
+    raise KafkaError(f"Kafka has not created {', '.join(sorted({*names} - {*found}))}")

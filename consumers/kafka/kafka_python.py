@@ -1,0 +1,355 @@
+"""The driver for kafka-python."""
+
+from __future__ import annotations
+
+import logging
+import ssl
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import contextmanager, suppress
+from itertools import repeat
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import numpy as np
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+from kafka.admin import ConfigResource, OffsetSpec
+from kafka.consumer.subscription_state import ConsumerRebalanceListener
+from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.structs import MemberState, OffsetAndMetadata, TopicPartition
+
+from consumers.errors import UserError
+from consumers.kafka.client import Batch, Committed, Fetched, KafkaError, Membership, Topic
+from consumers.kafka.faults import failure, unreachable, unusable_tls_files
+from consumers.kafka.partitioner import partitions_of
+from consumers.kafka.settings import KafkaSettings
+from consumers.section import SECOND
+from consumers.threads import on_a_thread
+
+T = TypeVar("T")
+
+
+class _RecentLog(logging.Handler):
+    """Takes over the library's log, which names why a connection failed, and may hold secrets."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: deque[str] = deque(maxlen=50)
+        logger = logging.getLogger("kafka")
+        logger.setLevel(logging.WARNING)
+        logger.propagate = False
+        logger.addHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append(record.getMessage())
+
+
+_recent_log = _RecentLog()
+
+
+class KafkaPythonCluster:
+    def __init__(self, brokers: str, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._calls = _Calls(settings.timeout / SECOND)
+        self._options = _connection_options(brokers, settings)
+        _recent_log.lines.clear()
+        try:
+            self._admin = KafkaAdminClient(**self._options)
+        except (errors.KafkaError, OSError) as error:
+            raise unreachable(brokers, [*_recent_log.lines, repr(error)]) from None
+
+    def describe(self, names: Sequence[str]) -> dict[str, Topic]:
+        def look_up() -> Iterator[Topic]:
+            for topic in self._admin.describe_topics(list(names)):
+                if not topic["error_code"]:
+                    yield Topic(topic["name"], str(topic["topic_id"]), len(topic["partitions"]))
+                elif topic["error_code"] != errors.UnknownTopicOrPartitionError.errno:
+                    raise errors.for_code(topic["error_code"])
+
+        return self._calls.run("looking up topics", lambda: {t.name: t for t in look_up()})
+
+    def config(self, name: str) -> dict[str, str]:
+        found = self._calls.run(
+            f"looking up {name}",
+            lambda: self._admin.describe_configs(
+                [ConfigResource("TOPIC", name)], config_filter="all"
+            ),
+        )
+        return {key: entry["value"] for key, entry in found["topic"][name].items()}
+
+    def create(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
+        wanted = {
+            "num_partitions": partitions,
+            "replication_factor": self._settings.replication_factor or -1,
+            "configs": config,
+        }
+
+        def create() -> None:
+            with suppress(errors.TopicAlreadyExistsError):
+                self._admin.create_topics({name: wanted})
+
+        self._calls.run(f"creating {name}", create)
+
+    def first_offsets(self, topic: Topic) -> list[int]:
+        return self._offsets(topic, OffsetSpec.EARLIEST)
+
+    def end_offsets(self, topic: Topic) -> list[int]:
+        return self._offsets(topic, OffsetSpec.LATEST)
+
+    def _offsets(self, topic: Topic, which: Any) -> list[int]:
+        asked = dict.fromkeys(_partitions(topic.name, topic.partitions), which)
+        found = self._calls.run(
+            f"looking up {topic.name}", lambda: self._admin.list_partition_offsets(asked)
+        )
+        return [found[partition].offset for partition in asked]
+
+    def trim(self, name: str, before: int) -> None:
+        asked = {TopicPartition(name, 0): before}
+        self._calls.run(f"trimming {name}", lambda: self._admin.delete_records(asked))
+
+    def reader(self, name: str, offsets: Sequence[int]) -> _Reader:
+        return _Reader(self._consumer(fetch_max_wait_ms=100), name, offsets)
+
+    def join(self, group: str, name: str) -> _Group:
+        consumer = self._consumer(
+            group_id=group,
+            partition_assignment_strategy=[CooperativeStickyAssignor],
+            session_timeout_ms=self._settings.session_timeout // 1000,
+            heartbeat_interval_ms=self._settings.session_timeout // 10_000,
+            max_poll_interval_ms=self._settings.max_poll_interval // 1000,
+            auto_offset_reset="latest",
+        )
+        return _Group(consumer, name, self._calls)
+
+    def _consumer(self, **options: Any) -> Any:
+        safe = {
+            "enable_auto_commit": False,
+            "auto_offset_reset": "none",
+            "isolation_level": "read_committed",
+            "allow_auto_create_topics": False,
+            "max_poll_records": 20_000,
+            "metrics_enabled": False,
+        }
+        return self._calls.run(
+            "connecting", lambda: KafkaConsumer(**self._options | safe | options)
+        )
+
+    def writer(self, transactional_id: str | None = None) -> _Writer:
+        settings = self._settings
+        options = self._options | {
+            "transactional_id": transactional_id,
+            "transaction_timeout_ms": settings.transaction_timeout // 1000,
+            "max_block_ms": settings.timeout // 1000,
+            "compression_type": None if settings.compression == "none" else settings.compression,
+            "batch_size": 512 * 1024,
+            "linger_ms": 1000,  # Every send is followed by a flush.
+            "allow_auto_create_topics": False,
+            "metrics_enabled": False,
+        }
+        producer = self._calls.run("connecting", lambda: KafkaProducer(**options))
+        return _Writer(producer, self._calls, transactional=transactional_id is not None)
+
+    def close(self) -> None:
+        _close_soon(self._admin.close)
+
+
+class _Reader:
+    def __init__(self, consumer: Any, name: str, offsets: Sequence[int]) -> None:
+        self._consumer = consumer
+        self._doing = f"reading {name}"
+        self._partitions = _partitions(name, len(offsets))
+        self._positions = list(offsets)
+        consumer.assign(self._partitions)
+        for partition, offset in zip(self._partitions, offsets, strict=True):
+            consumer.seek(partition, offset)
+
+    def poll(self, seconds: float) -> dict[int, Fetched]:
+        with _translated(self._doing):
+            polled = self._consumer.poll(timeout_ms=1000 * seconds)
+        return {partition.partition: _fetched(records) for partition, records in polled.items()}
+
+    def positions(self) -> list[int]:
+        with _translated(self._doing):
+            for number, partition in enumerate(self._partitions):
+                known = self._consumer.position(partition, timeout_ms=0)
+                self._positions[number] = known or self._positions[number]
+        return self._positions.copy()
+
+    def pause(self, partitions: Collection[int]) -> None:
+        self._consumer.resume(*self._partitions)
+        self._consumer.pause(*(self._partitions[number] for number in partitions))
+
+    def close(self) -> None:
+        _close_soon(lambda: self._consumer.close(autocommit=False))
+
+
+class _Group(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, consumer: Any, name: str, calls: _Calls) -> None:
+        self._consumer, self._calls = consumer, calls
+        consumer.subscribe([name], listener=self)
+
+    def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
+        self._consumer.pause(*assigned)
+
+    def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
+        pass
+
+    def poll(self, seconds: float) -> Membership | None:
+        # Only a poll that lasts lets a rebalance finish.
+        for patience in (0, seconds):
+            with _translated("joining the group"):
+                self._consumer.poll(timeout_ms=1000 * patience)
+            proof = self._consumer.group_metadata()
+            # A member that was thrown out has generation -1, which the broker would accept.
+            if proof.state == MemberState.STABLE and proof.generation_id >= 0:
+                return Membership(
+                    frozenset(p.partition for p in self._consumer.assignment()), proof
+                )
+        return None
+
+    def committed(self, topic: Topic) -> dict[int, Committed]:
+        found = self._calls.run(
+            "reading the group's offsets",
+            lambda: [
+                self._consumer.committed(partition, metadata=True)
+                for partition in _partitions(topic.name, topic.partitions)
+            ],
+        )
+        return {n: Committed(it.offset, it.metadata or "") for n, it in enumerate(found) if it}
+
+    def close(self) -> None:
+        _close_soon(lambda: self._consumer.close(autocommit=False))
+
+
+class _Writer:
+    def __init__(self, producer: Any, calls: _Calls, *, transactional: bool) -> None:
+        self._producer, self._calls = producer, calls
+        self._sent: list[Any] = []
+        if transactional:
+            try:
+                calls.run("taking the transactional id", producer.init_transactions)
+            except UserError:
+                self.close()
+                raise
+
+    def begin(self) -> None:
+        with _translated("beginning a transaction"):
+            self._producer.begin_transaction()
+
+    def send(self, batch: Batch) -> None:
+        topics, absent = repeat(batch.topic), repeat(None)
+        with _translated(f"writing to {batch.topic}"):
+            if batch.keys is None:
+                self._sent += map(self._producer.send, topics, batch.values)
+                return
+            # The library's own hash, in plain Python, would be a third of the cost of a record.
+            count = len(self._producer.partitions_for(batch.topic))
+            keys, partitions = batch.key_bytes(), partitions_of(batch.keys, count).tolist()
+            self._sent += map(self._producer.send, topics, batch.values, keys, absent, partitions)
+
+    def flush(self) -> None:
+        sent, self._sent = self._sent, []
+
+        def confirm() -> None:
+            self._producer.flush()
+            # Neither flush nor commit reports a record that was given up on.
+            for future in sent:
+                if not future.succeeded():
+                    future.get()
+
+        self._calls.run("writing", confirm)
+
+    def send_offsets(
+        self, topic: str, offsets: Sequence[int], metadata: str, membership: Membership
+    ) -> None:
+        marked = {
+            TopicPartition(topic, number): OffsetAndMetadata(offset, metadata, -1)
+            for number, offset in enumerate(offsets)
+        }
+        self._calls.run(
+            "committing offsets",
+            lambda: self._producer.send_offsets_to_transaction(marked, membership.proof),
+        )
+
+    def commit(self) -> None:
+        self._calls.run("committing", self._producer.commit_transaction)
+
+    def close(self) -> None:
+        def close() -> None:
+            # It raises, and stays open, for as long as a batch is pending.
+            while True:
+                with suppress(errors.KafkaTimeoutError):
+                    self._producer.close(timeout=1)
+                    return
+
+        _close_soon(close)
+
+
+class _Calls:
+    """Puts a deadline on calls that have none, some of which hang for good after an outage."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+
+    def run(self, doing: str, call: Callable[[], T]) -> T:
+        answer = on_a_thread(call)
+        if not wait([answer], self._seconds).done:
+            raise KafkaError(f"Kafka, while {doing}: no answer in time")
+        with _translated(doing):
+            return answer.result()
+
+
+def _close_soon(close: Callable[[], None]) -> None:
+    """With the brokers down, closing goes on in the background."""
+    wait([on_a_thread(close)], timeout=0.5)
+
+
+@contextmanager
+def _translated(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (errors.KafkaError, OSError) as error:
+        raise failure(doing, getattr(error, "errno", None), type(error).__name__) from None
+
+
+def _connection_options(brokers: str, settings: KafkaSettings) -> dict[str, Any]:
+    options = {
+        "bootstrap_servers": brokers.split(","),
+        "client_id": "streamclust",
+        "bootstrap_timeout_ms": settings.timeout // 1000,
+        "request_timeout_ms": settings.timeout // 1000,
+        "retry_backoff_ms": 5,
+        "reconnect_backoff_max_ms": 1000,
+        "security_protocol": settings.security_protocol,
+    }
+    if settings.uses_tls:
+        options["ssl_context"] = _tls_context(settings)
+    if settings.password:
+        options["sasl_mechanism"] = settings.sasl_mechanism
+        options["sasl_plain_username"] = settings.username
+        options["sasl_plain_password"] = settings.password.get_secret_value()
+    return options
+
+
+def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=settings.ca_file)
+        if settings.certificate_file:
+            password = settings.key_password.get_secret_value() if settings.key_password else ""
+            context.load_cert_chain(settings.certificate_file, settings.key_file, password)
+    except ssl.SSLError:
+        raise unusable_tls_files() from None
+    return context
+
+
+def _partitions(name: str, count: int) -> list[Any]:
+    return [TopicPartition(name, number) for number in range(count)]
+
+
+def _fetched(records: list[Any]) -> Fetched:
+    offsets, timestamps = (
+        np.fromiter(map(attrgetter(field), records), np.int64, len(records))
+        for field in ("offset", "timestamp")
+    )
+    return Fetched(offsets, timestamps, list(map(attrgetter("value"), records)))

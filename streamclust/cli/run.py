@@ -1,0 +1,77 @@
+"""`streamclust run`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from streamclust.cli.options import PATH, listen_option, settings_options
+
+if TYPE_CHECKING:
+    from streamclust.settings import Settings
+
+_KAFKA = ("brokers", "topic", "group", "until_end", "start_from", "accept_loss")
+_FOLLOW = ("follow", "state", "out")
+
+
+@click.command()
+@click.option("--brokers", metavar="HOST:PORT", help="Commas separate several.")
+@click.option("--topic", metavar="NAME", help="The topic of clicks.")
+@click.option(
+    "--group",
+    default="streamclust",
+    show_default=True,
+    metavar="NAME",
+    help="The consumer group, which also starts the names of the topics written.",
+)
+@click.option("--until-end", is_flag=True, help="Read to the end, close every session and exit.")
+@click.option(
+    "--start-from", type=PATH, metavar="DIR", help="Begin a new group with this state's Model."
+)
+@click.option("--accept-loss", is_flag=True, help="Go on although input or state has been lost.")
+@click.option("--follow", type=PATH, metavar="FILE", help="Read a growing file instead of Kafka.")
+@click.option("--state", type=PATH, metavar="DIR", help="With --follow, where to keep the state.")
+@click.option("--out", type=PATH, metavar="DIR", help="With --follow, where to write sessions.")
+@listen_option
+@settings_options
+def run(listen: str, settings: Settings, **options: Any) -> None:
+    """Segment visits as they happen, from a Kafka topic or a growing file."""
+    if options["follow"]:
+        from streamclust.daemon.follow import follow
+
+        _check(options, "--follow", needs=_FOLLOW, excludes=_KAFKA)
+        follow(options["follow"], options["state"], options["out"], settings, listen)
+    else:
+        _check(options, "reading Kafka", needs=("brokers", "topic"), excludes=_FOLLOW)
+        _run_on_kafka(options, settings, listen)
+
+
+def _run_on_kafka(options: dict[str, Any], settings: Settings, listen: str) -> None:
+    from streamclust.daemon.folder import read_state
+    from streamclust.daemon.kafka.plan import Plan
+    from streamclust.daemon.kafka.process import run_daemon
+
+    folder: Path | None = options["start_from"]
+    plan = Plan(
+        options["topic"],
+        options["group"],
+        settings,
+        until_end=options["until_end"],
+        start_from=read_state(folder)["engine"] if folder else None,
+        accept_loss=options["accept_loss"],
+    )
+    run_daemon(options["brokers"], plan, listen)
+
+
+def _check(
+    options: dict[str, Any], mode: str, needs: tuple[str, ...], excludes: tuple[str, ...]
+) -> None:
+    for name in needs:
+        if not options[name]:
+            raise click.UsageError(f"{mode} needs --{name}")
+    for name in excludes:
+        if click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
+            raise click.UsageError(f"--{name.replace('_', '-')} does not go with {mode}")

@@ -1,0 +1,1 @@
+"""The daemon on Kafka: exactly once, with all its state in topics."""

@@ -1,0 +1,77 @@
+"""The engine's outputs as Kafka records."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from consumers.events import Rejection
+from consumers.kafka.client import MAX_RECORD_BYTES, Batch
+from consumers.strings import Strings
+from streamclust.daemon.kafka.source import Delivery
+from streamclust.daemon.kafka.topics import Topics
+from streamclust.engine import Outputs
+from streamclust.records import assignment_frame, labelled_frame
+from streamclust.segments.labels import Labelled
+from streamclust.tables import with_text_times
+
+BATCH_RECORDS = 50_000  # Bounds the memory that closing a million sessions at once takes.
+
+
+def to_batches(outputs: Outputs, topics: Topics, feature_names: Sequence[str]) -> Iterator[Batch]:
+    for model in outputs.models:
+        yield Batch(topics.models.name, [_json(model.describe())], Strings.of(["model"]))
+    for labelled in _in_parts(outputs.closed):
+        lines = _json_lines(labelled_frame(labelled, feature_names))
+        if max(map(len, lines)) > MAX_RECORD_BYTES:
+            lines = list(map(_shortened, lines))
+        yield Batch(topics.sessions.name, lines, labelled.sessions.visitors)
+    for labelled in _in_parts(outputs.changes):
+        lines = _json_lines(assignment_frame(labelled))
+        yield Batch(topics.assignments.name, lines, labelled.sessions.visitors)
+
+
+def rejected_batch(rejected: Sequence[Rejection], delivery: Delivery, topics: Topics) -> Batch:
+    records, reasons, details = zip(*rejected, strict=True)
+    frame = pl.DataFrame(
+        {
+            "topic": topics.input.name,
+            "partition": delivery.partitions[list(records)],
+            "offset": delivery.offsets[list(records)],
+            "reason": reasons,
+            "detail": details,
+        }
+    )
+    return Batch(topics.rejected.name, _json_lines(frame))
+
+
+def _in_parts(batches: Sequence[Labelled]) -> Iterator[Labelled]:
+    for sessions, labels, components in batches:
+        for start in range(0, len(sessions), BATCH_RECORDS):
+            rows = slice(start, start + BATCH_RECORDS)
+            yield Labelled(sessions.take(rows), labels[rows], components[rows])
+
+
+def _json_lines(frame: pl.DataFrame) -> list[bytes]:
+    buffer = io.BytesIO()
+    with_text_times(frame).write_ndjson(buffer)
+    return buffer.getvalue().split(b"\n")[:-1]
+
+
+def _json(document: object) -> bytes:
+    return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def _shortened(line: bytes) -> bytes:
+    """A session with only as many of its first pages as fit in a record."""
+    if len(line) <= MAX_RECORD_BYTES:
+        return line
+    session = json.loads(line)
+    pages = session["pages"]
+    while session["pages"] and len(line) > MAX_RECORD_BYTES:
+        kept = len(session["pages"]) // 2
+        line = _json(session := session | {"pages": pages[:kept], "pages_cut": len(pages) - kept})
+    return line

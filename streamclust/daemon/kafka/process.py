@@ -1,0 +1,50 @@
+"""The daemon as a process: its server, its signals and its exit."""
+
+import gc
+import logging
+import os
+from concurrent.futures import wait
+from contextlib import closing
+from functools import partial
+
+from consumers.kafka.connect import connect
+from consumers.threads import on_a_thread
+from streamclust.daemon.kafka.loop import Daemon
+from streamclust.daemon.kafka.plan import Plan
+from streamclust.daemon.kafka.runtime import Runtime
+from streamclust.daemon.kafka.topics import prepare_topics
+from streamclust.daemon.live import stop_on_signals
+from streamclust.daemon.server import serve
+from streamclust.daemon.service import Service
+from streamclust.daemon.warmup import warm_up
+from streamclust.engine import Engine
+
+log = logging.getLogger(__name__)
+
+STOP_SECONDS = 25  # Kubernetes kills after 30.
+
+
+def run_daemon(brokers: str, plan: Plan, listen: str) -> None:
+    runtime = Runtime(stop_on_signals())
+    service = Service(Engine(plan.settings))
+    connecting = partial(connect, brokers, plan.settings.kafka)
+
+    def work(url: str) -> None:
+        # Mistakes are reported before the wait for the compiler, and the group joined after it.
+        with closing(connecting()) as cluster:
+            prepare_topics(cluster, plan.topic, plan.group)
+        log.info("serving %s", url)
+        warm_up(plan.settings)
+        # The clients make an object for each record, and none is part of a cycle.
+        gc.freeze()
+        gc.set_threshold(100_000)
+        Daemon(connecting, service, plan, runtime).run()
+
+    with serve(service, listen) as url:
+        working = on_a_thread(partial(work, url))
+        working.add_done_callback(lambda _: runtime.stopping.set())
+        runtime.stopping.wait()
+        if not wait([working], STOP_SECONDS).done:
+            log.warning("stopping without a snapshot; the next start recovers from the journal")
+            os._exit(0)  # A client may be stuck in a call, and an exit is safe at any moment.
+        working.result()

@@ -1,0 +1,296 @@
+"""Kafka and the clock in memory, for running the production loop under a seed."""
+
+import random
+import threading
+import uuid
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import wraps
+
+import numpy as np
+
+from consumers.kafka.client import Committed, Fetched, KafkaError, Membership, Topic
+from consumers.section import SECOND
+from streamclust.daemon.kafka.runtime import Runtime
+from streamclust.engine import Reconciled
+
+START = 1_767_607_200 * SECOND
+
+
+@dataclass
+class Transaction:
+    state: str = "open"
+    logs: list = field(default_factory=list)
+    offsets: dict = field(default_factory=dict)
+
+
+@dataclass
+class Record:
+    value: bytes | None
+    timestamp_ms: int = 0
+    transaction: Transaction | None = None
+
+
+MARKER = Record(None, transaction=Transaction("marker"))
+
+
+class Log(list):
+    first = 0
+
+    def readable(self, start, limit=None):
+        """The offsets of the committed records from `start`, and the position after them."""
+        offsets = []
+        for offset in range(start, len(self)):
+            state = self[offset].transaction.state if self[offset].transaction else "committed"
+            if state == "open" or len(offsets) == limit:
+                return offsets, offset
+            if state == "committed":
+                offsets.append(offset)
+        return offsets, len(self)
+
+    def values(self):
+        return [self[offset].value for offset in self.readable(self.first)[0]]
+
+
+class World:
+    """The log and the clock. `on_call(name, moment)` may do or raise anything around each call."""
+
+    def __init__(self, seed=0):
+        self.random = random.Random(seed)
+        self.now = START
+        self.logs, self.ids, self.configs = {}, {}, {}
+        self.offsets = {}
+        self.owner = self.writer = None
+        self.agenda = []  # Pairs of a time and what happens then, soonest first.
+        self.on_call = lambda name, moment: None
+
+    def at(self, time, happening):
+        self.agenda.append((time, happening))
+        self.agenda.sort(key=lambda pair: pair[0])
+
+    def pass_time(self, length):
+        self.now += int(length)
+        while self.agenda and self.agenda[0][0] <= self.now:
+            self.agenda.pop(0)[1]()
+
+    def create(self, name, partitions, config=None):
+        self.logs[name] = [Log() for _ in range(partitions)]
+        self.ids[name], self.configs[name] = uuid.uuid4().hex, config
+
+    def append(self, name, partition, value):
+        self.logs[name][partition].append(Record(value, self.now // 1000))
+
+    def values(self, name):
+        return [value for log in self.logs.get(name, []) for value in log.values()]
+
+
+class FakeRuntime(Runtime):
+    RECONCILE_TIME = SECOND
+
+    def __init__(self, world):
+        super().__init__(threading.Event())
+        self._world = world
+
+    def wall(self):
+        return self._world.now
+
+    monotonic = busy = wall
+
+    def sleep(self, length):
+        self._world.pass_time(length)
+
+    def wait(self, future, length):
+        self.sleep(length)
+        return future.done()
+
+    def in_background(self, work):
+        return _Later(self._world, work, self._world.random.randrange(SECOND))
+
+    def reconcile(self, job, seconds):
+        length = self._world.random.uniform(0.5, 2) * self.RECONCILE_TIME
+        return _Later(self._world, lambda: Reconciled(job.run()), length)
+
+
+class _Later(Future):
+    """Is done after `length`, or when it is waited for."""
+
+    def __init__(self, world, work, length):
+        super().__init__()
+        self._world, self._work, self._done_at = world, work, world.now + length
+
+    def done(self):
+        return self._world.now >= self._done_at
+
+    def result(self):
+        if not super().done():
+            self.set_result(self._work())
+        return super().result()
+
+
+def _call(method):
+    """A call takes time, and a fault may strike before it or after it has had its effect."""
+
+    @wraps(method)
+    def call(self, *arguments):
+        name = method.__qualname__.removeprefix("Fake")
+        self.world.pass_time(self.world.random.randrange(5000))
+        self.world.on_call(name, "before")
+        result = method(self, *arguments)
+        self.world.on_call(name, "after")
+        return result
+
+    return call
+
+
+class _Client:
+    def __init__(self, world):
+        self.world = world
+
+    def close(self):
+        """Does nothing, as after a kill."""
+
+
+class FakeCluster(_Client):
+    @_call
+    def describe(self, names):
+        logs, ids = self.world.logs, self.world.ids
+        return {name: Topic(name, ids[name], len(logs[name])) for name in names if name in logs}
+
+    def config(self, name):
+        return self.world.configs[name]
+
+    @_call
+    def create(self, name, partitions, config):
+        self.world.create(name, partitions, config)
+
+    @_call
+    def first_offsets(self, topic):
+        return [log.first for log in _logs(self.world, topic.name)[: topic.partitions]]
+
+    @_call
+    def end_offsets(self, topic):
+        return [len(log) for log in _logs(self.world, topic.name)[: topic.partitions]]
+
+    @_call
+    def trim(self, name, before):
+        [log] = _logs(self.world, name)
+        log.first = max(log.first, before)
+
+    def reader(self, name, offsets):
+        return FakeReader(self.world, name, offsets)
+
+    @_call
+    def join(self, group, name):
+        return FakeGroup(self.world)
+
+    @_call
+    def writer(self, transactional_id):
+        if self.world.writer:
+            self.world.writer.end("aborted")
+        self.world.writer = FakeWriter(self.world)
+        return self.world.writer
+
+
+class FakeReader(_Client):
+    def __init__(self, world, name, offsets):
+        super().__init__(world)
+        self._name, self._positions, self._paused = name, list(offsets), ()
+
+    @_call
+    def poll(self, seconds):
+        """Gives some records of one partition, so that partitions drift apart."""
+        logs = _logs(self.world, self._name)
+        numbers = [n for n in range(len(self._positions)) if n not in self._paused]
+        for number in self.world.random.sample(numbers, len(numbers)):
+            log, start = logs[number], self._positions[number]
+            if not log.first <= start <= len(log):
+                raise KafkaError("offset out of range")
+            offsets, self._positions[number] = log.readable(
+                start, self.world.random.randint(1, 400)
+            )
+            if offsets:
+                stamps = np.array([log[offset].timestamp_ms for offset in offsets])
+                return {number: Fetched(np.array(offsets), stamps, [log[o].value for o in offsets])}
+        self.world.pass_time(seconds * SECOND)
+        return {}
+
+    def positions(self):
+        return self._positions.copy()
+
+    def pause(self, partitions):
+        self._paused = partitions
+
+
+class FakeGroup(_Client):
+    """The last to join is the owner, as if the others' sessions had timed out."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        world.owner = self
+
+    @_call
+    def poll(self, seconds):
+        return Membership(frozenset([0] if self.world.owner is self else []), self)
+
+    @_call
+    def committed(self, topic):
+        return dict(self.world.offsets)
+
+
+class FakeWriter(_Client):
+    """As unhelpful as the worst real one: `commit` reports neither lost records nor fencing."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        self._transaction = Transaction("aborted")
+        self._unsent = []
+
+    @_call
+    def begin(self):
+        self._transaction = Transaction()
+
+    @_call
+    def send(self, batch):
+        self._unsent += [(batch.topic, value) for value in batch.values]
+
+    @_call
+    def flush(self):
+        self._refuse_if_fenced()
+        unsent, self._unsent = self._unsent, []
+        for name, value in unsent:
+            log = _logs(self.world, name)[0]
+            log.append(Record(value, transaction=self._transaction))
+            if not any(log is known for known in self._transaction.logs):
+                self._transaction.logs.append(log)
+
+    @_call
+    def send_offsets(self, topic, offsets, metadata, membership):
+        self._refuse_if_fenced()
+        if membership.proof is not self.world.owner:
+            raise KafkaError("unknown member")
+        self._transaction.offsets = {n: Committed(at, metadata) for n, at in enumerate(offsets)}
+
+    @_call
+    def commit(self):
+        self._unsent = []
+        if self._transaction.state == "open" and self.world.writer is self:
+            self.world.offsets |= self._transaction.offsets
+            self.end("committed")
+        elif self._transaction.offsets:
+            raise KafkaError("fenced")
+
+    def end(self, state):
+        if self._transaction.state == "open":
+            self._transaction.state = state
+            for log in self._transaction.logs:
+                log.append(MARKER)
+
+    def _refuse_if_fenced(self):
+        if self.world.writer is not self:
+            raise KafkaError("fenced")
+
+
+def _logs(world, name):
+    if name not in world.logs:
+        raise KafkaError("unknown topic")
+    return world.logs[name]

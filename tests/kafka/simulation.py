@@ -1,0 +1,205 @@
+"""The production loop under seeded faults. `python -m tests.kafka.simulation 1000` runs many."""
+
+import json
+import logging
+import sys
+from collections import Counter
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+
+from consumers.kafka.client import KafkaError
+from consumers.section import SECOND
+from streamclust.daemon.kafka.journal import read_entries
+from streamclust.daemon.kafka.loop import Daemon
+from streamclust.daemon.kafka.plan import Plan
+from streamclust.daemon.service import Request, Service
+from streamclust.engine import Engine, Erase
+from streamclust.segments.commands import Pin, ReconcileNow, Rename, Unpin
+from streamclust.sessions.erasures import Erasure
+from streamclust.settings_loader import load_settings
+from tests.kafka import checks
+from tests.kafka.fake import START, FakeCluster, FakeRuntime, Log, World
+
+COMMIT_ORDER = (
+    *("Writer.begin", "Writer.send", "Writer.flush", "Group.poll"),
+    *("Writer.send_offsets", "Writer.commit", "Cluster.trim"),
+)
+CRASH_POINTS = [(call, moment) for call in COMMIT_ORDER for moment in ("before", "after")]
+_OTHER_CALLS = ("Cluster.writer", "Cluster.end_offsets", "Group.committed", "Reader.poll")
+_POINTS = [*CRASH_POINTS, *((call, "after") for call in _OTHER_CALLS)]
+_LENGTH = 80 * SECOND
+_SETTINGS = {
+    "sessions.gap": "8s",
+    "sessions.lateness": "6s",
+    "kafka.commit_interval": "1s",
+    "sessions.idle_after": "3s",
+    "kafka.max_redo": "9s",
+}
+
+
+class Killed(BaseException):
+    pass
+
+
+class Instance:
+    """One process of the daemon in a fake world."""
+
+    def __init__(self, world, settings, **plan):
+        self.runtime = FakeRuntime(world)
+        self.service = Service(Engine(settings))
+        connect = partial(FakeCluster, world)
+        self.run = Daemon(
+            connect, self.service, Plan("in", "g", settings, **plan), self.runtime
+        ).run
+        self.stop = self.runtime.stopping.set
+
+    def ask(self, change):
+        self.service.requests.put(request := Request(change, Future()))
+        return request.done
+
+
+def kill():
+    raise Killed
+
+
+def outputs(world, kind):
+    return list(map(json.loads, world.values(f"g.{kind}")))
+
+
+class Simulation:
+    def __init__(self, seed):
+        self.world = World(seed)
+        self.random = self.world.random
+        self.settings = load_settings(base=_SETTINGS)
+        self.faults = Counter()
+        self._running = []  # All but the last are frozen.
+        self._armed = None
+        self._clicks, self._junk = [], 0
+        self.world.create("in", self.random.randint(1, 4))
+        self.world.on_call = self._on_call
+        self._plan_traffic()
+        self._plan_trouble(seed)
+
+    def run(self):
+        while self.world.now < START + _LENGTH + 10 * SECOND:
+            self._run_instance(until=START + _LENGTH + 10 * SECOND)
+            self.world.pass_time(self.random.choice([0, SECOND, 12 * SECOND]))
+        self._armed, self.world.agenda = None, []
+        Instance(self.world, self.settings, until_end=True).run()
+
+        sessions = outputs(self.world, "sessions")
+        assert checks.outline(sessions) == checks.naive_sessions(self._clicks, 8 * SECOND)
+        checks.assert_ids_keep_their_meaning(outputs(self.world, "models"), sessions)
+        places = [(r["partition"], r["offset"]) for r in outputs(self.world, "rejected")]
+        assert len(places) == len(set(places)) == self._junk
+        return self.faults
+
+    def _plan_traffic(self):
+        """Short visits, some out of order, with a lull in which every partition goes idle."""
+        lull = self.random.randrange(_LENGTH)
+        for _ in range(110):
+            visitor, time = f"v{self.random.randrange(60)}", self.random.randrange(_LENGTH)
+            for _ in range(self.random.choice([1, 2, 3, 6])):
+                time += self.random.randrange(self.random.choice([1, 9]) * SECOND)
+                if time < _LENGTH and not lull < time < lull + 22 * SECOND:
+                    value = checks.click(visitor, START + time, f"/{self.random.randrange(6)}")
+                    self._clicks.append(value)
+                    self._send_at(START + time + self.random.randrange(2 * SECOND), value)
+        for self._junk in range(1, 6):
+            self._send_at(self._some_time(), b"\xff")
+
+    def _send_at(self, time, value):
+        partitions = self.world.logs["in"]
+        self.world.at(
+            time, lambda: self.world.append("in", self.random.randrange(len(partitions)), value)
+        )
+
+    def _plan_trouble(self, seed):
+        arm = partial(setattr, self, "_armed")
+        faults = [(CRASH_POINTS[seed % len(CRASH_POINTS)], kill)]
+        for fault in self.random.choices([kill, kill, _fail, self._freeze, self._stop], k=5):
+            faults.append((self.random.choice(_POINTS), fault))
+        self._queue = faults
+        for _ in faults:
+            self.world.at(self._some_time(), lambda: arm(self._armed or self._queue.pop(0)))
+        changes = [
+            *(ReconcileNow(), Rename("segment", 1, "renamed"), Pin(), Unpin()),
+            Erase((Erasure.of("nobody", START),)),
+        ]
+        for change in self.random.sample(changes, 2):
+            self.world.at(self._some_time(), partial(self._ask, change))
+        self.world.at(self._some_time(), partial(damage_newest_snapshot, self.world))
+        if self.random.random() < 0.3:
+            self.world.at(self._some_time(), lambda: self.world.logs["in"].append(Log()))
+
+    def _some_time(self):
+        return START + self.random.randrange(_LENGTH)
+
+    def _run_instance(self, until):
+        instance = Instance(self.world, self.settings)
+        instance.was_ready = False
+        self.world.at(until, instance.stop)
+        self._running.append(instance)
+        with suppress(Killed):
+            instance.run()
+        self._running.pop()
+
+    def _on_call(self, *point):
+        if self._running:
+            self._check_recovery(self._running[-1])
+        if self._armed and self._armed[0] == point:
+            (_, fault), self._armed = self._armed, None
+            self.faults[fault.__name__.strip("_"), point] += 1
+            fault()
+
+    def _check_recovery(self, instance):
+        """An instance that has just become ready has the Model that was published last."""
+        is_ready = not instance.service.status.not_ready
+        if is_ready and not instance.was_ready:
+            model = json.loads(json.dumps(instance.service.model.describe()))
+            assert model == outputs(self.world, "models")[-1]
+        instance.was_ready = is_ready
+
+    def _freeze(self):
+        """A standby takes over for a while, and then the frozen instance goes on where it was."""
+        self._run_instance(until=self.world.now + self.random.randrange(10 * SECOND))
+        self.world.at(self.world.now + 3 * SECOND, self._running[-1].stop)
+
+    def _stop(self):
+        self._running[-1].stop()
+
+    def _ask(self, change):
+        if self._running:
+            self._running[-1].ask(change)
+
+
+def _fail():
+    raise KafkaError("no answer in time")
+
+
+def damage_newest_snapshot(world):
+    """Only where an older one can stand in."""
+    bookmarks = [e.bookmark for e in read_entries(world.values("g.journal")) if e.bookmark]
+    if len(bookmarks) > 1:
+        [log] = world.logs["g.snapshots"]
+        record = log[log.readable(bookmarks[-1].chunks_from)[0][0]]
+        record.value = record.value[:1] + record.value[500:]
+
+
+def main(seeds):
+    logging.disable()
+    faults = Counter()
+    for seed in range(seeds):
+        try:
+            faults += Simulation(seed).run()
+        except BaseException as error:
+            error.add_note(f"seed {seed}")
+            raise
+    kinds = Counter(kind for kind, _ in faults.elements())
+    fewest = min(faults["kill", point] for point in CRASH_POINTS)
+    print(f"{seeds} seeds passed with {dict(kinds)}; each commit step had {fewest} kills or more")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
