@@ -58,7 +58,7 @@ def check_quadratic(rows: int, method: str) -> None:
         )
 
 
-def _run(method: str, points: Floats, weights: Floats, options: Options) -> tuple[Ints, Any]:
+def run_method(method: str, points: Floats, weights: Floats, options: Options) -> tuple[Ints, Any]:
     check_quadratic(len(points), method)
     found: Clustering = METHODS[method].run(points, weights, options)
     return found.labels, found.detail
@@ -113,7 +113,7 @@ class ProjectedClustering(Clusterer):
         rules, seed = self._rules(), check_seed(self.random_state)
         if self.init is None:
             options = Options(check_count(self.n_clusters, len(points)), rules=rules, seed=seed)
-            labels, fit = _run("projected", points, weights, options)
+            labels, fit = run_method("projected", points, weights, options)
         else:
             start = np.asarray(self.init)
             if start.shape != weights.shape:
@@ -148,7 +148,7 @@ class _AroundCenters(Clusterer):
 
     def _fit(self, points: Floats, weights: Floats) -> Ints:
         count, seed = check_count(self.n_clusters, len(points)), check_seed(self.random_state)
-        labels, (self.cluster_centers_,) = _run(
+        labels, (self.cluster_centers_,) = run_method(
             self._method, points, weights, Options(count, seed=seed)
         )
         return labels
@@ -187,7 +187,7 @@ class _Hierarchical(Clusterer):
             check_scalar(self.height, "height", Real, min_val=0)
             if count is not None:
                 raise ValueError("give n_clusters or height, not both")
-        labels, self.dendrogram_ = _run(method, points, weights, Options(count, self.height))
+        labels, self.dendrogram_ = run_method(method, points, weights, Options(count, self.height))
         self._points, self._labels = points, labels
         return labels
 

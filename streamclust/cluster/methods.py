@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from consumers.arrays import Bools, Floats, Ints
-from streamclust.cluster.cftree import CFTree, Leaves
+from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.dbscan import DbscanFit, fit_dbscan, suggest_eps, suggest_min_samples
 from streamclust.cluster.nearest import Nearest
 from streamclust.cluster.optics import Ordering, order_points
@@ -66,10 +66,16 @@ class Centers(NamedTuple):
     centers: Floats  # A row for each cluster.
 
 
+class LabelledLeaves(NamedTuple):
+    means: Floats
+    weights: Floats
+    labels: Ints
+
+
 class Clustering(NamedTuple):
     labels: Ints
     detail: ProjectedFit | Density | Reachability | Centers | Dendrogram
-    leaves: Leaves | None = None  # If given, `detail` is about these and not about the points.
+    leaves: LabelledLeaves | None = None  # If given, `detail` is about these, not the points.
 
 
 class Method(NamedTuple):
@@ -82,9 +88,10 @@ def on_leaves(method: Method, points: Floats, weights: Floats, options: Options)
     """BIRCH: `method` clusters the leaves of a CF-tree, and a point takes its nearest leaf's."""
     tree = CFTree(points.shape[1], options.threshold, options.max_leaves)
     tree.insert(points, weights)
-    leaves = tree.leaves
-    labels, detail, _ = method.run(leaves.means, leaves.weights, options)
-    return Clustering(labels[Nearest(leaves.means).find(points)], detail, leaves)
+    leaf_weights, means, _ = tree.leaves
+    labels, detail, _ = method.run(means, leaf_weights, options)
+    leaves = LabelledLeaves(means, leaf_weights, labels)
+    return Clustering(labels[Nearest(means).find(points)], detail, leaves)
 
 
 def _by_count(

@@ -9,26 +9,21 @@ from streamclust.cluster.points import NOISE
 
 
 class Ordering(NamedTuple):
-    """The distances are by row, and infinite where they would be over `max_eps`."""
+    """The distances are by row. Those that are undefined are infinite."""
 
     order: Ints
     reachability: Floats
     core_distances: Floats
-    max_eps: float
 
     def cut_at(self, eps: float) -> Ints:
         """DBSCAN's clusters at `eps`, except that a few border points may be left as noise."""
-        if eps > self.max_eps:
-            raise ValueError(f"eps is {eps:g}, but the ordering only goes up to {self.max_eps:g}")
         reached, core = self.reachability[self.order] <= eps, self.core_distances[self.order] <= eps
         labels = np.empty(len(self.order), np.int64)
         labels[self.order] = np.where(reached | core, np.cumsum(core & ~reached) - 1, NOISE)
         return labels
 
 
-def order_points(
-    points: Floats, weights: Floats, min_samples: float, max_eps: float = np.inf
-) -> Ordering:
+def order_points(points: Floats, weights: Floats, min_samples: float) -> Ordering:
     """Visit the most reachable point next, in quadratic time and linear memory."""
     order = np.empty(len(points), np.int64)
     reachability, core_distances = np.full((2, len(points)), np.inf)
@@ -38,11 +33,10 @@ def order_points(
         row = order[step] = waiting[place]
         waiting = np.delete(waiting, place)
         distances = np.sqrt(((columns - points[row, :, None]) ** 2).sum(axis=0))
-        distances[distances > max_eps] = np.inf
         core_distances[row] = _core_distance(distances, weights, min_samples)
         reach = np.maximum(distances[waiting], core_distances[row])
         reachability[waiting] = np.minimum(reachability[waiting], reach)
-    return Ordering(order, reachability, core_distances, max_eps)
+    return Ordering(order, reachability, core_distances)
 
 
 def _core_distance(distances: Floats, weights: Floats, min_samples: float) -> float:
