@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class _Tree(NamedTuple):
     means: Floats  # [node, dimension, entry]; infinite where there is no entry.
     weights: Floats  # [node, entry]
     children: Codes  # [node, entry]
-    sizes: Codes  # [node]
+    sizes: Ints  # [node]
     deviations: Floats  # [leaf, dimension]. Those of higher entries are never needed.
     shape: Ints  # Indexed by `_ROOT`, `_HEIGHT`, `_NODES` and `_LEAVES`.
 
@@ -96,17 +96,30 @@ class CFTree:
     def insert(self, points: Floats, weights: Floats | None = None) -> None:
         """Add finite points in order. Those without a positive weight are skipped."""
         points = as_points(points, self.dimensions)
-        weights = np.ones(len(points)) if weights is None else np.require(weights, float, "CW")
+        weights = (
+            np.ones(len(points)) if weights is None else np.require(weights, float, ["C", "W"])
+        )
         if weights.shape != (len(points),):
             raise ValueError(f"expected {len(points)} weights, not the shape {weights.shape}")
-        self._insert(Leaves(weights, points, np.empty((0, self.dimensions))))
+        self.insert_leaves(Leaves(weights, points, np.empty((0, self.dimensions))))
+
+    def insert_leaves(self, features: Leaves) -> None:
+        """Add whole clustering features, each of which stays together."""
+        done = 0
+        while done < len(features.weights):
+            done = _insert(self._tree, features, done, self.threshold, self.max_leaves)
+            while len(self) > self.max_leaves:
+                self._coarsen()
+            if len(self) == len(self._tree.deviations):
+                arrays: Any = zip(self._tree, _empty(self.dimensions, 2 * len(self)), strict=True)
+                self._tree = _Tree(*(grown(old, len(new)) for old, new in arrays))
 
     def merge(self, other: CFTree) -> None:
         """Add the leaves of `other`, under the larger of the two thresholds."""
         if other.dimensions != self.dimensions:
             raise ValueError(f"cannot merge {other.dimensions} dimensions into {self.dimensions}")
         self.threshold = max(self.threshold, other.threshold)
-        self._insert(other.leaves)
+        self.insert_leaves(other.leaves)
 
     def copy(self) -> CFTree:
         return CFTree.from_state(self.to_state())
@@ -121,16 +134,6 @@ class CFTree:
         tree = CFTree(arrays.means.shape[1], state["threshold"], state["max_leaves"])
         tree._tree = arrays
         return tree
-
-    def _insert(self, features: Leaves) -> None:
-        done = 0
-        while done < len(features.weights):
-            done = _insert(self._tree, features, done, self.threshold, self.max_leaves)
-            while len(self) > self.max_leaves:
-                self._coarsen()
-            if len(self) == len(self._tree.deviations):
-                arrays = zip(self._tree, _empty(self.dimensions, 2 * len(self)), strict=True)
-                self._tree = _Tree(*(grown(old, len(new)) for old, new in arrays))
 
     def _coarsen(self) -> None:
         leaves = self.leaves
@@ -153,7 +156,7 @@ def _empty(dimensions: int, leaves: int) -> _Tree:
         means,
         np.zeros((nodes, LANES)),
         np.zeros((nodes, LANES), np.int32),
-        np.zeros(nodes, np.int32),
+        np.zeros(nodes, np.int64),
         np.zeros((leaves, dimensions)),
         np.array([0, 1, 1, 0], np.int64),
     )
@@ -275,7 +278,7 @@ def _split_full_nodes(tree: _Tree, path: Ints) -> None:
             tree.shape[_ROOT] = parent
             tree.shape[_HEIGHT] += 1
         _sum_up(tree, node, parent, entry)
-        _sum_up(tree, sibling, parent, np.int64(tree.sizes[parent]))
+        _sum_up(tree, sibling, parent, tree.sizes[parent])
         tree.sizes[parent] += 1
 
 

@@ -10,14 +10,18 @@ import numpy as np
 from consumers.arrays import Codes, Ints, grown
 from consumers.jit import kernel
 from streamclust.cluster.prefixes import (
+    JOIN,
+    LARGER,
+    LOOK,
+    POST,
+    SMALLER,
     Forest,
     Index,
-    link,
+    Job,
     new_index,
-    with_items,
-    with_more_room,
+    run,
 )
-from streamclust.cluster.sets import NO_SET, Sets, SetTable
+from streamclust.cluster.sets import NO_SET, Sets, SetTable, i64
 from streamclust.cluster.unionfind import find, roots
 from streamclust.state import State
 
@@ -27,6 +31,12 @@ _UNKNOWN = -1
 # The items are ordered afresh once probes have read this many postings for each stored item.
 _WORK_PER_ORDERING = 400
 _STRIDE = 4096  # How many sequences are added between looks at that work.
+
+_LOOK = np.array([(SMALLER, LOOK), (LARGER, LOOK)])
+_POST = np.array([(SMALLER, POST), (LARGER, POST)])
+_JOIN_AND_POST = np.array([(SMALLER, JOIN), (LARGER, JOIN), *_POST])
+# In order of size, every earlier set is the smaller partner, so one trie is enough.
+_JOIN_AND_POST_BY_SIZE = np.array([(SMALLER, JOIN), (SMALLER, POST)])
 
 
 class Nodes(NamedTuple):
@@ -64,11 +74,12 @@ def as_fraction(threshold: float) -> tuple[int, int]:
 
 def component_roots(sets: Sets, threshold: float) -> Codes:
     """For each of a batch of sets, none empty, the first set of its component."""
-    forest = _forest(np.arange(sets.size, dtype=np.int32))
-    index = new_index(*as_fraction(threshold), sets.items)
-    # In order of size, every earlier set is the smaller partner, so one trie is enough.
-    _link_all(index, sets, forest, np.argsort(sets.lengths, kind="stable"), probes=1, posts=1)
-    return roots(forest.parent)
+    order = np.argsort(sets.lengths, kind="stable").astype(np.int32)
+    parent = roots(_index_all(sets.take(order), threshold, _JOIN_AND_POST_BY_SIZE)[1])
+    firsts, found = np.full_like(order, len(order)), np.empty_like(order)
+    np.minimum.at(firsts, parent, order)
+    found[order] = firsts[parent]
+    return found
 
 
 class JaccardGraph:
@@ -89,8 +100,9 @@ class JaccardGraph:
         self.largest = 0  # The sessions in the largest component.
         self._table = SetTable()
         self._ids = np.zeros(0, np.int64)
-        self._forest = _forest(np.zeros(0, np.int32))
-        self._order_items(0)
+        self._parent = np.zeros(0, np.int32)
+        self._sizes = np.zeros(0, np.int64)  # The sessions in each root's component.
+        self._index = new_index(*as_fraction(threshold), self._table.view.items)
 
     @staticmethod
     def of(threshold: float, nodes: Nodes) -> JaccardGraph:
@@ -101,8 +113,7 @@ class JaccardGraph:
         sizes = np.bincount(parent, nodes.sets.weights, len(parent)).astype(np.int64)
         graph.count, graph.largest = int(np.count_nonzero(sizes)), int(sizes.max(initial=0))
         graph._table = SetTable(nodes.sets)
-        graph._ids = nodes.ids.copy()
-        graph._forest = _forest(parent)._replace(sizes=sizes)
+        graph._ids, graph._parent, graph._sizes = nodes.ids.copy(), parent, sizes
         graph._order_items(len(graph))
         return graph
 
@@ -112,7 +123,7 @@ class JaccardGraph:
     @property
     def nodes(self) -> Nodes:
         size = len(self)
-        return Nodes(self._table.sets, self._ids[:size], roots(self._forest.parent[:size]))
+        return Nodes(self._table.sets, self._ids[:size], roots(self._parent[:size]))
 
     def add(self, offsets: Ints, items: Codes, serials: Ints) -> tuple[Codes, Ints]:
         """Add sessions, whose serial numbers rise. Their items may repeat, in any order.
@@ -121,23 +132,32 @@ class JaccardGraph:
         """
         linked = len(self)
         nodes = self._table.add(offsets, items)
-        self._ids = grown(self._ids, len(self))
-        self._forest = Forest(*(grown(column, len(self)) for column in self._forest))
-        self._forest.parent[linked : len(self)] = np.arange(linked, len(self))
+        self._ids, self._sizes = grown(self._ids, len(self)), grown(self._sizes, len(self))
+        self._parent = grown(self._parent, len(self))
+        self._parent[linked : len(self)] = np.arange(linked, len(self))
         is_first = nodes > np.maximum.accumulate(np.concatenate([[linked - 1], nodes]))[:-1]
         self._ids[linked : len(self)] = serials[is_first]
+        forest, found = self._forest(), np.full(len(nodes), NO_SET, np.int32)
         self.count += len(self) - linked
-        found = np.empty(len(nodes), np.int32)
         for start in range(0, len(nodes), _STRIDE):
-            if self._index.tally["work"][0] > _WORK_PER_ORDERING * self._table.view.offsets[linked]:
+            if self._index.status["work"][0] > _WORK_PER_ORDERING * forest.sets.offsets[linked]:
                 self._order_items(linked)
             part = slice(start, start + _STRIDE)
-            linked = self._add(nodes[part], linked, found[part])
+            job = Job(forest.sets, nodes[part], _JOIN_AND_POST, found[part])
+            self._index, linked = run(self._index, forest, job, linked)
+        self.count -= int(forest.merges[0])
+        self.largest = int(_pick(self._sizes, found, missing=0).max(initial=self.largest))
         return nodes, self._ids_of(found)
+
+    def look_up(self, sets: Sets) -> Ints:
+        """The id of the component that each set would be in if it were added; -1 for a new one."""
+        job = _job_of_all(sets, _LOOK)
+        self._index, _ = run(self._index, self._forest(), job, 0)
+        return self._ids_of(job.roots)
 
     def components(self, nodes: Codes) -> Ints:
         """The id of each node's component; -1 for -1."""
-        return self._ids_of(_roots_of(self._forest.parent, np.require(nodes, np.int32, "CW")))
+        return self._ids_of(_roots_of(self._parent, np.require(nodes, np.int32, ["C", "W"])))
 
     def resolve(self, ids: Ints) -> Ints:
         """Today's id for each id given out earlier; -1 if its node is not in the graph."""
@@ -145,8 +165,8 @@ class JaccardGraph:
 
     def sizes(self, ids: Ints) -> Ints:
         """The sessions in the component that each id resolves to; 0 if there is none."""
-        found = _roots_of(self._forest.parent, self._nodes_with(ids))
-        return _look_up(self._forest.sizes, found, missing=0)
+        found = _roots_of(self._parent, self._nodes_with(ids))
+        return _pick(self._sizes, found, missing=0)
 
     def to_state(self) -> State:
         nodes = self.nodes
@@ -158,85 +178,42 @@ class JaccardGraph:
         nodes = Nodes(Sets(*state["sets"]), state["ids"], state["roots"])
         return JaccardGraph.of(state["threshold"], nodes)
 
-    def _add(self, nodes: Codes, linked: int, found: Codes) -> int:
-        index, sets = with_items(self._index, self._table.item_count), self._table.view
-        merges, done = int(index.tally["merges"][0]), 0
-        while True:
-            steps, linked = _add(index, sets, self._forest, nodes[done:], linked, found[done:])
-            done += steps
-            if done == len(nodes):
-                break
-            index = with_more_room(index)
-        self._index = index
-        self.count -= int(index.tally["merges"][0]) - merges
-        self.largest = max(self.largest, int(_look_up(self._forest.sizes, found, missing=0).max()))
-        return linked
+    def _forest(self) -> Forest:
+        return Forest(self._table.view, self._parent, self._sizes, np.zeros(1, np.int64))
 
     def _order_items(self, linked: int) -> None:
         """Index the first `linked` nodes afresh. The order only affects speed."""
-        sets = self._table.view
-        index = new_index(*as_fraction(self.threshold), sets.items)
-        self._index = _link_all(index, sets, self._forest, np.arange(linked), probes=0, posts=2)
+        offsets, items, weights = self._table.view
+        sets = Sets(offsets[: linked + 1], items, weights[:linked])
+        self._index, _ = _index_all(sets, self.threshold, _POST)
 
     def _ids_of(self, nodes: Codes) -> Ints:
-        return _look_up(self._ids, nodes, missing=NO_COMPONENT)
+        return _pick(self._ids, nodes, missing=NO_COMPONENT)
 
     def _nodes_with(self, ids: Ints) -> Codes:
         nodes = np.searchsorted(self._ids[: len(self)], ids, side="right") - 1
         return np.where(self._ids_of(nodes.astype(np.int32)) == ids, nodes, NO_SET).astype(np.int32)
 
 
-def _forest(parent: Codes) -> Forest:
-    return Forest(parent, np.zeros(len(parent), np.int32), np.zeros(len(parent), np.int64))
+def _job_of_all(sets: Sets, walks: Ints) -> Job:
+    rows = np.arange(sets.size, dtype=np.int32)
+    return Job(sets, rows, walks, np.full_like(rows, NO_SET))
 
 
-def _look_up(values: Ints, nodes: Codes, missing: int) -> Ints:
+def _index_all(sets: Sets, threshold: float, walks: Ints) -> tuple[Index, Codes]:
+    """A new index after walking every set, and the parents that joining them gave."""
+    job, index = _job_of_all(sets, walks), new_index(*as_fraction(threshold), sets.items)
+    forest = Forest(sets, job.rows.copy(), np.zeros(sets.size, np.int64), np.zeros(1, np.int64))
+    return run(index, forest, job, 0)[0], forest.parent
+
+
+def _pick(values: Ints, nodes: Codes, missing: int) -> Ints:
     return np.where(nodes < 0, missing, values[nodes] if len(values) else missing)
-
-
-def _link_all(
-    index: Index, sets: Sets, forest: Forest, nodes: Ints, probes: int, posts: int
-) -> Index:
-    while (done := _link_some(index, sets, forest, nodes, probes, posts)) < len(nodes):
-        index, nodes = with_more_room(index), nodes[done:]
-    return index
-
-
-@kernel
-def _link_some(
-    index: Index, sets: Sets, forest: Forest, nodes: Ints, probes: int, posts: int
-) -> int:
-    """Link `nodes` in order while the index has room. Returns how many."""
-    for done in range(len(nodes)):
-        if not link(index, sets, forest, nodes[done], probes, posts):
-            return done
-    return len(nodes)
-
-
-@kernel
-def _add(
-    index: Index, sets: Sets, forest: Forest, nodes: Codes, linked: int, found: Codes
-) -> tuple[int, int]:
-    """Count each session at its node, and fill `found` with its root, while the index has room.
-
-    Returns the number of sessions done, and of nodes linked.
-    """
-    both = np.int64(2)
-    for done in range(len(nodes)):
-        node = found[done] = nodes[done]
-        if node == linked:
-            if not link(index, sets, forest, linked, both, both):
-                return done, linked
-            linked += 1
-        if node != NO_SET:
-            found[done] = find(forest.parent, np.int64(node))
-            forest.sizes[found[done]] += 1
-    return len(nodes), linked
 
 
 @kernel
 def _roots_of(parent: Codes, nodes: Codes) -> Codes:
     found = np.empty(len(nodes), np.int32)
     for at in range(len(nodes)):
-        found[at] = NO_SET if nodes[at] < 0 else find(parent, np.int64(nodes[at]))
+        found[at] = NO_SET if nodes[at] < 0 else find(parent, i64(nodes[at]))
     return found

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from consumers.arrays import Codes, Floats, Ints, grown, offsets_of, ranges
 from streamclust.cluster.mixture_search import Search
@@ -27,23 +28,22 @@ NO_INTEREST = -1
 MAX_PAGES = 50_000
 _FITTED_PAGES = 40_000  # Leaves room for the pages that appear before the next fit.
 _SAMPLE = 20_000  # The most sets that the search for interests looks at.
+_NEGLIGIBLE = 0.003  # A count below this is dropped, which keeps a stored mixture small.
 
 _NO_READING = Reading(np.empty(0, np.int32), np.empty(0), np.empty((0, 0)))
 _NO_TALLY = empty_tally(0, 0)
 
 
-@dataclass(frozen=True, eq=False)
-class Mixture:
-    """How often each interest views each page. It never changes, so threads may share it."""
-
-    items: Codes  # The caller's code of each modelled page.
-    counts: Floats  # [page, interest]
-    priors: Floats  # The odds of each interest before any page is seen.
-    sizes: Floats  # The sessions of each interest.
+class _Judge:
+    """What a mixture answers, whether it is fixed or online."""
 
     @property
     def count(self) -> int:
-        return len(self.sizes)
+        raise NotImplementedError
+
+    @property
+    def _tables(self) -> tuple[Tally, Pages]:
+        raise NotImplementedError
 
     def assign(self, offsets: Ints, items: Codes) -> tuple[Codes, Floats]:
         """The likeliest interest of each sequence and its probability; -1 if no page is known."""
@@ -58,6 +58,28 @@ class Mixture:
         self._read(offsets, items, _NO_READING._replace(shares=shares))
         return shares
 
+    def _read(self, offsets: Ints, items: Codes, reading: Reading) -> None:
+        if self.count:
+            tally, pages = self._tables
+            closed = pages._replace(items=pages.items[:0])  # With no room for new ones.
+            read(
+                tally, closed, Sets(*as_sequences(offsets, items), np.empty(0)), reading, _NO_TALLY
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture(_Judge):
+    """How often each interest views each page. It never changes, so threads may share it."""
+
+    items: Codes  # The caller's code of each modelled page.
+    counts: NDArray[np.float32]  # [page, interest]; a long session's views weigh less.
+    priors: Floats  # The odds of each interest before any page is seen.
+    sizes: Floats  # The sessions of each interest.
+
+    @property
+    def count(self) -> int:
+        return len(self.sizes)
+
     def with_items(self, codes: Codes) -> Mixture:
         """The same mixture with `codes` in place of `items`. A code of -1 drops the page."""
         kept = codes >= 0
@@ -65,24 +87,22 @@ class Mixture:
         return Mixture(codes[kept].astype(np.int32), counts, self.priors, self.sizes)
 
     def to_state(self) -> State:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        used = self.counts != 0
+        counts = {"used": np.packbits(used), "counts": self.counts[used]}
+        return {"items": self.items, "priors": self.priors, "sizes": self.sizes, **counts}
 
     @staticmethod
     def from_state(state: State) -> Mixture:
-        return Mixture(**state)
+        counts = np.zeros((len(state["items"]), len(state["sizes"])), np.float32)
+        counts.ravel()[np.unpackbits(state["used"], count=counts.size).view(bool)] = state["counts"]
+        return Mixture(state["items"], counts, state["priors"], state["sizes"])
 
     @cached_property
     def _tables(self) -> tuple[Tally, Pages]:
         return _tally_of(self), _pages_of(self.items)
 
-    def _read(self, offsets: Ints, items: Codes, reading: Reading) -> None:
-        if self.count:
-            read(
-                *self._tables, Sets(*as_sequences(offsets, items), np.empty(0)), reading, _NO_TALLY
-            )
 
-
-class OnlineMixture:
+class OnlineMixture(_Judge):
     """Carries a mixture on, session by session. New pages join it up to `MAX_PAGES`."""
 
     def __init__(self, mixture: Mixture) -> None:
@@ -90,9 +110,12 @@ class OnlineMixture:
         self._tally, self._pages = _tally_of(mixture), _pages_of(mixture.items)
 
     @property
+    def count(self) -> int:
+        return self._count
+
+    @property
     def mixture(self) -> Mixture:
-        items = self._pages.items[: self._pages.count[0]]
-        return _mixture_of(self._tally, items, self._count)
+        return _mixture_of(self._tally, self._pages.items[: self._pages.used[0]], self._count)
 
     def learn(self, offsets: Ints, items: Codes) -> None:
         """Count each sequence of items for the interests, by how likely each is so far."""
@@ -102,22 +125,27 @@ class OnlineMixture:
             read(self._tally, self._pages, sequences, _NO_READING, self._tally)
 
     def to_state(self) -> State:
-        # Running sums differ in their last digits from sums taken afresh.
-        sums = self._tally.views[: self._pages.count[0]].copy(), self._tally.totals.copy()
-        return {"mixture": self.mixture.to_state(), "sums": sums}
+        mixture = self.mixture
+        rows, (counts, views, totals, *_) = len(mixture.items), self._tally
+        exact = counts[:rows, : self._count].copy(), views[:rows].copy(), totals.copy()
+        return {"mixture": mixture.to_state(), "exact": exact}
 
     @staticmethod
     def from_state(state: State) -> OnlineMixture:
         online = OnlineMixture(Mixture.from_state(state["mixture"]))
-        online._tally.views[:], online._tally.totals[:] = state["sums"]
+        counts, views, totals, *_ = online._tally
+        counts[:, : online._count], views[:], totals[:] = state["exact"]
         return online
+
+    @property
+    def _tables(self) -> tuple[Tally, Pages]:
+        return self._tally, self._pages
 
     def _make_room(self, items: Codes) -> None:
         rows = grown(self._pages.rows, int(items.max(initial=0)) + 1)
-        needed = min(
-            MAX_PAGES, self._pages.count[0] + np.count_nonzero(rows.take(items, mode="clip") == 0)
-        )
-        self._pages = Pages(rows, grown(self._pages.items, needed)[:MAX_PAGES], self._pages.count)
+        new = np.count_nonzero(rows[items[items >= 0]] == 0)
+        needed = min(MAX_PAGES, int(self._pages.used[0] + new))
+        self._pages = Pages(rows, grown(self._pages.items, needed)[:MAX_PAGES], self._pages.used)
         room, (counts, views, *rest) = len(self._pages.items), self._tally
         self._tally = Tally(grown(counts, room), grown(views, room), *rest)
 
@@ -134,7 +162,9 @@ def fit_mixture(
     >>> fit_mixture(sets).sizes.round().tolist()
     [50.0, 50.0]
     """
-    sets = Sets(*as_sequences(sets.offsets, sets.items), np.require(sets.weights, float, "CW"))
+    sets = Sets(
+        *as_sequences(sets.offsets, sets.items), np.require(sets.weights, float, ["C", "W"])
+    )
     pages = _pages_of(_most_visited(sets))
     sample = _in_rows(_sampled(sets, seed), pages)
     if not sample.size:
@@ -167,7 +197,7 @@ def _sampled(sets: Sets, seed: int) -> Sets:
 def _in_rows(sets: Sets, pages: Pages) -> Sets:
     """The sets that have weight and modelled pages, as the rows of the first of those pages."""
     rows = grown(pages.rows, int(sets.items.max(initial=0)) + 1)[sets.items] - 1
-    offsets = offsets_of(rows >= 0)[sets.offsets]
+    offsets = offsets_of((rows >= 0).view(np.int8))[sets.offsets]
     kept = (np.diff(offsets) > 0) & (sets.weights > 0)
     starts, lengths = offsets[:-1][kept], np.diff(offsets)[kept].clip(max=MAX_LENGTH)
     rows = rows[rows >= 0][ranges(starts, starts + lengths)]
@@ -187,5 +217,6 @@ def _tally_of(mixture: Mixture) -> Tally:
 
 
 def _mixture_of(tally: Tally, items: Codes, count: int) -> Mixture:
-    columns = tally.counts[: len(items), :count], tally.priors[:count], tally.sizes[:count]
-    return Mixture(items.copy(), *(column.copy() for column in columns))
+    counts = tally.counts[: len(items), :count].astype(np.float32)
+    counts *= counts > _NEGLIGIBLE
+    return Mixture(items.copy(), counts, tally.priors[:count].copy(), tally.sizes[:count].copy())

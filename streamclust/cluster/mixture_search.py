@@ -1,7 +1,7 @@
 """The search for a mixture's interests: seed too many, then drop the least missed in turn."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,7 +24,8 @@ _WORTH_PER_VIEW = 0.005
 _WORTH = 4.0
 
 
-class Fit(NamedTuple):
+@dataclass(frozen=True)
+class Fit:
     tally: Tally
     shares: Floats  # [set, interest]
     score: float  # The leave-one-out log-likelihood.

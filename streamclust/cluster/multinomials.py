@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from consumers.arrays import Codes, Floats
 from consumers.jit import inlined, kernel
@@ -16,7 +17,7 @@ from streamclust.cluster.lanes import (
     store,
     total,
 )
-from streamclust.cluster.sets import Sets
+from streamclust.cluster.sets import Sets, i64
 
 MAX_LENGTH = 50  # Of a session's distinct pages, only this many count.
 
@@ -44,10 +45,10 @@ class Pages(NamedTuple):
 
     rows: Codes  # For each item, its row plus one, or 0.
     items: Codes  # For each row, with room for more.
-    count: Codes  # One number: the rows in use.
+    used: Codes  # One number: the rows in use.
 
 
-def padded(columns: Floats) -> Floats:
+def padded(columns: NDArray[np.floating]) -> Floats:
     """A copy whose last axis is filled up with zeros to whole `LANES`."""
     *rows, width = columns.shape
     wider = np.zeros((*rows, max(LANES, width + -width % LANES)))
@@ -166,10 +167,10 @@ def _gather(pages: Pages, sequences: Sets, row: int, found: Codes) -> int:
         item = sequences.items[at]
         if not 0 <= item < len(pages.rows):
             continue
-        if not pages.rows[item] and pages.count[0] < len(pages.items):
-            pages.items[pages.count[0]] = item
-            pages.count[0] += 1
-            pages.rows[item] = pages.count[0]
+        if not pages.rows[item] and pages.used[0] < len(pages.items):
+            pages.items[pages.used[0]] = item
+            pages.used[0] += 1
+            pages.rows[item] = pages.used[0]
         found[length], earlier = pages.rows[item] - 1, 0
         while found[earlier] != found[length]:
             earlier += 1
@@ -193,11 +194,11 @@ def read(tally: Tally, pages: Pages, sequences: Sets, reading: Reading, target: 
     found, known = np.empty(MAX_LENGTH, np.int32), np.empty(MAX_LENGTH, np.int32)
     nothing, shares = np.zeros(len(tally.totals)), np.empty(len(tally.totals))
     for row in range(len(sequences.offsets) - 1):
-        length, evidence = _gather(pages, sequences, row, found), np.int64(0)
+        length, evidence = _gather(pages, sequences, row, found), i64(0)
         for at in range(length):
             known[evidence] = found[at]
             evidence += tally.views[found[at]] > 0
-        _infer(tally, known, np.int64(0), evidence, nothing, shares)
+        _infer(tally, known, i64(0), evidence, nothing, shares)
         if len(reading.labels) and evidence:
             best = 0
             for interest in range(len(shares)):
@@ -207,5 +208,5 @@ def read(tally: Tally, pages: Pages, sequences: Sets, reading: Reading, target: 
             for interest in range(reading.shares.shape[1]):
                 reading.shares[row, interest] = shares[interest]
         if len(target.views) and length:
-            _count(target, found, np.int64(0), length, shares, sequences.weights[row])
-            _count_views(target, found, np.int64(0), length, sequences.weights[row])
+            _count(target, found, i64(0), length, shares, sequences.weights[row])
+            _count_views(target, found, i64(0), length, sequences.weights[row])

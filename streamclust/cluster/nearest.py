@@ -6,7 +6,7 @@ import numpy as np
 
 from consumers.arrays import Codes, Floats, Ints
 from consumers.jit import inlined, kernel
-from streamclust.cluster.lanes import LANES, Lanes, first_lane, splat, larger, least, load, store
+from streamclust.cluster.lanes import LANES, Lanes, first_lane, larger, least, load, splat, store
 
 
 class _Blocks(NamedTuple):
@@ -41,7 +41,7 @@ class Nearest:
 
 def as_points(points: Floats, dimensions: int) -> Floats:
     """`points` in the one layout that kernels take."""
-    points = np.require(points, np.float64, "CW")
+    points = np.require(points, np.float64, ["C", "W"])
     if points.ndim != 2 or points.shape[1] != dimensions:
         raise ValueError(f"expected rows of {dimensions} numbers, not the shape {points.shape}")
     return points

@@ -18,58 +18,57 @@ import numpy as np
 from consumers.arrays import Bools, Codes, Ints, Records, grown
 from consumers.jit import inlined, kernel
 from streamclust.cluster.lanes import count_bits
-from streamclust.cluster.sets import SEED, Sets, scrambled
+from streamclust.cluster.postings import Lists, append, empty_lists, slot_of, swap, with_more_room
+from streamclust.cluster.sets import NO_SET, SEED, Sets, i64, scrambled
 from streamclust.cluster.unionfind import find, union
 
-SMALLER, LARGER = 0, 1
+SMALLER, LARGER = range(2)  # The tries, by the role of the sets posted there.
+POST, JOIN, LOOK = range(3)  # What a walk does. A look finds the least root that it would join.
 
 CROWDED = 128
 _MAX_DEPTH = 8
 _MAX_PATHS = 40  # The most lists of one depth that a set may be posted on, below the first.
 
-_LIST = np.dtype(
+_STATUS = np.dtype(
     [
-        ("key", np.uint64),  # The hash of its path, or 0 if free. A collision only merges lists.
-        ("start", np.int64),
-        ("length", np.int32),  # It has room up to the next power of two.
-        ("settled", np.int32),  # This many postings at its front are known to be one component.
-        ("deeper", np.int64),  # The size of the largest set posted below it.
-    ]
-)
-_POSTING = np.dtype([("signature", np.uint64), ("node", np.int32), ("size", np.int32)])
-TALLY = np.dtype(
-    [
-        (name, np.int64)
-        for name in ("numerator", "denominator", "crowded", "seed")  # Settings.
-        + ("lists", "postings", "ranks", "work", "merges")
+        ("numerator", np.int64),  # Of the threshold.
+        ("denominator", np.int64),
+        ("crowded", np.int64),
+        ("seed", np.int64),
+        ("ranks", np.int64),  # How many have been given out.
+        ("work", np.int64),  # The postings read.
+        ("visits", np.int64),  # The sets taken in hand. The rest describes the last of them.
+        ("size", np.int64),
+        ("signature", np.uint64),  # Sets differ in at least as many items as these do in bits.
+        ("root", np.int64),
     ]
 )
 
 
 class Index(NamedTuple):
-    lists: Records  # Open addressing, a power of two long and at most half full.
-    postings: Records
+    lists: Lists  # By the hash of their path. A collision merely merges two.
     ranks: Codes  # Of each item: the higher the rarer, and 0 until it is first seen.
     marks: Bools  # The items of the set in hand.
-    tally: Records  # One row.
+    compared: Ints  # For each node, the last visit that compared itself with it.
+    status: Records  # One row.
 
 
 class Forest(NamedTuple):
-    """The components found so far."""
+    """The indexed sets, and their components so far."""
 
+    sets: Sets
     parent: Codes
-    compared: Codes  # For each node, the last one that it was compared with, plus one.
-    sizes: Ints  # Of each root's component.
+    sizes: Ints  # The rows counted in each root's component.
+    merges: Ints  # One number.
 
 
-class _Visit(NamedTuple):
-    """A node in hand, and scratch space to walk a trie with."""
+class Job(NamedTuple):
+    """Rows that name sets. A set is walked at its first row, and these come in rising order."""
 
-    node: int
-    size: int
-    signature: np.uint64  # A bit for each item: sets differ in at least as many items as bits.
-    ranks: Ints  # Of its items, rarest first.
-    stack: Ints  # [depth, (the key of the path so far, the next position to try)]
+    sets: Sets
+    rows: Codes
+    walks: Ints  # [walk, (trie, action)]
+    roots: Codes  # Filled with the root of each row right after it.
 
 
 def new_index(numerator: int, denominator: int, items: Codes) -> Index:
@@ -77,48 +76,46 @@ def new_index(numerator: int, denominator: int, items: Codes) -> Index:
     frequencies = np.bincount(items)
     ranks = np.empty(len(frequencies), np.int32)
     ranks[np.argsort(-frequencies, kind="stable")] = np.arange(1, len(ranks) + 1)
-    tally = np.array([(numerator, denominator, CROWDED, SEED, 0, 0, len(ranks), 0, 0)], TALLY)
-    lists = np.zeros(1 << int(4 * np.count_nonzero(frequencies) + 64).bit_length(), _LIST)
-    return Index(
-        lists, np.zeros(len(items) + 64, _POSTING), ranks, np.zeros(len(ranks), bool), tally
+    status = np.array([(numerator, denominator, CROWDED, SEED, len(ranks), 0, 0, 0, 0, 0)], _STATUS)
+    lists = empty_lists(2 * int(np.count_nonzero(frequencies)), 2 * len(items))
+    return Index(lists, ranks, np.zeros(len(ranks), bool), np.zeros(0, np.int64), status)
+
+
+def run(index: Index, forest: Forest, job: Job, walked: int) -> tuple[Index, int]:
+    """Do a job whose first `walked` sets need no walk. Returns the index and the new `walked`."""
+    lengths = np.diff(job.sets.offsets[walked : max(walked, job.rows.max(initial=0) + 1) + 1])
+    items = job.sets.items[job.sets.offsets[walked] :][: lengths.sum()]
+    item_count = int(items.max(initial=0)) + 1
+    index = index._replace(
+        ranks=grown(index.ranks, item_count),
+        marks=grown(index.marks, item_count),
+        compared=grown(index.compared, forest.sets.size),
     )
-
-
-def with_items(index: Index, item_count: int) -> Index:
-    return index._replace(
-        ranks=grown(index.ranks, item_count), marks=grown(index.marks, item_count)
-    )
-
-
-def with_more_room(index: Index) -> Index:
-    """An index that has more of whatever `link` ran out of."""
-    if 2 * index.tally["lists"][0] < len(index.lists):
-        return index._replace(postings=grown(index.postings, 2 * len(index.postings)))
-    larger = index._replace(lists=np.zeros(4 * len(index.lists), _LIST))
-    _move_lists(index.lists, larger.lists)
-    return larger
-
-
-@inlined
-def _slot_of(lists: Records, key: np.uint64) -> int:
-    slot = int(key >> np.uint64(1)) & (len(lists) - 1)
-    while lists[slot].key != key and lists[slot].key:
-        slot = (slot + 1) & (len(lists) - 1)
-    return slot
-
-
-@kernel
-def _move_lists(old: Records, new: Records) -> None:
-    for slot in range(len(old)):
-        if old[slot].key:
-            new[_slot_of(new, old[slot].key)] = old[slot]
+    ranks, done = np.empty(lengths.max(initial=0), np.int64), 0
+    while True:
+        done, walked = _run(index, forest, job, done, walked, ranks)
+        if done == len(job.rows):
+            return index, walked
+        index = index._replace(lists=with_more_room(index.lists))
 
 
 @inlined
 def _skips(index: Index, size: int, role: int) -> int:
     """How many of its items a set may lack in a similar set, as the smaller or larger of them."""
-    above, below = index.tally[0].numerator, index.tally[0].denominator
+    above, below = index.status[0].numerator, index.status[0].denominator
     return int(size * (below - above) // (below if role == LARGER else below + above))
+
+
+@inlined
+def _deepest(size: int, skips: int) -> int:
+    """How long a set's paths may be: within the items it must share, and not too many."""
+    depth, paths = 1, skips + 1
+    while depth < min(size - skips, _MAX_DEPTH):
+        paths = paths * (skips + depth + 1) // (depth + 1)
+        if paths > _MAX_PATHS:
+            break
+        depth += 1
+    return depth
 
 
 @inlined
@@ -136,166 +133,189 @@ def _sort_descending(values: Ints, length: int) -> None:
 
 
 @inlined
-def _take_in_hand(index: Index, sets: Sets, node: int, ranks: Ints) -> np.uint64:
-    """Mark the node's items and put their ranks in order. Returns its signature."""
-    signature, start = np.uint64(0), sets.offsets[node]
-    for at in range(start, sets.offsets[node + 1]):
-        item = sets.items[at]
+def _take_in_hand(index: Index, sets: Sets, row: int, ranks: Ints) -> None:
+    """Mark a set's items, describe it in the status, and put its `ranks` in order."""
+    status, start = index.status[0], sets.offsets[row]
+    status.visits += 1
+    status.size, status.signature = sets.offsets[row + 1] - start, 0
+    for at in range(status.size):
+        item = sets.items[start + at]
         if not index.ranks[item]:
-            index.tally[0].ranks += 1
-            index.ranks[item] = index.tally[0].ranks
-        index.marks[item] = True
-        ranks[at - start] = index.ranks[item]
-        signature ^= np.uint64(1) << np.uint64(index.ranks[item] & 63)
-    _sort_descending(ranks, sets.offsets[node + 1] - start)
-    return signature
+            status.ranks += 1
+            index.ranks[item] = status.ranks
+        index.marks[item], ranks[at] = True, index.ranks[item]
+        status.signature ^= np.uint64(1) << np.uint64(ranks[at] & 63)
+    _sort_descending(ranks, status.size)
 
 
 @inlined
-def _is_similar(index: Index, sets: Sets, size: int, other: int) -> bool:
-    """Whether the set in hand, of `size` items, is similar to node `other`."""
-    above, below = index.tally[0].numerator, index.tally[0].denominator
-    start, end = sets.offsets[other], sets.offsets[other + 1]
-    spare = (end - start) * below - size * above
-    for at in range(start, end):
-        spare -= (above + below) * (not index.marks[sets.items[at]])
+def _is_similar(index: Index, sets: Sets, other: int) -> bool:
+    """Whether the set in hand is similar to node `other`."""
+    status, start, end = index.status[0], sets.offsets[other], sets.offsets[other + 1]
+    spare = (end - start) * status.denominator - status.size * status.numerator
+    cost = status.numerator + status.denominator
+    for at in range(np.uint64(start), np.uint64(end)):
+        spare -= cost * (not index.marks[np.uint32(sets.items[at])])
         if spare < 0:
             return False
     return True
 
 
 @inlined
-def _join(index: Index, sets: Sets, forest: Forest, visit: _Visit, other: int) -> bool:
-    """Whether `other` is in the component of the node in hand, after joining them if similar."""
-    ours, theirs = find(forest.parent, visit.node), find(forest.parent, other)
-    if ours == theirs:
+def _is_reached(root: int, ours: int, action: int) -> bool:
+    """Whether meeting a set of the component `root` would change nothing."""
+    return root == ours or (action == LOOK and root > ours)
+
+
+@inlined
+def _meet(index: Index, forest: Forest, other: int, action: int) -> bool:
+    """Act on node `other` if it is similar. Returns whether its component is now reached."""
+    status, root = index.status[0], find(forest.parent, other)
+    if _is_reached(root, status.root, action):
         return True
-    if forest.compared[other] == visit.node + 1:
+    if index.compared[other] == status.visits:
         return False
-    forest.compared[other] = visit.node + 1
-    if not _is_similar(index, sets, visit.size, other):
+    index.compared[other] = status.visits
+    if not _is_similar(index, forest.sets, other):
         return False
-    forest.sizes[union(forest.parent, ours, theirs)] = forest.sizes[ours] + forest.sizes[theirs]
-    index.tally[0].merges += 1
+    if action == JOIN:
+        size = forest.sizes[root] + forest.sizes[status.root]
+        root = union(forest.parent, root, status.root)
+        forest.sizes[root] = size
+        forest.merges[0] += 1
+    status.root = root
     return True
 
 
 @inlined
-def _scan(index: Index, sets: Sets, forest: Forest, visit: _Visit, slot: int, shared: int) -> None:
-    """Join the node in hand with the similar sets of a list, which share at most `shared` items.
+def _next_close(index: Index, start: int, end: int, largest: int) -> int:
+    """The first posting from `start` that its signature and size don't rule out, or `end`."""
+    status, postings = index.status[0], index.lists.postings
+    cost, gain = status.denominator + status.numerator, status.denominator - status.numerator
+    signature, size = status.signature, status.size
+    for at in range(np.uint64(start), np.uint64(end)):
+        differences = count_bits(postings[at].signature ^ signature)
+        if differences * cost <= gain * (postings[at].size + size) and postings[at].size <= largest:
+            return i64(at)
+    return end
 
-    Postings of its own component are gathered at the front, so that its other nodes skip them.
+
+@inlined
+def _root_at(index: Index, forest: Forest, posting: int) -> int:
+    return find(forest.parent, i64(index.lists.postings[posting].node))
+
+
+@inlined
+def _scan(index: Index, forest: Forest, slot: np.uint64, shared: int, action: int) -> None:
+    """Meet the sets of a list, with which the set in hand shares at most `shared` items."""
+    status, header = index.status[0], index.lists.headers[slot]
+    largest = shared * (status.numerator + status.denominator) // status.numerator - status.size
+    at, unsettled, end = header.start, header.start + header.settled, header.start + header.length
+    if header.settled and _is_reached(_root_at(index, forest, at), status.root, action):
+        at = unsettled
+    while True:
+        close = _next_close(index, at, end, largest)
+        status.work += close - at + 1
+        if close == end:
+            return
+        reached = _meet(index, forest, i64(index.lists.postings[close].node), action)
+        at = max(close + 1, unsettled) if reached else close + 1
+
+
+@inlined
+def _settle(index: Index, forest: Forest, slot: np.uint64) -> None:
+    """Gather the component in hand at the front of a list, so that its later sets skip them.
+
+    Postings are drawn until one is of another component, so a scattered list costs little.
     """
-    above, below = index.tally[0].numerator, index.tally[0].denominator
-    postings, header, parent = index.postings, index.lists[slot], forest.parent
-    largest = shared * (above + below) // above - visit.size
-    start, end, rivals = header.start, header.start + header.length, 0
-    ours = not header.settled or find(parent, np.int64(postings[start].node)) == find(
-        parent, visit.node
-    )
-    at = start + header.settled if ours else start
-    index.tally[0].work += end - at
-    while at < end:
-        posting = postings[np.uint64(at)]
-        differences = count_bits(posting.signature ^ visit.signature)
-        allowance = (below - above) * (posting.size + visit.size)
-        close = (differences * (above + below) <= allowance) & (posting.size <= largest)
-        if close and _join(index, sets, forest, visit, np.int64(posting.node)):
-            if at < start + header.settled:
-                ours, at = True, start + header.settled - 1
-            elif ours:
-                _swap(postings, at, start + header.settled)
-                header.settled += 1
-            else:
-                rivals += 1
-        at += 1
-    if rivals > header.settled:
-        header.settled = 0
+    status, header = index.status[0], index.lists.headers[slot]
+    while header.length - header.settled > 4:
+        draw = i64(scrambled(status.visits + header.settled) >> np.uint64(33))
+        drawn = header.start + header.settled + (draw * (header.length - header.settled) >> 31)
+        if _root_at(index, forest, drawn) != status.root:
+            return
+        if header.settled and _root_at(index, forest, header.start) != status.root:
+            if 8 * header.settled > header.length:
+                return
+            header.settled = 0
+        swap(index.lists.postings, drawn, header.start + header.settled)
+        header.settled += 1
 
 
 @inlined
-def _swap(postings: Records, one: int, other: int) -> None:
-    a, b = postings[one], postings[other]
-    a.signature, b.signature = b.signature, a.signature
-    a.node, b.node = b.node, a.node
-    a.size, b.size = b.size, a.size
+def _post(index: Index, slot: np.uint64, key: np.uint64, node: int) -> bool:
+    place = append(index.lists, slot, key)
+    if place >= 0:
+        status, posting = index.status[0], index.lists.postings[place]
+        posting.signature, posting.node, posting.size = status.signature, node, status.size
+    return place >= 0
 
 
 @inlined
-def _append(index: Index, visit: _Visit, slot: int, key: np.uint64) -> bool:
-    """Post the node in hand on a list. False if there is no room."""
-    tally, header, postings = index.tally[0], index.lists[slot], index.postings
-    if header.length & (header.length - 1) == 0:
-        room = max(1, 2 * header.length)
-        if tally.postings + room > len(postings) or 2 * tally.lists >= len(index.lists):
-            return False
-        for at in range(header.length):
-            postings[tally.postings + at] = postings[header.start + at]
-        tally.lists += not header.key
-        header.key, header.start = key, tally.postings
-        tally.postings += room
-    posting = postings[header.start + header.length]
-    posting.signature, posting.node, posting.size = visit.signature, visit.node, visit.size
-    header.length += 1
-    return True
+def _walk(
+    index: Index, forest: Forest, node: int, ranks: Ints, stack: Ints, trie: int, action: int
+) -> bool:
+    """Take the set in hand down its paths in a trie. False if there is no room to post it.
 
-
-@inlined
-def _deepest(size: int, skips: int) -> int:
-    """How long a set's paths may be: within the items it must share, and not too many."""
-    depth, paths = 1, skips + 1
-    while depth < min(size - skips, _MAX_DEPTH):
-        paths = paths * (skips + depth + 1) // (depth + 1)
-        if paths > _MAX_PATHS:
-            break
-        depth += 1
-    return depth
-
-
-@kernel
-def _walk(index: Index, sets: Sets, forest: Forest, visit: _Visit, trie: int, post: bool) -> bool:
-    """Post the node in hand in a trie, or probe it. False if there is no room to post."""
-    skips = _skips(index, visit.size, trie if post else 1 - trie)
-    deepest, stack, depth = _deepest(visit.size, skips), visit.stack, 0
-    stack[0, 0], stack[0, 1] = index.tally[0].seed + (trie << 40), 0
+    For each depth, `stack` holds the key of the path so far and the next position to try.
+    """
+    status = index.status[0]
+    skips = _skips(index, status.size, trie if action == POST else 1 - trie)
+    deepest, depth = _deepest(status.size, skips) if action == POST else _MAX_DEPTH, 0
+    stack[0, 0], stack[0, 1] = status.seed + (trie << 40), 0
     while depth >= 0:
         position = stack[depth, 1]
-        if position - depth > skips or position == visit.size:
+        if position - depth > skips or position == status.size:
             depth -= 1
             continue
         stack[depth, 1] += 1
-        key = scrambled(stack[depth, 0] + visit.ranks[position]) | np.uint64(1)
-        slot = _slot_of(index.lists, key)
-        header = index.lists[slot]
-        if post:
-            descend = header.length >= index.tally[0].crowded and depth + 1 < deepest
+        key = scrambled(stack[depth, 0] + ranks[position]) | np.uint64(1)
+        slot = slot_of(index.lists.headers, key)
+        header, descend = index.lists.headers[slot], False
+        if action == POST:
+            descend = header.length >= status.crowded and depth + 1 < deepest
             if descend:
-                header.deeper = max(header.deeper, visit.size)
-            elif not _append(index, visit, slot, key):
+                header.deeper = max(header.deeper, status.size)
+            elif not _post(index, slot, key, node):
                 return False
-        else:
-            _scan(index, sets, forest, visit, slot, visit.size - position + depth)
-            descend = header.deeper >= visit.size - skips and depth + 1 < _MAX_DEPTH
+        elif header.length:
+            _scan(index, forest, slot, status.size - position + depth, action)
+            if action == JOIN and status.root != node:
+                _settle(index, forest, slot)
+            descend = header.deeper >= status.size - skips and depth + 1 < deepest
         if descend:
             depth += 1
-            stack[depth, 0], stack[depth, 1] = np.int64(key), position + 1
+            stack[depth, 0], stack[depth, 1] = i64(key), position + 1
     return True
 
 
 @kernel
-def link(index: Index, sets: Sets, forest: Forest, node: int, probes: int, posts: int) -> bool:
-    """Probe the first `probes` tries with `node`, then post it in the first `posts`.
+def _run(
+    index: Index, forest: Forest, job: Job, first: int, walked: int, ranks: Ints
+) -> tuple[int, int]:
+    """Do the job's rows from `first` while the index has room. Returns the next row and `walked`.
 
-    Returns False if the index lacked room; it does no harm to call again with more.
+    It does no harm that a set which lacked room is walked again.
     """
-    size = sets.offsets[node + 1] - sets.offsets[node]
-    ranks = np.empty(size, np.int64)
-    signature = _take_in_hand(index, sets, node, ranks)
-    visit = _Visit(node, size, signature, ranks, np.empty((_MAX_DEPTH, 2), np.int64))
-    done = True
-    for step in range(probes + posts):
-        post = step >= probes
-        done = done and _walk(index, sets, forest, visit, step - probes if post else step, post)
-    for at in range(sets.offsets[node], sets.offsets[node + 1]):
-        index.marks[sets.items[at]] = False
-    return done
+    status, stack = index.status[0], np.empty((_MAX_DEPTH, 2), np.int64)
+    looking, (offsets, items, _) = job.walks[0, 1] == LOOK, job.sets
+    for row in range(first, len(job.rows)):
+        node = i64(job.rows[row])
+        if node == NO_SET:
+            continue
+        status.root = len(forest.parent) if looking else find(forest.parent, node)
+        if node == walked:
+            _take_in_hand(index, job.sets, node, ranks)
+            fits = True
+            for walk in range(len(job.walks)):
+                trie, action = job.walks[walk, 0], job.walks[walk, 1]
+                fits = fits and _walk(index, forest, node, ranks, stack, trie, action)
+            for at in range(offsets[node], offsets[node + 1]):
+                index.marks[items[at]] = False
+            if not fits:
+                return row, walked
+            walked += 1
+        if status.root < len(forest.parent):
+            job.roots[row] = status.root
+            forest.sizes[status.root] += not looking
+    return len(job.rows), walked

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,9 @@ from consumers.arrays import Codes, Floats, Hashes, Ints, grown, offsets_of, ran
 from consumers.jit import inlined, kernel
 
 NO_SET = -1
+
+# Widens a number in a kernel, so that the helper it goes to is compiled for one type only.
+i64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 # No result depends on the seed. It keeps visitors from choosing pages whose hashes collide.
 SEED = secrets.randbits(62)
@@ -39,7 +43,7 @@ class Sets(NamedTuple):
 
 def as_sequences(offsets: Ints, items: Codes) -> tuple[Ints, Codes]:
     """Sequences of item codes in the one layout that kernels take."""
-    return np.require(offsets, np.int64, "CW"), np.require(items, np.int32, "CW")
+    return np.require(offsets, np.int64, ["C", "W"]), np.require(items, np.int32, ["C", "W"])
 
 
 def distinct_sets(offsets: Ints, items: Codes) -> tuple[Sets, Codes]:
@@ -68,18 +72,13 @@ class SetTable:
         empty = Sets(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0))
         slots = np.full(2, NO_SET, np.int32)
         self._table = _Table(empty, np.zeros(0, np.uint64), slots, np.zeros(0, np.int64))
-        self._sequences = 0
+        self._sequences, self._seed = 0, SEED
         self.size = 0
         if sets is not None:
             self.add(sets.offsets, sets.items)
             if self.size != sets.size:
                 raise ValueError("the sets must be distinct and not empty")
             self._table.sets.weights[: self.size] = sets.weights
-
-    @property
-    def item_count(self) -> int:
-        """More than any item's code."""
-        return len(self._table.marks)
 
     @property
     def view(self) -> Sets:
@@ -98,7 +97,7 @@ class SetTable:
         offsets, items = as_sequences(offsets, items)
         rows = np.empty(len(offsets) - 1, np.int32)
         self._make_room(len(rows), items[offsets[0] : offsets[-1]])
-        self.size = _add(self._table, self.size, offsets, items, rows, self._sequences, SEED)
+        self.size = _add(self._table, self.size, offsets, items, rows, self._sequences, self._seed)
         self._sequences += len(rows)
         return rows
 
@@ -128,7 +127,7 @@ def scrambled(number: Any) -> np.uint64:
 @kernel
 def _place(hashes: Hashes, slots: Codes) -> None:
     for row in range(len(hashes)):
-        slot = np.int64(hashes[row]) & (len(slots) - 1)
+        slot = i64(hashes[row]) & (len(slots) - 1)
         while slots[slot] != NO_SET:
             slot = (slot + 1) & (len(slots) - 1)
         slots[slot] = row
@@ -161,7 +160,7 @@ def _add(
         if end == start:
             rows[sequence] = NO_SET
             continue
-        slot = np.int64(digest) & (len(slots) - 1)
+        slot = i64(digest) & (len(slots) - 1)
         while slots[slot] != NO_SET:
             row = slots[slot]
             if hashes[row] == digest and _is_marked_set(table, row, end - start, mark):

@@ -1,0 +1,248 @@
+"""The incremental methods as river clusterers. `predict_one` gives -1 where there is no cluster.
+
+Samples are gathered and handed to the kernels in small batches.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from itertools import repeat
+from numbers import Real
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from river import base
+from scipy.spatial.distance import cdist
+
+from consumers.arrays import Floats
+from streamclust.cluster.cftree import CFTree, Leaves
+from streamclust.cluster.jaccard import JaccardGraph
+from streamclust.cluster.methods import METHODS, Options
+from streamclust.cluster.mixture_stream import MixtureStream, continuing_order
+from streamclust.cluster.points import LARGEST, moments
+from streamclust.cluster.sets import Sets
+from streamclust.cluster.transactions import ItemCodes, items_of
+
+__all__ = ["Birch", "InterestMixture", "RoughClustering"]
+
+_BATCH = 1024
+
+Sample = Mapping[Any, Any]
+
+
+class Birch(base.Clusterer):
+    """A CF-tree with k-means on its leaves. A feature that a sample lacks counts as 0.
+
+    The centres catch up whenever the samples have grown by an eighth, or by 1,024. They keep their
+    numbers as they move.
+
+    >>> model = Birch(n_clusters=2)
+    >>> for x in [1, 2, 11, 12]:
+    ...     model.learn_one({"x": x})
+    >>> model.predict_one({"x": 10}), model.centers
+    (1, {0: {'x': 1.5}, 1: {'x': 11.5}})
+    """
+
+    def __init__(
+        self, threshold: float = 0.0, n_clusters: int = 5, max_leaves: int = 2500, seed: int = 0
+    ) -> None:
+        _check_count(n_clusters)
+        self.threshold = threshold
+        self.n_clusters = n_clusters
+        self.max_leaves = max_leaves
+        self.seed = seed
+        self._tree = CFTree(0, threshold, max_leaves)
+        self._names: list[Hashable] = []
+        self._getter: Callable[[Sample], Any] | None = None
+        self._waiting: list[float] = []  # Rows, one after another.
+        self._seen, self._due = 0, 1
+        self._centers: list[tuple[float, ...]] = []
+        self._fresh_seen, self._fresh_cost = 0, 0.0  # At the last k-means run from scratch.
+
+    @property
+    def centers(self) -> dict[int, dict[Hashable, float]]:
+        rows = (dict(zip(self._names, center, strict=True)) for center in self._centers)
+        return dict(enumerate(rows))
+
+    def learn_one(self, x: Sample) -> None:
+        row = self._complete_row(x)
+        if row is None:
+            _check_numbers(x)
+            self._add_features(sorted(x.keys() - set(self._names), key=repr))
+            row = self._sparse_row(x)
+        self._waiting += row
+        self._seen += 1
+        if self._seen == self._due:
+            self._due += min(1 + self._seen // 8, _BATCH)
+            self._insert_waiting()
+            self._move_centers()
+
+    def predict_one(self, x: Sample) -> int:
+        row = self._complete_row(x)
+        if row is None:
+            _check_numbers(x)
+            row = self._sparse_row(x)
+        distances = list(map(math.dist, repeat(row), self._centers))
+        return distances.index(min(distances)) if distances else -1
+
+    def _complete_row(self, x: Sample) -> tuple[float, ...] | None:
+        """The usual case, quickly: just the known features, all with usable values."""
+        if self._getter is None or len(x) != len(self._names):
+            return None
+        try:
+            row = self._getter(x) if len(x) > 1 else (self._getter(x),)
+            return row if math.hypot(*row) <= LARGEST else None
+        except (KeyError, TypeError):
+            return None
+
+    def _sparse_row(self, x: Sample) -> tuple[float, ...]:
+        return tuple(map(x.get, self._names, repeat(0.0)))
+
+    def _add_features(self, names: list[Hashable]) -> None:
+        if not names:
+            return
+        self._insert_waiting()
+        self._names += names
+        self._getter = itemgetter(*self._names)
+        self._centers = [center + (0.0,) * len(names) for center in self._centers]
+        weights, *columns = self._tree.leaves
+        wider = (np.pad(column, ((0, 0), (0, len(names)))) for column in columns)
+        self._tree = CFTree(len(self._names), self._tree.threshold, self.max_leaves)
+        self._tree.insert_leaves(Leaves(weights, *wider))
+
+    def _insert_waiting(self) -> None:
+        if self._waiting:
+            self._tree.insert(np.array(self._waiting, float).reshape(-1, len(self._names)))
+            self._waiting = []
+
+    def _move_centers(self) -> None:
+        """A step of k-means, or a run from scratch if the data has grown or changed much."""
+        if not len(self._tree):
+            return
+        leaves, centers = self._tree.leaves, np.array(self._centers).reshape(-1, len(self._names))
+        if len(self._tree) <= self.n_clusters:
+            centers = _in_places_of(centers, leaves.means)
+        elif len(centers) < self.n_clusters:
+            centers = self._fresh_centers(leaves, centers, math.inf)
+        else:
+            centers, cost = _kmeans_step(leaves, centers)
+            if self._seen >= 4 * self._fresh_seen or cost > 1.1 * self._fresh_cost:
+                centers = self._fresh_centers(leaves, centers, cost)
+        self._centers = list(map(tuple, centers.tolist()))
+
+    def _fresh_centers(self, leaves: Leaves, centers: Floats, cost: float) -> Floats:
+        options = Options(self.n_clusters, seed=self.seed)
+        found: Any = METHODS["kmeans"].run(leaves.means, leaves.weights, options).detail
+        fresh, fresh_cost = _kmeans_step(leaves, found.centers)
+        self._fresh_seen, self._fresh_cost = self._seen, min(cost, fresh_cost)
+        return _in_places_of(centers, fresh) if fresh_cost < 0.99 * cost else centers
+
+
+def _kmeans_step(leaves: Leaves, centers: Floats) -> tuple[Floats, float]:
+    """Each centre at the mean of its leaves, and the samples' mean squared distance from them."""
+    labels = cdist(leaves.means, centers, "sqeuclidean").argmin(axis=1)
+    weights, means, variances = moments(leaves.means, leaves.weights, labels, len(centers))
+    cost = ((weights[:, None] * variances).sum() + leaves.deviations.sum()) / weights.sum()
+    return np.where(weights[:, None] > 0, means, centers), float(cost)
+
+
+def _in_places_of(old: Floats, new: Floats) -> Floats:
+    return new[continuing_order(-cdist(old, new, "sqeuclidean"))]
+
+
+def _check_numbers(x: Sample) -> None:
+    for name, value in x.items():
+        if not (isinstance(value, Real | np.bool_) and abs(float(value)) <= LARGEST):
+            raise ValueError(f"feature {name!r} is {value!r}, which has no usable distance")
+
+
+def _check_count(n_clusters: Any) -> None:
+    if not isinstance(n_clusters, int | np.integer) or n_clusters < 1:
+        raise ValueError(f"n_clusters must be at least 1, not {n_clusters!r}")
+
+
+class _SetClusterer(base.Clusterer):
+    """A sample's items are its keys whose value is not zero. A list or a set of items also does."""
+
+    def __init__(self) -> None:
+        self._codes = ItemCodes()
+        self._offsets: list[int] = [0]
+        self._waiting: list[int] = []
+
+    def learn_one(self, x: Any) -> None:
+        self._waiting += self._codes.add_one(items_of(x, "the sample"))
+        self._offsets.append(len(self._waiting))
+        if len(self._offsets) > _BATCH:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        if len(self._offsets) > 1:
+            self._learn(np.array(self._offsets), np.array(self._waiting, np.int32))
+            self._offsets, self._waiting = [0], []
+
+    def _query(self, x: Any) -> Sets:
+        self._catch_up()
+        items = np.array(self._codes.find_one(items_of(x, "the sample")), np.int32)
+        return Sets(np.array([0, len(items)]), items, np.ones(1))
+
+    def _learn(self, offsets: Any, items: Any) -> None:
+        raise NotImplementedError
+
+
+class RoughClustering(_SetClusterer):
+    """The exact components of Jaccard similarity. It remembers every distinct set of items.
+
+    A cluster's number is that of its first sample, counted from 0, so a merge keeps the lower.
+
+    >>> model = RoughClustering(threshold=0.5)
+    >>> for x in [{"a": 1, "b": 1}, {"c": 1, "d": 1}]:
+    ...     model.learn_one(x)
+    >>> model.predict_one({"c": 1}), model.predict_one({"z": 1})
+    (1, -1)
+    """
+
+    def __init__(self, threshold: float = 0.8) -> None:
+        super().__init__()
+        self.threshold = threshold
+        self._graph = JaccardGraph(threshold)
+        self._seen = 0
+
+    def predict_one(self, x: Any) -> int:
+        return int(self._graph.look_up(self._query(x))[0])
+
+    def _learn(self, offsets: Any, items: Any) -> None:
+        serials = self._seen + np.arange(len(offsets) - 1)
+        self._graph.add(offsets, items, serials)
+        self._seen += len(serials)
+
+
+class InterestMixture(_SetClusterer):
+    """A mixture of multinomials, updated by every sample and refitted as the samples grow.
+
+    `n_clusters=None` chooses up to 30 by held-out likelihood.
+
+    >>> model = InterestMixture()
+    >>> for x in 50 * [{"tent": 1, "stove": 1}, {"skis": 1, "wax": 1}]:
+    ...     model.learn_one(x)
+    >>> model.predict_one({"tent": 1}) == model.predict_one({"wax": 1})
+    False
+    """
+
+    def __init__(self, n_clusters: int | None = None, seed: int = 0) -> None:
+        super().__init__()
+        if n_clusters is not None:
+            _check_count(n_clusters)
+        self.n_clusters = n_clusters
+        self.seed = seed
+        self._stream = MixtureStream(n_clusters, seed)
+
+    def predict_one(self, x: Any) -> int:
+        offsets, items, _ = self._query(x)
+        return int(self._stream.online.assign(offsets, items)[0][0])
+
+    def predict_proba_one(self, x: Any) -> dict[int, float]:
+        offsets, items, _ = self._query(x)
+        return dict(enumerate(self._stream.online.probabilities(offsets, items)[0].tolist()))
+
+    def _learn(self, offsets: Any, items: Any) -> None:
+        self._stream.learn(offsets, items)
