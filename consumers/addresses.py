@@ -1,6 +1,7 @@
 """Visitors that are known only by their address and user agent."""
 
 from collections.abc import Iterable
+from functools import cache
 from ipaddress import IPv6Network, ip_network
 
 import numpy as np
@@ -55,6 +56,7 @@ def with_agent(address: Strings, agent: Strings) -> Strings:
     return joined(address, "-", only(tags, agent.end > agent.start))
 
 
+@cache
 def _words(text: str) -> Hashes:
     """A network's first and last IPv6 address, as eight-byte halves."""
     network = ip_network(text)

@@ -26,6 +26,7 @@ from consumers.text import invalid_rows, percent_encoded, unescaped
 
 HEAD_BYTES = 1 << 14
 _TAIL_BYTES = 256
+_PATIENT_LINES = 30
 
 
 class Position(NamedTuple):
@@ -38,6 +39,16 @@ class Position(NamedTuple):
 
 def digest(content: bytes) -> str:
     return hashlib.blake2b(content, digest_size=12).hexdigest()
+
+
+def furthest(head: bytes, known: Sequence[Position]) -> Position | None:
+    """How far the content that begins with `head` has been read."""
+    digests = {
+        length: digest(head[:length]) for length in {min(each.offset, len(head)) for each in known}
+    }
+    return max(
+        (each for each in known if digests[min(each.offset, len(head))] == each.head), default=None
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,15 +115,15 @@ class Chunker:
         return Position(self.offset, digest(self._head[: self.offset]), digest(self._tail))
 
     def feed(self, block: Bytes, final: bool = False) -> Iterator[Chunk]:
-        """The records that `block` completes. The first block must be enough to tell the format."""
+        """The records that `block` completes."""
         self._head += block[: HEAD_BYTES - len(self._head)].tobytes()
         data = np.concatenate([np.frombuffer(self._rest, np.uint8), block]) if self._rest else block
         if self._layout is None:
             head = data[:MAX_RECORD_BYTES].tobytes()
-            if len(head) < MAX_RECORD_BYTES and not head.removeprefix(codecs.BOM_UTF8).strip():
+            self._layout = self._begin(head, final)
+            if self._layout is None:
                 self._rest = head
                 return
-            self._layout = self._begin(head)
             data = data[self.offset :]
         records, done = self._layout.cutter.cut(data, final)
         self._rest = data[done:].tobytes()
@@ -132,15 +143,21 @@ class Chunker:
             unread = part.take(slice(part.start.searchsorted(resume), None))
             yield Chunk(self.source, unread, decoder, self.position)
 
-    def _begin(self, head: bytes) -> Layout:
-        """Recognise the content, and step over a byte-order mark."""
-        alike = [known for known in self._known if digest(self._head[: known.offset]) == known.head]
-        self._resume = max(alike, default=None)
-        self.offset = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+    def _begin(self, head: bytes, final: bool) -> Layout | None:
+        """Recognise the content and step over a byte-order mark, unless it is too early to tell."""
+        content = head.removeprefix(codecs.BOM_UTF8)
+        lines = content.lstrip().count(b"\n")
+        may_wait = not final and len(head) < MAX_RECORD_BYTES and lines < _PATIENT_LINES
+        if (may_wait and not lines) or (final and not content.strip()):
+            return None
         try:
-            layout = detect(head[self.offset :], self.settings)
+            layout = detect(content, self.settings)
         except UserError as error:
+            if may_wait:
+                return None
             raise UserError(f"{self.source}: {error}") from None
+        self._resume = furthest(self._head, self._known)
+        self.offset = len(head) - len(content)
         if layout.reader:
             self._decoder = Decoder(layout.reader, self.settings)
         return layout

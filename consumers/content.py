@@ -2,8 +2,10 @@
 
 import bz2
 import lzma
+import select
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from io import BufferedReader
@@ -24,6 +26,8 @@ else:
 # Large enough that the Python around each kernel costs little.
 BLOCK_BYTES = 1 << 22
 _LINE_ROOM = 1 << 14
+_PIPE_WAIT_SECONDS = 0.2
+_MAGIC_BYTES = 6
 
 STDIN = Path("-")
 
@@ -34,6 +38,9 @@ _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
     b"BZh9": bz2.BZ2Decompressor,
     b"\xfd7zXZ\0": lzma.LZMADecompressor,
 }
+
+
+_DAMAGE: tuple[Any, ...] = (OSError, igzip_lib.IsalError, zstd.ZstdError, lzma.LZMAError)
 
 
 class CutOffError(UserError):
@@ -48,15 +55,17 @@ def _open(path: Path) -> AbstractContextManager[BufferedReader]:
     return nullcontext(cast(BufferedReader, sys.stdin.buffer)) if path == STDIN else path.open("rb")
 
 
-def read_blocks(path: Path) -> Iterator[tuple[Bytes, int]]:
+def read_blocks(path: Path, prompt: bool = False) -> Generator[tuple[Bytes, int]]:
     """The content in blocks, each with the number of bytes on disk that were read for it.
 
-    If an archive is broken, its readable part comes first, and then a `CutOffError`.
+    If an archive is broken, its readable part comes first, and then a `CutOffError`. With
+    `prompt`, what trickles through a pipe is handed over without waiting for a full block.
     """
     # Once it has freed a large block, glibc keeps freed memory. Fresh pages cost more than parsing.
     np.empty(30 << 20, np.uint8)
     with _open(path) as file:
-        block = _read_block(file)
+        read = _read_ready if prompt and not file.seekable() else _read_block
+        block = read(file)
         for magic, decompressor in _DECOMPRESSORS.items():
             if block[: len(magic)].tobytes() == magic:
                 yield from _gathered(
@@ -65,7 +74,7 @@ def read_blocks(path: Path) -> Iterator[tuple[Bytes, int]]:
                 return
         while len(block):
             yield block, len(block)
-            block = _read_block(file)
+            block = read(file)
 
 
 def _read_block(file: BufferedReader) -> Bytes:
@@ -75,6 +84,19 @@ def _read_block(file: BufferedReader) -> Bytes:
     rest = file.readline(_LINE_ROOM) if size == BLOCK_BYTES else b""
     block.data[size : size + len(rest)] = rest
     return block[: size + len(rest)]
+
+
+def _read_ready(pipe: BufferedReader) -> Bytes:
+    block = np.empty(BLOCK_BYTES, np.uint8)
+    size = count = pipe.readinto1(block.data)
+    deadline = time.monotonic() + _PIPE_WAIT_SECONDS
+    while count and size < BLOCK_BYTES:
+        wait = deadline - time.monotonic()
+        if size >= _MAGIC_BYTES and (wait < 0 or not select.select([pipe], [], [], wait)[0]):
+            break
+        count = pipe.readinto1(block[size:].data)
+        size += count
+    return block[:size]
 
 
 def _gathered(pieces: Iterator[tuple[bytes, int]]) -> Iterator[tuple[Bytes, int]]:
@@ -101,7 +123,7 @@ def _unpack(
     while True:
         try:
             block = decompressor.decompress(packed, BLOCK_BYTES)
-        except (OSError, igzip_lib.IsalError, zstd.ZstdError, lzma.LZMAError) as error:
+        except _DAMAGE as error:
             raise CutOffError(f"{source}: the archive is damaged ({error})") from None
         yield block, taken
         packed = decompressor.unused_data.lstrip(b"\0") if decompressor.eof else b""

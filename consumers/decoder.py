@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from consumers.addresses import Proxies, with_agent
+from consumers.amounts import parse_amounts
 from consumers.arrays import Bools, Bytes, Floats
 from consumers.events import Events, Rejection
 from consumers.jit import kernel
@@ -16,8 +16,6 @@ from consumers.readers.objects import MAX_DEPTH
 from consumers.records import MAX_RECORD_BYTES, RawRecords
 from consumers.scan import (
     BACKSLASH,
-    DASH,
-    DOT,
     PERCENT,
     QUESTION,
     QUOTE,
@@ -72,8 +70,44 @@ class Decoder:
     def __init__(self, reader: Reader, settings: InputSettings) -> None:
         self.reader, self.settings = reader, settings
         self._proxies = Proxies(settings.trusted_proxies)
+        self._fallback = reader.fallback and Decoder(reader.fallback, settings)
 
     def decode(self, records: RawRecords) -> Events:
+        events = self._decode(records)
+        malformed = [each.record for each in events.rejected if each.reason == "malformed"]
+        if not malformed or not self._fallback:
+            return events
+        events.rejected[:] = [each for each in events.rejected if each.reason != "malformed"]
+        again = self._fallback.decode(records.take(np.isin(records.number, malformed)))
+        return Events.merge([events, again])
+
+    def describe(self, records: RawRecords) -> tuple[list[str], dict[str, list[str]]]:
+        """The formats found, and by role the fields that have values."""
+        cells = self.reader.read(records)
+        columns, plan, format_of = pick(self.settings, self.reader, records.data, cells)
+        forms = np.unique(format_of[cells.faults == 0]).tolist()
+        fields = {}
+        for (role, column), choices in zip(columns.items(), plan.choices, strict=True):
+            tried = dict.fromkeys(at for at in choices[forms].ravel().tolist() if at >= 0)
+            is_good = (column.end > column.start) & (cells.faults == 0)
+            fields[role] = [
+                self.reader.names[cells.fields[at]]
+                for at in tried
+                if (
+                    is_good
+                    & (cells.spans[at, 0] <= column.start)
+                    & (column.end <= cells.spans[at, 1])
+                ).any()
+            ]
+        names = [plan.formats[form].name for form in forms]
+        formats = [
+            self.reader.description
+            + (f", with {name} fields" if name and not self.reader.is_log else "")
+            for name in names
+        ]
+        return formats, {role: names for role, names in fields.items() if names}
+
+    def _decode(self, records: RawRecords) -> Events:
         verdicts = _Verdicts(records)
         columns = self._columns(records, verdicts)
         blank = Strings.blank(records.size)
@@ -100,7 +134,7 @@ class Decoder:
             url=url,
             event=event,
             status=status,
-            value=_values(columns["value"], verdicts)
+            value=_amounts(columns["value"], verdicts)
             if "value" in columns
             else np.zeros(records.size),
             rejected=[],
@@ -129,7 +163,9 @@ class Decoder:
         if cells.faults.any():
             verdicts.reject(records.end == records.start, "empty", "the value is null or empty")
             verdicts.reject(cells.faults == TOO_DEEP, "too_large", f"nested over {MAX_DEPTH} deep")
-            verdicts.reject(cells.faults != 0, "malformed", f"not {self.reader.description}")
+            verdicts.reject(
+                cells.faults != 0, "malformed", f"breaks the format ({self.reader.description})"
+            )
         picked = pick(self.settings, self.reader, records.data, cells)
         columns = picked.columns
         mark = QUOTE if self.reader.escapes == "quotes" else BACKSLASH
@@ -230,30 +266,14 @@ def _url(columns: dict[str, Strings]) -> Strings | None:
     return columns["page"]
 
 
-def _values(column: Strings, verdicts: _Verdicts) -> Floats:
-    """Amounts. Text without a digit is no amount; one with a separator in doubt is rejected."""
-    values = _plain_decimals(column)
-    rows = np.flatnonzero(np.isnan(values))
-    if not len(rows):
-        return values
-    text = column.take(rows).to_series()
-    numbers = text.cast(pl.Float64, strict=False)
-    if numbers.has_nulls():
-        bare = text.str.replace_all(r"^[\p{Sc}\s]+|[\p{Sc}\s]+$|['\s]", "")
-        in_doubt = bare.str.contains(r"^-?[1-9]\d{0,2},\d{3}$")
-        verdicts.reject(
-            np.isin(np.arange(column.size), rows[in_doubt.to_numpy()]),
-            "malformed",
-            lambda row: (
-                f"the comma in the value {column.text(row)!r} may mark decimals or thousands"
-            ),
-        )
-        with_comma = bare.str.replace_all(".", "", literal=True).str.replace(",", ".")
-        with_point = bare.str.replace_all(",", "")
-        spelled = with_comma.zip_with(bare.str.contains(r"^[^,]*,\d+$"), with_point)
-        numbers = numbers.fill_null(spelled.cast(pl.Float64, strict=False))
-    values[rows] = np.nan_to_num(numbers.to_numpy(), posinf=0, neginf=0)
-    return values
+def _amounts(column: Strings, verdicts: _Verdicts) -> Floats:
+    amounts = parse_amounts(column)
+    verdicts.reject(
+        np.isnan(amounts),
+        "malformed",
+        lambda row: f"the comma in the value {column.text(row)!r} may mark decimals or thousands",
+    )
+    return amounts
 
 
 @kernel
@@ -263,29 +283,6 @@ def _survey(data: Bytes, mark: np.uint8) -> tuple[bool, bool]:
     for at in range(len(data)):
         marks, bits = np.uint8(marks | np.uint8(data[at] == mark)), np.uint8(bits | data[at])
     return bool(marks), bool(bits < 0x80)
-
-
-@kernel
-def _plain_decimals(column: Strings) -> Floats:
-    """Numbers such as -12.50, 0 for no text, and NaN for any other."""
-    data, start, end = column
-    values = np.zeros(len(start))
-    for row in range(len(start)):
-        if start[row] < end[row]:
-            first = start[row] + (data[start[row]] == DASH)
-            digits, point = read_digits(data, first, end[row])
-            fraction, stop, scale = 0, point, 1
-            if peek(data, point, end[row]) == DOT:
-                fraction, stop = read_digits(data, point + 1, end[row])
-                for _ in range(stop - point - 1):
-                    scale *= 10
-            value = (
-                (digits * scale + fraction) / scale
-                if stop == end[row] and stop - first < 16
-                else np.nan
-            )
-            values[row] = -value if first > start[row] else value
-    return values
 
 
 @kernel

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from consumers.errors import UserError
-from consumers.formats import LOG_FORMATS, TAB_FORMATS, plain_name
+from consumers.formats import IIS_FIELDS, LOG_FORMATS, TAB_FORMATS, plain_name
 from consumers.mapping import set_names, wanted_fields
 from consumers.readers.access import AccessLogReader
 from consumers.readers.cells import Reader
@@ -26,6 +26,9 @@ LINE_SHAPES = {
     "elb": re.compile(rb"\d{4}-\d\d-\d\dT\S+ \S+ \S+:\d+ "),
     "cloudfront": re.compile(rb"\d{4}-\d\d-\d\d\t[\d:]{8}\t[A-Z]{3}\d[^\t]*\t\d+\t"),
     "snowplow": re.compile(rb"[^\t]*\t\w+\t[^\t]*\t\d{4}-\d\d-\d\d [^\t]+\t(?:[^\t]*\t){123}"),
+    IIS_FIELDS: re.compile(
+        rb"\d{4}-\d\d-\d\d [\d:]{8} \S+ [A-Z]+ \S+ \S+ \d+( \S+){4}( \d+){4}\s*$"
+    ),
     "combined": re.compile(rb'[^\t]{5,1000}? \[\d[^\]]{15,40}\] "'),
 }
 _SAMPLE_LINES = 200
@@ -56,6 +59,11 @@ def detect(head: bytes, settings: InputSettings) -> Layout:
             "the format is not recognised; it should be UTF-8 JSON, a table with a header or an "
             "access log, whose log_format or LogFormat string can be given as input.format"
         )
+    if wanted.isdisjoint(map(plain_name, header.names)):
+        raise UserError(
+            f"no column is recognised among {listed(header.names)}; name them with input.visitor, "
+            "input.time and input.page, or give a log's format string as input.format"
+        )
     reader = _checked(DelimitedReader(header.names, header.separator, wanted), settings)
     return Layout(LineCutter(newline, header.separator), reader, header.line)
 
@@ -74,12 +82,15 @@ def named_reader(name: str, settings: InputSettings) -> Reader:
     if name.startswith(FIELDS_DIRECTIVE):
         separator = "\t" if "\t" in name or "x-edge-location" in name else " "
         names = name.removeprefix(FIELDS_DIRECTIVE).split() or ["-"]
-        reader = separated_reader(
-            f"a W3C log line of {len(names)} fields", names, separator, wanted
-        )
-        reader.stands_alone = name == settings.format
+        reader = separated_reader(f"W3C log of {len(names)} fields", names, separator, wanted)
+        reader.stands_alone = name in (settings.format, IIS_FIELDS)
+        if name != IIS_FIELDS and separator == " ":
+            # Where logs were joined or cut, lines may have lost the header that they belong to.
+            reader.fallback = separated_reader(
+                reader.description, IIS_FIELDS.split()[1:], " ", wanted
+            )
         return _checked(reader, settings)
-    description, template = LOG_FORMATS.get(name, ("a line that fits input.format", name))
+    description, template = LOG_FORMATS.get(name, ("log of input.format", name))
     return _checked(log_format_reader(description, template, wanted), settings)
 
 
@@ -108,7 +119,7 @@ def _name_of(head: bytes, newline: str) -> str:
     lines = [
         line for line in head.split(newline.encode(), _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()
     ]
-    if any(line.startswith(FIELDS_DIRECTIVE.encode()) for line in lines):
+    if any(line.startswith((b"#Fields:", b"#Software:", b"#Version:")) for line in lines):
         return "w3c"
     counts = {
         name: sum(bool(shape.match(line)) for line in lines) for name, shape in LINE_SHAPES.items()

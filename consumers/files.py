@@ -21,7 +21,7 @@ from consumers.tables import PARQUET_MAGIC
 from consumers.times import DATE_ORDERS, INVALID, readings
 from consumers.values import frame_records, useful_columns
 
-__all__ = ["Chunk", "CutOffError", "Position", "expand", "read_chunks"]
+__all__ = ["Chunk", "CutOffError", "Position", "cut_file", "expand", "read_chunks"]
 
 _PARQUET_ROWS = 1 << 15
 _PROBE_RECORDS = 16
@@ -72,7 +72,7 @@ def read_chunks(
     first: Chunk | None = None
     is_proven = False
     date_order = None
-    for chunk in _cut(path, settings, known):
+    for chunk in cut_file(path, settings, known):
         if len(chunk) and date_order is None:
             date_order = _date_order(path, chunk)
         if date_order not in (None, settings.date_order):
@@ -118,7 +118,7 @@ def _date_order(path: Path, first: Chunk) -> str:
         return "auto"
     misfits = np.zeros(len(DATE_ORDERS), np.int64)
     doubt = ""
-    for chunk in _cut(path, settings, ()) if path != STDIN and path.is_file() else [first]:
+    for chunk in cut_file(path, settings, ()) if path != STDIN and path.is_file() else [first]:
         text = chunk.decoder.time_text(chunk.records)
         times, outcomes = map(np.array, zip(*readings(text, DATE_ORDERS), strict=True))
         fits = outcomes != INVALID
@@ -139,9 +139,10 @@ def _date_order(path: Path, first: Chunk) -> str:
     return DATE_ORDERS[misfits.argmin()]
 
 
-def _cut(path: Path, settings: InputSettings, known: Sequence[Position]) -> Iterator[Chunk]:
+def cut_file(path: Path, settings: InputSettings, known: Sequence[Position]) -> Iterator[Chunk]:
+    """As `read_chunks`, but with no judgement of the file as a whole."""
     chunker = Chunker(source_name(path), settings, known)
-    blocks = read_blocks(path)
+    blocks = read_blocks(path, prompt=not known)
     for index, (block, disk_bytes) in enumerate(blocks):
         if index == 0 and block[:4].tobytes() == PARQUET_MAGIC:
             is_plain = path != STDIN and path.is_file() and len(block) == disk_bytes

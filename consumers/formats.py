@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Format(NamedTuple):
-    name: str
+    name: str  # Empty for the last, which has only the usual names.
     marks: str  # A record with any of these fields is of this format.
     fields: dict[str, str]  # By role, the fields to try in turn. The usual names come after them.
     encodes_agent: bool = False  # Whether spaces in the user agent are written as + or %20.
@@ -176,7 +176,7 @@ FORMATS = (
         },
         encodes_agent=True,
     ),
-    Format("usual names", "", {}),
+    Format("", "", {}),
 )
 
 # In a list of {"key": ..., "value": ...} objects, each is reached by the value of its key.
@@ -187,8 +187,8 @@ _LOAD_BALANCER = (
     '$target_status $received $sent "$request" "$http_user_agent"'
 )
 LOG_FORMATS = {
-    "alb": ("an Application Load Balancer log line", "$protocol " + _LOAD_BALANCER),
-    "elb": ("a Classic Load Balancer log line", _LOAD_BALANCER),
+    "alb": ("Application Load Balancer log", "$protocol " + _LOAD_BALANCER),
+    "elb": ("Classic Load Balancer log", _LOAD_BALANCER),
 }
 
 # Tab-separated formats that come without a header, up to the last field that is of use.
@@ -199,16 +199,22 @@ _SNOWPLOW_FIELDS = {
 }
 TAB_FORMATS = {
     "cloudfront": (
-        "a CloudFront log line",
+        "CloudFront log",
         "date time x-edge-location sc-bytes c-ip cs-method cs(Host) cs-uri-stem sc-status "
         "cs(Referer) cs(User-Agent) cs-uri-query cs(Cookie) x-edge-result-type x-edge-request-id "
         "x-host-header cs-protocol cs-bytes time-taken x-forwarded-for",
     ),
     "snowplow": (
-        "a Snowplow enriched event",
+        "Snowplow enriched TSV",
         " ".join(_SNOWPLOW_FIELDS.get(at, f"column_{at + 1}") for at in range(127)),
     ),
 }
+
+# What IIS logs unless told otherwise.
+IIS_FIELDS = (
+    "#Fields: date time s-ip cs-method cs-uri-stem cs-uri-query s-port cs-username c-ip "
+    "cs(User-Agent) cs(Referer) sc-status sc-substatus sc-win32-status time-taken"
+)
 
 APACHE_DIRECTIVES = {
     **{"h": "${remote_addr}", "a": "${remote_addr}", "u": "${remote_user}", "%": "%"},

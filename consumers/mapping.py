@@ -121,7 +121,7 @@ def _first_values(data: Bytes, spans: Ints, choices: Ints, format_of: NDArray[np
         for role in range(len(choices)):
             for row in range(u64(block), u64(min(block + _BLOCK_ROWS, len(format_of)))):
                 form, choice = u64(format_of[row]), u64(0)
-                start = end = np.int64(0)
+                start = end = 0
                 while choices[role, form, choice] >= 0:
                     column = u64(choices[role, form, choice])
                     start, end = _value(data, spans[column, 0, row], spans[column, 1, row])

@@ -142,7 +142,7 @@ def _cut_lines(
 ) -> tuple[tuple[Ints, Ints, Ints], int, int, bool]:
     """Returns the records, the bytes done with, and `line` and `skipping` for the next block."""
     size = len(data)
-    at = count = np.int64(0)
+    at = count = 0
     most = _count(data, at, size, newline) + 1
     start, end, number = (
         np.empty(most, np.int64),
@@ -214,9 +214,9 @@ def _cut_objects(data: Bytes, final: bool, scan: Ints) -> tuple[Ints, Ints, int]
     """Returns the records, and the bytes done with."""
     size = len(data)
     start, end = np.empty(size // 2 + 1, np.int64), np.empty(size // 2 + 1, np.int64)
-    done = count = np.int64(0)
+    done = count = 0
     if scan[0] > 0:
-        done = _object_end(data, done, np.int64(-1), scan)
+        done = _object_end(data, done, -1, scan)
         if done == _UNFINISHED:
             return start[:0], end[:0], size
     while True:

@@ -1,6 +1,7 @@
 """Searching bytes 32 at a time. Every helper looks at `data[start:end]` only."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -23,8 +24,12 @@ ANY_CASE = np.uint64(0x2020202020202020)
 LOWER_CASE = 0x20  # The bit that makes an ASCII letter lower case.
 _BLOCK = 32
 
+# In a kernel an int is an int64. Mixed with an unsigned number, it would become a float.
+i64 = cast(Callable[[Any], int], np.int64)
+_intrinsic = cast(Callable[[Any], Callable[..., Any]], intrinsic)
 
-@intrinsic  # type: ignore[untyped-decorator]
+
+@_intrinsic
 def _equal_bits(_typing: Any, data: Any, position: Any, byte: Any) -> Any:
     """A bit for each of the 32 bytes from `position`, set where it equals `byte`."""
 
@@ -45,7 +50,7 @@ def _equal_bits(_typing: Any, data: Any, position: Any, byte: Any) -> Any:
     return types.int64(data, types.int64, types.uint8), build
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@_intrinsic
 def _folded_product(_typing: Any, left: Any, right: Any) -> Any:
     def build(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         wide = ir.IntType(128)
@@ -98,7 +103,7 @@ def closing_quote(data: Bytes, start: int, end: int) -> int:
 @inlined
 def peek(data: Bytes, position: int, end: int) -> int:
     """The byte at `position`, or 0 from `end` on."""
-    return np.int64(data[np.uint64(position)]) if position < end else 0  # type: ignore[return-value]
+    return i64(data[np.uint64(position)]) if position < end else 0
 
 
 @inlined

@@ -4,7 +4,7 @@ from ipaddress import ip_network
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, SecretStr
 
 from consumers.section import Section
 
@@ -31,6 +31,12 @@ def _zone(name: str) -> str:
 
 def _network(text: str) -> str:
     return str(ip_network(text, strict=False))
+
+
+def _http_url(url: SecretStr) -> SecretStr:
+    if not url.get_secret_value().startswith(("http://", "https://")):
+        raise ValueError("expected a URL that begins with http:// or https://")
+    return url
 
 
 class InputSettings(Section):
@@ -92,5 +98,5 @@ class InputSettings(Section):
     forwarded-for address that is neither one of these nor private. With none, the header is
     believed only from a private address, and its first public address is the client."""
 
-    schema_registry: str | None = Field(default=None, repr=False)
+    schema_registry: Annotated[SecretStr, AfterValidator(_http_url)] | None = None
     """The URL of the schema registry for Avro values, with `user:password@` if it needs them."""

@@ -74,8 +74,15 @@ def _first_full(rows: list[Header]) -> tuple[int, Header]:
 
 
 def read_table(path: Path) -> pl.DataFrame:
+    return parse_table(read_content(path), source_name(path))
+
+
+def read_content(path: Path) -> bytes:
+    return b"".join(block.data for block, _ in read_blocks(path))
+
+
+def parse_table(content: bytes, source: str) -> pl.DataFrame:
     """A whole CSV, TSV or Parquet file. The cells of text files are stripped strings, or null."""
-    content, source = b"".join(block.data for block, _ in read_blocks(path)), source_name(path)
     try:
         if content.startswith(PARQUET_MAGIC):
             return pl.read_parquet(content)

@@ -139,7 +139,7 @@ def _find_values(pairs: Strings, name: Bytes, separator: np.uint8) -> tuple[Ints
             stop = find(data, at, end[row], separator)
             at = skip_space(data, at, stop)
             is_as_long = peek(data, at + len(name), stop) == EQUALS
-            if is_as_long and same_bytes(name, np.int64(0), data, at, len(name)):
+            if is_as_long and same_bytes(name, 0, data, at, len(name)):
                 first[row], last[row] = at + len(name) + 1, stop
                 break
             at = stop + 1
@@ -168,7 +168,7 @@ def _room_for(column: Strings) -> int:
 def _unescape(column: Strings, mark: np.uint8) -> tuple[Bytes, Ints]:
     data, start, end = column
     packed, offsets = np.empty(_room_for(column), np.uint8), np.zeros(len(start) + 1, np.int64)
-    filled = np.int64(0)
+    filled = 0
     for row in range(len(start)):
         at, stop = start[row], end[row]
         while at < stop:

@@ -19,6 +19,7 @@ from consumers.scan import (
     PLUS,
     SLASH,
     SPACE,
+    i64,
     is_capital,
     is_digit,
     is_letter,
@@ -157,7 +158,7 @@ def _offset(data: Bytes, at: int, end: int) -> tuple[int, int]:
         hours, minutes = _two(data, at + 1), _two(data, at + 3)
     elif peek(data, stop, end) == COLON and stop + 3 <= end:
         minutes, stop = _two(data, stop + 1), stop + 3
-    length = _clock(hours, minutes, np.int64(0))
+    length = _clock(hours, minutes, 0)
     if length == _NONE or (sign != PLUS and sign != DASH) or digits not in (1, 2, 4):
         return _NONE, stop
     return length if sign == PLUS else -length, stop
@@ -183,7 +184,7 @@ def _index(words: Ints, word: int) -> int:
 @inlined
 def _epoch(data: Bytes, start: int, end: int) -> int:
     """Read the leading 16 digits as microseconds, if the size is that of one of the four units."""
-    micros = digits = np.int64(0)
+    micros = digits = 0
     point = -1
     at = start
     while is_digit(peek(data, at, end)) or (peek(data, at, end) == DOT and point < 0):
@@ -228,8 +229,8 @@ def _standard_time(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """Read `10:00:00`, with any fraction and zone, as the time since midnight in UTC."""
     digits = word_at(data, at) ^ _MIDNIGHT
     pairs = digits * u64(10) + (digits >> u64(8))
-    hour, minute = np.int64(pairs & u64(0xFF)), np.int64(pairs >> u64(24) & u64(0xFF))
-    time = _clock(hour, minute, np.int64(pairs >> u64(48) & u64(0xFF)))
+    hour, minute = i64(pairs & u64(0xFF)), i64(pairs >> u64(24) & u64(0xFF))
+    time = _clock(hour, minute, i64(pairs >> u64(48) & u64(0xFF)))
     if (digits | digits + _TO_OVERFLOW) & _OVERFLOW or time == _NONE:
         return 0, INVALID
     micros, at = _fraction(data, at + 8, end)
@@ -274,8 +275,8 @@ def _parse_spelled(column: Strings, order: int) -> tuple[Ints, NDArray[np.int8]]
 @inlined
 def _spelled(data: Bytes, at: int, end: int, order: int, numbers: Ints) -> tuple[int, int]:
     """Take a time apart into numbers, words, a time of day and a zone, in whatever sequence."""
-    count = month = np.int64(0)
-    clock = offset = np.int64(_NONE)
+    count = month = 0
+    clock = offset = _NONE
     while at < end:
         byte = peek(data, at, end)
         if is_digit(byte):
@@ -327,7 +328,7 @@ def _spelled(data: Bytes, at: int, end: int, order: int, numbers: Ints) -> tuple
 def _time_of_day(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """Read `9:05`, `09:05:30.25`, `09.05.30` or `090530`, and say where it ends."""
     hour, stop = read_digits(data, at, end)
-    minute = second = np.int64(0)
+    minute = second = 0
     mark = peek(data, stop, end)
     if stop - at in (4, 6):
         hour, minute = _two(data, at), _two(data, at + 2)

@@ -3,6 +3,9 @@
 import io
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -11,12 +14,14 @@ import polars.selectors as cs
 from consumers.decoder import Decoder
 from consumers.detect import LINE_SHAPES, named_reader
 from consumers.errors import UserError
-from consumers.events import Events
+from consumers.events import Events, Rejection
 from consumers.formats import plain_name
 from consumers.mapping import wanted_fields
 from consumers.records import LineCutter, RawRecords
 from consumers.scan import OPEN_BRACE
 from consumers.settings import InputSettings
+
+_NO_REGISTRY = "begins with a zero byte, like Avro; for that, set input.schema_registry"
 
 
 class ValueDecoder:
@@ -30,60 +35,74 @@ class ValueDecoder:
 
     def __init__(self, settings: InputSettings) -> None:
         self._settings = settings
-        self._decoders: dict[str, Decoder] = {}
+        self._registry = None
         # Rows of a file with a header travel as JSON, so such a format says nothing about values.
         self._format = "auto" if settings.format in ("csv", "tsv", "w3c") else settings.format
         if self._format != "auto":
-            self._decoders[self._format] = Decoder(named_reader(self._format, settings), settings)
+            named_reader(self._format, settings)  # Fails now if the settings don't fit it.
+        if settings.schema_registry:
+            from consumers.avro import registry_at
+
+            self._registry = registry_at(settings.schema_registry.get_secret_value())
 
     def decode(self, values: Sequence[bytes | None]) -> Events:
         """`Events.record` is the index in `values`."""
-        present: Sequence[bytes] = values if all(values) else [value or b"" for value in values]  # type: ignore[assignment]
+        groups, rejected = self.group(values)
+        batches = [decoder.decode(records) for decoder, records in groups]
+        events = batches[0] if len(batches) == 1 else Events.merge(batches)
+        events.rejected[:] = sorted(events.rejected + rejected)
+        return events
+
+    def group(
+        self, values: Sequence[bytes | None]
+    ) -> tuple[list[tuple[Decoder, RawRecords]], list[Rejection]]:
+        """The values by format, each with its decoder; and those of no use to any."""
+        present = (
+            cast(Sequence[bytes], values) if all(values) else [value or b"" for value in values]
+        )
         records = RawRecords.of(present)
-        groups = self.group(records)
-        batches = [decoder.decode(part) for decoder, part in groups]
-        return batches[0] if len(batches) == 1 else Events.merge(batches)
-
-    def group(self, records: RawRecords) -> list[tuple[Decoder, RawRecords]]:
-        """The records by format, each with its decoder."""
-        if self._format != "auto":
-            return [(self._decoder(self._format), records)]
-        if not len(records.data):
-            return [(self._decoder("json"), records)]
-        is_json = records.data.take(records.start, mode="clip") == OPEN_BRACE
-        if is_json.all():
-            return [(self._decoder("json"), records)]
-        rows = defaultdict(list, json=np.flatnonzero(is_json).tolist())
-        others = np.flatnonzero(~is_json)
-        for row, value in zip(others.tolist(), records.take(others).to_list(), strict=True):
-            rows[_format_of(value)].append(row)
+        if (
+            not len(records.data)
+            or (records.data.take(records.start, mode="clip") == OPEN_BRACE).all()
+        ):
+            return [(_decoder(self._format_of(b"{"), self._settings), records)], []
+        rows: dict[str, list[int]] = defaultdict(list)
+        readable, rejected = list(present), []
+        for row, value in enumerate(present):
+            if value[:1] == b"\0":
+                outcome = self._registry.as_json(value) if self._registry else _NO_REGISTRY
+                if isinstance(outcome, str):
+                    rejected.append(Rejection(row, "malformed", outcome))
+                    continue
+                readable[row] = outcome
+            rows[self._format_of(readable[row])].append(row)
+        records = RawRecords.of(readable) if self._registry else records
         return [
-            (self._decoder(name), records.take(np.sort(chosen)))
-            for name, chosen in rows.items()
-            if chosen
-        ]
+            (_decoder(name, self._settings), records.take(np.array(chosen, np.int64)))
+            for name, chosen in (rows or {"json": []}).items()
+        ], rejected
 
-    def _decoder(self, name: str) -> Decoder:
-        if name not in self._decoders:
-            try:
-                reader = named_reader(name, self._settings)
-            except UserError:  # The settings name fields that this format lacks: reject its values.
-                reader = named_reader("json", self._settings)
-            self._decoders[name] = Decoder(reader, self._settings)
-        return self._decoders[name]
+    def _format_of(self, value: bytes) -> str:
+        if value[:1] == b"{" and not self._format.startswith("{"):
+            return "json"
+        if self._format != "auto":
+            return self._format
+        for name, shape in LINE_SHAPES.items():
+            if shape.match(value):
+                return name
+        return "json"
 
 
-def _format_of(value: bytes) -> str:
-    for name, shape in LINE_SHAPES.items():
-        if shape.match(value):
-            return name
-    return "json"
+@lru_cache(maxsize=64)
+def _decoder(name: str, settings: InputSettings) -> Decoder:
+    with suppress(UserError):  # If the settings name fields that it lacks, its values are rejected.
+        return Decoder(named_reader(name, settings), settings)
+    return Decoder(named_reader("json", settings), settings)
 
 
 def events_from_frame(frame: pl.DataFrame, settings: InputSettings) -> Events:
     """The events of a frame with a row for each. `Events.record` is the row's index."""
-    records = frame_records(frame, settings)
-    return Decoder(named_reader("json", settings), settings).decode(records)
+    return _decoder("json", settings).decode(frame_records(frame, settings))
 
 
 def useful_columns(names: Sequence[str], settings: InputSettings) -> dict[str, str]:

@@ -1,7 +1,5 @@
 """Common and Combined access logs, with whatever is usually written before and after them."""
 
-import numpy as np
-
 from consumers.arrays import Bytes
 from consumers.jit import inlined, kernel
 from consumers.readers.cells import MALFORMED, Cells, Reader, put
@@ -24,13 +22,13 @@ from consumers.scan import (
     read_digits,
 )
 
-_HOST, _ADDRESS, _USER, _TIME, _REQUEST, _STATUS, _REFERRER = np.arange(7)
+_HOST, _ADDRESS, _USER, _TIME, _REQUEST, _STATUS, _REFERRER = range(7)
 
 
 class AccessLogReader(Reader):
     """Reads `[host] addresses ident user [time] "request" status size ["referrer" "agent"]`."""
 
-    description = "a Common or Combined log line"
+    description = "Common or Combined log"
     names = (
         *("host", "remote_addr", "remote_user", "time_local", "request", "status"),
         *("http_referer", "http_user_agent", "http_x_forwarded_for"),

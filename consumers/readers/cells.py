@@ -50,12 +50,13 @@ def put(cells: Cells, field: int, row: int, start: int, end: int) -> None:
 class Reader(ABC):
     """Finds the fields `names` in records of one syntax. It may be shared between threads."""
 
-    description: str  # Completes "the record is not ...".
+    description: str  # The syntax, for a person.
     names: tuple[str, ...]
     escapes: Literal["backslash", "quotes", "none"] = "backslash"
     is_log = False  # Logs hold the bytes that clients sent, which need not be text.
     is_keyed = False  # Whether each record names its own fields.
     stands_alone = True  # Whether a record can be read without its file's header.
+    fallback: Reader | None = None  # For the records that this one finds malformed.
     _capacity = 12
 
     def read(self, records: RawRecords) -> Cells:

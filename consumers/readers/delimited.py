@@ -19,7 +19,7 @@ class DelimitedReader(Reader):
     stands_alone = False
 
     def __init__(self, header: Sequence[str], separator: str, wanted: Collection[str]) -> None:
-        self.description = f"a table row of {len(header)} cells separated by {separator!r}"
+        self.description = f"table of {len(header)} columns separated by {separator!r}"
         self.names = tuple(header)
         self._separator = np.uint8(ord(separator))
         self._fields = np.array(
@@ -44,7 +44,7 @@ def _read_row(
 ) -> bool:
     """`fields` lists the wanted columns in order, then -1."""
     width = len(cells.column_of) - 1
-    column = wanted = np.int64(0)
+    column = wanted = 0
     while at <= end:
         while peek(data, at, end) == SPACE:
             at += 1

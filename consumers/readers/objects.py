@@ -25,6 +25,7 @@ from consumers.scan import (
     PLUS,
     QUOTE,
     closing_quote,
+    i64,
     peek,
     read_digits,
     skip_space,
@@ -59,7 +60,7 @@ class JsonReader(Reader):
     An array stands for its last element.
     """
 
-    description = "a valid JSON object"
+    description = "JSON objects"
     is_keyed = True
 
     def __init__(self, paths: Iterable[str]) -> None:
@@ -103,7 +104,7 @@ def _spellings(key: str) -> set[str]:
 def _slot_of(
     paths: _Paths, node: int, data: Bytes, start: int, end: int
 ) -> tuple[np.uint64, np.uint64]:
-    """The slot of the edge from `node` by a key, or the free slot where it belongs; and its hash."""
+    """The slot of the edge from `node` by a key, or the free one for it; and its hash."""
     edge = quick_hash(data, start, end, paths.seed, ANY_CASE) + u64(node) * paths.seed
     mask = u64(len(paths.edges) - 1)
     slot = edge * u64(0x9E3779B97F4A7C15) >> u64(40) & mask
@@ -143,8 +144,8 @@ def _read_object(
     data: Bytes, at: int, end: int, paths: _Paths, stack: Ints, cells: Cells, row: int
 ) -> int:
     """Each round reads one value. `stack` has the closer and node of the outer containers."""
-    node = np.int64(_ROOT)
-    depth = closer = parent = np.int64(0)
+    node = _ROOT
+    depth = closer = parent = 0
     while True:
         byte = peek(data, at, end)
         opened = byte | LOWER_CASE == OPEN_BRACE  # A bracket is a brace but for that bit.
@@ -160,7 +161,7 @@ def _read_object(
             last = closing_quote(data, first, end) if quoted else _scalar_end(data, at, end)
             if last == end:
                 return MALFORMED
-            field = np.int64(paths.field_of[node])
+            field = i64(paths.field_of[node])
             if field >= 0 and byte != _NULL_INITIAL:
                 put(cells, field, row, first, last)
             elif field == _NAMES_OBJECT:

@@ -106,7 +106,7 @@ def _has_text(data: Bytes, at: int, end: int, texts: Strings, index: int) -> boo
 @inlined
 def _read_line(data: Bytes, at: int, end: int, template: _Template, cells: Cells, row: int) -> bool:
     texts, spaces, wanted = template
-    if not _has_text(data, at, end, texts, np.int64(0)):
+    if not _has_text(data, at, end, texts, 0):
         return False
     at += texts.end[0]
     for field in range(len(wanted)):

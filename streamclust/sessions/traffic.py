@@ -68,8 +68,10 @@ def referred_channels(
     referred = np.flatnonzero(events.referrer.lengths.take(rows))
     channels, rows = np.zeros(len(rows), np.int16), rows.take(referred)
     sources = Distinct.of(_short(split_urls(events.referrer.take(rows)).host))
-    own_sites = set(map(_site, own_hosts))
-    found = sources.map(lambda host: DIRECT if _site(host) in own_sites else _source_channel(host))
+    own_sites = set(map(site_of, own_hosts))
+    found = sources.map(
+        lambda host: DIRECT if site_of(host) in own_sites else _source_channel(host)
+    )
     for hosts in (url_hosts.texts.take(url_hosts.codes.take(rows)), events.host.take(rows)):
         if has_text(hosts):
             found[sources.map(_site_hash) == Distinct.of(_short(hosts)).map(_site_hash)] = DIRECT
@@ -82,7 +84,7 @@ def _short(column: Strings) -> Strings:
 
 
 def _site_hash(host: str) -> int:
-    return hash(_site(host))
+    return hash(site_of(host))
 
 
 def _tag(queries: Strings, name: str) -> Strings:
@@ -90,9 +92,9 @@ def _tag(queries: Strings, name: str) -> Strings:
 
 
 @lru_cache(maxsize=1 << 14)
-def _site(host: str) -> str:
+def site_of(host: str) -> str:
     """
-    >>> _site("Shop.Example.co.uk:443"), _site("www.example.com")
+    >>> site_of("Shop.Example.co.uk:443"), site_of("www.example.com")
     ('example.co.uk', 'example.com')
     """
     labels = host.lower().partition(":")[0].split(".")

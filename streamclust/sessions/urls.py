@@ -114,7 +114,7 @@ def _clean(paths: Strings, has_host: Bools, collapse_ids: bool, room: int) -> tu
     data, start, end = paths
     names, offsets = np.empty(room, np.uint8), np.zeros(len(start) + 1, np.int64)
     name = np.empty(8 * MAX_PAGE_BYTES, np.uint8)
-    origin = np.int64(0)
+    origin = 0
     for row in range(len(start)):
         stop = min(end[row], start[row] + len(name))
         stop = _character_start(data, stop, end[row])
@@ -122,9 +122,9 @@ def _clean(paths: Strings, has_host: Bools, collapse_ids: bool, room: int) -> tu
         if find(data, start[row], stop, PERCENT) == stop:
             copy_bytes(data, start[row], stop, name, origin)
         else:
-            length = _decode(data, start[row], stop, np.int64(0xFF), name)
+            length = _decode(data, start[row], stop, 0xFF, name)
             if not is_utf8(name, origin, length):
-                length = _decode(data, start[row], stop, np.int64(0x7F), name)
+                length = _decode(data, start[row], stop, 0x7F, name)
         if collapse_ids and length > _HEX_TOKEN_BYTES and _may_hold_id(name, length):
             length = _collapse_ids(name, length)
         if length == 0 and has_host[row]:
@@ -159,7 +159,7 @@ def _decode(data: Bytes, at: int, end: int, highest: int, name: Bytes) -> int:
 @inlined
 def _may_hold_id(name: Bytes, length: int) -> bool:
     """Whether some stretch without a slash or dot is long enough."""
-    at = np.int64(0)
+    at = 0
     while at + _HEX_TOKEN_BYTES <= length:
         stop = find_either(name, at, length, SLASH, DOT)
         if stop - at >= _HEX_TOKEN_BYTES:
@@ -171,7 +171,7 @@ def _may_hold_id(name: Bytes, length: int) -> bool:
 @inlined
 def _collapse_ids(name: Bytes, length: int) -> int:
     """Replace the ids after the first slash, in place. Returns the new length."""
-    at = filled = find(name, np.int64(0), length, SLASH)
+    at = filled = find(name, 0, length, SLASH)
     while at < length:
         stop = at
         while stop < length and _is_word_byte(peek(name, stop, length)):
