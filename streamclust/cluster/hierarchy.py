@@ -76,7 +76,7 @@ def _splinter_group(distances: Floats, weights: Floats) -> Bools:
             rest_weight - weights[mover],
             splinter_weight + weights[mover],
         )
-        others = np.maximum(rest_weight - weights, weights.min())
+        others = np.maximum(rest_weight - np.minimum(weights, 1), min(weights.min(), 1))
         gains = np.where(splinter, 0, to_rest / others - to_splinter / splinter_weight)
     return splinter
 

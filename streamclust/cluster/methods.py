@@ -16,7 +16,7 @@ from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.dbscan import DbscanFit, fit_dbscan, suggest_eps, suggest_min_samples
 from streamclust.cluster.nearest import Nearest
 from streamclust.cluster.optics import Ordering, order_points
-from streamclust.cluster.points import merge_equal, renumber, silhouette
+from streamclust.cluster.points import in_fixed_order, largest_first, moments, silhouette
 from streamclust.cluster.projected import ProjectedFit, ProjectedRules, fit_projected
 
 if TYPE_CHECKING:
@@ -85,13 +85,24 @@ class Method(NamedTuple):
 
 
 def on_leaves(method: Method, points: Floats, weights: Floats, options: Options) -> Clustering:
-    """BIRCH: `method` clusters the leaves of a CF-tree, and a point takes its nearest leaf's."""
+    """BIRCH: `method` clusters the leaves of a CF-tree, and the points follow.
+
+    A point takes its nearest centre if the method has centres, and else its nearest leaf's label.
+    """
     tree = CFTree(points.shape[1], options.threshold, options.max_leaves)
     tree.insert(points, weights)
     leaf_weights, means, _ = tree.leaves
     labels, detail, _ = method.run(means, leaf_weights, options)
+    spots, spot_labels = landmarks(means, labels, detail)
     leaves = LabelledLeaves(means, leaf_weights, labels)
-    return Clustering(labels[Nearest(means).find(points)], detail, leaves)
+    return Clustering(spot_labels[Nearest(spots).find(points)], detail, leaves)
+
+
+def landmarks(leaves: Floats, labels: Ints, detail: object) -> tuple[Floats, Ints]:
+    """The labelled spots of which a point takes the nearest. Leaves would blur centres' borders."""
+    if isinstance(detail, Centers):
+        return detail.centers, np.arange(len(detail.centers))
+    return leaves, labels
 
 
 def _by_count(
@@ -100,21 +111,23 @@ def _by_count(
     """As many clusters as were asked for, or else the count with the best silhouette."""
     if options.n_clusters is not None:
         return cluster(options.n_clusters)
-
-    def width(found: Clustering) -> float:
-        fit = found.detail  # A projected cluster is judged in its own subspace.
-        stretch = fit.subspaces / fit.scale if isinstance(fit, ProjectedFit) else None
-        return silhouette(points, weights, found.labels, options.seed, stretch)
-
-    return max(map(cluster, AUTO_COUNTS), key=width)
+    tries = map(cluster, AUTO_COUNTS)
+    return max(tries, key=lambda found: silhouette(points, weights, found.labels, options.seed))
 
 
 def _projected(points: Floats, weights: Floats, options: Options) -> Clustering:
-    def cluster(count: int) -> Clustering:
-        fit, labels = fit_projected(points, weights, count, options.rules, options.seed)
-        return Clustering(labels, fit)
-
-    return _by_count(cluster, points, weights, options)
+    counts = AUTO_COUNTS if options.n_clusters is None else [options.n_clusters]
+    tries = [fit_projected(points, weights, count, options.rules, options.seed) for count in counts]
+    best = 0
+    if len(tries) > 1:
+        # Irrelevant features hide clusters from the silhouette in the whole space, and a pair
+        # that shares a subspace passes for one in that subspace. So the higher count wins.
+        width = partial(silhouette, points, weights, seed=options.seed)
+        in_whole = [width(labels, stretch=1 / fit.scale) for fit, labels in tries]
+        in_own = [width(labels, stretch=fit.subspaces / fit.scale) for fit, labels in tries]
+        best = int(max(np.argmax(in_whole), np.argmax(in_own)))
+    fit, labels = tries[best]
+    return Clustering(labels, fit)
 
 
 def _dbscan(points: Floats, weights: Floats, options: Options) -> Clustering:
@@ -129,42 +142,28 @@ def _optics(points: Floats, weights: Floats, options: Options) -> Clustering:
     return Clustering(ordering.cut_at(eps), Reachability(ordering, eps, min_samples))
 
 
-def _kmeans(points: Floats, weights: Floats, options: Options) -> Clustering:
-    from sklearn.cluster import KMeans
-    from threadpoolctl import threadpool_limits
+def _partition(name: str, points: Floats, weights: Floats, options: Options) -> Clustering:
+    from streamclust.cluster.partition import kmeans, kmedoids
 
-    points, weights, rows = merge_equal(points, weights)
-
-    def cluster(count: int) -> Clustering:
-        model = KMeans(min(count, len(points)), n_init=10, random_state=options.seed)
-        labels = model.fit_predict(points, sample_weight=weights)
-        return _around(model.cluster_centers_, labels)
-
-    with threadpool_limits(1):  # Its sums would depend on the number of threads.
-        found = _by_count(cluster, points, weights, options)
-    return found._replace(labels=found.labels[rows])
-
-
-def _kmedoids(points: Floats, weights: Floats, options: Options) -> Clustering:
-    from kmedoids import fastpam1
-    from scipy.spatial.distance import cdist
-
-    points, weights, rows = merge_equal(points, weights)
-    costs = cdist(points, points)
-    costs *= weights[:, None]
+    points, weights, rows = in_fixed_order(points, weights)
+    partition = (
+        kmeans(points, weights, options.seed) if name == "kmeans" else kmedoids(points, weights)
+    )
 
     def cluster(count: int) -> Clustering:
-        found = fastpam1(costs, min(count, len(points)), max_iter=1000, init="build")
-        return _around(points[found.medoids], found.labels.astype(np.int64))
+        centers, labels = partition(min(count, len(points)))
+        labels, order = _number_by_size(points, weights, labels)
+        return Clustering(labels, Centers(centers[order]))
 
     found = _by_count(cluster, points, weights, options)
     return found._replace(labels=found.labels[rows])
 
 
-def _around(centers: Floats, labels: Ints) -> Clustering:
-    """Clusters numbered by first appearance. A centre without points is dropped."""
-    _, first = np.unique(labels, return_index=True)
-    return Clustering(renumber(labels), Centers(centers[labels[np.sort(first)]]))
+def _number_by_size(points: Floats, weights: Floats, labels: Ints) -> tuple[Ints, Ints]:
+    """The labels with 0 for the largest cluster, and the old number of each that has points."""
+    clusters = moments(points, weights, labels, labels.max() + 1)
+    order = largest_first(clusters)
+    return np.argsort(order)[labels], order[: np.count_nonzero(clusters.weights)]
 
 
 def _hierarchy(
@@ -173,12 +172,16 @@ def _hierarchy(
     from streamclust.cluster.hierarchy import agglomerate, divide
 
     tree = agglomerate(points, weights, rule) if rule else divide(points, weights)
-    if options.height is not None:
-        return Clustering(tree.cut_at(options.height), tree)
-    return _by_count(lambda count: Clustering(tree.cut(count), tree), points, weights, options)
+    if options.height is None:
+        cut = _by_count(
+            lambda count: Clustering(tree.cut(count), tree), points, weights, options
+        ).labels
+    else:
+        cut = tree.cut_at(options.height)
+    return Clustering(_number_by_size(points, weights, cut)[0], tree)
 
 
-_KMEANS = Method(_kmeans, False, ("n_clusters", "seed"))
+_KMEANS = Method(partial(_partition, "kmeans"), False, ("n_clusters", "seed"))
 _CUTS = ("n_clusters", "height", "seed")
 
 METHODS: dict[str, Method] = {
@@ -189,7 +192,7 @@ METHODS: dict[str, Method] = {
     ),
     "optics": Method(_optics, True, ("eps", "min_samples")),
     "kmeans": _KMEANS,
-    "kmedoids": Method(_kmedoids, True, ("n_clusters", "seed")),
+    "kmedoids": Method(partial(_partition, "kmedoids"), True, ("n_clusters", "seed")),
     "single": Method(partial(_hierarchy, "single"), True, _CUTS),
     "complete": Method(partial(_hierarchy, "complete"), True, _CUTS),
     "average": Method(partial(_hierarchy, "average"), True, _CUTS),

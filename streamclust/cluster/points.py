@@ -15,7 +15,7 @@ _SILHOUETTE_SAMPLE = 1500
 
 
 class Merged(NamedTuple):
-    points: Floats  # Distinct, in order of first appearance.
+    points: Floats
     weights: Floats
     rows: Ints  # Where each of the given points went.
 
@@ -34,7 +34,7 @@ def as_floats(values: Floats) -> Floats:
 
 
 def merge_equal(points: Floats, weights: Floats) -> Merged:
-    """Equal points as one, with the sum of their weights.
+    """Equal points as one, in order of first appearance, with the sum of their weights.
 
     >>> merge_equal(np.array([[5.0], [2.0], [5.0]]), np.ones(3)).weights.tolist()
     [2.0, 1.0]
@@ -44,6 +44,18 @@ def merge_equal(points: Floats, weights: Floats) -> Merged:
     slots = np.zeros(2 << len(points).bit_length(), np.uint32)
     count = _move_distinct_to_front(points.view(np.uint64), slots, rows)
     return Merged(points[:count], as_floats(np.bincount(rows, weights, count)), rows)
+
+
+def in_fixed_order(points: Floats, weights: Floats) -> Merged:
+    """`merge_equal`, sorted, so that random choices fall the same however the rows came."""
+    points, weights, rows = merge_equal(points, weights)
+    order = np.lexsort(points.T)
+    return Merged(points[order], weights[order], np.argsort(order)[rows])
+
+
+def largest_first(clusters: Moments) -> Ints:
+    """The clusters by falling weight, then by rising mean."""
+    return np.lexsort((*clusters.means.T[::-1], -clusters.weights))
 
 
 def weighted_sample(weights: Floats, size: int, seed: int) -> Ints:
@@ -78,7 +90,7 @@ def silhouette(
 ) -> float:
     """The mean silhouette width, from -1 to 1, without noise. Many points are sampled.
 
-    With `stretch`, the points of cluster `c` see each axis multiplied by `stretch[c]`.
+    `stretch` multiplies the axes. If it has a row for each cluster, a point goes by its own.
     """
     rows = np.flatnonzero((labels != NOISE) & (weights > 0))
     weights = weights[rows]
@@ -86,7 +98,11 @@ def silhouette(
         rows = rows[weighted_sample(weights, _SILHOUETTE_SAMPLE, seed)]
         weights = np.ones(len(rows))
     points = as_floats(points[rows])
-    stretch = np.ones_like(points) if stretch is None else as_floats(stretch[labels[rows]])
+    if stretch is None:
+        stretch = np.ones(points.shape[1])
+    stretch = as_floats(
+        stretch[labels[rows]] if stretch.ndim == 2 else np.tile(stretch, (len(rows), 1))
+    )
     labels = renumber(labels[rows])
     sizes = np.bincount(labels, weights)
     if len(sizes) < 2:

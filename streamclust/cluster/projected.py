@@ -19,7 +19,8 @@ from streamclust.cluster.points import (
     NOISE,
     Moments,
     as_floats,
-    merge_equal,
+    in_fixed_order,
+    largest_first,
     moments,
     weighted_sample,
 )
@@ -187,15 +188,14 @@ def _set_small_aside(
 def _kmeans(points: Floats, weights: Floats, count: int, seed: int) -> Floats:
     """The best centres of several tries. Importing scikit-learn takes longer than a whole fit."""
     rows, weights = _sample(weights, _KMEANS_SAMPLE, seed)
-    points, weights, _ = merge_equal(points[rows], weights)
-    order = np.lexsort(points.T)  # So that the order of the rows doesn't matter.
-    points, weights = points[order], weights[order]
+    points, weights, _ = in_fixed_order(points[rows], weights)
     random = np.random.default_rng(seed)
     tries = [
         _lloyd(points, weights, _spread_centers(points, weights, count, random))
         for _ in range(_KMEANS_TRIES)
     ]
-    return min(tries, key=lambda found: (found.weights[:, None] * found.variances).sum()).means
+    best = min(tries, key=lambda found: (found.weights[:, None] * found.variances).sum())
+    return best.means[largest_first(best)]
 
 
 def _spread_centers(

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from sklearn.cluster import DBSCAN as Reference
 
+from streamclust import DBSCAN
 from streamclust.cluster.dbscan import fit_dbscan
 from streamclust.cluster.points import NOISE
 
@@ -75,3 +76,25 @@ def test_equal_points_need_no_radius():
     points = np.repeat([[0.0, 0.0], [1.0, 0.0], [5.0, 5.0]], 400, axis=0)
     _, labels, _ = fit_dbscan(points, np.ones(1200))
     assert labels.tolist() == np.repeat([0, 1, 2], 400).tolist()
+
+
+TRANSACTIONS = st.lists(st.frozensets(st.integers(0, 9), max_size=7), min_size=1, max_size=40)
+
+
+@given(TRANSACTIONS, TRANSACTIONS, st.integers(1, 9), st.integers(1, 6))
+def test_jaccard_labels_equal_scikit_learns_on_exact_distances(old, new, tenths, min_samples):
+    def near(rows):
+        return np.array(
+            [[bool(a) and 10 * len(a ^ b) <= tenths * len(a | b) for b in old] for a in rows]
+        )
+
+    model = DBSCAN(tenths / 10, min_samples, metric="jaccard").fit(old)
+    expected = Reference(0.5, min_samples=min_samples, metric="precomputed")
+    # An empty set is never core, so it gets too little weight to be.
+    expected.fit(1.0 - near(old), sample_weight=[1 if row else 0.5 for row in old])
+    core = expected.core_sample_indices_
+    assert model.core_sample_indices_.tolist() == core.tolist()
+    assert model.labels_.tolist() == expected.labels_.tolist()
+    new = [row | {"unseen"} for row in new]
+    reached = [min(model.labels_[core][row[core]], default=NOISE) for row in near(new)]
+    assert model.predict(new).tolist() == reached

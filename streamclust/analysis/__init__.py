@@ -1,0 +1,1 @@
+"""What is behind `streamclust cluster`: one method, run once on a file."""

@@ -1,0 +1,126 @@
+"""Runs a numeric method on a table."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from consumers.arrays import Floats
+from consumers.content import source_name
+from consumers.errors import UserError
+from streamclust.analysis.columns import Table, numeric_table, scaled, with_numbers
+from streamclust.analysis.files import is_sessions, read_rows
+from streamclust.analysis.request import Request, Result, counted, with_labels
+from streamclust.analysis.summary import density_note, roles, sizes_table
+from streamclust.cluster.methods import (
+    METHODS,
+    Centers,
+    Clustering,
+    Density,
+    Options,
+    Reachability,
+    on_leaves,
+)
+from streamclust.cluster.points import NOISE, merge_equal, moments
+from streamclust.cluster.projected import ProjectedFit, ProjectedRules
+
+_DOMINANT_SHARE = 0.9  # Of the variance, beyond which a column all but decides the clusters.
+
+
+def cluster_table(request: Request) -> Result:
+    frame = read_rows(request.file)
+    table = numeric_table(frame, request)
+    if (request.clusters or 0) > len(frame):
+        raise UserError(
+            f"{source_name(request.file)}: {request.clusters} clusters are more than its "
+            f"{counted(len(frame), 'row')}"
+        )
+    scale = request.scale or ("log" if is_sessions(frame) else "none")
+    points = scaled(table.values, scale)
+    found = _run(points, request)
+    labels = {"cluster": pl.Series(found.labels)}
+    if isinstance(found.detail, Density) and found.leaves is None:
+        labels["role"] = roles(found.labels, found.detail.core)
+
+    def plot(path: Path) -> None:
+        from streamclust.report.plots import plot_points
+
+        names = [name if scale == "none" else f"{name} ({scale} scale)" for name in table.names]
+        plot_points(points, names, found, request.method, path)
+
+    notes = [*_input_notes(table, scale, request), *_method_notes(found, request)]
+    return Result(with_labels(with_numbers(frame), **labels), notes, [_profile(table, found)], plot)
+
+
+def _run(points: Floats, request: Request) -> Clustering:
+    rules = ProjectedRules(request.distance, request.min_relevance, min_share=request.min_share)
+    options = Options(
+        n_clusters=request.clusters,
+        height=request.height,
+        eps=request.eps,
+        min_samples=request.min_samples,
+        threshold=request.threshold or 0.0,
+        max_leaves=request.max_leaves,
+        rules=rules,
+        seed=request.seed,
+    )
+    weights = np.ones(len(points))
+    if request.method == "birch":
+        return on_leaves(METHODS[request.then], points, weights, options)
+    method = METHODS[request.method]
+    if not method.quadratic or len(points) <= request.max_leaves:
+        return method.run(points, weights, options)
+    # With each distinct point met once, a table that has few of them loses nothing to the tree.
+    points, weights, rows = merge_equal(points, weights)
+    found = on_leaves(method, points, weights, options)
+    return found._replace(labels=found.labels[rows])
+
+
+def _input_notes(table: Table, scale: str, request: Request) -> Iterator[str]:
+    scaling = "" if scale == "none" else f", on the {scale} scale"
+    yield f"Clustered {counted(len(table.values), 'row')} by {', '.join(table.names)}{scaling}."
+    if table.left_out:
+        yield f"Left out as text or identifiers: {', '.join(map(repr, table.left_out))}."
+    variances = table.values.var(axis=0)
+    unit_free = "projected" in (request.method, request.then)
+    if scale == "none" and not unit_free and np.count_nonzero(variances) > 1:
+        share = variances.max() / variances.sum()
+        if share > _DOMINANT_SHARE:
+            yield (
+                f"{table.names[variances.argmax()]} has {share:.0%} of the variance; "
+                "--scale standard gives the columns an equal say."
+            )
+
+
+def _method_notes(found: Clustering, request: Request) -> Iterator[str]:
+    _, detail, leaves = found
+    if leaves is not None:
+        method = request.then if request.method == "birch" else request.method
+        why = "" if request.method == "birch" else "Too many rows to compare every pair: "
+        yield (
+            f"{why}{method} ran on the {len(leaves.weights):,} leaves of a CF-tree, and each row "
+            f"took the label of its nearest {'centre' if isinstance(detail, Centers) else 'leaf'}."
+        )
+    count = counted(int(found.labels.max()) + 1, "cluster")
+    if isinstance(detail, Density | Reachability):
+        used = detail.fit if isinstance(detail, Density) else detail
+        yield density_note(count, used.eps, used.min_samples, request)
+    elif request.clusters is None and request.height is None:
+        yield f"Found {count}, the number with the best silhouette."
+    else:
+        yield f"Found {count}."
+
+
+def _profile(table: Table, found: Clustering) -> pl.DataFrame:
+    """Each cluster's size and means, in the file's units."""
+    count = int(found.labels.max()) + 1
+    groups = np.where(found.labels == NOISE, count, found.labels)
+    sizes, means, _ = moments(table.values, np.ones(len(groups)), groups, count + 1)
+    columns = {f"mean {name}": column for name, column in zip(table.names, means.T, strict=True)}
+    profile = sizes_table(sizes.astype(np.int64), "rows", "noise").with_columns(**columns)
+    if isinstance(found.detail, ProjectedFit):
+        names = np.array(table.names)
+        subspaces = [", ".join(names[chosen]) for chosen in found.detail.subspaces[:count]]
+        profile = profile.with_columns(subspace=pl.Series([*subspaces, ""]))
+    return profile.filter(pl.col("rows") > 0)
