@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from queue import Queue
@@ -15,6 +16,7 @@ from streamclust.engine import Engine, Erase, Input, Outputs
 from streamclust.segments.commands import Command
 
 MAX_WAITING_REQUESTS = 10_000
+MAX_CONNECTIONS = 4096
 
 
 class Request(NamedTuple):
@@ -66,3 +68,8 @@ class Service:
     def step(self, given: Input) -> Outputs:
         with self.lock:
             return self.engine.step(given)
+
+    def waiting_requests(self) -> Iterator[Request]:
+        """Take those that are queued now. Later ones wait, so that they cannot starve the input."""
+        for _ in range(self.requests.qsize()):
+            yield self.requests.get_nowait()
