@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from river import base
 from scipy.spatial.distance import cdist
+from sklearn.cluster import kmeans_plusplus
 
 from consumers.arrays import Floats
 from streamclust.cluster.cftree import CFTree, Leaves
 from streamclust.cluster.jaccard import JaccardGraph
-from streamclust.cluster.methods import METHODS, Options
 from streamclust.cluster.mixture_stream import MixtureStream, continuing_order
 from streamclust.cluster.points import LARGEST, moments
 from streamclust.cluster.sets import Sets
@@ -25,7 +25,7 @@ from streamclust.cluster.transactions import ItemCodes, items_of
 
 __all__ = ["Birch", "InterestMixture", "RoughClustering"]
 
-_BATCH = 1024
+_BATCH = 2048
 
 Sample = Mapping[Any, Any]
 
@@ -33,7 +33,7 @@ Sample = Mapping[Any, Any]
 class Birch(base.Clusterer):
     """A CF-tree with k-means on its leaves. A feature that a sample lacks counts as 0.
 
-    The centres catch up whenever the samples have grown by an eighth, or by 1,024. They keep their
+    The centres catch up whenever the samples have grown by an eighth, or by 2,048. They keep their
     numbers as they move.
 
     >>> model = Birch(n_clusters=2)
@@ -51,25 +51,30 @@ class Birch(base.Clusterer):
         self.n_clusters = n_clusters
         self.max_leaves = max_leaves
         self.seed = seed
+        self._random = np.random.RandomState(seed)
         self._tree = CFTree(0, threshold, max_leaves)
         self._names: list[Hashable] = []
-        self._getter: Callable[[Sample], Any] | None = None
+        self._values: Callable[[Sample], Any] = self._sparse_values
         self._waiting: list[float] = []  # Rows, one after another.
         self._seen, self._due = 0, 1
-        self._centers: list[tuple[float, ...]] = []
+        self._centers: dict[int, tuple[float, ...]] = {}
         self._fresh_seen, self._fresh_cost = 0, 0.0  # At the last k-means run from scratch.
 
     @property
     def centers(self) -> dict[int, dict[Hashable, float]]:
-        rows = (dict(zip(self._names, center, strict=True)) for center in self._centers)
+        rows = (dict(zip(self._names, center, strict=True)) for center in self._centers.values())
         return dict(enumerate(rows))
 
     def learn_one(self, x: Sample) -> None:
-        row = self._complete_row(x)
-        if row is None:
+        try:
+            row = self._values(x)
+            usual = len(x) == len(row) > 1 and math.hypot(*row) <= LARGEST
+        except (KeyError, TypeError):
+            usual = False
+        if not usual:
             _check_numbers(x)
             self._add_features(sorted(x.keys() - set(self._names), key=repr))
-            row = self._sparse_row(x)
+            row = self._sparse_values(x)
         self._waiting += row
         self._seen += 1
         if self._seen == self._due:
@@ -78,24 +83,22 @@ class Birch(base.Clusterer):
             self._move_centers()
 
     def predict_one(self, x: Sample) -> int:
-        row = self._complete_row(x)
-        if row is None:
-            _check_numbers(x)
-            row = self._sparse_row(x)
-        distances = list(map(math.dist, repeat(row), self._centers))
-        return distances.index(min(distances)) if distances else -1
-
-    def _complete_row(self, x: Sample) -> tuple[float, ...] | None:
-        """The usual case, quickly: just the known features, all with usable values."""
-        if self._getter is None or len(x) != len(self._names):
-            return None
         try:
-            row = self._getter(x) if len(x) > 1 else (self._getter(x),)
-            return row if math.hypot(*row) <= LARGEST else None
-        except (KeyError, TypeError):
-            return None
+            row = self._values(x)
+        except KeyError:
+            row = self._sparse_values(x)
+        nearest, least = -1, math.inf
+        try:
+            for number, center in self._centers.items():
+                if (distance := math.dist(row, center)) < least:
+                    nearest, least = number, distance
+        except TypeError:
+            nearest = -1
+        if nearest < 0:
+            _check_numbers(x)
+        return nearest
 
-    def _sparse_row(self, x: Sample) -> tuple[float, ...]:
+    def _sparse_values(self, x: Sample) -> tuple[float, ...]:
         return tuple(map(x.get, self._names, repeat(0.0)))
 
     def _add_features(self, names: list[Hashable]) -> None:
@@ -103,8 +106,9 @@ class Birch(base.Clusterer):
             return
         self._insert_waiting()
         self._names += names
-        self._getter = itemgetter(*self._names)
-        self._centers = [center + (0.0,) * len(names) for center in self._centers]
+        if len(self._names) > 1:  # With one name it would give no tuple.
+            self._values = itemgetter(*self._names)
+        self._centers = {number: row + (0.0,) * len(names) for number, row in self._centers.items()}
         weights, *columns = self._tree.leaves
         wider = (np.pad(column, ((0, 0), (0, len(names)))) for column in columns)
         self._tree = CFTree(len(self._names), self._tree.threshold, self.max_leaves)
@@ -119,31 +123,35 @@ class Birch(base.Clusterer):
         """A step of k-means, or a run from scratch if the data has grown or changed much."""
         if not len(self._tree):
             return
-        leaves, centers = self._tree.leaves, np.array(self._centers).reshape(-1, len(self._names))
+        leaves = self._tree.leaves
+        centers = np.array(list(self._centers.values())).reshape(-1, len(self._names))
         if len(self._tree) <= self.n_clusters:
             centers = _in_places_of(centers, leaves.means)
         elif len(centers) < self.n_clusters:
             centers = self._fresh_centers(leaves, centers, math.inf)
         else:
-            centers, cost = _kmeans_step(leaves, centers)
-            if self._seen >= 4 * self._fresh_seen or cost > 1.1 * self._fresh_cost:
+            centers, cost = _kmeans_steps(leaves, centers, steps=1)
+            if self._seen >= 2 * self._fresh_seen or cost > 1.1 * self._fresh_cost:
                 centers = self._fresh_centers(leaves, centers, cost)
-        self._centers = list(map(tuple, centers.tolist()))
+        self._centers = dict(enumerate(map(tuple, centers.tolist())))
 
     def _fresh_centers(self, leaves: Leaves, centers: Floats, cost: float) -> Floats:
-        options = Options(self.n_clusters, seed=self.seed)
-        found: Any = METHODS["kmeans"].run(leaves.means, leaves.weights, options).detail
-        fresh, fresh_cost = _kmeans_step(leaves, found.centers)
+        seeding = {"sample_weight": leaves.weights, "random_state": self._random}
+        starts = (kmeans_plusplus(leaves.means, self.n_clusters, **seeding)[0] for _ in range(2))
+        tries = (_kmeans_steps(leaves, start, steps=4) for start in starts)
+        fresh, fresh_cost = min(tries, key=itemgetter(1))
         self._fresh_seen, self._fresh_cost = self._seen, min(cost, fresh_cost)
         return _in_places_of(centers, fresh) if fresh_cost < 0.99 * cost else centers
 
 
-def _kmeans_step(leaves: Leaves, centers: Floats) -> tuple[Floats, float]:
-    """Each centre at the mean of its leaves, and the samples' mean squared distance from them."""
-    labels = cdist(leaves.means, centers, "sqeuclidean").argmin(axis=1)
-    weights, means, variances = moments(leaves.means, leaves.weights, labels, len(centers))
+def _kmeans_steps(leaves: Leaves, centers: Floats, steps: int) -> tuple[Floats, float]:
+    """The centres after some steps of k-means, and the samples' mean squared distance from them."""
+    for _ in range(steps):
+        labels = cdist(leaves.means, centers, "sqeuclidean").argmin(axis=1)
+        weights, means, variances = moments(leaves.means, leaves.weights, labels, len(centers))
+        centers = np.where(weights[:, None] > 0, means, centers)
     cost = ((weights[:, None] * variances).sum() + leaves.deviations.sum()) / weights.sum()
-    return np.where(weights[:, None] > 0, means, centers), float(cost)
+    return centers, float(cost)
 
 
 def _in_places_of(old: Floats, new: Floats) -> Floats:

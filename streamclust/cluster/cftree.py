@@ -10,11 +10,16 @@ from consumers.arrays import Codes, Floats, Ints, grown
 from consumers.jit import inlined, kernel
 from streamclust.cluster.lanes import LANES, least
 from streamclust.cluster.nearest import as_points, lane_of, squared_distances
+from streamclust.cluster.sets import i64
 from streamclust.state import State
 
 _MAX_HEIGHT = 64
 _MIN_ENTRIES = LANES // 4  # What a split leaves in a node at least.
-_COARSENING = 0.08  # The share of the leaves that a rebuild sets out to merge away.
+_COARSENING = 0.12  # A rebuild raises the threshold until this share of the leaves could merge.
+
+# Two leaves merge less readily the heavier they are, as in Ward's method, so that leaves stay fine
+# where points are dense. The cap keeps the first region of a sorted input from holding them all.
+_MAX_INERTIA = 16.0
 
 _ROOT, _HEIGHT, _NODES, _LEAVES = range(4)
 
@@ -64,9 +69,9 @@ class _Tree(NamedTuple):
 class CFTree:
     """Sums up a stream of points in at most `max_leaves` small clusters, the leaves.
 
-    A point joins the leaf that it descends to if it lies within `threshold` of the leaf's mean
-    and keeps its radius within `threshold`. Otherwise it starts a leaf. With one leaf too many,
-    the tree raises the threshold a little and rebuilds itself from its leaves.
+    A point joins the leaf that it descends to if it lies within `threshold` of the leaf's mean,
+    which also keeps the leaf's radius within `threshold`. Otherwise it starts a leaf. With one
+    leaf too many, the tree raises the threshold a little and rebuilds itself from its leaves.
 
     >>> tree = CFTree(dimensions=1, threshold=1.0)
     >>> tree.insert(np.array([[0.0], [5.0], [1.0]]))
@@ -137,8 +142,8 @@ class CFTree:
 
     def _coarsen(self) -> None:
         leaves = self.leaves
-        gaps = np.sort(_sibling_gaps(self._tree, leaves.means, *_leaf_entries(self._tree)))
-        enough = np.sqrt(gaps[int(1.5 * _COARSENING * len(gaps))])
+        costs = np.sort(_merge_costs(self._tree, leaves.means, *_leaf_entries(self._tree)))
+        enough = np.sqrt(costs[int(_COARSENING * len(costs))])
         self.threshold = max(float(enough), 1.02 * self.threshold, 1e-150)
         heaviest_first = np.argsort(-leaves.weights, kind="stable")
         leaves = Leaves(*(column[heaviest_first] for column in leaves))
@@ -174,15 +179,26 @@ def _leaf_entries(tree: _Tree) -> tuple[Ints, Ints]:
     return places[0], places[1]
 
 
+@inlined
+def _inertia(weight: float, other_weight: float) -> float:
+    """What the squared distance of two leaves is multiplied by, before it meets the threshold."""
+    return min(max(weight * other_weight / (weight + other_weight), 1.0), _MAX_INERTIA)
+
+
 @kernel
-def _sibling_gaps(tree: _Tree, means: Floats, nodes: Ints, entries: Ints) -> Floats:
-    """The squared distance from each leaf to the nearest other one in its node."""
-    gaps = np.empty(len(nodes))
+def _merge_costs(tree: _Tree, means: Floats, nodes: Ints, entries: Ints) -> Floats:
+    """The squared threshold at which each leaf would merge with the nearest one in its node."""
+    costs = np.empty(len(nodes))
     for leaf in range(len(nodes)):
-        tree.means[nodes[leaf], 0, entries[leaf]] = np.inf
-        gaps[leaf] = least(squared_distances(tree.means, nodes[leaf], means, leaf))
-        tree.means[nodes[leaf], 0, entries[leaf]] = means[leaf, 0]
-    return gaps
+        node, entry = nodes[leaf], entries[leaf]
+        tree.means[node, 0, entry] = np.inf
+        squares = squared_distances(tree.means, node, means, leaf)
+        tree.means[node, 0, entry] = means[leaf, 0]
+        nearest = lane_of(squares, least(squares))
+        costs[leaf] = least(squares) * _inertia(
+            tree.weights[node, entry], tree.weights[node, nearest]
+        )
+    return costs
 
 
 @kernel
@@ -237,7 +253,8 @@ def _absorb(
         joint = pull * gap
         for dimension in range(dimensions):
             joint += tree.deviations[leaf, dimension] + features.deviations[row, dimension]
-        if joint > limit * weight:
+        inertia = _inertia(tree.weights[node, entry], features.weights[row])
+        if joint > limit * weight or inertia * gap > limit:
             return False
         for dimension in range(dimensions):
             tree.deviations[leaf, dimension] += features.deviations[row, dimension]
@@ -314,15 +331,21 @@ def _gap(tree: _Tree, node: int, one: int, other: int) -> float:
     return gap
 
 
+@inlined
+def _farthest(tree: _Tree, node: int, entry: int) -> int:
+    farthest, widest = entry, 0.0
+    for other in range(LANES):
+        gap = _gap(tree, node, entry, other)
+        if gap > widest:
+            farthest, widest = other, gap
+    return farthest
+
+
 @kernel
 def _split(tree: _Tree, node: int, sibling: int) -> None:
-    """Share a full node's entries with `sibling`, by which of the farthest pair is nearer."""
-    stays, goes, widest = 0, 0, 0.0
-    for one in range(LANES):
-        for other in range(one):
-            gap = _gap(tree, node, one, other)
-            if gap > widest:
-                stays, goes, widest = one, other, gap
+    """Share a full node's entries with `sibling`, by which of two far entries is nearer."""
+    stays = _farthest(tree, node, i64(0))
+    goes = _farthest(tree, node, stays)
     lean = np.empty(LANES)
     for entry in range(LANES):
         lean[entry] = _gap(tree, node, entry, stays) - _gap(tree, node, entry, goes)

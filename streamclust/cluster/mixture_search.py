@@ -58,11 +58,11 @@ class Search:
             start = fit.shares
             if fewest <= earlier <= most:
                 best, highest = fit, self._merit(fit) + self._worth / 2
-        seeded = self._seeded(start, max(LANES, most + most // 16, earlier + 2) - earlier)
+        seeded = self._seeded(start, max(LANES, (count or 0) * 8 // 5, earlier + 2) - earlier)
         for fit in self._shrinking(self._refined(seeded, sweeps=6), earlier, count or earlier):
             if fit.count <= most and self._merit(fit) > highest:
                 best, highest = fit, self._merit(fit)
-            past_the_best = fit.count <= (earlier or most) and (
+            past_the_best = fit.count < (earlier or most) and (
                 self._merit(fit) < highest - (0 if earlier else 3 * self._worth)
             )
             if fit.count <= fewest or past_the_best:

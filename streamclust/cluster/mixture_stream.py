@@ -23,6 +23,7 @@ class MixtureStream:
         """Take sessions one after another."""
         while len(offsets) > self._due - self._seen:
             cut = self._due - self._seen
+            self.online.learn(offsets[: cut + 1], items)
             self.refit(offsets[: cut + 1], items)
             offsets = offsets[cut:]
         self._remember(offsets, items)
