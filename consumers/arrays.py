@@ -23,7 +23,8 @@ def grown(array: Array, length: int, fill: int = 0) -> Array:
     if len(array) >= length:
         return array
     longer = np.zeros((max(length, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
-    longer[: len(array)] = array
+    # As bytes, because NumPy copies a structured array field by field.
+    longer[: len(array)].view(np.uint8)[:] = np.ascontiguousarray(array).view(np.uint8)
     if fill:
         longer[len(array) :] = fill
     return longer  # type: ignore[return-value]

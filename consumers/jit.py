@@ -1,5 +1,6 @@
 """The decorators that compile kernels."""
 
+import logging
 import sys
 import zlib
 from collections.abc import Callable
@@ -8,11 +9,29 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _modules_with_kernels: set[str] = set()
+
+
+class _FirstCompile(event.Listener):  # type: ignore[misc]
+    """Explains the wait. Loading a kernel from the cache is no compile event."""
+
+    said = False
+
+    def on_start(self, _: object) -> None:
+        if not self.said:
+            self.said = True
+            logging.getLogger(__name__).info("compiling for this machine; later runs start at once")
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+event.register("numba:compile", _FirstCompile())
 
 
 def kernel(function: F) -> F:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from consumers.section import MINUTE
 from streamclust.segments.commands import Command
 from streamclust.segments.compatibility import refused_changes
 from streamclust.segments.feed import ChangeFeed
-from streamclust.segments.labels import Labelled
+from streamclust.segments.labels import LABEL, Labelled
 from streamclust.segments.learner import Learner, Learnt
+from streamclust.segments.lookups import stats
 from streamclust.segments.model import Model
 from streamclust.segments.reconcile import ReconcileJob, Reconciliation
 from streamclust.sessions.batch import Sessions
@@ -96,6 +97,10 @@ class Counts:
         self.read += len(events) + len(events.rejected)
         self.dropped += Counter(dropped) + Counter(fault.reason for fault in events.rejected)
 
+    def merge(self, other: Counts) -> None:
+        self.read += other.read
+        self.dropped += other.dropped
+
 
 class Engine:
     """Sessionizes, assigns and learns. Equal inputs in equal order give equal outputs.
@@ -137,7 +142,7 @@ class Engine:
             case Erase(erasures):
                 return self._erase(erasures)
             case EndOfInput(close_sessions):
-                closed = self.shard.close_all() if close_sessions else self._no_sessions()
+                closed = self.shard.close_all() if close_sessions else self.no_sessions().sessions
                 return self._learn(closed, last=True)
             case _:
                 return self._emit(self.learner.obey(given))
@@ -187,13 +192,26 @@ class Engine:
         changes = [] if self.feed is None else [self.feed.sift(batch) for batch in learnt.labelled]
         return Outputs(learnt.models, learnt.labelled, changes, job=learnt.job)
 
-    def _no_sessions(self) -> Sessions:
-        return self.shard.describe(np.empty(0, np.int32))
+    def no_sessions(self) -> Labelled:
+        """An empty batch, which still has every column."""
+        nothing = self.shard.describe(np.empty(0, np.int32))
+        return Labelled.without_components(nothing, np.empty(0, LABEL))
 
     def tally(self) -> Counter[str]:
         """Every record so far: under "accepted", or the reason for which it is in no session."""
         dropped = self.counts.dropped + self.shard.discarded
         return Counter({"accepted": self.counts.read - dropped.total(), **dropped})
+
+    def summary(self, tally: Counter[str] | None = None) -> dict[str, Any]:
+        """The content of `summary.json`: of all the input so far, or of the records in `tally`."""
+        tally, found = self.tally() if tally is None else tally, stats(self.learner)
+        return {
+            "read": tally.total(),
+            "accepted": tally["accepted"],
+            "dropped": {name: n for name, n in sorted(tally.items()) if n and name != "accepted"},
+            "sessions": self.shard.closed.total(),
+            "components": {"count": found.components, "largest": found.largest_component},
+        }
 
     def to_state(self) -> State:
         return {

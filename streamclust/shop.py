@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -63,6 +63,7 @@ _REFERRERS = (
 _KINDS = ("product", "list", "guide")
 _PRODUCT, _LIST, _GUIDE = range(3)
 _BATCH_SESSIONS = 20_000
+_LIVE_BATCH_EVENTS = 5000
 _RETURNING_RATE = 0.35
 
 
@@ -85,10 +86,21 @@ class Shop:
             batch = self._events_of(self._visits(np.arange(first, last), random), random)
             batch = batch if held is None else pl.concat([held, batch])
             batch = batch.sort("arrival", maintain_order=True)
-            ready = batch["arrival"].search_sorted(int(self._start_times(np.array([last]))[0]))
+            ready = batch["arrival"].search_sorted(int(self._start_times(last)))
             ready = len(batch) if last == self.sessions else ready
             yield batch[:ready]
             held = batch[ready:]
+
+    def live(self, now: Callable[[], int]) -> Iterator[pl.DataFrame]:
+        """Endless traffic whose first `sessions` lie in the past. Each batch is what has arrived
+        by `now()`, which may be nothing."""
+        elapsed = int(self._start_times(self.sessions)) - int(self._start_times(0))
+        start = datetime.fromtimestamp((now() - elapsed) / SECOND, UTC)
+        for batch in replace(self, start=start, sessions=10**12).events():
+            while len(batch):
+                arrived = min(batch["arrival"].search_sorted(now()), _LIVE_BATCH_EVENTS)
+                yield batch[:arrived]
+                batch = batch[arrived:]
 
     def _start_times(self, serials: Any) -> Ints:
         """Rising with the serial, and closer together in the daytime."""

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import shutil
 from pathlib import Path
-from types import TracebackType
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import polars as pl
 import polars.selectors as cs
+import pyarrow as pa
 
 from consumers.errors import UserError
 
 FORMATS = ("jsonl", "parquet", "csv")
+_ROW_GROUP = 1 << 16
 
 
 def write_table(frame: pl.DataFrame, path: Path) -> None:
@@ -20,10 +22,23 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
         writer.write(frame)
 
 
-class TableWriter:
-    """Writes frames of one schema to one file, which appears whole or not at all."""
+def length_of(path: Path) -> int:
+    """The `TableWriter.length` of a file, or 0 if there is none."""
+    if not path.exists():
+        return 0
+    if path.suffix == ".parquet":
+        return int(pl.scan_parquet(path, glob=False).select(pl.len()).collect().item())
+    return path.stat().st_size
 
-    def __init__(self, path: Path) -> None:
+
+class TableWriter:
+    """Writes frames of one schema to one file, which appears whole or not at all.
+
+    The bytes do not depend on how the rows are cut into frames. With `keep`, the file begins with
+    that `length` of the one that it replaces.
+    """
+
+    def __init__(self, path: Path, keep: int = 0) -> None:
         self._format = path.suffix.lower().removeprefix(".")
         if self._format not in FORMATS:
             raise UserError(f"{path}: the name must end in .csv, .parquet or .jsonl")
@@ -32,43 +47,79 @@ class TableWriter:
         self._path = path
         self._unfinished = path.with_name(f".{path.name}.part")
         self._file = self._unfinished.open("wb")
-        self._parquet: Any = None
+        self._parquet = _ParquetGroups(self._file) if self._format == "parquet" else None
+        self.length = 0  # In rows of Parquet, or else in bytes.
+        if keep:
+            self._copy_start(keep)
 
     def write(self, frame: pl.DataFrame) -> None:
-        if self._format == "parquet":
-            self._write_parquet(frame)
-        elif self._format == "csv":
-            _for_spreadsheets(with_text_times(frame)).write_csv(
-                self._file, include_header=not self._file.tell()
-            )
+        if self._parquet:
+            self._parquet.write(frame)
+            self.length += len(frame)
         else:
-            with_text_times(frame).write_ndjson(self._file)
+            write_text(frame, self._format, self._file, is_first=not self.length)
+            self.length = self._file.tell()
 
-    def _write_parquet(self, frame: pl.DataFrame) -> None:
-        import pyarrow.parquet
-
-        table = frame.to_arrow()
-        if self._parquet is None:
-            self._parquet = pyarrow.parquet.ParquetWriter(self._file, table.schema)
-        self._parquet.write_table(table)
+    def _copy_start(self, length: int) -> None:
+        if self._parquet:
+            for frame in pl.scan_parquet(self._path, n_rows=length, glob=False).collect_batches():
+                self.write(frame)
+        else:
+            with self._path.open("rb") as old:
+                shutil.copyfileobj(old, self._file)
+            self.length = self._file.seek(self._file.truncate(length))
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        error_type: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, error_type: type[BaseException] | None, *error: object) -> None:
         try:
             with self._file:
-                if self._parquet is not None:
+                if self._parquet:
                     self._parquet.close()
-            if error is None:
+            if error_type is None:
                 self._unfinished.replace(self._path)
         finally:
             self._unfinished.unlink(missing_ok=True)
+
+
+class _ParquetGroups:
+    """Gathers frames into row groups of one size."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._waiting: list[pa.Table] = []
+        self._writer: Any = None
+
+    def write(self, frame: pl.DataFrame) -> None:
+        self._waiting.append(frame.to_arrow())
+        while sum(map(len, self._waiting)) > _ROW_GROUP:
+            self._write_group()
+
+    def close(self) -> None:
+        if self._waiting:
+            self._write_group()
+            self._writer.close()
+
+    def _write_group(self) -> None:
+        import pyarrow.parquet
+
+        rows = pa.concat_tables(self._waiting)
+        # Dictionaries and statistics of text double the time, and save little after compression.
+        times = [field.name for field in rows.schema if pa.types.is_timestamp(field.type)]
+        self._writer = self._writer or pyarrow.parquet.ParquetWriter(
+            self._file, rows.schema, use_dictionary=False, write_statistics=times
+        )
+        self._writer.write_table(rows[:_ROW_GROUP].combine_chunks())
+        self._waiting = [rows[_ROW_GROUP:]]
+
+
+def write_text(frame: pl.DataFrame, text_format: str, file: BinaryIO, is_first: bool) -> None:
+    """Add rows to a CSV or JSON Lines file."""
+    if text_format == "csv":
+        _for_spreadsheets(with_text_times(frame)).write_csv(file, include_header=is_first)
+    else:
+        with_text_times(frame).write_ndjson(file)
 
 
 def with_text_times(frame: pl.DataFrame) -> pl.DataFrame:

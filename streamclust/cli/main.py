@@ -1,6 +1,7 @@
 """The `streamclust` command."""
 
 import importlib
+import logging
 import sys
 
 import click
@@ -27,6 +28,12 @@ class _Commands(click.Group):
 @click.version_option(package_name="streamclust")
 def streamclust() -> None:
     """Turn clickstreams into live visitor segments."""
+    # Only our own loggers: at some levels the Kafka client's print passwords and values.
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("streamclust: %(message)s"))
+    for package in ("consumers", "streamclust"):
+        logging.getLogger(package).handlers = [handler]
+        logging.getLogger(package).setLevel(logging.INFO)
 
 
 def main() -> None:

@@ -20,7 +20,10 @@ class Driver:
 
     def step(self, given: Input) -> list[Outputs]:
         """The outputs of `given`, and of a reconcile that has ended or has to be waited for."""
-        return [self._step(given), *self._adopt(wait=False)]
+        return [self._step(given), *self.poll()]
+
+    def poll(self) -> list[Outputs]:
+        return list(self._adopt(wait=False))
 
     def settle(self) -> list[Outputs]:
         """Wait until no reconcile is running."""

@@ -56,7 +56,8 @@ class Sessionizer:
             self._start_over(self.open_clicks())
         step = self._add(clicks, watermarks)
         touched = step.touched[: step.tally["touched"][0]]
-        candidates = np.concatenate([touched, self._pop_due(now)])
+        due = self._pop_due(now)
+        candidates = np.concatenate([touched, due[~self._store.chains["touched"][due]]])
         close_chains(self._store, step, candidates, now)
         self._file(candidates)
         changed = self._settle(touched)
@@ -169,14 +170,15 @@ class Sessionizer:
         not to be due, and is filed again.
         """
         chains = self._store.chains
-        slots = np.unique(self.still_open(slots))
+        slots = self.still_open(slots)
         buckets = self._deadlines_of(chains.take(slots)) // self._bucket_us
         unfiled = np.flatnonzero(buckets < chains["filed"][slots])
         unfiled = unfiled[np.argsort(buckets[unfiled])]
         slots, buckets = slots[unfiled], buckets[unfiled]
         chains["filed"][slots] = buckets
-        distinct, starts = np.unique(buckets, return_index=True)
-        for bucket, members in zip(distinct.tolist(), np.split(slots, starts)[1:], strict=True):
+        starts = np.flatnonzero(np.diff(buckets, prepend=BEGINNING))
+        runs = zip(buckets[starts].tolist(), np.split(slots, starts)[1:], strict=True)
+        for bucket, members in runs:
             self._deadlines.setdefault(bucket, []).append(members)
 
     def _pop_due(self, now: int) -> Codes:

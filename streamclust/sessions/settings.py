@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from consumers.section import HOUR, MINUTE, Duration, Section
+from consumers.section import HOUR, MINUTE, SECOND, Duration, Section
 
 
 class SessionSettings(Section):
@@ -16,6 +16,9 @@ class SessionSettings(Section):
 
     max_duration: Duration = 24 * HOUR
     """A session is cut this long after its first event."""
+
+    idle_after: Duration = Field(30 * SECOND, gt=0)
+    """Live, a partition or file that is caught up and silent this long holds no session open."""
 
     max_open: PositiveInt = 2_000_000
     """Live, the most sessions open at once. Past it the longest silent close early."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from consumers.arrays import Bools, Codes, Ints
-from streamclust.sessions.batch import Sessions
+from streamclust.sessions.batch import ENDINGS, Sessions
 from streamclust.sessions.bots import find_bots
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure, Erasures
@@ -35,6 +35,7 @@ class Shard:
         self.sessionizer = Sessionizer(settings)
         self.erasures = Erasures()
         self.discarded: Counter[str] = Counter()  # Clicks that ended up in no session, by reason.
+        self.closed: Counter[str] = Counter()  # Sessions, by how they ended.
 
     def advance(
         self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap", capped: bool = False
@@ -78,6 +79,8 @@ class Shard:
         for reason, is_bot in (find_bots(sessions, self._bots) if self._bots else {}).items():
             self._discard(reason, int(sessions.rows["events"][is_bot].sum()))
             human &= ~is_bot
+        endings = np.bincount(sessions.rows["ending"][human]).tolist()
+        self.closed.update(dict(zip(ENDINGS, endings, strict=False)))
         return sessions if human.all() else sessions.take(human)
 
     def _discard(self, reason: str, clicks: int) -> None:
@@ -91,10 +94,11 @@ class Shard:
             "names": clicks.names,
             "erasures": list(self.erasures.entries),
             "discarded": dict(self.discarded),
+            "closed": dict(self.closed),
         }
 
     def restore(self, state: State) -> None:
         self.sessionizer = Sessionizer(self._settings, Clicks(state["clicks"], state["names"]))
         for entry in state["erasures"]:
             self.erasures.add(Erasure(*entry))
-        self.discarded = Counter(state["discarded"])
+        self.discarded, self.closed = Counter(state["discarded"]), Counter(state["closed"])

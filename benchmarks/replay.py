@@ -1,0 +1,98 @@
+"""Whole `replay` processes beside DuckDB, and beside Bytewax feeding river."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from benchmarks.logs import access_log, json_events
+
+RUNS = 3
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_mb: float
+    output: str
+
+
+def run(module, *arguments):
+    started = time.perf_counter()
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{module} failed")
+    return Run(time.perf_counter() - started, usage.ru_maxrss / 1024, output)
+
+
+def best(module, *arguments):
+    return min(run(module, *arguments) for _ in range(RUNS))
+
+
+def replay(source, out, *options):
+    """The best run, and the summary of what it found."""
+    timed = best("streamclust", "replay", source, "--out", out, *options)
+    return timed, json.loads((out / "summary.json").read_text())
+
+
+def check_agreement(ours, theirs):
+    """The peers' filters are simpler than ours, so the counts of sessions differ a little."""
+    if abs(ours - theirs) > 0.02 * theirs:
+        sys.exit(f"streamclust found {ours} sessions and the peer {theirs}")
+
+
+def print_row(work, ours, records, peer, peer_rate):
+    rate = records / ours.seconds
+    print(
+        f"| {work} | {rate:,.0f} | {ours.peak_mb:,.0f} | {peer} | {peer_rate:,.0f} "
+        f"| {rate / peer_rate:.2f} |",
+        flush=True,
+    )
+
+
+def beside_bytewax(out):
+    # The peer needs minutes for the large log. Its rate is taken on the original size.
+    small = access_log(267_838)
+    peer = run("benchmarks.peers.bytewax_river", small)
+    _, summary = replay(small, out)
+    check_agreement(summary["sessions"], int(peer.output))
+    peer_rate = summary["read"] / peer.seconds
+    ours, summary = replay(access_log(5_000_000), out)
+    print_row(
+        "Full replay, 5 million log lines", ours, summary["read"], "Bytewax, river", peer_rate
+    )
+
+
+def beside_duckdb(name, source, out):
+    peer = best("benchmarks.peers.duckdb_sessions", source, out / "peer.parquet")
+    peer_sessions = pl.scan_parquet(out / "peer.parquet").select(pl.len()).collect().item()
+    for work, options in [("Sessions only", ["--sessions-only"]), ("Full replay", [])]:
+        ours, summary = replay(source, out, "--set", "output.format=parquet", *options)
+        check_agreement(summary["sessions"], peer_sessions)
+        read = summary["read"]
+        print_row(f"{work}, {name}", ours, read, "DuckDB, sessions only", read / peer.seconds)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder)
+        print("| Work | Records/s | Peak MB | Peer | Peer's records/s | Ratio |")
+        print("|---|--:|--:|---|--:|--:|")
+        beside_bytewax(out)
+        beside_duckdb("20 million log lines", access_log(20_000_000), out)
+        beside_duckdb("10 million JSON events", json_events(10_000_000), out)
+        print("\n| Start-up | Seconds |\n|---|--:|")
+        print(f"| `--help` | {best('streamclust', '--help').seconds:.2f} |")
+        print(f"| `replay` of 1,000 lines | {replay(access_log(1000), out)[0].seconds:.2f} |")
+
+
+if __name__ == "__main__":
+    main()

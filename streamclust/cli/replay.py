@@ -1,0 +1,47 @@
+"""`streamclust replay`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from streamclust.cli.options import PATH, listen_option, settings_options
+
+if TYPE_CHECKING:
+    from streamclust.settings import Settings
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=PATH, metavar="FILE...")
+@click.option("--out", required=True, type=PATH, metavar="DIR", help="Where to write the results.")
+@click.option("--state", type=PATH, metavar="DIR", help="Continue from, and keep, the state here.")
+@click.option("--final", is_flag=True, help="With --state, close the sessions that are still open.")
+@click.option("--serve", is_flag=True, help="Serve the results over HTTP until interrupted.")
+@click.option("--sessions-only", is_flag=True, help="Write sessions and cluster nothing.")
+@click.option("--frozen", is_flag=True, help="Label with the Model in --state and learn nothing.")
+@click.option("--as-recorded", is_flag=True, help="Keep the lines' order and the labels at close.")
+@listen_option
+@settings_options
+def replay(
+    files: tuple[Path, ...],
+    out: Path,
+    state: Path | None,
+    serve: bool,
+    listen: str,
+    settings: Settings,
+    **flags: bool,
+) -> None:
+    """Segment the visits in log files or folders. `-` is standard input."""
+    from consumers.errors import UserError
+    from consumers.files import expand
+    from streamclust.cli.replaying import run_replay
+    from streamclust.daemon.replay.run import Plan
+
+    plan = Plan(expand(files), out, state, **flags)
+    if plan.frozen and not state:
+        raise UserError("--frozen needs --state, the folder that holds the Model")
+    if plan.sessions_only and (plan.frozen or serve):
+        raise UserError("--sessions-only gives no labels, so it cannot go with --frozen or --serve")
+    run_replay(plan, settings, listen if serve else None)

@@ -1,0 +1,85 @@
+"""A replay as the terminal shows it: progress bars, then a table of segments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.box import SIMPLE_HEAD
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from consumers.errors import UserError
+from streamclust.daemon.folder import StateFolder
+from streamclust.daemon.live import answer_requests
+from streamclust.daemon.replay.run import Plan, Progress, Replay, Result
+from streamclust.settings import Settings
+
+
+def run_replay(plan: Plan, settings: Settings, listen: str | None) -> None:
+    with ExitStack() as stack:
+        keeps_state = plan.state and not plan.frozen
+        folder = (
+            stack.enter_context(StateFolder(plan.state)) if keeps_state and plan.state else None
+        )
+        replay = Replay(plan, settings, folder)
+        if listen:
+            from streamclust.daemon.server import serve
+
+            url = stack.enter_context(serve(replay.service, listen))
+        with progress_bars() as progress:
+            result = replay.run(progress)
+        show_result(result, plan.out)
+        if listen:
+            Console().print(f"Serving {url} until interrupted.", markup=False)
+            answer_requests(replay.service, replay.save)
+    if result.cut_off:
+        raise UserError("; ".join(map(str, result.cut_off)))
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda stage, total: lambda amount: None
+        return
+    import rich.progress
+
+    with rich.progress.Progress(console=console, transient=True) as bars:
+
+        def begin(stage: str, total: int | None) -> Callable[[int], None]:
+            task = bars.add_task(stage, total=total)
+            return lambda amount: bars.advance(task, amount)
+
+        yield begin
+
+
+def show_result(result: Result, out: Path) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    summary, description = result.summary, result.description
+    if description and description["segments"]:
+        console.print(_segment_table(description))
+    dropped = ", ".join(f"{count:,} {reason}" for reason, count in summary["dropped"].items())
+    lines = [
+        f"{summary['read']:,} records read, {summary['accepted']:,} accepted, "
+        f"{summary['sessions']:,} sessions.",
+        dropped and f"Left out: {dropped}.",
+        f"Results are in {out}" + (f"; open {out / 'report.html'}" if description else ""),
+    ]
+    console.print(*filter(None, lines), sep="\n", soft_wrap=True)
+
+
+def _segment_table(description: dict[str, Any]) -> Table:
+    table = Table(box=SIMPLE_HEAD)
+    converts = description["has_outcome"]
+    for heading in ["Id", "Segment", "Sessions", "Share", *["Converted"] * converts]:
+        table.add_column(heading, justify="left" if heading == "Segment" else "right")
+    unassigned = {**description["unassigned"], "id": "", "name": "unassigned"}
+    for segment in [*description["segments"], *[unassigned] * bool(unassigned["sessions"])]:
+        rate = f"{segment['conversion']['rate']:.1%}" if segment["conversion"] else ""
+        sizes = f"{segment['sessions']:,}", f"{segment['share']:.1%}", *[rate] * converts
+        table.add_row(str(segment["id"]), Text(segment["name"]), *sizes)
+    return table

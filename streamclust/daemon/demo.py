@@ -1,0 +1,66 @@
+"""The generated shop as a file of events, or as a running service."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import BinaryIO
+
+import polars as pl
+
+from consumers.events import Events
+from consumers.settings import InputSettings
+from consumers.values import ValueDecoder
+from streamclust.daemon.driver import Driver
+from streamclust.daemon.live import POLL_SECONDS, run_live, stop_on_signals, wall_time
+from streamclust.daemon.service import Service
+from streamclust.engine import Engine
+from streamclust.settings import Settings
+from streamclust.settings_loader import load_settings
+from streamclust.shop import SETTINGS, Shop, json_lines
+
+log = logging.getLogger(__name__)
+
+_LIVE_SESSIONS_PER_DAY = 100_000  # Enough that something happens every second.
+
+
+def with_shop_features(settings: Settings) -> Settings:
+    """The shop's counters and outcome, unless the user has set features of their own."""
+    if "features" in settings.model_fields_set:
+        return settings
+    return settings.model_copy(update={"features": load_settings(base=SETTINGS).features})
+
+
+def write_events(shop: Shop, file: BinaryIO, live: bool) -> None:
+    for batch in _live(shop) if live else shop.events():
+        file.write(json_lines(batch))
+        if not len(batch):
+            file.flush()
+            time.sleep(POLL_SECONDS)
+
+
+def serve_shop(shop: Shop, settings: Settings, listen: str) -> None:
+    from streamclust.daemon.server import serve
+
+    driver = Driver(Service(Engine(settings)))
+    service, learner = driver.service, driver.service.engine.learner
+    with serve(service, listen) as url:
+        log.info("serving %s until interrupted", url)
+        for turn in run_live(driver, _decoded(_live(shop)), stop_on_signals()):
+            # Nothing is stored, so everything is as durable as it will ever be.
+            service.model = learner.model
+            service.status.erasures_completed = learner.erasures_completed
+            for request in turn.requests:
+                request.done.set_result(None)
+
+
+def _live(shop: Shop) -> Iterator[pl.DataFrame]:
+    return replace(shop, sessions_per_day=_LIVE_SESSIONS_PER_DAY).live(wall_time)
+
+
+def _decoded(batches: Iterator[pl.DataFrame]) -> Iterator[Events | None]:
+    decoder = ValueDecoder(InputSettings())
+    for batch in batches:
+        yield decoder.decode(json_lines(batch).splitlines()) if len(batch) else None

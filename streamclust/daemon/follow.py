@@ -1,0 +1,176 @@
+"""`run --follow`: a live engine on a growing log, with its state and outputs in folders."""
+
+from __future__ import annotations
+
+import io
+import logging
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from pathlib import Path
+
+import numpy as np
+
+from consumers.errors import UserError
+from consumers.events import Events
+from consumers.files import Position
+from consumers.follow import Follower
+from consumers.threads import on_a_thread
+from streamclust.daemon.driver import Driver
+from streamclust.daemon.folder import StateFolder
+from streamclust.daemon.ledger import Ledger, finish_appends
+from streamclust.daemon.live import Turn, run_live, stop_on_signals
+from streamclust.daemon.outputs import count_labels, rejection_frame, write_json, write_report
+from streamclust.daemon.server import serve
+from streamclust.daemon.service import Request, Service
+from streamclust.daemon.warmup import warm_up
+from streamclust.engine import Engine
+from streamclust.records import labelled_frame
+from streamclust.settings import Settings
+from streamclust.state import State
+from streamclust.tables import length_of, write_text
+
+log = logging.getLogger(__name__)
+
+_MIN_COMMIT_SECONDS = 1.0
+_COMMIT_SHARE = 0.1  # Of the time, however large the state.
+_MAX_HELD_BYTES = 64 << 20
+
+
+def follow(path: Path, state: Path, out: Path, settings: Settings, listen: str) -> None:
+    if settings.output.format == "parquet":
+        raise UserError("output.format: Parquet cannot be appended to, so --follow needs another")
+    with StateFolder(state) as folder:
+        stored = folder.load() or {}
+        engine = Engine(settings)
+        job = engine.restore(stored["engine"]) if stored else None
+        known = [Position(*position) for position in stored.get("known", [])]
+        source = _Source(Follower(path, settings.input, known), known)
+        service, stopping = Service(engine), stop_on_signals()
+        commits = _Commits(service, folder, stored, out)
+        with serve(service, listen) as url:
+            warm_up(settings)
+            log.info("following %s and serving %s", path, url)
+            for turn in run_live(Driver(service, job), source.events(), stopping):
+                commits.hold(turn, str(path))
+                commits.commit_if_due(source.positions)
+            commits.close(source.positions)
+
+
+class _Source:
+    def __init__(self, follower: Follower, known: list[Position]) -> None:
+        self._follower = follower
+        self.positions: list[Position] | None = known  # `None` while part of a poll is unread.
+
+    def events(self) -> Iterator[Events | None]:
+        while True:
+            batches = [chunk.decode() for chunk in self._follower.poll() if len(chunk)]
+            self.positions = None
+            yield from batches[:-1]
+            self.positions = list(self._follower.positions)
+            yield batches[-1] if batches else None
+
+
+class _Commits:
+    """Holds outputs back until a snapshot has them, then appends them.
+
+    A reader of the files therefore never sees a line that a crash could take back or repeat.
+    """
+
+    def __init__(self, service: Service, folder: StateFolder, stored: State, out: Path) -> None:
+        out.mkdir(parents=True, exist_ok=True)
+        self._service, self._folder, self._out = service, folder, out
+        self._format = service.engine.settings.output.format
+        self._paths = out.resolve() / f"sessions.{self._format}", out.resolve() / "rejected.jsonl"
+        self._ledger = Ledger.of(stored, self._paths[0])
+        self._stored = {"ledgers": stored.get("ledgers", {})}
+        self._held = io.BytesIO(), io.BytesIO()
+        self._requests: list[Request] = []
+        self._tally = service.engine.tally()
+        self._saved: object = None
+        self._erased = self._reported_version = -1
+        self._writing: Future[None] | None = None
+        self._due = 0.0
+
+    def hold(self, turn: Turn, source: str) -> None:
+        sessions, rejected = self._held
+        self._requests += turn.requests
+        for outputs in turn.outputs:
+            for closed in (batch for batch in outputs.closed if len(batch.labels)):
+                frame = labelled_frame(closed, self._service.engine.features.names)
+                write_text(frame, self._format, sessions, is_first=False)
+                self._ledger.labels.update(count_labels(closed.labels))
+            if outputs.rejected:
+                write_text(rejection_frame(source, outputs.rejected), "jsonl", rejected, False)
+
+    def commit_if_due(self, positions: list[Position] | None) -> None:
+        is_full = sum(held.tell() for held in self._held) > _MAX_HELD_BYTES
+        if self._writing and (is_full or self._writing.done()):
+            self._writing.result()
+            self._writing = None
+        is_due = is_full or self._requests or time.monotonic() >= self._due
+        if positions is not None and is_due and not self._writing:
+            self._commit(positions)
+
+    def close(self, positions: list[Position] | None) -> None:
+        """The second commit leaves a snapshot with nothing to append."""
+        for _ in range(2):
+            if self._writing:
+                self._writing.result()
+            if positions is not None:
+                self._commit(positions)
+        if self._writing:
+            self._writing.result()
+
+    def _commit(self, positions: list[Position]) -> None:
+        engine, started = self._service.engine, time.monotonic()
+        model, tally, requests = engine.learner.model, engine.tally(), self._requests
+        appends = self._take_appends()
+        # An erasure is complete one commit later: this one may still hold the visitor's output.
+        erased, self._erased = max(self._erased, 0), engine.learner.erasures_completed
+        news = positions, model.version, tally, len(appends), erased, self._erased
+        self._due = started + _MIN_COMMIT_SECONDS
+        if news == self._saved and not appends and not requests:
+            return
+        self._ledger.tally.update(tally)
+        self._ledger.tally.subtract(self._tally)
+        self._saved, self._tally, self._requests = news, tally, []
+        with self._service.lock:
+            state = {"engine": engine.to_state(), "known": positions, "appends": appends}
+            summary = engine.summary()
+        state |= self._ledger.to_state(self._stored)
+
+        def write() -> None:
+            self._folder.save(state, erased)
+            finish_appends(appends)
+            self._service.model, self._service.status.erasures_completed = model, erased
+            for request in requests:
+                request.done.set_result(None)
+            write_json(self._out / "summary.json", summary)
+            if model.version != self._reported_version:
+                write_report(self._out, model.describe(), summary)
+                self._reported_version = model.version
+            self._due = max(self._due, started + (time.monotonic() - started) / _COMMIT_SHARE)
+
+        self._writing = on_a_thread(write)
+
+    def _take_appends(self) -> list[State]:
+        starts = [length_of(path) for path in self._paths]
+        contents = [held.getvalue() for held in self._held]
+        self._held = io.BytesIO(), io.BytesIO()
+        if contents[0] and not starts[0]:
+            contents[0] = self._header() + contents[0]
+        self._ledger.sessions_length = starts[0] + len(contents[0])
+        self._ledger.rejected_length = starts[1] + len(contents[1])
+        return [
+            {"path": str(path), "start": start, "content": np.frombuffer(content, np.uint8)}
+            for path, start, content in zip(self._paths, starts, contents, strict=True)
+            if content
+        ]
+
+    def _header(self) -> bytes:
+        engine, header = self._service.engine, io.BytesIO()
+        with self._service.lock:
+            nothing = engine.no_sessions()
+        write_text(labelled_frame(nothing, engine.features.names), self._format, header, True)
+        return header.getvalue()

@@ -1,0 +1,87 @@
+"""The loop of a live engine with one local source: a followed file, or the demo."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from consumers.errors import UserError
+from consumers.events import Events
+from streamclust.daemon.driver import Driver
+from streamclust.daemon.folder import apply
+from streamclust.daemon.idleness import Idleness
+from streamclust.daemon.service import Request, Service
+from streamclust.engine import Arrivals, Outputs
+
+POLL_SECONDS = 0.05
+
+
+class Turn(NamedTuple):
+    """One round of the loop. Its requests are to be settled once its outputs are durable."""
+
+    outputs: list[Outputs]
+    requests: list[Request]
+
+
+def stop_on_signals() -> threading.Event:
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    return stopping
+
+
+def wall_time() -> int:
+    return time.time_ns() // 1000
+
+
+def run_live(
+    driver: Driver, source: Iterator[Events | None], stopping: threading.Event
+) -> Iterator[Turn]:
+    """Step the engine until `stopping`. The source gives `None` whenever it has caught up."""
+    service, engine = driver.service, driver.service.engine
+    idle_after = engine.settings.sessions.idle_after
+    idleness = Idleness(engine.watermarks.idle.copy(), idle_after, time.monotonic_ns() // 1000)
+    service.status.not_ready = None
+    while not stopping.is_set():
+        events = next(source)
+        read_at, now = time.perf_counter(), time.monotonic_ns() // 1000
+        idleness.check(now)
+        service.status.lag = {0: len(events or ())}
+        turn = Turn(driver.poll(), [])
+        if tick := idleness.tick(np.array([bool(events)]), np.array([events is None]), now):
+            turn.outputs.extend(driver.step(tick))
+        if events is not None:
+            count = len(events)
+            arrivals = Arrivals(events, np.zeros(count, np.int32), np.full(count, wall_time()))
+            turn.outputs.extend(driver.step(arrivals))
+            delays = np.full(count, time.perf_counter() - read_at)
+            service.status.assignment_delay_seconds.observe(delays)
+        for request in service.waiting_requests():
+            try:
+                turn.outputs.extend(driver.step(request.change))
+                turn.requests.append(request)
+            except UserError as refusal:
+                request.done.set_exception(refusal)
+        yield turn
+        if events is None:
+            stopping.wait(POLL_SECONDS)
+
+
+def answer_requests(service: Service, save: Callable[[], None]) -> None:
+    """Carry out the changes asked of an engine that has no more input, until a signal."""
+    stopping = stop_on_signals()
+    service.status.not_ready = None
+    while not stopping.wait(POLL_SECONDS):
+        for request in service.waiting_requests():
+            try:
+                apply(service, request.change)
+            except UserError as refusal:
+                request.done.set_exception(refusal)
+            else:
+                save()
+                request.done.set_result(None)

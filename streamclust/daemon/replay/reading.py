@@ -1,0 +1,100 @@
+"""Turns files into the engine's inputs: in time order, or as they were recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from consumers.arrays import Ints
+from consumers.events import Events, Rejection
+from consumers.files import Chunk, CutOffError, Position, read_chunks
+from consumers.section import DAY
+from consumers.settings import InputSettings
+from streamclust.daemon.replay.sorting import in_time_order
+from streamclust.daemon.replay.threads import map_in_order
+from streamclust.engine import Arrivals, Counts, Engine, late_rejections
+from streamclust.sessions.clicks import Clicks
+from streamclust.sessions.watermarks import BEGINNING
+
+MAX_REMEMBERED_FILES = 10_000
+
+# A few times that are over a day ahead of all the others come from a wrong clock.
+_STRAY_LEAD = DAY
+_MAX_STRAYS = 1000
+_NEIGHBOURS = 15
+
+
+class Files:
+    """The chunks of the input. Given `known` positions, it skips those and adds its own."""
+
+    def __init__(
+        self, paths: Sequence[Path], settings: InputSettings, known: list[Position] | None
+    ) -> None:
+        self._paths, self._settings = paths, settings
+        self.known = known
+        self.cut_off: list[CutOffError] = []
+
+    def chunks(self, on_read: Callable[[int], None]) -> Iterator[Chunk]:
+        for path in self._paths:
+            position = None
+            try:
+                for chunk in read_chunks(path, self._settings, self.known or ()):
+                    on_read(chunk.disk_bytes)
+                    position = chunk.position
+                    if len(chunk):
+                        yield chunk
+            except CutOffError as error:
+                self.cut_off.append(error)
+            if position and position.offset and self.known is not None:
+                others = [known for known in self.known if known != position]
+                self.known = [*others, position][-MAX_REMEMBERED_FILES:]
+
+
+class Prepared(NamedTuple):
+    clicks: Clicks  # In time order.
+    rejected: list[Rejection]
+    counts: Counts
+    newest: Ints  # The newest few times, filtered records included.
+
+
+def prepare(events: Events, engine: Engine) -> Prepared:
+    """Filter a batch for an `Ordered` input. Once sorted, only earlier runs can make it late."""
+    clicks, rows, dropped = engine.intake.take(events)
+    behind = engine.watermarks.watermark - clicks.rows["time"]
+    late = behind > engine.settings.sessions.gap
+    rejected = late_rejections(events.record[rows[late]], behind[late])
+    counts = Counts()
+    counts.add(events, {**dropped, "late": len(rejected)})
+    clicks = in_time_order(clicks.take(~late) if rejected else clicks)
+    return Prepared(clicks, sorted(events.rejected + rejected), counts, newest_few(events.time))
+
+
+def newest_few(times: Ints) -> Ints:
+    older = len(times) - _MAX_STRAYS - 1
+    return np.partition(times, older)[older:].copy() if older > 0 else times
+
+
+def newest_plausible(newest: Ints, records: int) -> int:
+    """The newest time of the input, leaving aside strays: up to one record in a hundred."""
+    times = np.sort(newest)[-2 - min(records // 100, _MAX_STRAYS - 1) :]
+    leaps = np.flatnonzero(np.diff(times) > _STRAY_LEAD)
+    return int(times[leaps[0]] if len(leaps) else times.max(initial=BEGINNING))
+
+
+def as_recorded(chunks: Iterable[Chunk]) -> Iterator[tuple[str, Arrivals]]:
+    """A file has no receipt times, so a stray is taken to have come with the records after it."""
+    decoded = map_in_order(lambda chunk: (chunk.source, chunk.decode()), chunks)
+    for current, following in pairwise(chain(decoded, [None])):
+        assert current is not None
+        source, events = current
+        ahead = following[1].time[:_NEIGHBOURS] if following else events.time[:0]
+        backwards = pl.Series(np.concatenate([events.time, ahead])).reverse()
+        typical = backwards.rolling_quantile(0.5, "lower", _NEIGHBOURS, min_samples=1).reverse()
+        later = typical.to_numpy()[: len(events)].astype(np.int64)
+        receipt = np.where(events.time > later + _STRAY_LEAD, later, events.time)
+        yield source, Arrivals(events, np.zeros(len(events), np.int32), receipt)

@@ -1,0 +1,203 @@
+"""One replay, from files to the output folder."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from consumers.errors import UserError
+from consumers.files import Chunk, Position
+from streamclust.daemon.driver import Driver
+from streamclust.daemon.folder import StateFolder, read_state
+from streamclust.daemon.ledger import Ledger
+from streamclust.daemon.outputs import (
+    count_labels,
+    rejection_frame,
+    resized,
+    write_json,
+    write_report,
+)
+from streamclust.daemon.replay import reading
+from streamclust.daemon.replay.scratch import Scratch
+from streamclust.daemon.replay.sorting import ClickSorter
+from streamclust.daemon.replay.threads import map_in_order, one_ahead
+from streamclust.daemon.service import Service
+from streamclust.engine import EndOfInput, Engine, Ordered, Outputs
+from streamclust.records import labelled_frame
+from streamclust.segments.labels import Labelled
+from streamclust.sessions.batch import Sessions
+from streamclust.sessions.clicks import Clicks
+from streamclust.settings import Settings
+from streamclust.state import State
+from streamclust.tables import TableWriter
+
+MEGABYTE = 1 << 20
+BATCH_CLICKS = 1 << 17
+
+# Given a stage's name and size, returns the function to call with each amount that is done.
+Progress: TypeAlias = Callable[[str, int | None], Callable[[int], None]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `replay`'s options ask for."""
+
+    files: list[Path]
+    out: Path
+    state: Path | None = None
+    final: bool = False
+    sessions_only: bool = False
+    frozen: bool = False
+    as_recorded: bool = False
+
+    @property
+    def learns(self) -> bool:
+        return not (self.sessions_only or self.frozen)
+
+
+class Result(NamedTuple):
+    summary: dict[str, Any]
+    description: dict[str, Any] | None
+    cut_off: list[UserError]  # Archives of which only the start could be read.
+
+
+class Replay:
+    """The outputs are replaced first and the state last, so a killed run can simply be repeated."""
+
+    def __init__(self, plan: Plan, settings: Settings, folder: StateFolder | None = None) -> None:
+        self._plan, self._settings, self._folder = plan, settings, folder
+        self._stored: State = (folder and folder.load()) or {}
+        self._engine = Engine(settings, paced=True, frozen=not plan.learns)
+        job = self._engine.restore(self._stored["engine"]) if self._stored else None
+        if plan.frozen and plan.state:
+            self._engine.start_from(read_state(plan.state)["engine"])
+        self.service = Service(self._engine)
+        self._driver = Driver(self.service, job)
+
+    def run(self, progress: Progress) -> Result:
+        plan = self._plan
+        plan.out.mkdir(parents=True, exist_ok=True)
+        known = [Position(*position) for position in self._stored.get("known", [])]
+        files = reading.Files(plan.files, self._settings.input, known if self._folder else None)
+        sessions_path = plan.out / f"sessions.{self._settings.output.format}"
+        ledger = Ledger.of(self._stored, sessions_path)
+        before = self._engine.tally()
+        with (
+            TableWriter(sessions_path, ledger.sessions_length) as sessions,
+            TableWriter(plan.out / "rejected.jsonl", ledger.rejected_length) as rejected,
+        ):
+            size = sum(path.stat().st_size for path in plan.files if path.is_file())
+            chunks = files.chunks(progress("Reading", size or None))
+            steps = self._as_recorded if plan.as_recorded else self._in_time_order
+            closed = self._closed(steps(chunks, rejected, progress))
+            if plan.learns and not plan.as_recorded:
+                frames = self._relabelled(closed, progress)
+            else:
+                frames = map_in_order(self._frame, one_ahead(closed))
+            for frame, counts in frames:
+                sessions.write(frame)
+                ledger.labels.update(counts)
+        ledger.tally.update(self._engine.tally())
+        ledger.tally.subtract(before)
+        ledger.sessions_length, ledger.rejected_length = sessions.length, rejected.length
+        result = self._describe(ledger, list(files.cut_off))
+        self._stored = {**self._stored, **ledger.to_state(self._stored), "known": files.known}
+        self.save()
+        return result
+
+    def save(self) -> None:
+        if self._folder:
+            state = {**self._stored, "engine": self._engine.to_state()}
+            self._folder.save(state, self._engine.learner.erasures_completed)
+
+    def _in_time_order(
+        self, chunks: Iterator[Chunk], rejected: TableWriter, progress: Progress
+    ) -> Iterator[Outputs]:
+        def prepare(chunk: Chunk) -> tuple[str, reading.Prepared]:
+            return chunk.source, reading.prepare(chunk.decode(), self._engine)
+
+        with self._scratch() as scratch:
+            sorter, newest, records = ClickSorter(scratch, BATCH_CLICKS), np.empty(0, np.int64), 0
+            for source, prepared in map_in_order(prepare, chunks):
+                sorter.add(prepared.clicks)
+                newest = reading.newest_few(np.concatenate([newest, prepared.newest]))
+                records += prepared.counts.read
+                with self.service.lock:
+                    self._engine.counts.merge(prepared.counts)
+                if prepared.rejected:
+                    rejected.write(rejection_frame(source, prepared.rejected))
+            horizon = reading.newest_plausible(newest, records)
+            advance = progress("Learning" if self._plan.learns else "Sessionizing", sorter.count)
+            for clicks in one_ahead(sorter.batches()):
+                reached = min(int(clicks.rows["time"][-1]), horizon)
+                yield from self._driver.step(Ordered(clicks, reached))
+                advance(len(clicks))
+        yield from self._driver.step(Ordered(Clicks.empty(), horizon))
+
+    def _as_recorded(
+        self, chunks: Iterator[Chunk], rejected: TableWriter, progress: Progress
+    ) -> Iterator[Outputs]:
+        for source, arrivals in reading.as_recorded(chunks):
+            for outputs in self._driver.step(arrivals):
+                if outputs.rejected:
+                    rejected.write(rejection_frame(source, outputs.rejected))
+                yield outputs
+
+    def _closed(self, steps: Iterator[Outputs]) -> Iterator[Labelled]:
+        for outputs in steps:
+            self.service.model = self._engine.learner.model
+            yield from outputs.closed
+        ending = EndOfInput(close_sessions=self._plan.final or not self._folder)
+        for outputs in self._driver.step(ending) + self._driver.settle():
+            yield from outputs.closed
+        self.service.model = self._engine.learner.model
+        yield self._engine.no_sessions()  # Even with no sessions, a file gets its header or schema.
+
+    def _relabelled(
+        self, closed: Iterator[Labelled], progress: Progress
+    ) -> Iterator[tuple[pl.DataFrame, Counter[str]]]:
+        """Hold all the sessions back, then label them by the final Model."""
+        learner = self._engine.learner
+        first = serial = learner.learnt
+
+        def relabel(held: tuple[int, Callable[[], State]]) -> tuple[pl.DataFrame, Counter[str]]:
+            serial, ticket = held
+            sessions = Sessions.from_state(ticket())
+            with self.service.lock:
+                components = learner.components(serial, len(sessions))
+            return self._frame(Labelled(sessions, learner.model.label(sessions), components))
+
+        with self._scratch() as scratch:
+            held = []
+            for sessions, _, _ in closed:
+                lean = replace(sessions, early=sessions.early[:, :0].copy())
+                held.append((serial, scratch.keep(lean.to_state())))
+                serial += len(sessions)
+            advance = progress("Writing", serial - first)
+            for frame, counts in map_in_order(relabel, held):
+                advance(len(frame))
+                yield frame, counts
+
+    def _frame(self, labelled: Labelled) -> tuple[pl.DataFrame, Counter[str]]:
+        return labelled_frame(labelled, self._engine.features.names), count_labels(labelled.labels)
+
+    def _describe(self, ledger: Ledger, cut_off: list[UserError]) -> Result:
+        out, learner = self._plan.out, self._engine.learner
+        summary = {**self._engine.summary(ledger.tally), "sessions": ledger.labels["sessions"]}
+        write_json(out / "summary.json", summary)
+        if self._plan.sessions_only:
+            for stale in ("segments.json", "report.html"):
+                (out / stale).unlink(missing_ok=True)
+            return Result(summary, None, cut_off)
+        description = resized(learner.model.describe(), ledger.labels)
+        write_report(out, description, summary)
+        return Result(summary, description, cut_off)
+
+    def _scratch(self) -> Scratch:
+        return Scratch(self._plan.out, self._settings.replay.memory_mb * MEGABYTE)

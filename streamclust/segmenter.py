@@ -1,0 +1,106 @@
+"""The whole engine in the caller's process."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from consumers.errors import UserError
+from consumers.events import Events, Rejection
+from consumers.values import ValueDecoder, events_from_frame
+from streamclust import answers
+from streamclust.daemon.driver import Driver
+from streamclust.daemon.folder import StateFolder, read_state
+from streamclust.daemon.replay.reading import newest_plausible, prepare
+from streamclust.daemon.service import Service
+from streamclust.engine import EndOfInput, Engine, Input, Ordered
+from streamclust.records import labelled_frame
+from streamclust.settings_loader import load_settings
+
+EventsLike: TypeAlias = "Iterable[Mapping[str, Any]] | pl.DataFrame"  # Or a pandas frame.
+
+
+class Segmenter:
+    """Turns events into labelled sessions, with no broker or server.
+
+    `settings` has the keys of the config file, dotted or nested. Events are dicts or the rows of a
+    Polars or pandas frame, in any format that `replay` knows. Each call sorts its own events, and
+    calls should come in time order. The same calls always give the same results.
+
+    >>> segmenter = Segmenter({"sessions.gap": "10m"})
+    >>> click = {"visitor_id": "v1", "timestamp": "2026-01-05T10:00:00Z", "url": "/"}
+    >>> segmenter.process([click, {**click, "url": "/sale"}]).height
+    0
+    >>> segmenter.visitor("v1")["provisional"]
+    True
+    >>> segmenter.finish()["pages"].to_list()
+    [['/', '/sale']]
+    """
+
+    def __init__(self, settings: Mapping[str, Any] = {}) -> None:
+        self._engine = Engine(load_settings(base=settings), paced=True)
+        self._driver = Driver(Service(self._engine))
+        self.rejected: list[Rejection] = []
+        """The malformed and late events of the last `process`, each with its index there."""
+
+    def process(self, events: EventsLike) -> pl.DataFrame:
+        """Learn from events. Returns the sessions that they closed, labelled as they closed."""
+        clicks, self.rejected, counts, newest = prepare(self._decode(events), self._engine)
+        self._engine.counts.merge(counts)
+        return self._step(Ordered(clicks, newest_plausible(newest, counts.read)))
+
+    def finish(self) -> pl.DataFrame:
+        """Close and return the open sessions, and reconcile over all that are retained."""
+        return self._step(EndOfInput(close_sessions=True))
+
+    def visitor(self, visitor_id: str) -> answers.Visitor | None:
+        """The answer of `GET /v1/visitors/{id}`, or `None` for an unknown visitor."""
+        return answers.look_up(self._engine, self._engine.learner.model, [visitor_id])[0]
+
+    def assign(self, events: EventsLike) -> answers.Assigned:
+        """The answer of `POST /v1/assign`: labels for these events alone. It learns nothing."""
+        return answers.assign(self._engine, self._engine.learner.model, self._decode(events))
+
+    def describe(self) -> dict[str, Any]:
+        """The segments and interests, as in `segments.json`."""
+        return self._engine.learner.model.describe()
+
+    def summary(self) -> dict[str, Any]:
+        """The counts of records and sessions, as in `summary.json`."""
+        return self._engine.summary()
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write a state folder that `load` and the commands' `--state` can read."""
+        with StateFolder(Path(folder)) as state:
+            state.save({**(state.load() or {}), "engine": self._engine.to_state()})
+
+    @classmethod
+    def load(cls, folder: str | PathLike[str], settings: Mapping[str, Any] = {}) -> Segmenter:
+        """Continue from a state folder, under the `settings` that it was made with."""
+        segmenter = cls(settings)
+        job = segmenter._engine.restore(read_state(Path(folder))["engine"])
+        segmenter._driver = Driver(segmenter._driver.service, job)
+        return segmenter
+
+    def _decode(self, events: EventsLike) -> Events:
+        settings = self._engine.settings.input
+        if hasattr(events, "columns"):
+            decoded = events_from_frame(pl.DataFrame(events), settings)
+        else:
+            values = [json.dumps(event, default=str).encode() for event in events]
+            decoded = ValueDecoder(settings).decode(values)
+        if len(decoded.rejected) > 1 and not len(decoded):
+            raise UserError(f"no event could be read; the first: {decoded.rejected[0].detail}")
+        return decoded
+
+    def _step(self, given: Input) -> pl.DataFrame:
+        outputs = self._driver.step(given) + self._driver.settle()
+        closed = [batch for each in outputs for batch in each.closed] or [
+            self._engine.no_sessions()
+        ]
+        return pl.concat(labelled_frame(batch, self._engine.features.names) for batch in closed)
