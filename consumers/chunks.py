@@ -59,6 +59,7 @@ class Chunk:
     records: RawRecords
     decoder: Decoder
     position: Position  # After the last record.
+    is_resumed: bool  # Whether some of the file had been read before.
     disk_bytes: int = 0  # The share of the file's size that this chunk accounts for.
 
     def __len__(self) -> int:
@@ -141,7 +142,7 @@ class Chunker:
         for decoder, part, stop in self._sections(records, done):
             self.offset, self._tail = base + stop, _last(tail, data, stop)
             unread = part.take(slice(part.start.searchsorted(resume), None))
-            yield Chunk(self.source, unread, decoder, self.position)
+            yield Chunk(self.source, unread, decoder, self.position, self._resume is not None)
 
     def _begin(self, head: bytes, final: bool) -> Layout | None:
         """Recognise the content and step over a byte-order mark, unless it is too early to tell."""

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from consumers.addresses import Proxies, with_agent
 from consumers.amounts import parse_amounts
-from consumers.arrays import Bools, Bytes, Floats
+from consumers.arrays import Bools, Bytes, Floats, Ints
 from consumers.events import Events, Rejection
 from consumers.jit import kernel
 from consumers.mapping import Picked, pick, set_names
@@ -259,11 +259,10 @@ def _time_text(columns: dict[str, Strings]) -> Strings | None:
 def _url(columns: dict[str, Strings]) -> Strings | None:
     if "page" not in columns:
         return None
-    _strip_request_lines(columns["page"])
-    if "query" in columns:
-        lacks_query = ~holds(columns["page"], QUESTION) & (columns["page"].lengths > 0)
-        return joined(columns["page"], "?", only(columns["query"], lacks_query))
-    return columns["page"]
+    url = Strings(columns["page"].data, *_request_targets(columns["page"]))
+    if "query" not in columns:
+        return url
+    return joined(url, "?", only(columns["query"], ~holds(url, QUESTION) & (url.lengths > 0)))
 
 
 def _amounts(column: Strings, verdicts: _Verdicts) -> Floats:
@@ -296,12 +295,12 @@ def _statuses(column: Strings) -> NDArray[np.int16]:
 
 
 @kernel
-def _strip_request_lines(column: Strings) -> None:
-    """Narrow `GET /path HTTP/1.1` to the path, in place."""
+def _request_targets(column: Strings) -> tuple[Ints, Ints]:
+    """Where the path is in `GET /path HTTP/1.1`. Other text is taken whole."""
     data, start, end = column
-
+    first, last = np.empty(len(start), np.int64), np.empty(len(start), np.int64)
     for row in range(len(start)):
-        at, stop = start[row], end[row]
+        at, stop = first[row], last[row] = start[row], end[row]
         while is_capital(peek(data, at, stop)):
             at += 1
         if at - start[row] >= 3 and peek(data, at, stop) == SPACE:
@@ -314,4 +313,5 @@ def _strip_request_lines(column: Strings) -> None:
                     break
             at = skip_space(data, at, stop)
             if stop < end[row] or peek(data, at, stop) == SLASH:
-                start[row], end[row] = at, trim_space(data, at, stop)
+                first[row], last[row] = at, trim_space(data, at, stop)
+    return first, last

@@ -31,6 +31,7 @@ LINE_SHAPES = {
     ),
     "combined": re.compile(rb'[^\t]{5,1000}? \[\d[^\]]{15,40}\] "'),
 }
+_W3C_DIRECTIVES = (b"#Fields:", b"#Software:", b"#Version:")
 _SAMPLE_LINES = 200
 
 
@@ -44,7 +45,7 @@ class Layout(NamedTuple):
 def detect(head: bytes, settings: InputSettings) -> Layout:
     """Raises a `UserError` that doesn't yet name the file."""
     newline = newline_of(head)
-    name = _name_of(head, newline) if settings.format == "auto" else settings.format
+    name = _name_of(head, newline, settings) if settings.format == "auto" else settings.format
     if name == "json" and _is_document(head):
         return Layout(ObjectCutter(), named_reader(name, settings))
     if name not in ("csv", "tsv"):
@@ -113,24 +114,32 @@ def listed(names: list[str] | tuple[str, ...]) -> str:
     return shown + (f" and {len(names) - 20} more" if len(names) > 20 else "")
 
 
-def _name_of(head: bytes, newline: str) -> str:
-    if re.match(rb"\s*(\[\s*[{\]]|\{\s*\n)", head):
+def _name_of(head: bytes, newline: str, settings: InputSettings) -> str:
+    if _is_document(head):
         return "json"
-    lines = [
-        line for line in head.split(newline.encode(), _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()
-    ]
-    if any(line.startswith((b"#Fields:", b"#Software:", b"#Version:")) for line in lines):
+    lines = [line for line in head.split(newline.encode()) if line.strip()]
+    if any(line.startswith(_W3C_DIRECTIVES) for line in lines[:_SAMPLE_LINES]):
         return "w3c"
-    counts = {
-        name: sum(bool(shape.match(line)) for line in lines) for name, shape in LINE_SHAPES.items()
-    }
-    best = max(counts, key=counts.__getitem__)
-    if counts[best] == len(lines) or (best == "json" and _is_document(head)):
-        return best
-    # Most lines of a log may be noise, and a table may hold log lines in a column.
-    header = find_header(head, is_known=lambda name: plain_name(name) in _wanted(InputSettings()))
-    known = _wanted(InputSettings()).intersection(map(plain_name, header.names if header else ()))
-    return best if counts[best] and (len(known) < 2 or best == "json") else "csv"
+    name, share = _commonest_shape(lines[:_SAMPLE_LINES])
+    if share == 1 or (name == "json" and share > 0.5):
+        return name
+    # A table may hold log lines in a column, and most lines of a log may be noise.
+    wanted = _wanted(settings)
+    header = find_header(head, is_known=lambda column: plain_name(column) in wanted)
+    if (
+        header
+        and len(wanted.intersection(map(plain_name, header.names))) >= 2
+        and lines[0].lstrip()[:1] != b"{"
+    ):
+        return "csv"
+    name, share = _commonest_shape(lines)
+    return name if share else "csv"
+
+
+def _commonest_shape(lines: list[bytes]) -> tuple[str, float]:
+    counts = {name: sum(map(bool, map(shape.match, lines))) for name, shape in LINE_SHAPES.items()}
+    name = max(counts, key=counts.__getitem__)
+    return name, counts[name] / max(len(lines), 1)
 
 
 def _is_document(head: bytes) -> bool:

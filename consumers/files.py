@@ -1,9 +1,11 @@
 """Files in, chunks of records out."""
 
 import io
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -83,7 +85,7 @@ def read_chunks(
             is_proven = _gives_events(chunk, causes)
         yield chunk
     # Where only the end of a file is new, a broken line there says nothing about the file.
-    if first and not is_proven and not (known and first.numbers[0] > 2):
+    if first and not is_proven and not first.is_resumed:
         raise UserError(_nothing_parses(first, causes))
 
 
@@ -101,11 +103,14 @@ def _nothing_parses(chunk: Chunk, causes: Counter[str]) -> str:
     message = (
         f"{chunk.source}: no record could be read; " + (f"line {line}: " if line else "") + cause
     )
-    reader = chunk.decoder.reader
-    if reader.stands_alone:
-        return message
-    hint = "; for a log, input.format takes its log_format string" if "no time" in cause else ""
-    return f"{message} (the columns are {listed(reader.names)}{hint})"
+    if not chunk.decoder.reader.is_keyed:
+        return f"{message} (the fields are {listed(chunk.decoder.reader.names)})"
+    with suppress(ValueError, RecursionError, AttributeError):
+        record = json.loads(chunk.records.take(slice(1)).to_list()[0])
+        lists = [key for key, value in record.items() if isinstance(value, list)]
+        hint = f"; if {listed(lists[:1])} holds the events, save that array alone" if lists else ""
+        return f"{message} (the first record's fields are {listed(list(record))}{hint})"
+    return message
 
 
 def _date_order(path: Path, first: Chunk) -> str:
@@ -187,7 +192,12 @@ def _cut_parquet(
                     size * done // table.metadata.num_rows - size * first // table.metadata.num_rows
                 )
                 yield Chunk(
-                    source, records, decoder, Position(max(done, resume), head, tail), share
+                    source,
+                    records,
+                    decoder,
+                    Position(max(done, resume), head, tail),
+                    resume > 0,
+                    share,
                 )
         except (pa.ArrowException, OSError) as error:
             cause = str(error).splitlines()[0]

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +34,9 @@ class _Tail:
         self._last_bytes = b""
 
     def is_at(self, path: Path) -> bool:
-        return os.path.samestat(os.fstat(self.file.fileno()), path.stat())
+        with suppress(FileNotFoundError):
+            return os.path.samestat(os.fstat(self.file.fileno()), path.stat())
+        return False
 
     def read(self) -> bytes | None:
         """What has been added, or None if the file was truncated, even if it has grown since."""
@@ -78,7 +80,6 @@ class Follower:
         for chunk in self._backlog:
             if len(chunk):
                 return [chunk]
-        self._open_if_new()
         for tail in list(self._tails):
             while block := tail.read():
                 tail.last_active = self._clock()
@@ -94,21 +95,23 @@ class Follower:
                 self._close(tail)
                 if chunks:
                     return chunks
-        return []
+        return self.poll() if self._open_if_new() else []
 
     def close(self) -> None:
         for tail in list(self._tails):
             self._close(tail)
 
-    def _open_if_new(self) -> None:
-        try:
-            if not any(tail.is_at(self._path) for tail in self._tails):
-                chunker = Chunker(str(self._path), self._settings, self._done)
-                for tail in self._tails[-1:]:
-                    tail.last_active = self._clock()
-                self._tails.append(_Tail(self._path, chunker, self._clock()))
-        except FileNotFoundError:
-            pass  # Between the renaming of the old file and the making of the new.
+    def _open_if_new(self) -> bool:
+        """Whether the name has passed to another file, which is then read after any between."""
+        if not self._path.exists() or any(tail.is_at(self._path) for tail in self._tails):
+            return False
+        if self._tails:
+            self._tails[-1].last_active = self._clock()
+            self._backlog = self._rotated_away()
+        with suppress(FileNotFoundError):
+            chunker = Chunker(str(self._path), self._settings, self._done)
+            self._tails.append(_Tail(self._path, chunker, self._clock()))
+        return True
 
     def _close(self, tail: _Tail) -> None:
         tail.file.close()
@@ -120,16 +123,21 @@ class Follower:
             others = [known for known in self._done if known.head != position.head]
             self._done = [*others, position][-_REMEMBERED_FILES:]
 
-    def _rotated_away(self) -> Iterator[Chunk]:
-        """The rest of the newest sibling that was read in part, and all newer ones."""
+    def _unread_siblings(self) -> list[Path]:
+        """Oldest first: the newest one that was read in part, unless it is open, and all after."""
         unread: list[Path] = []
-        for sibling in self._siblings() if self._done else []:
+        reached = [tail.chunker.position for tail in self._tails if tail.chunker.offset]
+        for sibling in self._siblings() if self._done or self._tails else []:
+            head = _head_of(sibling)
+            if furthest(head, reached) or any(tail.is_at(sibling) for tail in self._tails):
+                return unread
             unread.insert(0, sibling)
-            if furthest(_head_of(sibling), self._done):
-                break
-        else:
-            return
-        for sibling in unread:
+            if furthest(head, self._done):
+                return unread
+        return []
+
+    def _rotated_away(self) -> Iterator[Chunk]:
+        for sibling in self._unread_siblings():
             try:
                 for chunk in cut_file(sibling, self._settings, self._done):
                     self._remember(chunk.position)
@@ -142,12 +150,11 @@ class Follower:
         stem, suffix = glob.escape(self._path.stem), glob.escape(self._path.suffix)
         patterns = (f"{stem}{suffix}[-._][0-9]*", f"{stem}[-._][0-9]*{suffix}*")
         found = {sibling for pattern in patterns for sibling in self._path.parent.glob(pattern)}
-        closed = [
-            sibling
-            for sibling in found
-            if sibling.is_file() and not any(tail.is_at(sibling) for tail in self._tails)
-        ]
-        return sorted(closed, key=lambda sibling: sibling.stat().st_mtime_ns, reverse=True)
+        changed = {}
+        for sibling in filter(Path.is_file, found):
+            with suppress(FileNotFoundError):
+                changed[sibling] = sibling.stat().st_mtime_ns
+        return sorted(changed, key=changed.__getitem__, reverse=True)
 
 
 def _head_of(path: Path) -> bytes:

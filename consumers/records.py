@@ -163,7 +163,7 @@ def _cut_lines(
             data[content] <= SPACE or (is_row and data[content] in (separator, QUOTE))
         ):
             content += 1
-        if content < stop and not skipping:
+        if (content < stop or stop - at > MAX_RECORD_BYTES) and not skipping:
             start[count], number[count] = at, line
             end[count] = stop - (data[stop - 1] == RETURN)
             count += 1

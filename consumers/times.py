@@ -156,8 +156,8 @@ def _offset(data: Bytes, at: int, end: int) -> tuple[int, int]:
     minutes, digits = 0, stop - at - 1
     if digits == 4:
         hours, minutes = _two(data, at + 1), _two(data, at + 3)
-    elif peek(data, stop, end) == COLON and stop + 3 <= end:
-        minutes, stop = _two(data, stop + 1), stop + 3
+    elif peek(data, stop, end) == COLON:
+        minutes, stop = _two(data, stop + 1) if stop + 3 <= end else -1, stop + 3
     length = _clock(hours, minutes, 0)
     if length == _NONE or (sign != PLUS and sign != DASH) or digits not in (1, 2, 4):
         return _NONE, stop

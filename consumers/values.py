@@ -123,7 +123,7 @@ def frame_records(frame: pl.DataFrame, settings: InputSettings) -> RawRecords:
     )
     frame = frame.with_columns(
         cs.datetime(time_zone="*").dt.epoch("us"),
-        cs.binary().bin.encode("hex"),
+        *map(_as_text, frame.select(cs.binary())),
         # Whole ids are floats in a column that once had gaps.
         cs.float().cast(pl.String).str.strip_suffix(".0"),
     )
@@ -131,3 +131,11 @@ def frame_records(frame: pl.DataFrame, settings: InputSettings) -> RawRecords:
     frame.write_ndjson(lines)
     records, _ = LineCutter().cut(np.frombuffer(lines.getbuffer(), np.uint8), final=True)
     return records._replace(number=records.number - 1)
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    """Some writers don't mark text as text. Other bytes are ids."""
+    try:
+        return column.cast(pl.String)
+    except pl.exceptions.PolarsError:
+        return column.bin.encode("hex")

@@ -12,7 +12,7 @@ from consumers.arrays import Bools, Ints, Records
 from consumers.distinct import Distinct
 from consumers.events import Events
 from consumers.strings import Strings
-from consumers.text import has_text
+from consumers.text import has_text, only
 from streamclust.sessions.agents import CRAWLER, Agents
 from streamclust.sessions.clicks import CLICK, Clicks
 from streamclust.sessions.intake_settings import FilterSettings, PageSettings, PrivacySettings
@@ -38,7 +38,7 @@ class _Judged(NamedTuple):
     verdicts: NDArray[np.int8]  # By event, an index of `FILTER_REASONS`, or `KEPT`.
     urls: Distinct
     parts: Parts  # By distinct URL.
-    pages: Strings  # By distinct URL.
+    pages: Strings  # By distinct URL. Empty if all its events are left out.
     events: Distinct | None  # Page views have no name.
     kinds: NDArray[np.int16] | None  # As from `Agents.kinds`.
 
@@ -66,7 +66,7 @@ class Intake:
     def explain(self, events: Events) -> tuple[Strings, NDArray[np.int8]]:
         """For each event its page, and an index of `FILTER_REASONS` or `KEPT`."""
         judged = self._judge(events)
-        return judged.pages.take(judged.urls.codes), judged.verdicts
+        return name_pages(judged.parts, self._pages).take(judged.urls.codes), judged.verdicts
 
     def take(self, events: Events) -> Taken:
         judged = self._judge(events)
@@ -104,7 +104,6 @@ class Intake:
             with_hosts(events.url, events.host) if self._pages.keep_host else events.url
         )
         parts = split_urls(urls.texts)
-        pages = name_pages(parts, self._pages)
         names = (
             Distinct.of(events.event).renamed(self._event_name) if has_text(events.event) else None
         )
@@ -118,8 +117,13 @@ class Intake:
             _mark(verdicts, is_static, _STATIC)
             if kinds is not None:
                 _mark(verdicts, kinds >= CRAWLER, _CRAWLER)
+        in_use = np.zeros(urls.texts.size, np.bool_)
+        in_use[urls.codes.compress(verdicts == KEPT)] = True
+        pages = name_pages(Parts(*(only(part, in_use) for part in parts)), self._pages)
         if self._filters.include or self._filters.exclude:
-            _mark(verdicts, self._excluded(pages).take(urls.codes), _EXCLUDED)
+            excluded = self._excluded(pages)
+            _mark(verdicts, excluded.take(urls.codes), _EXCLUDED)
+            pages = only(pages, ~excluded)
         return _Judged(verdicts, urls, parts, pages, names, kinds)
 
     def _event_name(self, name: str) -> str:

@@ -1,0 +1,58 @@
+import tomllib
+
+from click.testing import CliRunner
+
+from streamclust.cli.main import streamclust
+from tests.input.reading import click, lines, log_line
+from tests.replay.running import invoke
+
+
+def words_of(output):
+    return [" ".join(line.split()) for line in output.splitlines()]
+
+
+def test_inspect_shows_what_was_understood_and_what_is_left_out(save):
+    products = [log_line(url=f"/p/{at}?token=secret") for at in range(30)]
+    path = save(
+        lines(*products, products[7], log_line(url="/a.css"), log_line(status=404), "noise")
+    )
+    output = invoke("inspect", path)
+    assert {
+        f"{path}: Common or Combined log",
+        "34 records looked at, 31 kept, from 1 visitors",
+        "time time_local",
+        "2026-01-05 10:00:00 203.0.113.9 /p/0 kept",
+        "/p/7 2",
+        "static 1 2.9% /a.css",
+        "failed 1 2.9% 404 /",
+        "malformed 1 2.9% line 34: breaks the format (Common or Combined log)",
+        '# templates = ["/p/{id}"]',
+    } <= set(words_of(output))
+    assert "secret" not in output
+
+
+def test_the_starting_config_works_with_every_suggestion_taken(save):
+    rows = [f"{at};{at + 1}/01/2026 10:00;/p/{at}" for at in range(30)]
+    path = save(lines("Who;TS;Page URL", *rows))
+    output = invoke("inspect", path, "--set", "input.visitor=who")
+    config = output[output.index("[input]") :].replace("# ", "")
+    assert tomllib.loads(config)["input"] == {
+        "visitor": "who",
+        "date_order": "dmy",
+        "time": "TS",
+        "page": "Page URL",
+    }
+    assert "/p/{id} 30" in words_of(
+        invoke("inspect", path, "--config", save(config, "config.toml"))
+    )
+
+
+def test_text_from_the_input_cannot_steer_the_terminal_and_ids_stay_hidden(save):
+    path = save(lines(click("ann7", "/[red]\x1b]0;x\x07")))
+    output = invoke("inspect", path, "--set", "privacy.key=secret")
+    assert "/[red]]0" in output
+    assert not any(text in output for text in ("\x1b", "ann7", "secret"))
+
+
+def test_inspect_needs_one_source():
+    assert "either a FILE" in CliRunner().invoke(streamclust, ["inspect", "--topic", "t"]).output

@@ -1,0 +1,166 @@
+import csv
+import gzip
+import io
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from consumers.errors import UserError
+from consumers.files import read_chunks
+from consumers.settings import InputSettings
+from consumers.tables import read_table
+from consumers.values import events_from_frame
+from tests.input.reading import TEN, decode, lines, micros, read, reasons_of
+
+START = datetime(2026, 1, 5, 10, tzinfo=UTC)
+ROWS = [(f"u{at % 3}", START + timedelta(hours=7 * at), f'/p,{at};"é"') for at in range(40)]
+EXPECTED = [(user, micros(time), page) for user, time, page in ROWS]
+
+
+def table(header=("user_id", "ts", "page_url"), spelling="%Y-%m-%d %H:%M:%S", rows=ROWS, **dialect):
+    text = io.StringIO()
+    writer = csv.writer(text, **{"lineterminator": "\n", **dialect})
+    writer.writerows(
+        [header, *((user, time.strftime(spelling), page) for user, time, page in rows)]
+    )
+    return text.getvalue()
+
+
+def clicks_in(events):
+    assert not events.rejected
+    return list(
+        zip(events.visitor.to_list(), events.time.tolist(), events.url.to_list(), strict=True)
+    )
+
+
+MESSY = {
+    "semicolons": table(delimiter=";"),
+    "tabs": table(delimiter="\t"),
+    "bars": table(delimiter="|"),
+    "all quoted": table(quoting=csv.QUOTE_ALL),
+    "Windows": "\ufeff" + table(lineterminator="\r\n"),
+    "old Mac": table(lineterminator="\r"),
+    "empty rows": "\n,,\n" + table().replace("\nu1", "\n\n,,\nu1") + ",,\n \n",
+    "title": "Clicks of January\nExported by: me\n\n" + table(),
+    "padded title": "Clicks;;\n;;\n" + table(delimiter=";"),
+    "separator hint": "sep=;\n" + table(delimiter=";"),
+}
+RESPELLED = {
+    "header case": table(header=(" User ID", "TS", "Page-URL")),
+    "day first": table(spelling="%d.%m.%Y %H:%M"),
+    "month first": table(spelling="%m/%d/%y %I:%M:%S %p"),
+    "month names": table(spelling="%d %B %Y, %H:%M"),
+}
+
+
+@pytest.mark.parametrize("name", [*MESSY, *RESPELLED])
+@pytest.mark.usefixtures("small_blocks")
+def test_a_table_as_people_save_it_gives_the_clean_events(save, name):
+    assert clicks_in(read(save((MESSY | RESPELLED)[name]))) == EXPECTED
+
+
+@pytest.mark.parametrize("name", MESSY)
+def test_a_table_as_people_save_it_gives_the_clean_frame(save, name):
+    frame = read_table(save(gzip.compress(MESSY[name].encode())))
+    assert frame.equals(pl.read_csv(table().encode(), infer_schema=False))
+
+
+def test_dates_that_fit_two_orders_stop_the_run(save):
+    path = save(table(spelling="%d/%m/%Y %H:%M", rows=ROWS[:5]))
+    with pytest.raises(UserError, match=r"line 2: .*'05/01/2026 10:00'.*input\.date_order"):
+        read(path)
+    assert clicks_in(read(path, date_order="dmy")) == EXPECTED[:5]
+
+
+def test_dates_in_both_orders_stop_the_run(save):
+    with pytest.raises(UserError, match="no one order"):
+        read(save(lines("user,ts,url", "a,13/01/2026 10:00,/", "a,01/13/2026 10:00,/")))
+
+
+def test_date_and_time_may_be_two_columns(save):
+    events = read(save(lines("Date,Time,Customer ID,Item ID", "2026-01-05,10:00,7,81")))
+    assert clicks_in(events) == [("7", TEN, "81")]
+
+
+def test_a_broken_row_costs_only_itself(save):
+    good = f'a,{TEN},"/x\n/y"'
+    rows = [good, f'b,{TEN},"/open', good, f"c,{TEN},/too,many", "d", f'e,{TEN},/5"', good]
+    events = read(save(lines("user,ts,url", *rows)))
+    assert events.record.tolist() == [2, 5, 9, 10]
+    assert reasons_of(events) == {4: "malformed", 7: "malformed", 8: "missing_field"}
+
+
+@pytest.mark.parametrize(
+    ("header", "settings", "message"),
+    [
+        (("who", "ts", "url"), {}, r"no visitor found; input\.visitor .*'who', 'ts', 'url'"),
+        (("who", "when", "what"), {}, r"no column is recognised among 'who'.*input\.time"),
+        (("user", "ts", "url"), {"page": "paeg"}, r"input\.page names 'paeg', but the fields are"),
+    ],
+)
+def test_a_missing_column_is_named_with_its_setting(save, header, settings, message):
+    with pytest.raises(UserError, match=message):
+        read(save(table(header)), **settings)
+
+
+def test_rows_travel_as_values_that_give_the_same_events(save):
+    settings = {"visitor": "who", "time": "when"}
+    chunks = read_chunks(save(table(("Who", "When", "Page URL"))), InputSettings(**settings))
+    values = [value for chunk in chunks for value in chunk.values()]
+    assert clicks_in(decode(*values, **settings)) == EXPECTED
+
+
+cells = st.text('ab,;"\n é', max_size=6)
+
+
+@given(st.lists(st.tuples(cells, cells), min_size=1), st.sampled_from(",;\t"))
+def test_cells_are_read_as_pythons_csv_wrote_them(tmp_path_factory, rows, separator):
+    path = tmp_path_factory.getbasetemp() / "cells.csv"
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, delimiter=separator)
+        writer.writerow(["note", "user", "ts", "url"])
+        writer.writerows([note, "u", TEN, f"/{page}/"] for note, page in rows)
+    assert clicks_in(read(path)) == [("u", TEN, f"/{page}/") for _, page in rows]
+
+
+FRAME = pl.DataFrame(ROWS, schema=["User ID", "ts", "url"], orient="row")
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        FRAME,
+        FRAME.with_columns(pl.col("ts").dt.convert_time_zone("Asia/Tokyo").dt.cast_time_unit("ns")),
+        FRAME.with_columns(
+            pl.col("ts").dt.replace_time_zone(None), pl.col("url").cast(pl.Categorical)
+        ),
+        FRAME.select(pl.col("ts").dt.epoch("ms"), "User ID", page=pl.struct("url")),
+        FRAME.with_columns(pl.col("url").cast(pl.Binary)),
+    ],
+    ids=["plain", "zoned", "naive", "nested", "binary"],
+)
+def test_frames_and_parquet_files_are_read_by_type(tmp_path, frame):
+    frame.write_parquet(tmp_path / "clicks")
+    assert clicks_in(events_from_frame(frame, InputSettings())) == EXPECTED
+    assert clicks_in(read(tmp_path / "clicks")) == EXPECTED
+
+
+def test_rows_of_a_frame_are_rejected_by_index():
+    frame = pl.DataFrame(
+        {"user_id": [7.0, None, float("nan")], "ts": [TEN] * 3, "item_id": [1, 2, 3]}
+    )
+    events = events_from_frame(frame, InputSettings())
+    assert events.visitor.to_list() == ["7"]
+    assert reasons_of(events) == {1: "missing_field", 2: "missing_field"}
+
+
+def test_a_parquet_file_is_read_once_and_noticed_when_cut_off(tmp_path, save):
+    FRAME.write_parquet(path := tmp_path / "clicks")
+    chunks = list(read_chunks(path, InputSettings()))
+    assert sum(chunk.disk_bytes for chunk in chunks) == path.stat().st_size
+    assert not len(read(save(gzip.compress(path.read_bytes())), known=[chunks[-1].position]))
+    with pytest.raises(UserError, match="Parquet file is damaged"):
+        read(save(path.read_bytes()[:-20]))
