@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from consumers.arrays import Floats
 from consumers.content import source_name
@@ -25,8 +26,9 @@ _SPELLINGS = {
 
 
 class Table(NamedTuple):
+    frame: pl.DataFrame  # Every column, typed.
     names: list[str]
-    values: Floats  # As in the file.
+    values: Floats  # In the file's units.
     left_out: list[str]
 
 
@@ -47,7 +49,7 @@ def with_numbers(frame: pl.DataFrame) -> pl.DataFrame:
 
 def numeric_table(frame: pl.DataFrame, request: Request) -> Table:
     """The columns asked for, or else a session's features, or else all that have numbers."""
-    source, frame = source_name(request.file), flat(frame)
+    source, whole, frame = source_name(request.file), frame, flat(frame)
     ignored = {find_column(frame, name, source) for name in request.ignore}
     if request.columns:
         names = [find_column(frame, name, source) for name in request.columns]
@@ -59,10 +61,14 @@ def numeric_table(frame: pl.DataFrame, request: Request) -> Table:
     names = [name for name in dict.fromkeys(names) if name not in ignored]
     if not names:
         raise UserError(f"{source}: there is no column of numbers")
-    values = np.column_stack([_numbers(frame[name], source) for name in names])
+    plain = _plainly_spelled(frame.select(cs.by_name(names) & cs.string()), source)
+    values = np.column_stack([_numbers(frame[name], plain, source) for name in names])
+    whole = with_numbers(whole.with_columns(text for text in plain if text.name in whole.columns))
     unasked = not (request.columns or is_sessions(frame))
     left_out = [name for name in frame.columns if unasked and name not in {*names, *ignored}]
-    return Table([name.removeprefix(FEATURES) for name in names], as_floats(values), left_out)
+    return Table(
+        whole, [name.removeprefix(FEATURES) for name in names], as_floats(values), left_out
+    )
 
 
 def scaled(values: Floats, scale: str) -> Floats:
@@ -81,17 +87,16 @@ def _looks_numeric(column: pl.Series) -> bool:
         return False
     if column.dtype != pl.String:
         return column.dtype.is_numeric()
-    spelled = column.str.contains_any(list("0123456789")) & (
-        column.str.contains(_SPELLINGS["."]) | column.str.contains(_SPELLINGS[","])
-    )
-    return spelled.any()
+    numbers = column.cast(pl.Float64, strict=False)
+    if numbers.is_finite().any() or numbers.null_count() == column.null_count():
+        return True
+    return any(_respelled(column.to_frame(), mark).count().item() for mark in _SPELLINGS)
 
 
-def _numbers(column: pl.Series, source: str) -> Floats:
+def _numbers(column: pl.Series, plain: pl.DataFrame, source: str) -> Floats:
     if column.dtype.is_nested():
         raise UserError(f"{source}: column {column.name!r} holds lists, not numbers")
-    numbers = _parsed(column, source) if column.dtype == pl.String else column.cast(pl.Float64)
-    values: Floats = numbers.to_numpy()
+    values: Floats = plain.get_column(column.name, default=column).cast(pl.Float64).to_numpy()
     if (faulty := np.flatnonzero(~(np.abs(values) <= LARGEST))).size:
         cell = column[int(faulty[0])]
         what = "empty" if cell is None else f"{str(cell)[:40]!r}, which is not a usable number"
@@ -102,23 +107,29 @@ def _numbers(column: pl.Series, source: str) -> Floats:
     return values
 
 
-def _parsed(text: pl.Series, source: str) -> pl.Series:
-    """The numbers under whichever decimal mark fits more cells, or null where none can be read."""
-    plain = text.cast(pl.Float64, strict=False)
-    if plain.null_count() == text.null_count():
-        return plain
-    point, comma = (
-        text.str.extract(spelling, 0)
-        .str.replace_all(rf"[^-+\deE{mark}]", "")
-        .str.replace(",", ".")
-        .cast(pl.Float64, strict=False)
-        for mark, spelling in _SPELLINGS.items()
+def _plainly_spelled(texts: pl.DataFrame, source: str) -> pl.DataFrame:
+    """The numbers under whichever decimal mark fits more cells, and null for anything else."""
+    if texts.cast(pl.Float64, strict=False).null_count().equals(texts.null_count()):
+        return texts
+    point, comma = (_respelled(texts, mark) for mark in _SPELLINGS)
+    if point.null_count().equals(texts.null_count()) and comma.null_count().equals(
+        texts.null_count()
+    ):
+        for text, one, other in zip(texts, point, comma, strict=True):
+            for row in (one != other).arg_true().head(1):
+                raise UserError(
+                    f"{source}: row {row + 1}, column {text.name!r} is {text[row]!r}, which could "
+                    f"be {one[row]} or {other[row]}; save the numbers with a decimal point and "
+                    "no thousands separator"
+                )
+    return min(point, comma, key=lambda plain: sum(plain.null_count().row(0)))
+
+
+def _respelled(texts: pl.DataFrame, decimal_mark: str) -> pl.DataFrame:
+    text = pl.all().str.replace("\N{MINUS SIGN}", "-").str.extract(_SPELLINGS[decimal_mark], 0)
+    plain = texts.select(
+        text.str.replace_all(rf"[^-+\deE{decimal_mark}]", "").str.replace(",", ".")
     )
-    if point.null_count() == comma.null_count() == text.null_count() and not point.equals(comma):
-        row = (point != comma).arg_true()[0]
-        raise UserError(
-            f"{source}: row {row + 1}, column {text.name!r} is {text[row]!r}, which could be "
-            f"{point[row]:g} or {comma[row]:g}; save the numbers with no thousands separator "
-            "and a decimal point"
-        )
-    return min(point, comma, key=pl.Series.null_count)
+    return plain.select(
+        pl.when(pl.all().cast(pl.Float64, strict=False).is_not_null()).then(pl.all())
+    )

@@ -14,6 +14,7 @@ from consumers.tables import PARQUET_MAGIC, SEPARATORS, find_header, parse_table
 FEATURES = "features."  # How the columns of a session's features begin.
 
 _HEAD_LINES = 1000
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)  # Names a spreadsheet's last row.
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -81,6 +82,9 @@ def _table(content: bytes, source: str) -> pl.DataFrame:
             frame = pl.read_ndjson(content, infer_schema_length=None)
         except pl.exceptions.PolarsError as error:
             raise UserError(f"{source}: not JSON Lines: {str(error).splitlines()[0]}") from None
+    last_texts = (cell for row in frame.tail(1).rows() for cell in row[:1] if isinstance(cell, str))
+    if any(map(_TOTAL.fullmatch, last_texts)):
+        frame = frame.head(-1)
     if frame.is_empty():
         raise UserError(f"{source}: the table has no rows")
     return frame

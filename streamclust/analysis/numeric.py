@@ -9,7 +9,7 @@ import polars as pl
 from consumers.arrays import Floats
 from consumers.content import source_name
 from consumers.errors import UserError
-from streamclust.analysis.columns import Table, numeric_table, scaled, with_numbers
+from streamclust.analysis.columns import Table, numeric_table, scaled
 from streamclust.analysis.files import is_sessions, read_rows
 from streamclust.analysis.request import Request, Result, counted, with_labels
 from streamclust.analysis.summary import density_note, roles, sizes_table
@@ -50,7 +50,7 @@ def cluster_table(request: Request) -> Result:
         plot_points(points, names, found, request.method, path)
 
     notes = [*_input_notes(table, scale, request), *_method_notes(found, request)]
-    return Result(with_labels(with_numbers(frame), **labels), notes, [_profile(table, found)], plot)
+    return Result(with_labels(table.frame, **labels), notes, [_profile(table, found)], plot)
 
 
 def _run(points: Floats, request: Request) -> Clustering:

@@ -54,50 +54,122 @@ def _thresholds(
     return tuple(kind.convert(number, param, ctx) for number in _names(ctx, param, lists))
 
 
-# fmt: off
 @click.command(context_settings={"show_default": True})
 @click.argument("method", type=click.Choice(list(METHOD_OPTIONS), False), metavar="METHOD")
 @click.argument("file", type=PATH)
-@click.option("--out", type=PATH, required=True, metavar="FILE",
-              help="Write the rows with their cluster: .csv, .parquet or .jsonl.")
+@click.option(
+    "--out",
+    type=PATH,
+    required=True,
+    metavar="FILE",
+    help="Write the rows with their cluster: .csv, .parquet or .jsonl.",
+)
 @click.option("--plot", type=PATH, metavar="FILE", help="Save a picture: .png, .svg or .pdf.")
-@click.option("-k", "--clusters", type=_AT_LEAST_ONE, metavar="N",
-              help="How many clusters to find. By default the method chooses.")
-@click.option("--columns", multiple=True, callback=_names, metavar="A,B",
-              help="Cluster on these columns, not on all with numbers.")
-@click.option("--ignore", multiple=True, callback=_names, metavar="A,B",
-              help="Leave these columns out.")
-@click.option("--scale", type=click.Choice(["none", "standard", "log"]),
-              help="How to scale the columns. By default none, but log for sessions.")
+@click.option(
+    "-k",
+    "--clusters",
+    type=_AT_LEAST_ONE,
+    metavar="N",
+    help="How many clusters to find. By default the method chooses.",
+)
+@click.option(
+    "--columns",
+    multiple=True,
+    callback=_names,
+    metavar="A,B",
+    help="Cluster on these columns, not on all with numbers.",
+)
+@click.option(
+    "--ignore", multiple=True, callback=_names, metavar="A,B", help="Leave these columns out."
+)
+@click.option(
+    "--scale",
+    type=click.Choice(["none", "standard", "log"]),
+    help="How to scale the columns. By default none, but log for sessions.",
+)
 @click.option("--height", type=_Number(0), metavar="X", help="Cut a hierarchy at this height.")
-@click.option("--eps", type=_POSITIVE, metavar="X",
-              help="dbscan, optics: the radius of a neighbourhood. By default it is suggested.")
-@click.option("--min-samples", type=_AT_LEAST_ONE, metavar="N",
-              help="dbscan, optics: the rows within eps of a core row. By default 1%, at least 10.")
-@click.option("--metric", type=click.Choice(["euclidean", "jaccard"]), default="euclidean",
-              help="dbscan: jaccard clusters transactions.")
-@click.option("--distance", type=click.Choice(["likelihood", "euclidean"]), default="likelihood",
-              help="projected: how a row is compared with a cluster.")
-@click.option("--min-relevance", type=_SHARE, default=0.5, metavar="X",
-              help="projected: the relevance that puts a column in a subspace.")
-@click.option("--min-share", type=_SHARE, default=0.0, metavar="X",
-              help="projected: a cluster with a smaller share of the rows is noise.")
-@click.option("--threshold", type=_Number(0), metavar="X",
-              help="rough: the least similarity (0.8). birch: a leaf's radius at first (0).")
-@click.option("--then", type=click.Choice(_SECOND_PHASES), default="kmeans", metavar="METHOD",
-              help="birch: the method for the leaves.")
-@click.option("--max-leaves", type=click.IntRange(1, 15_000), default=3000, metavar="N",
-              help="The size of the CF-tree, which quadratic methods use for more rows than this.")
+@click.option(
+    "--eps",
+    type=_POSITIVE,
+    metavar="X",
+    help="dbscan, optics: the radius of a neighbourhood. By default it is suggested.",
+)
+@click.option(
+    "--min-samples",
+    type=_AT_LEAST_ONE,
+    metavar="N",
+    help="dbscan, optics: the rows within eps of a core row. By default 1%, at least 10.",
+)
+@click.option(
+    "--metric",
+    type=click.Choice(["euclidean", "jaccard"]),
+    default="euclidean",
+    help="dbscan: jaccard clusters transactions.",
+)
+@click.option(
+    "--distance",
+    type=click.Choice(["likelihood", "euclidean"]),
+    default="likelihood",
+    help="projected: how a row is compared with a cluster.",
+)
+@click.option(
+    "--min-relevance",
+    type=_SHARE,
+    default=0.5,
+    metavar="X",
+    help="projected: the relevance that puts a column in a subspace.",
+)
+@click.option(
+    "--min-share",
+    type=_SHARE,
+    default=0.0,
+    metavar="X",
+    help="projected: a cluster with a smaller share of the rows is noise.",
+)
+@click.option(
+    "--threshold",
+    type=_Number(0),
+    metavar="X",
+    help="rough: the least similarity (0.8). birch: a leaf's radius at first (0).",
+)
+@click.option(
+    "--then",
+    type=click.Choice(_SECOND_PHASES),
+    default="kmeans",
+    metavar="METHOD",
+    help="birch: the method for the leaves.",
+)
+@click.option(
+    "--max-leaves",
+    type=click.IntRange(1, 15_000),
+    default=3000,
+    metavar="N",
+    help="The size of the CF-tree, which quadratic methods use for more rows than this.",
+)
 @click.option("--items", metavar="COLUMN", help="Take transactions from this column of a table.")
 @click.option("--by", metavar="COLUMN", help="Rows equal in this column are one transaction.")
-@click.option("--min-length", type=_AT_LEAST_ONE, default=1, metavar="N",
-              help="Leave out transactions with fewer distinct items.")
+@click.option(
+    "--min-length",
+    type=_AT_LEAST_ONE,
+    default=1,
+    metavar="N",
+    help="Leave out transactions with fewer distinct items.",
+)
 @click.option("--max-length", type=_AT_LEAST_ONE, metavar="N", help="Leave out those with more.")
-@click.option("--sweep", multiple=True, callback=_thresholds, metavar="X,Y",
-              help="rough: also count the clusters at these thresholds.")
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N",
-              help="Fixes the random choices.")
-# fmt: on
+@click.option(
+    "--sweep",
+    multiple=True,
+    callback=_thresholds,
+    metavar="X,Y",
+    help="rough: also count the clusters at these thresholds.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    metavar="N",
+    help="Fixes the random choices.",
+)
 def cluster(out: Path, plot: Path | None, **options: Any) -> None:
     """Run one clustering method on a table, on transactions or on sessions.
 

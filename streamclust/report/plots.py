@@ -102,7 +102,7 @@ def _scatter(axes: Axes, points: Floats, names: list[str], found: Clustering) ->
 
     rows = np.random.default_rng(0).permutation(len(points))[:_MAX_DOTS]
     size = float(np.clip(8000 / len(rows), 2, 30))
-    edges = faces = _colors(labels[rows])
+    edges = faces = _colors(labels[rows]) if leaves is None else (_colors(labels[rows]) + 1) / 2
     if isinstance(detail, Density) and leaves is None:
         faces = np.where((detail.core | (labels == NOISE))[rows, None], faces, 1.0)
         axes.set_title("core filled, border hollow, noise grey", loc="right", size=8)
@@ -110,11 +110,13 @@ def _scatter(axes: Axes, points: Floats, names: list[str], found: Clustering) ->
     if leaves is not None:
         sizes = 4 + 200 * leaves.weights / leaves.weights.max() * min(1, 100 / len(leaves.weights))
         spots = place(leaves.means, leaves.labels)
-        axes.scatter(*spots, sizes, "none", edgecolors="black", linewidths=0.4, alpha=0.7)
+        axes.scatter(
+            *spots, sizes, "none", edgecolors="black", linewidths=0.7 if len(sizes) < 300 else 0.15
+        )
         axes.set_title("rings: leaves, by weight", loc="right", size=8)
     if isinstance(detail, Centers):
         spots = place(detail.centers, np.arange(len(detail.centers)))
-        axes.scatter(*spots, 60, "black", "X", edgecolors="white", linewidths=0.8)
+        axes.scatter(*spots, 60, "black", marker="X", edgecolors="white", linewidths=0.8)
     axes.set_xlabel(_short(names[chosen[0]], 60))
     axes.set_ylabel(_short(names[chosen[1]], 60) if len(chosen) > 1 else "cluster")
     if 0 <= labels.max() < len(_PALETTE):
@@ -129,7 +131,7 @@ def _relevance(axes: Axes, fit: ProjectedFit, names: list[str]) -> None:
     axes.set(title="Relevance (bold: in the subspace)", xlabel="cluster")
     if not fit.count:
         return
-    axes.imshow(relevance[shown], cmap="Blues", vmin=0, vmax=1.3, aspect="auto")
+    axes.imshow(relevance[shown], cmap="Blues", vmin=0, vmax=2, aspect="auto")
     axes.set_yticks(range(len(shown)), [_short(names[feature]) for feature in shown])
     if fit.count <= _MAX_BARS:
         axes.set_xticks(range(fit.count))
@@ -167,6 +169,8 @@ def _dendrogram(axes: Axes, tree: Dendrogram, labels: Ints) -> None:
         "lastp",
         labels=np.arange(len(labels)) + 1,
         no_labels=not whole,
+        leaf_font_size=7,
+        leaf_rotation=90 * (len(labels) > 20),
         link_color_func=colors.__getitem__,
         ax=axes,
     )
