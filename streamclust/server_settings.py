@@ -1,6 +1,8 @@
 """Settings of the HTTP server."""
 
-from pydantic import SecretStr
+import re
+
+from pydantic import PositiveInt, SecretStr, field_validator
 
 from consumers.section import Section
 
@@ -8,3 +10,15 @@ from consumers.section import Section
 class ServerSettings(Section):
     token: SecretStr | None = None
     """The bearer token that callers must send. An address other than loopback needs one."""
+
+    max_body_bytes: PositiveInt = 1 << 20
+    """A request with a larger body is refused."""
+
+    @field_validator("token")
+    @classmethod
+    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+        # A token read from a file often ends in a newline, which no caller could send.
+        text = "" if token is None else token.get_secret_value().strip()
+        if not re.fullmatch(r"[!-~]*", text):
+            raise ValueError("expected printable ASCII with no spaces")
+        return SecretStr(text) if text else None

@@ -1,0 +1,101 @@
+# One active instance and one standby, elected by Kafka. The state is in Kafka, so no pod has a disk.
+# It needs a Secret named streamclust with the key STREAMCLUST_SERVER_TOKEN: see docs/deploy.md.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: streamclust
+data:
+  BROKERS: kafka:9092
+  TOPIC: clicks
+  STREAMCLUST_SESSIONS_GAP: 30m
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: streamclust
+spec:
+  replicas: 2
+  # A standby is never ready, so a rolling update would wait for it for ever.
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels: &labels
+      app.kubernetes.io/name: streamclust
+  template:
+    metadata:
+      labels: *labels
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9464"
+    spec:
+      # The Service would add variables such as STREAMCLUST_PORT, and unknown settings stop the start.
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 60
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: *labels
+      initContainers:
+        # Numba must be able to write to its cache, even when it compiles nothing.
+        - name: kernels
+          image: &image streamclust:0.1.0
+          command: [cp, -R, /var/cache/streamclust/., /scratch/kernels]
+          securityContext: &confined
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: scratch, mountPath: /scratch}
+      containers:
+        - name: streamclust
+          image: *image
+          args: [run, --role=all, --brokers=$(BROKERS), --topic=$(TOPIC), "--listen=0.0.0.0:9464"]
+          env:
+            - {name: NUMBA_CACHE_DIR, value: /tmp/kernels}
+          envFrom:
+            - configMapRef: {name: streamclust}
+            - secretRef: {name: streamclust}
+          ports:
+            - {name: http, containerPort: 9464}
+          # On a processor unlike the one that built the image, the kernels are compiled again.
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          resources:
+            requests: {cpu: "1", memory: 2Gi}
+            limits: {memory: 4Gi}
+          securityContext: *confined
+          volumeMounts:
+            - {name: scratch, mountPath: /tmp}
+      volumes:
+        - name: scratch
+          emptyDir: {sizeLimit: 256Mi}
+---
+# Only the active instance is ready, so requests go to it alone.
+apiVersion: v1
+kind: Service
+metadata:
+  name: streamclust
+spec:
+  selector:
+    app.kubernetes.io/name: streamclust
+  ports:
+    - {name: http, port: 9464, targetPort: http}

@@ -1,0 +1,77 @@
+# Each deployment is one Prometheus job, whose name starts with streamclust.
+groups:
+  - name: streamclust
+    rules:
+      - alert: StreamclustInstanceDown
+        expr: up{job=~"streamclust.*"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer. Its log says why it stopped."
+
+      - alert: StreamclustNotReady
+        expr: >-
+          max by (job) (up{job=~"streamclust.*"})
+          unless max by (job) (streamclust_ready) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No instance is active. /readyz says why.
+
+      - alert: StreamclustFallingBehind
+        expr: >-
+          sum by (job) (streamclust_lag_records)
+          > 60 * sum by (job) (rate(streamclust_events_total[5m]))
+          and sum by (job) (deriv(streamclust_lag_records[10m])) >= 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a minute of input is unread, and the backlog is not shrinking.
+
+      - alert: StreamclustNoInput
+        expr: >-
+          sum by (job) (rate(streamclust_events_total{outcome="accepted"}[10m])) == 0
+          and max by (job) (streamclust_ready) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: No event is being accepted. Check the shipper, then the filters.
+
+      - alert: StreamclustWatermarkStuck
+        expr: >-
+          streamclust_watermark_age_seconds > 1800
+          and delta(streamclust_watermark_age_seconds[10m]) > 0
+          and sum without (outcome) (rate(streamclust_events_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Events arrive but event time falls behind, so sessions close late.
+
+      - alert: StreamclustRejectingEvents
+        expr: >-
+          sum by (job, outcome) (rate(streamclust_events_total{
+            outcome=~"late|malformed|too_large|missing_field|bad_time"}[10m]))
+          / on (job) group_left sum by (job) (rate(streamclust_events_total[10m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of records are {{ $labels.outcome }}. The rejected output has each one.
+
+      - alert: StreamclustClosingSessionsEarly
+        expr: increase(streamclust_closed_sessions_total{ended_by="capacity"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Sessions are cut short. Raise sessions.max_open or sessions.max_open_events.
+
+      - alert: StreamclustReconcileFailing
+        expr: increase(streamclust_reconciles_total{outcome="failed"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A reconcile failed, and the old Model stays. The log has the cause.
+
+      - alert: StreamclustErasureOverdue
+        expr: streamclust_erasures_pending > 0 and streamclust_ready == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Erasures have been pending for an hour.

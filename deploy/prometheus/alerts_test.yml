@@ -1,0 +1,106 @@
+# promtool test rules alerts_test.yml
+# Each test lists every alert that fires, so it also shows that the others stay silent.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: an active instance and its standby, catching up on a backlog
+    interval: 1m
+    input_series:
+      - {series: 'up{job="streamclust", instance="a"}', values: 1x90}
+      - {series: 'up{job="streamclust", instance="b"}', values: 1x90}
+      - {series: 'streamclust_ready{job="streamclust", instance="a"}', values: 1x90}
+      - {series: 'streamclust_ready{job="streamclust", instance="b"}', values: 0x90}
+      - {series: 'streamclust_events_total{job="streamclust", instance="a", outcome="accepted"}', values: 0+6000x90}
+      - {series: 'streamclust_events_total{job="streamclust", instance="a", outcome="late"}', values: 0+60x90}
+      - {series: 'streamclust_lag_records{job="streamclust", instance="a", partition="0"}', values: 900000-1000x90}
+      - {series: 'streamclust_watermark_age_seconds{job="streamclust", instance="a"}', values: 90000-100x90}
+      - {series: 'streamclust_watermark_age_seconds{job="streamclust", instance="b"}', values: 90000+60x90}
+      - {series: 'streamclust_closed_sessions_total{job="streamclust", instance="a", ended_by="capacity"}', values: 5x90}
+      - {series: 'streamclust_reconciles_total{job="streamclust", instance="a", outcome="failed"}', values: 1x90}
+      - {series: 'streamclust_erasures_pending{job="streamclust", instance="a"}', values: 0x40 1x40 0x8}
+    promql_expr_test:
+      - expr: count by (alertname) (max_over_time(ALERTS{alertstate="firing"}[90m]))
+        eval_time: 90m
+        exp_samples: []
+
+  - name: the only instance is gone
+    interval: 1m
+    input_series:
+      - {series: 'up{job="streamclust", instance="a"}', values: 0x10}
+    promql_expr_test:
+      - expr: &firing count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="StreamclustInstanceDown"}', value: 1}
+          - {labels: '{alertname="StreamclustNotReady"}', value: 1}
+
+  - name: the broker is away
+    interval: 1m
+    input_series:
+      - {series: 'up{job="streamclust", instance="a"}', values: 1x60}
+      - {series: 'streamclust_ready{job="streamclust", instance="a"}', values: 0x60}
+      - {series: 'streamclust_events_total{job="streamclust", instance="a", outcome="accepted"}', values: 7x60}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="StreamclustNotReady"}', value: 1}
+
+  - name: the shipper has stopped
+    interval: 1m
+    input_series:
+      - {series: 'streamclust_ready{job="streamclust", instance="a"}', values: 1x60}
+      - {series: 'streamclust_events_total{job="streamclust", instance="a", outcome="accepted"}', values: 7x60}
+      - {series: 'streamclust_lag_records{job="streamclust", instance="a", partition="0"}', values: 0x60}
+      - {series: 'streamclust_watermark_age_seconds{job="streamclust", instance="a"}', values: 60+60x60}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="StreamclustNoInput"}', value: 1}
+
+  - name: more traffic than the instance can take
+    interval: 1m
+    input_series:
+      - {series: 'streamclust_ready{job="streamclust", instance="a"}', values: 1x60}
+      - {series: 'streamclust_events_total{job="streamclust", instance="a", outcome="accepted"}', values: 0+6000x60}
+      - {series: 'streamclust_lag_records{job="streamclust", instance="a", partition="0"}', values: 0+5000x60}
+      - {series: 'streamclust_watermark_age_seconds{job="streamclust", instance="a"}', values: 1000+30x60}
+      - {series: 'streamclust_closed_sessions_total{job="streamclust", instance="a", ended_by="capacity"}', values: 0+9x60}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="StreamclustFallingBehind"}', value: 1}
+          - {labels: '{alertname="StreamclustWatermarkStuck"}', value: 1}
+          - {labels: '{alertname="StreamclustClosingSessionsEarly"}', value: 1}
+
+  - name: a producer changed its format
+    interval: 1m
+    input_series:
+      - {series: 'streamclust_events_total{job="streamclust", instance="a", outcome="accepted"}', values: 0+900x30}
+      - {series: 'streamclust_events_total{job="streamclust", instance="a", outcome="malformed"}', values: 0+100x30}
+    alert_rule_test:
+      - alertname: StreamclustRejectingEvents
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: streamclust, outcome: malformed, severity: warning}
+            exp_annotations:
+              summary: Over 5% of records are malformed. The rejected output has each one.
+
+  - name: a failed reconcile holds up an erasure
+    interval: 1m
+    input_series:
+      - {series: 'streamclust_ready{job="streamclust", instance="a"}', values: 1x70}
+      - {series: 'streamclust_reconciles_total{job="streamclust", instance="a", outcome="failed"}', values: 0x30 1x39}
+      - {series: 'streamclust_erasures_pending{job="streamclust", instance="a"}', values: 1x70}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 70m
+        exp_samples:
+          - {labels: '{alertname="StreamclustReconcileFailing"}', value: 1}
+          - {labels: '{alertname="StreamclustErasureOverdue"}', value: 1}

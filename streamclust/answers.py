@@ -1,0 +1,180 @@
+"""Answers about visitors, as JSON values. They are the same over HTTP and in Python."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+from typing_extensions import TypedDict  # On Python 3.11 pydantic documents only this one.
+
+from consumers.arrays import Codes, Ints
+from consumers.events import Events
+from consumers.strings import Strings
+from streamclust.engine import Engine
+from streamclust.segments.labels import REASONS, UNASSIGNED, Labelled
+from streamclust.segments.lookups import find_visitors
+from streamclust.segments.model import Model
+from streamclust.sessions.batch import ENDINGS
+from streamclust.sessions.watermarks import BEGINNING
+
+_OPEN = ENDINGS.index("open")
+
+
+class Assignment(TypedDict):
+    """A session's labels. Those of an open one are `provisional`: where it will likely end up."""
+
+    visitor_id: str
+    user_id: str | None
+    session_id: str
+    provisional: bool
+    last_event: str
+    events: int
+    segment: int | None
+    segment_name: str | None
+    confidence: float
+    reason: str
+    interest: int | None
+    interest_name: str | None
+    interest_probability: float
+    component: int | None
+    model_version: int
+
+
+class Share(TypedDict):
+    id: int
+    name: str | None
+    share: float
+
+
+class Mix(TypedDict):
+    """How a visitor's retained sessions divide among segments and interests, largest first."""
+
+    sessions: int
+    segments: list[Share]
+    interests: list[Share]
+
+
+class Visitor(Assignment):
+    """The labels of the open session, or else of the last closed one."""
+
+    mix: Mix
+
+
+class Rejected(TypedDict):
+    event: int
+    reason: str
+    detail: str
+
+
+class Assigned(TypedDict):
+    """Labels for each session in the events, and what became of the events that are in none."""
+
+    assignments: list[Assignment]
+    dropped: dict[str, int]
+    rejected: list[Rejected]
+
+
+def look_up(engine: Engine, model: Model, ids: Sequence[str]) -> list[Visitor | None]:
+    """An answer for each visitor id or user id. Many at once cost little more than one."""
+    names = Strings.of(map(engine.intake.visitor_name, ids))
+    slots = engine.shard.sessionizer.latest(names)
+    past = find_visitors(engine.learner, names, model)
+    still_open = iter(_assignments(label_open(engine, model, slots[slots >= 0]), model))
+    closed = _assignments(past.last, model)
+    segments = _shares(past.offsets, past.segments, model.names("segment"))
+    interests = _shares(past.offsets, past.interests, model.names("interest"))
+    sessions = np.diff(past.offsets).tolist()
+    answers: list[Visitor | None] = []
+    for slot, row in zip(slots.tolist(), past.found.tolist(), strict=True):
+        mix: Mix = {"sessions": 0, "segments": [], "interests": []}
+        if row >= 0:
+            mix = {
+                "sessions": sessions[row],
+                "segments": segments[row],
+                "interests": interests[row],
+            }
+        latest = next(still_open) if slot >= 0 else closed[row] if row >= 0 else None
+        answers.append(None if latest is None else {**latest, "mix": mix})
+    return answers
+
+
+def assign(engine: Engine, model: Model, events: Events) -> Assigned:
+    """Label `events` as if they were all there is. It needs no lock, and changes nothing."""
+    clicks, _, dropped = engine.intake.take(events)
+    clicks = clicks.take(np.argsort(clicks.rows["time"], kind="stable"))
+    shard = engine.new_shard()
+    # A session is closed only by a later one of its visitor, never by another visitor's time.
+    closed, changed = shard.advance(clicks, clicks.rows["time"].copy(), BEGINNING)
+    still_open = shard.describe(changed)
+    assignments = [
+        *_assignments(Labelled.without_components(closed, model.label(closed)), model),
+        *_assignments(Labelled.without_components(still_open, model.label_open(still_open)), model),
+    ]
+    faults = Counter(fault.reason for fault in events.rejected)
+    return {
+        "assignments": assignments,
+        "dropped": dict(Counter(dropped) + shard.discarded + faults),
+        "rejected": [
+            {"event": record, "reason": reason, "detail": detail}
+            for record, reason, detail in events.rejected
+        ],
+    }
+
+
+def label_open(engine: Engine, model: Model, slots: Codes) -> Labelled:
+    sessions = engine.shard.describe(slots)
+    return Labelled.without_components(sessions, model.label_open(sessions))
+
+
+def _assignments(labelled: Labelled, model: Model) -> list[Assignment]:
+    """The rows of `records.assignment_frame`, with names. A frame takes far longer to make."""
+    sessions, labels, components = labelled
+    segment_names, interest_names = model.names("segment"), model.names("interest")
+    rows = zip(
+        zip(*map(Strings.to_list, (sessions.visitors, sessions.users, sessions.ids)), strict=True),
+        sessions.rows[["ending", "events"]].tolist(),
+        _rfc3339(sessions.rows["end"]),
+        labels.tolist(),
+        components.tolist(),
+        strict=True,
+    )
+    found: list[Assignment] = []
+    for (visitor, user, session), (ending, events), end, label, component in rows:
+        version, segment, interest, confidence, probability, reason = label
+        found.append(
+            {
+                "visitor_id": visitor,
+                "user_id": user or None,
+                "session_id": session,
+                "provisional": ending == _OPEN,
+                "last_event": end,
+                "events": events,
+                "segment": None if segment == UNASSIGNED else segment,
+                "segment_name": segment_names.get(segment),
+                "confidence": round(confidence, 3),
+                "reason": REASONS[reason],
+                "interest": None if interest == UNASSIGNED else interest,
+                "interest_name": interest_names.get(interest),
+                "interest_probability": round(probability, 3),
+                "component": None if component == UNASSIGNED else component,
+                "model_version": version,
+            }
+        )
+    return found
+
+
+def _rfc3339(times: Ints) -> list[str]:
+    texts = np.datetime_as_string(times.astype("M8[us]")).tolist()
+    return [f"{text.removesuffix('000').removesuffix('.000')}Z" for text in texts]
+
+
+def _shares(offsets: Ints, labels: Ints, names: Mapping[int, str]) -> list[list[Share]]:
+    every = labels.tolist()
+    return [
+        [
+            {"id": label, "name": names.get(label), "share": round(count / (end - start), 3)}
+            for label, count in Counter(every[start:end]).most_common()
+            if label != UNASSIGNED
+        ]
+        for start, end in pairwise(offsets.tolist())
+    ]

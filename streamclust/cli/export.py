@@ -1,0 +1,43 @@
+"""`streamclust export`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from streamclust.cli.options import PATH
+from streamclust.cli.target import acts_on_target
+
+if TYPE_CHECKING:
+    from streamclust.cli.target import Target
+    from streamclust.export import Table
+
+
+@click.command()
+@click.argument("table", type=click.Choice(["visitors", "sessions"]), default="visitors")
+@click.option(
+    "--out", type=PATH, required=True, metavar="FILE", help="A .csv, .parquet or .jsonl file."
+)
+@click.option(
+    "--control",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="SHARE",
+    help="Mark this share of the visitors, such as 0.1, as a control group.",
+)
+@click.option("--experiment", default="", metavar="NAME", help="Each name draws its own group.")
+@acts_on_target(changes=False)
+def export(target: Target, table: Table, out: Path, control: float | None, experiment: str) -> str:
+    """Write visitors or sessions with their current labels."""
+    from streamclust.export import Control
+    from streamclust.tables import TableWriter
+
+    if experiment and control is None:
+        raise click.UsageError("--experiment needs --control.")
+    rows = 0
+    with TableWriter(out) as writer:
+        for frame in target.export(table, Control(control, experiment) if control else None):
+            writer.write(frame)
+            rows += len(frame)
+    return f"Wrote {rows:,} {table} to {out}."

@@ -1,0 +1,148 @@
+"""`streamclust segments`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from streamclust.cli.target import acts_on_target
+
+if TYPE_CHECKING:
+    from streamclust.cli.target import Target
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class _ListsByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0].startswith("-") and args[0] not in ctx.help_option_names:
+            args = ["list", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=_ListsByDefault)
+def segments() -> None:
+    """List, rename, reconcile, pin or roll back segments."""
+
+
+@segments.command("list")
+@_json_option
+@acts_on_target(changes=False)
+def list_(target: Target, as_json: bool) -> str:
+    """Show the segments and interests. This is the default."""
+    from streamclust.report.wording import count, percent
+
+    model = target.describe()
+    if as_json:
+        return json.dumps(model, indent=2, ensure_ascii=False)
+    if not model["segments"]:
+        return "There are no segments yet: they appear after a few dozen sessions."
+    for kind in ("segment", "interest"):
+        rows = [
+            (
+                each["id"],
+                each["name"],
+                count(each["sessions"]),
+                percent(each["share"]),
+                *([percent(each["conversion"]["rate"])] if each["conversion"] else []),
+            )
+            for each in model[f"{kind}s"]
+        ]
+        outcome = ["Converts"] if model["has_outcome"] else []
+        _print_table([kind.title(), "Name", "Sessions", "Share", *outcome], rows)
+    return f"Model {model['model_version']}{', pinned' if model['pinned'] else ''}."
+
+
+@segments.command()
+@_json_option
+@acts_on_target(changes=False)
+def history(target: Target, as_json: bool) -> str | None:
+    """Show how the ids came and went, and the Models to roll back to."""
+    from streamclust.report.lineage import changes, told
+    from streamclust.report.wording import count, moment
+
+    lineage, models = target.describe()["lineage"], target.history()
+    if as_json:
+        return json.dumps({"lineage": lineage, "models": models}, indent=2)
+    _print_table(
+        ["Model", "Time (UTC)", "Of", "Change"],
+        [
+            (e["version"], moment(e["time"]), f"{e['kind']} {e['id']}", told(e))
+            for e in changes(lineage)
+        ],
+    )
+    _print_table(
+        ["Kept Model", "Time (UTC)", "Sessions", "Segments", "Interests"],
+        [
+            (m["version"], moment(m["time"]), count(m["sessions"]), m["segments"], m["interests"])
+            for m in models
+        ],
+    )
+    return None
+
+
+@segments.command()
+@click.argument("label", metavar="ID", type=click.IntRange(0))
+@click.argument("name")
+@click.option("--interest", is_flag=True, help="ID is an interest's.")
+@acts_on_target(changes=True)
+def rename(target: Target, label: int, name: str, interest: bool) -> str:
+    """Give a lasting name. An empty NAME brings back the generated one."""
+    target.rename("interest" if interest else "segment", label, name)
+    return "Renamed."
+
+
+@segments.command()
+@acts_on_target(changes=True)
+def reconcile(target: Target) -> str:
+    """Reconcile now. A daemon does so in the background."""
+    before = target.describe()
+    target.reconcile()
+    after = target.describe()
+    if after["pinned"]:
+        return "The Model is pinned, so a reconcile changes no label until you unpin it."
+    if after["model_version"] == before["model_version"]:
+        return "Asked for a reconcile."
+    return f"Reconciled: Model {after['model_version']}."
+
+
+@segments.command()
+@acts_on_target(changes=True)
+def pin(target: Target) -> str:
+    """Keep the current Model until `unpin`."""
+    target.pin(None)
+    return "Pinned."
+
+
+@segments.command()
+@acts_on_target(changes=True)
+def unpin(target: Target) -> str:
+    """Let the Model change again."""
+    target.unpin()
+    return "Unpinned."
+
+
+@segments.command()
+@click.argument("version", type=click.IntRange(0))
+@acts_on_target(changes=True)
+def rollback(target: Target, version: int) -> str:
+    """Go back to a Model that `history` lists, and pin it."""
+    target.pin(version)
+    return f"Model {version} is back, and pinned, as Model {target.describe()['model_version']}."
+
+
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(*headings, box=box.SIMPLE_HEAD)
+    for row in rows:
+        # A name may hold a page's text, which must not steer the terminal.
+        table.add_row(*("".join(filter(str.isprintable, str(cell))) for cell in row))
+    width = None if sys.stdout.isatty() else 200
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)

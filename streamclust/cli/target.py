@@ -1,0 +1,56 @@
+"""The options by which a command acts on a state folder or on a running daemon."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import click
+
+from streamclust.cli.options import PATH, settings_options
+
+if TYPE_CHECKING:
+    from streamclust.daemon.actions import Actions
+    from streamclust.daemon.remote import RemoteActions
+    from streamclust.settings import Settings
+
+    Target: TypeAlias = Actions | RemoteActions
+
+Command: TypeAlias = Callable[..., str | None]
+
+_DEFAULT_URL = "http://127.0.0.1:9464"
+
+
+def acts_on_target(*, changes: bool, names_visitors: bool = False) -> Callable[[Command], Command]:
+    """Add `--state` and `--url`, and pass the command its target first.
+
+    What the command returns is printed once a folder is saved, so that it is never untrue.
+    """
+
+    def decorate(command: Command) -> Command:
+        @click.option("--state", type=PATH, metavar="DIR", help="The state folder of a file run.")
+        @click.option("--url", metavar="URL", help=f"A running daemon, such as {_DEFAULT_URL}.")
+        @settings_options
+        @wraps(command)
+        def with_target(state: Path | None, url: str, settings: Settings, **options: Any) -> None:
+            if (state is None) == (url is None):
+                raise click.UsageError("Give either --state DIR or --url URL.")
+            if state is None:
+                from streamclust.daemon.remote import RemoteActions
+
+                outcome = command(RemoteActions(url, settings.server.token), **options)
+            else:
+                from streamclust.daemon.actions import Actions
+                from streamclust.daemon.folder import apply, open_engine
+
+                keyed = settings if names_visitors else None
+                with open_engine(state, keyed, save=changes) as service:
+                    outcome = command(Actions(service, partial(apply, service)), **options)
+            if outcome:
+                click.echo(outcome)
+
+        return with_target
+
+    return decorate

@@ -1,0 +1,64 @@
+"""What `segments`, `export` and `erase` do, whether to a state folder or to a running daemon."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import polars as pl
+from typing_extensions import TypedDict
+
+from streamclust.daemon.live import wall_time
+from streamclust.daemon.service import Service
+from streamclust.engine import Erase
+from streamclust.export import Control, Export, Table
+from streamclust.segments.commands import Command, Kind, Pin, ReconcileNow, Rename, Unpin
+from streamclust.sessions.erasures import Erasure
+
+
+class ErasureStatus(TypedDict):
+    """An erasure is `completed` once its visitors are gone from memory and from stored state."""
+
+    ticket: int
+    completed: bool
+
+
+class Actions:
+    """`apply` returns when the engine has taken a change, or raises `UserError` to refuse it."""
+
+    def __init__(self, service: Service, apply: Callable[[Command | Erase], None]) -> None:
+        self._service, self._apply = service, apply
+
+    def describe(self) -> dict[str, Any]:
+        return self._service.model.describe()
+
+    def history(self) -> list[dict[str, Any]]:
+        with self._service.lock:
+            return self._service.engine.learner.history()
+
+    def rename(self, kind: Kind, label: int, name: str) -> None:
+        self._apply(Rename(kind, label, name))
+
+    def reconcile(self) -> None:
+        self._apply(ReconcileNow())
+
+    def pin(self, version: int | None) -> None:
+        self._apply(Pin(version))
+
+    def unpin(self) -> None:
+        self._apply(Unpin())
+
+    def export(self, table: Table, control: Control | None) -> Iterator[pl.DataFrame]:
+        with self._service.lock:
+            return Export(self._service.engine, table, control).frames()
+
+    def erase(self, ids: Sequence[str]) -> ErasureStatus:
+        """Erase everything these visitors or users have done until now, read yet or not."""
+        engine = self._service.engine
+        cutoff = max(wall_time(), int(engine.watermarks.newest.max()))
+        self._apply(Erase(tuple(Erasure.of(engine.intake.visitor_name(i), cutoff) for i in ids)))
+        return self.erasure(len(self._service.engine.shard.erasures))
+
+    def erasure(self, ticket: int) -> ErasureStatus:
+        """Erasures are completed in order, so a ticket is just how many there were by then."""
+        return {"ticket": ticket, "completed": ticket <= self._service.status.erasures_completed}

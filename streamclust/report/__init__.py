@@ -1,0 +1,1 @@
+"""What people look at: the page, and the plots of the `cluster` command."""
