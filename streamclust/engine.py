@@ -240,8 +240,7 @@ class Engine:
         self.learner.start_from(Model.from_state(state["learner"]["model"]))
 
     def _refuse_changed_settings(self, state: State) -> None:
-        old, new = stored_settings(state), self.settings
-        changed = refused_changes(old, old.features, new, new.features)
+        changed = refused_changes(stored_settings(state).features, self.settings.features)
         if state["key_fingerprint"] != self.key_fingerprint:
             changed.append("privacy.key")
         if changed:

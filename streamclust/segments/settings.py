@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from consumers.section import DAY, Duration, Section
+from consumers.section import DAY, MINUTE, Duration, Section
+from streamclust.cluster.methods import MethodName
 
 
 class GraphSettings(Section):
@@ -16,6 +17,17 @@ class SegmentSettings(Section):
     count: Literal["auto"] | Annotated[int, Field(ge=2, le=100)] = "auto"
     """How many segments to find, the bounces included."""
 
+    features: dict[str, Annotated[float, Field(ge=0, le=10)]] = {}
+    """Weights of the features to cluster on: `{device = 0.5, "products/pages" = 1}`. They add to
+    or replace a weight of 1 for `pages`, `dwell`, `revisits/pages` and each counter; 0 drops one.
+    """
+
+    max_leaves: int = Field(2500, ge=16, le=4000)
+    """The most leaves in the CF-tree."""
+
+    publish_every: Duration = Field(15 * MINUTE, gt=0)
+    """Live, the event time between Models learnt online, if enough sessions have closed."""
+
 
 class InterestSettings(Section):
     count: Literal["auto"] | Annotated[int, Field(ge=1, le=100)] = "auto"
@@ -23,8 +35,17 @@ class InterestSettings(Section):
 
 
 class ReconcileSettings(Section):
-    method: Literal["projected", "dbscan"] = "projected"
+    method: MethodName = "projected"
     """The full run that segments are reconciled with."""
+
+    eps: PositiveFloat | None = None
+    """The radius for `dbscan` and `optics`, in standard deviations. Unset, it is chosen."""
+
+    min_samples: PositiveInt | None = None
+    """The sessions within `eps` of a core one. Unset, it is 1% of them, and at least 10."""
+
+    on_drift: bool = True
+    """Whether a change in behaviour starts a reconcile early."""
 
 
 class RetentionSettings(Section):

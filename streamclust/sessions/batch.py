@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -16,7 +16,7 @@ from consumers.vocabulary import Vocabulary
 from streamclust.state import State
 
 # A session keeps its features as they were after this many events, to learn early labels from.
-EARLY_EVENTS = (2, 3, 5, 8)
+EARLY_EVENTS = (2, 3, 4, 5, 8, 16)
 
 # Why a session ended. One that has not is "open".
 ENDINGS = ("open", "gap", "max_duration", "idle", "capacity", "end_of_input")
@@ -33,6 +33,10 @@ SESSION = np.dtype(
         ("channel", np.int8),  # An index of `CHANNELS`, by the first click.
         ("ending", np.int8),  # An index of `ENDINGS`.
         ("converted", np.bool_),  # Whether the outcome happened.
+        # The visitor's history, which is zero until the learner fills it in.
+        ("visits_before", np.int32),
+        ("days_away", np.float32),  # Since the last of those visits.
+        ("value_before", np.float32),
     ]
 )
 
@@ -45,7 +49,7 @@ class Sessions:
     visitors: Strings
     users: Strings  # The user id that the session last logged in with.
     features: Floats  # In plain units, a column for each of `Features.names`.
-    early: NDArray[np.float32]  # The features after each of `EARLY_EVENTS`, along axis 1.
+    early: NDArray[np.float32]  # Along axis 1, the features after each of `EARLY_EVENTS` reached.
     page_offsets: Ints  # Session `i` viewed `pages[page_offsets[i]:page_offsets[i + 1]]`.
     pages: Codes  # Codes of `page_names`, in order of viewing.
     page_names: Strings  # Distinct. Their order, and any unused ones, must not affect a result.
@@ -59,6 +63,11 @@ class Sessions:
         hashes = self.visitors.hashes(seed=1), self.visitors.hashes(seed=2)
         digits = _spell_ids(*hashes, np.ascontiguousarray(self.rows["start"]))
         return Strings.packed(digits, 32 * np.arange(len(self) + 1))
+
+    def coded_pages(self, code: Callable[[Strings], Codes]) -> Codes:
+        """`pages` under other codes. `code` gets only the names in use, in order of first use."""
+        pages, used = by_first_use(self.pages, self.page_names.size)
+        return code(self.page_names.take(used))[pages]
 
     def take(self, rows: NDArray[Any] | slice) -> Sessions:
         """The chosen sessions, with all the page names."""
@@ -77,7 +86,7 @@ class Sessions:
     @staticmethod
     def concat(batches: Sequence[Sessions]) -> Sessions:
         vocabulary = Vocabulary()
-        pages = [vocabulary.add(batch.page_names)[batch.pages] for batch in batches]
+        pages = [batch.coded_pages(vocabulary.add) for batch in batches]
         return Sessions(
             rows=np.concatenate([batch.rows for batch in batches]),
             visitors=Strings.concat([batch.visitors for batch in batches]),
@@ -95,6 +104,21 @@ class Sessions:
     @staticmethod
     def from_state(state: State) -> Sessions:
         return Sessions(**state)
+
+
+@kernel
+def by_first_use(codes: Codes, count: int) -> tuple[Codes, Codes]:
+    """Codes below `count` renumbered in order of first use, and the old code of each new one."""
+    place = np.zeros(count, np.int32)  # The new code plus one.
+    renumbered, used = np.empty(len(codes), np.int32), np.empty(len(codes), np.int32)
+    found = 0
+    for at in range(len(codes)):
+        if not place[codes[at]]:
+            used[found] = codes[at]
+            found += 1
+            place[codes[at]] = found
+        renumbered[at] = place[codes[at]] - 1
+    return renumbered, used[:found]
 
 
 @kernel

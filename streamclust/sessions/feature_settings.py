@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, model_validator
 from consumers.section import Section
 
 BUILT_IN = ("pages", "distinct_pages", "duration", "dwell", "revisits", "bounce")
+HISTORY = ("recency", "frequency", "past_value")
 MAX_COUNTERS = 32
 
 OneOrMore = Annotated[
@@ -15,13 +16,16 @@ OneOrMore = Annotated[
 
 
 class Match(Section):
-    """Picks out events. With both fields set, an event must meet both."""
+    """Picks out events. An event must meet every field that is set."""
 
     event: OneOrMore = ()
     """Event names, in which `*` stands for any text."""
 
     page: OneOrMore = ()
     """Page names, in which `*` stands for any text. Without `event`, only page views match."""
+
+    campaign: OneOrMore = ()
+    """Values of `utm_campaign`, in which `*` stands for any text."""
 
 
 class FeatureSettings(Section):
@@ -36,8 +40,10 @@ class FeatureSettings(Section):
         if len(self.counters) > MAX_COUNTERS:
             raise ValueError(f"at most {MAX_COUNTERS} counters are allowed")
         for name, match in self.counters.items():
-            if name in BUILT_IN:
+            if name in (*BUILT_IN, *HISTORY, "device", "channel"):
                 raise ValueError(f"the counter {name!r} has the name of a built-in feature")
-            if not match.event and not match.page:
-                raise ValueError(f"the counter {name!r} needs an event or a page")
+            if not name or "/" in name or ":" in name:
+                raise ValueError(f"the counter {name!r} needs a name without / or :")
+            if match == Match():
+                raise ValueError(f"the counter {name!r} needs an event, a page or a campaign")
         return self

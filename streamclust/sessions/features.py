@@ -23,10 +23,11 @@ _OUTCOME = u64(1)  # Bit 0 of a set of matches. Counter `i` has bit `i + 1`.
 
 
 class _Matches(NamedTuple):
-    """For each name, the rules that it meets as an event and as a page, a bit a rule."""
+    """For each name, the rules that it meets in each role, a bit a rule."""
 
     as_event: Hashes
     as_page: Hashes
+    as_campaign: Hashes
     views_only: np.uint64
     has_outcome: bool
 
@@ -56,7 +57,7 @@ class Features:
             rows=np.zeros(count, SESSION),
             users=np.zeros(count, np.int32),
             features=np.zeros((count, width)),
-            early=np.empty((count, len(EARLY_EVENTS), width), np.float32),
+            early=np.zeros((count, len(EARLY_EVENTS), width), np.float32),
             page_offsets=np.zeros(count + 1, np.int64),
             pages=np.empty(len(clicks), np.int32),
         )
@@ -74,20 +75,30 @@ class Features:
         )
 
     def _match(self, names: Strings) -> _Matches:
-        as_event, as_page = np.zeros((2, names.size), np.uint64)
+        as_event, as_page, as_campaign = np.zeros((3, names.size), np.uint64)
         views_only = u64(0)
         rules = [(u64(1 << bit), rule) for bit, rule in enumerate(self._rules) if rule != _NOTHING]
         if rules:
             pages = names.to_series()
             events = pages.clone().scatter(NO_NAME, "page_view")
+            campaigns = pages.clone().scatter(NO_NAME, None)
             for bit, rule in rules:
                 as_event[_fit(events, rule.event)] |= bit
                 as_page[_fit(pages, rule.page)] |= bit
+                as_campaign[_fit(campaigns, rule.campaign)] |= bit
                 views_only |= u64(0) if rule.event else bit
-        return _Matches(as_event, as_page, views_only, self._rules[0] != _NOTHING)
+        return _Matches(as_event, as_page, as_campaign, views_only, self._rules[0] != _NOTHING)
 
 
 _NOTHING = Match()
+
+
+def widened(features: NDArray[np.float32], rows: Records) -> Floats:
+    """Features that were stored in single precision, as they were before."""
+    wide = features.astype(np.float64)
+    wide[:, DURATION] = (rows["end"] - rows["start"]) / SECOND
+    wide[:, DWELL] = wide[:, DURATION] / np.maximum(wide[:, PAGES] - 1, 1)
+    return wide
 
 
 def _fit(names: pl.Series, patterns: tuple[str, ...]) -> Any:
@@ -95,7 +106,7 @@ def _fit(names: pl.Series, patterns: tuple[str, ...]) -> Any:
     if not patterns:
         return slice(None)
     choices = "|".join(".*".join(map(pl.escape_regex, pattern.split("*"))) for pattern in patterns)
-    return names.str.contains(f"(?s)^(?:{choices})$").to_numpy()
+    return names.str.contains(f"(?s)^(?:{choices})$").fill_null(False).to_numpy()
 
 
 @inlined
@@ -111,6 +122,7 @@ def _derive(features: Floats, events: int, duration_us: int) -> None:
 def _count(matches: _Matches, click: Any, is_view: bool, row: Any, features: Floats) -> None:
     """Add a click to its session's counters and outcome."""
     met = matches.as_event[click["event"]] & matches.as_page[click["page"]]
+    met &= matches.as_campaign[click["campaign"]]
     if not is_view:
         met &= ~matches.views_only
     if met & _OUTCOME or not matches.has_outcome:
@@ -118,12 +130,6 @@ def _count(matches: _Matches, click: Any, is_view: bool, row: Any, features: Flo
         row["value"] += click["value"]
     for counter in range(len(features) - _FIRST_COUNTER):
         features[_FIRST_COUNTER + counter] += (met >> u64(counter + 1)) & u64(1)
-
-
-@inlined
-def _keep_early(columns: _Columns, visit: int, stage: int) -> None:
-    for feature in range(columns.features.shape[1]):
-        columns.early[visit, stage, feature] = columns.features[visit, feature]
 
 
 @kernel
@@ -163,10 +169,9 @@ def _describe(clicks: Records, offsets: Ints, matches: _Matches, columns: _Colum
             _count(matches, click, is_view, row, features)
             if stage < len(EARLY_EVENTS) and row["events"] == EARLY_EVENTS[stage]:
                 _derive(features, row["events"], row["end"] - row["start"])
-                _keep_early(columns, visit, stage)
+                for feature in range(len(features)):
+                    columns.early[visit, stage, feature] = features[feature]
                 stage += 1
         _derive(features, row["events"], row["end"] - row["start"])
-        for unreached in range(stage, len(EARLY_EVENTS)):
-            _keep_early(columns, visit, unreached)
         columns.page_offsets[visit + 1] = views
     return name_of_page[:page_count]

@@ -1,0 +1,44 @@
+"""What an operator can ask of the learner."""
+
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+
+Kind: TypeAlias = Literal["segment", "interest"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+class Rename(NamedTuple):
+    kind: Kind
+    id: int
+    name: str  # Empty to go back to the generated name.
+
+
+class Pin(NamedTuple):
+    """Keep labelling as a Model does, until `Unpin`. Naming an earlier version rolls back to it."""
+
+    version: int | None = None
+
+
+class Unpin(NamedTuple):
+    """Go on learning from the pinned Model."""
+
+
+class ReconcileNow(NamedTuple):
+    """Start a reconcile, after the running one if there is one."""
+
+
+Command: TypeAlias = Rename | Pin | Unpin | ReconcileNow
+
+
+def command_to_json(command: Command) -> dict[str, Any]:
+    """
+    >>> command_from_json(command_to_json(Pin(7)))
+    Pin(version=7)
+    """
+    return {"command": type(command).__name__, **command._asdict()}
+
+
+def command_from_json(fields: dict[str, Any]) -> Command:
+    types = {command.__name__: command for command in get_args(Command)}
+    arguments = dict(fields)
+    command: Command = types[arguments.pop("command")](**arguments)
+    return command

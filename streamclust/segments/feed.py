@@ -1,0 +1,122 @@
+"""Picks the labels that are worth publishing as a change."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from consumers.arrays import Bools, Codes, Records, grown
+from consumers.jit import inlined, kernel
+from consumers.section import DAY
+from consumers.strings import u64
+from consumers.vocabulary import Vocabulary
+from streamclust.segments.labels import UNASSIGNED, Labelled
+from streamclust.sessions.batch import ENDINGS
+from streamclust.sessions.erasures import Erasures
+from streamclust.sessions.watermarks import BEGINNING
+from streamclust.state import State
+
+MIN_CONFIDENCE = 0.6
+_OPEN = ENDINGS.index("open")
+_SPARE_ENTRIES = 10_000
+
+_SAID = np.dtype(
+    [
+        ("time", np.int64),  # Of the visitor's last event.
+        ("segments", np.uint64),  # A bit, by id, for each that was said in this session.
+        ("interests", np.uint64),
+        ("segment", np.int32),  # The last that was said, unless `segments` is 0.
+        ("interest", np.int32),
+    ]
+)
+
+
+class ChangeFeed:
+    """While a session is open, a label is published once it is sure enough, and never a second
+    time: it cannot flicker. At the close, the final labels are, if they differ from the last."""
+
+    def __init__(self) -> None:
+        self._keep(Vocabulary(), np.empty(0, _SAID))
+
+    def sift(self, labelled: Labelled) -> Labelled:
+        sessions, labels, components = labelled
+        if self._visitors.size > self._tidy_at:
+            said = self._said[: self._visitors.size]
+            # A bot's session ends without a word, so entries also expire.
+            is_recent = said["time"] > np.median(said["time"]) - 2 * DAY
+            self._keep_only(is_recent & (said["segments"] | said["interests"] != 0))
+        visitors = self._visitors.add(sessions.visitors)
+        self._said = grown(self._said, self._visitors.size)
+        labels = labels.copy()
+        news = np.flatnonzero(
+            _sift(self._said, visitors, np.ascontiguousarray(sessions.rows), labels)
+        )
+        return Labelled(sessions.take(news), labels[news], components[news])
+
+    def erase(self, erasures: Erasures) -> None:
+        self._keep_only(erasures.cutoffs(self._visitors.names) == BEGINNING)
+
+    def _keep_only(self, kept: Bools) -> None:
+        rows = np.flatnonzero(kept)
+        self._keep(Vocabulary(self._visitors.names.take(rows)), self._said.take(rows))
+
+    def _keep(self, visitors: Vocabulary, said: Records) -> None:
+        self._visitors, self._said = visitors, said
+        self._tidy_at = 2 * visitors.size + _SPARE_ENTRIES
+
+    def to_state(self) -> State:
+        said = self._said[: self._visitors.size]
+        rows = np.flatnonzero(said["segments"] | said["interests"])
+        return {"visitors": self._visitors.names.take(rows), "said": said.take(rows)}
+
+    def restore(self, state: State) -> None:
+        self._keep(Vocabulary(state["visitors"]), state["said"].copy())
+
+
+@inlined
+def _bit(label: int) -> np.uint64:
+    return u64(1) << u64(label & 63)
+
+
+@inlined
+def _is_news(label: int, confidence: float, said: np.uint64) -> bool:
+    return label != UNASSIGNED and confidence >= MIN_CONFIDENCE and not said & _bit(label)
+
+
+@inlined
+def _sift_open(said: Any, label: Any) -> bool:
+    """What is held back is replaced in `label` by what was last said, with no confidence."""
+    new_segment = _is_news(label["segment"], label["confidence"], said["segments"])
+    new_interest = _is_news(label["interest"], label["interest_probability"], said["interests"])
+    if new_segment:
+        said["segment"] = label["segment"]
+        said["segments"] |= _bit(label["segment"])
+    elif label["segment"] != said["segment"]:
+        label["segment"], label["confidence"] = said["segment"], 0
+    if new_interest:
+        said["interest"] = label["interest"]
+        said["interests"] |= _bit(label["interest"])
+    elif label["interest"] != said["interest"]:
+        label["interest"], label["interest_probability"] = said["interest"], 0
+    return new_segment or new_interest
+
+
+@kernel
+def _sift(entries: Records, visitors: Codes, sessions: Records, labels: Records) -> Bools:
+    is_news = np.empty(len(labels), np.bool_)
+    for row in range(len(labels)):
+        said, label = entries[visitors[row]], labels[row]
+        said["time"] = sessions[row]["end"]
+        if not said["segments"]:
+            said["segment"] = UNASSIGNED
+        if not said["interests"]:
+            said["interest"] = UNASSIGNED
+        if sessions[row]["ending"] == _OPEN:
+            is_news[row] = _sift_open(said, label)
+        else:
+            is_news[row] = (
+                label["segment"] != said["segment"] or label["interest"] != said["interest"]
+            )
+            said["segments"] = said["interests"] = 0
+    return is_news

@@ -1,0 +1,317 @@
+"""The half of the engine that has one writer: it learns from closed sessions."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from consumers.arrays import Ints, Records
+from consumers.section import DAY
+from streamclust.cluster.cftree import CFTree
+from streamclust.cluster.jaccard import JaccardGraph
+from streamclust.cluster.mixture import OnlineMixture
+from streamclust.segments.commands import KINDS, Command, Kind, Pin, ReconcileNow
+from streamclust.segments.interests import Interests
+from streamclust.segments.labels import UNASSIGNED, Labelled
+from streamclust.segments.model import Model
+from streamclust.segments.publisher import Publisher
+from streamclust.segments.reconcile import ReconcileJob, Reconciliation, Rules
+from streamclust.segments.retained import Retained, Table
+from streamclust.segments.schedule import Schedule
+from streamclust.segments.settings import LearnerSettings
+from streamclust.segments.traits import Traits
+from streamclust.sessions.batch import Sessions
+from streamclust.sessions.erasures import Erasures
+from streamclust.sessions.feature_settings import BUILT_IN, FeatureSettings, Match
+from streamclust.state import State
+
+MAX_QUEUED = 250_000  # Sessions that a paced learner takes in while a reconcile runs.
+
+
+class Learnt(NamedTuple):
+    labelled: list[Labelled]
+    models: list[Model]
+    job: ReconcileJob | None
+
+
+@dataclass
+class Progress:
+    learnt: int = 0  # A session's serial number is how many were learnt before it.
+    reconciled: int = 0  # How many had been when the last reconcile began.
+    is_wanted: bool = False  # A reconcile, as soon as none is running.
+    is_ending: bool = False  # Likewise, once the queue is empty, if anything is new.
+    is_overruled: bool = False  # A pin came while the reconcile ran, and outranks its result.
+    proposed: bool = False
+    erasures: int = 0
+    erasures_completed: int = 0
+    reconciles: int = 0
+    failed_reconciles: int = 0
+    drifts: int = 0
+    sizes: dict[Kind, Counter[int]] = field(default_factory=lambda: {k: Counter() for k in KINDS})
+
+
+class Learner:
+    """Keeps the retained sessions, their graph, the CF-tree and the interests up to date.
+
+    No result depends on how the sessions were cut into batches. A `paced` learner queues sessions
+    while a reconcile runs, so none depends on how long that takes either.
+    """
+
+    def __init__(
+        self, settings: LearnerSettings, features: FeatureSettings, *, paced: bool
+    ) -> None:
+        traits = Traits.chosen(settings.segments.features, features)
+        self.rules = Rules(settings, traits, has_outcome=features.outcome != Match())
+        self._paced = paced
+        table = Table.empty(len(BUILT_IN) + len(features.counters))
+        self.retained = Retained(table, JaccardGraph(settings.graph.threshold))
+        self.publisher = Publisher()
+        self.progress = Progress()
+        self.tree: CFTree | None = None
+        self._mixture: OnlineMixture | None = None
+        self._schedule = Schedule()
+        self._job: ReconcileJob | None = None
+        self._queue: deque[Sessions] = deque()
+
+    @property
+    def model(self) -> Model:
+        return self.publisher.model
+
+    @property
+    def waiting(self) -> bool:
+        """Whether it must have the running reconcile's result before any more input."""
+        is_full = sum(map(len, self._queue)) > MAX_QUEUED
+        return self._job is not None and (is_full or self.progress.is_ending)
+
+    @property
+    def learnt(self) -> int:
+        return self.progress.learnt
+
+    @property
+    def erasures_completed(self) -> int:
+        return self.progress.erasures_completed
+
+    def history(self) -> list[State]:
+        return self.publisher.history()
+
+    def components(self, first_serial: int, count: int) -> Ints:
+        """Today's component of each of a run of sessions; `UNASSIGNED` for one that has left."""
+        table, found = self.retained.table, np.full(count, UNASSIGNED)
+        rows = slice(*np.searchsorted(table.serials, [first_serial, first_serial + count]))
+        found[table.serials[rows] - first_serial] = self.retained.graph.components(
+            table.nodes[rows]
+        )
+        return found
+
+    def learn(self, sessions: Sessions, last: bool = False) -> Learnt:
+        if len(sessions):
+            self._queue.append(sessions)
+        self.progress.is_ending |= last
+        return self._proceed()
+
+    def adopt(self, result: Reconciliation | None) -> Learnt:
+        """Take the result of the running reconcile, or note that it failed."""
+        job, self._job = self._job, None
+        assert job is not None
+        if result is None:
+            self.progress.failed_reconciles += 1
+        else:
+            self.progress.reconciles += 1
+            self._swap(job, result)
+        seen = len(self.retained) - (self.learnt - self.progress.reconciled)
+        self._schedule.plan_reconcile(self.progress.reconciled, seen, self.rules.settings.retention)
+        return self._proceed()
+
+    def obey(self, command: Command) -> Learnt:
+        before = self.model
+        if not isinstance(command, ReconcileNow):
+            self.publisher.obey(command)
+        is_rollback = self.model.behaviour is not before.behaviour
+        if is_rollback:
+            self._start_online(None)
+        self.progress.is_overruled |= isinstance(command, Pin)
+        # After a rollback, the profiles are of other sessions than those retained.
+        self.progress.is_wanted |= is_rollback or isinstance(command, ReconcileNow)
+        return self._proceed()
+
+    def erase(self, erasures: Erasures) -> Learnt:
+        """The sessions are hidden at once, and leave with the next reconcile, which is now due."""
+        self.retained.erase(erasures)
+        self._queue = deque(_unerased(batch, erasures) for batch in self._queue)
+        self.progress.erasures, self.progress.is_wanted = len(erasures), True
+        return self._proceed()
+
+    def start_from(self, model: Model) -> None:
+        """Begin with what another learner found."""
+        self.publisher.model = model
+        self.publisher.publish(model)
+        self._start_online(None)
+
+    def _proceed(self) -> Learnt:
+        progress, labelled, running = self.progress, [], self._job
+        while self._queue and not (self._paced and self._job):
+            sessions = self._queue.popleft()
+            ends, done = sessions.rows["end"], 0
+            while done < len(ends) and not (self._paced and self._job):
+                count = self._schedule.sessions_until_due(
+                    self.learnt, ends[done:], reconciling=self._job is not None
+                )
+                labelled.append(self._learn(sessions.take(slice(done, done + count))))
+                done += count
+                self._do_what_is_due(int(ends[done - 1]))
+            if done < len(ends):
+                self._queue.appendleft(sessions.take(slice(done, None)))
+        if self._job is None:
+            if progress.is_wanted or (progress.is_ending and progress.learnt > progress.reconciled):
+                self._start_reconcile()
+            else:
+                progress.is_ending = False
+        models, self.publisher.unsent = self.publisher.unsent, []
+        return Learnt(labelled, models, None if self._job is running else self._job)
+
+    def _learn(self, sessions: Sessions) -> Labelled:
+        first_row = len(self.retained)
+        rows, components = self.retained.add(sessions, self.learnt + np.arange(len(sessions)))
+        self.progress.learnt += len(sessions)
+        sessions = replace(sessions, rows=rows)
+        return Labelled(sessions, self._learn_online(sessions, first_row), components)
+
+    def _learn_online(self, sessions: Sessions, first_row: int) -> Records:
+        """Label the table's last rows, and add them to the tree and the interests."""
+        model, table = self.model, self.retained.table
+        labels = model.label(sessions)
+        for kind in KINDS:
+            counts = np.bincount(labels[kind] + 1)
+            self.progress.sizes[kind].update(
+                {int(at) - 1: int(counts[at]) for at in np.flatnonzero(counts)}
+            )
+        if model.behaviour and self.tree is not None:
+            longer = np.flatnonzero(sessions.rows["events"] > 1)
+            self.tree.insert(model.behaviour.space.points(sessions.rows, sessions.features)[longer])
+        if self._mixture is not None:
+            self._mixture.learn(sessions.page_offsets, table.pages[table.page_offsets[first_row] :])
+        return labels
+
+    def _do_what_is_due(self, time: int) -> None:
+        schedule, is_due = self._schedule, False
+        if self.learnt >= schedule.check_count:
+            is_due = self._job is None and self._has_drifted()
+            self.progress.drifts += is_due
+            self._publish_online(time)
+            schedule.plan_check(self.learnt, len(self.retained))
+        if self._job is None and (is_due or schedule.is_reconcile_due(self.learnt, time)):
+            schedule.reconcile_time = time + DAY
+            self._start_reconcile()
+
+    def _has_drifted(self) -> bool:
+        behaviour, table = self.model.behaviour, self.retained.table
+        if not (self.rules.settings.reconcile.on_drift and behaviour and len(behaviour.centers)):
+            return False
+        first = np.searchsorted(
+            table.serials, max(self._schedule.checked, self.progress.reconciled)
+        )
+        rows, features = table.rows[first:], table.features[first:]
+        points = behaviour.space.points(rows, features)[rows["events"] > 1]
+        return self._schedule.has_drifted(behaviour.distances(points))
+
+    def _publish_online(self, time: int) -> None:
+        model, schedule = self.model, self._schedule
+        if model.pinned or not (
+            model.behaviour and model.interests and self.tree and self._mixture
+        ):
+            return
+        # A replay passes through hours in a second, and would do little else but publish.
+        is_soon = self._paced and self.learnt - schedule.published < len(self.retained) // 4
+        if is_soon or time < schedule.published_time + self.rules.settings.segments.publish_every:
+            return
+        schedule.published, schedule.published_time = self.learnt, time
+        behaviour = model.behaviour.with_leaves(self.tree.leaves.means, self.tree.threshold)
+        interests = Interests.of(
+            model.interests.ids, self._mixture.mixture, self.retained.pages.names
+        )
+        self.publisher.publish(replace(model, behaviour=behaviour, interests=interests))
+
+    def _start_reconcile(self) -> None:
+        progress, retained = self.progress, self.retained
+        progress.is_wanted = progress.is_overruled = False
+        progress.reconciled = progress.learnt
+        retained.trim_early()
+        self._job = ReconcileJob(
+            self.rules,
+            retained.table,
+            retained.graph.nodes,
+            self.model,
+            progress.erasures,
+            progress.proposed,
+        )
+
+    def _swap(self, job: ReconcileJob, result: Reconciliation) -> None:
+        old = self.retained.table
+        since = old.sessions(np.arange(job.table.size, old.size), early=True)
+        if result.retained is not None:
+            self.retained = result.retained
+            self.retained.add(since, old.serials[job.table.size :])
+            self.retained.hide(
+                np.flatnonzero(np.isin(self.retained.table.serials, old.serials[old.erased]))
+            )
+        model, events, self.progress.proposed = result.fitted
+        if self.progress.is_overruled:
+            self._start_online(None)
+            self.progress.is_wanted = True
+            return
+        if model.behaviour:
+            self.publisher.publish(replace(model, pinned=self.model.pinned), events)
+        if job.erasures > self.erasures_completed:
+            self.publisher.forget_other_pages(self.retained.pages)
+            self.progress.erasures_completed = job.erasures
+        self._start_online(result.tree)
+        self._learn_online(since, len(self.retained) - len(since))
+
+    def _start_online(self, tree: CFTree | None) -> None:
+        """Go on from the current Model. Without a tree, nothing is learnt until a reconcile."""
+        interests, profile = self.model.interests, self.model.profile
+        self.tree, self._mixture = tree, None
+        if tree is not None and interests:
+            self._mixture = OnlineMixture(interests.coded(self.retained.pages))
+        self._schedule.distances, self._schedule.published = [], self.learnt
+        for kind in KINDS:
+            sizes = Counter({entry["id"]: entry["sessions"] for entry in profile[f"{kind}s"]})
+            sizes[UNASSIGNED] = profile["sessions"] - sizes.total()
+            self.progress.sizes[kind] = sizes
+
+    def to_state(self) -> State:
+        job = self._job
+        return {
+            **self.publisher.to_state(),
+            "retained": self.retained.to_state(),
+            "progress": deepcopy(vars(self.progress)),
+            "schedule": deepcopy(vars(self._schedule)),
+            "tree": None if self.tree is None else self.tree.to_state(),
+            "mixture": None if self._mixture is None else self._mixture.to_state(),
+            "queue": [sessions.to_state() for sessions in self._queue],
+            "job": job and job.to_state(),
+        }
+
+    def restore(self, state: State) -> ReconcileJob | None:
+        """Returns the job that was running then."""
+        self.publisher.restore(state)
+        self.retained = Retained.from_state(state["retained"], self.rules.settings.graph.threshold)
+        sizes = {kind: Counter(state["progress"]["sizes"][kind]) for kind in KINDS}
+        self.progress = Progress(**{**state["progress"], "sizes": sizes})
+        self._schedule = Schedule(**state["schedule"])
+        self.tree = state["tree"] and CFTree.from_state(state["tree"])
+        self._mixture = state["mixture"] and OnlineMixture.from_state(state["mixture"])
+        self._queue = deque(map(Sessions.from_state, state["queue"]))
+        self._job = state["job"] and ReconcileJob.from_state(
+            state["job"], self.rules, self.retained
+        )
+        return self._job
+
+
+def _unerased(sessions: Sessions, erasures: Erasures) -> Sessions:
+    cutoffs = np.maximum(erasures.cutoffs(sessions.visitors), erasures.cutoffs(sessions.users))
+    return sessions.take(sessions.rows["start"] > cutoffs)

@@ -1,0 +1,130 @@
+"""The Model: all that it takes to label a session, and to say what the labels mean."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from consumers.arrays import Ints, Records
+from consumers.vocabulary import Vocabulary
+from streamclust.segments import profiles
+from streamclust.segments.behaviour import Behaviour
+from streamclust.segments.commands import KINDS, Kind
+from streamclust.segments.forecast import Forecast
+from streamclust.segments.interests import Interests
+from streamclust.segments.labels import LABEL, REASONS, UNASSIGNED
+from streamclust.sessions.batch import Sessions
+from streamclust.state import State
+
+_NO_MODEL, _BOUNCE, _NEAREST_LEAF, _FITS_NOTHING, _FORECAST = range(len(REASONS))
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """It never changes, so threads may share it. Version 0 has learnt nothing."""
+
+    version: int = 0
+    behaviour: Behaviour | None = None
+    forecast: Forecast | None = None
+    interests: Interests | None = None
+    fitted_on: int = 0  # How many sessions the segments rest on.
+    pinned: bool = False
+    profile: dict[str, Any] = field(default_factory=profiles.empty)
+    lineage: tuple[dict[str, Any], ...] = ()
+    next_ids: dict[Kind, int] = field(default_factory=lambda: dict.fromkeys(KINDS, 0))
+    given_names: dict[tuple[Kind, int], str] = field(default_factory=dict)
+
+    def label(self, sessions: Sessions) -> Records:
+        """The `LABEL` of each closed session."""
+        labels = self._with_interests(sessions)
+        if self.behaviour is not None:
+            clusters = self.behaviour.session_clusters(sessions.rows, sessions.features)
+            labels["segment"] = segments = self.behaviour.segments(clusters)
+            labels["confidence"] = 1
+            reasons = np.where(clusters == self.behaviour.bounce, _BOUNCE, _NEAREST_LEAF)
+            labels["reason"] = np.where(segments == UNASSIGNED, _FITS_NOTHING, reasons)
+        return labels
+
+    def label_open(self, sessions: Sessions) -> Records:
+        """The `LABEL` that each open session is likeliest to end with."""
+        labels = self._with_interests(sessions)
+        if self.behaviour is not None and self.forecast is not None:
+            clusters, labels["confidence"] = self.forecast.predict(self.behaviour, sessions)
+            labels["segment"], labels["reason"] = self.behaviour.segments(clusters), _FORECAST
+        return labels
+
+    def _with_interests(self, sessions: Sessions) -> Records:
+        labels = np.zeros(len(sessions), LABEL)
+        labels["model_version"], labels["reason"] = self.version, _NO_MODEL
+        labels["segment"] = labels["interest"] = UNASSIGNED
+        if self.interests is not None:
+            labels["interest"], labels["interest_probability"] = self.interests.assign(sessions)
+        return labels
+
+    def ids(self, kind: Kind) -> Ints:
+        """The id of each cluster of that kind, or `UNASSIGNED` for one that has none."""
+        part = self.behaviour if kind == "segment" else self.interests
+        return np.empty(0, np.int64) if part is None else part.ids
+
+    def names(self, kind: Kind) -> dict[int, str]:
+        return {
+            entry["id"]: self.given_names.get((kind, entry["id"]), entry["name"])
+            for entry in self.profile[f"{kind}s"]
+        }
+
+    def describe(self) -> dict[str, Any]:
+        """What the labels mean, as JSON values. The caller may change them."""
+        described = {"model_version": self.version, "pinned": self.pinned, **json.loads(self._json)}
+        for kind in KINDS:
+            for entry in described[f"{kind}s"]:
+                given = self.given_names.get((kind, entry["id"]))
+                entry.update(name=given or entry["name"], named_by_user=bool(given))
+        return described
+
+    @cached_property
+    def _json(self) -> str:
+        return json.dumps({**self.profile, "lineage": self.lineage}, allow_nan=False)
+
+    def limited_to(self, pages: Vocabulary) -> Model:
+        """The same Model without a trace of any other page."""
+        interests = self.interests
+        return replace(
+            self,
+            forecast=self.forecast and self.forecast.limited_to(pages),
+            interests=interests
+            and Interests.of(interests.ids, interests.coded(pages), pages.names),
+            profile=profiles.limited_to(self.profile, pages),
+        )
+
+    def to_state(self) -> State:
+        return {
+            "version": self.version,
+            "behaviour": self.behaviour and self.behaviour.to_state(),
+            "forecast": self.forecast and self.forecast.to_state(),
+            "interests": self.interests and self.interests.to_state(),
+            "fitted_on": self.fitted_on,
+            "pinned": self.pinned,
+            "profile": self._json,
+            "next_ids": self.next_ids,
+            "given_names": [[*key, name] for key, name in self.given_names.items()],
+        }
+
+    @staticmethod
+    def from_state(state: State) -> Model:
+        profile = json.loads(state["profile"])
+        return Model(
+            version=state["version"],
+            behaviour=state["behaviour"] and Behaviour.from_state(state["behaviour"]),
+            forecast=state["forecast"] and Forecast(**state["forecast"]),
+            interests=state["interests"] and Interests.from_state(state["interests"]),
+            fitted_on=state["fitted_on"],
+            pinned=state["pinned"],
+            lineage=tuple(profile.pop("lineage")),
+            profile=profile,
+            next_ids=state["next_ids"],
+            given_names={(kind, number): name for kind, number, name in state["given_names"]},
+        )

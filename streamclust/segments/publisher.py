@@ -1,0 +1,114 @@
+"""The current Model, those before it, and what an operator may do to them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from consumers.errors import UserError
+from consumers.vocabulary import Vocabulary
+from streamclust.segments.commands import KINDS, Pin, Rename, Unpin
+from streamclust.segments.labels import UNASSIGNED
+from streamclust.segments.lineage import Event, extended
+from streamclust.segments.model import Model
+from streamclust.state import State
+
+MAX_KEPT = 5
+MAX_NAME = 100
+
+
+class Publisher:
+    """Versions and ids only rise: even a rollback is published as a new version."""
+
+    def __init__(self) -> None:
+        self.model = Model()
+        self.kept: list[Model] = []  # The last of each of the newest reconciles, oldest first.
+        self.unsent: list[Model] = []
+
+    def publish(self, model: Model, events: list[Event] | None = None) -> None:
+        """With `events`, it has other segments or interests than the current Model."""
+        current, version = self.model, self.model.version + 1
+        lineage = current.lineage
+        if events:
+            lineage = extended(lineage, events, version, model.profile["reconciled_at"])
+            self.kept = [*self.kept, current][-MAX_KEPT:] if current.behaviour else self.kept
+        self._send(
+            replace(
+                model,
+                version=version,
+                lineage=lineage,
+                next_ids={
+                    kind: max(current.next_ids[kind], model.next_ids[kind]) for kind in KINDS
+                },
+                given_names=current.given_names,
+            )
+        )
+
+    def obey(self, command: Rename | Pin | Unpin) -> None:
+        """Raises a `UserError`, having changed nothing, if it cannot be done."""
+        if isinstance(command, Rename):
+            self._rename(command)
+        elif isinstance(command, Unpin):
+            self.publish(replace(self.model, pinned=False))
+        else:
+            chosen = self._version(command.version)
+            self.publish(replace(chosen, pinned=True), _differences(self.model, chosen))
+
+    def history(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "version": model.version,
+                "time": model.profile["reconciled_at"],
+                "sessions": model.profile["sessions"],
+                **{f"{kind}s": len(model.names(kind)) for kind in KINDS},
+            }
+            for model in (*self.kept, self.model)
+            if model.behaviour
+        ]
+
+    def forget_other_pages(self, pages: Vocabulary) -> None:
+        self.kept = [model.limited_to(pages) for model in self.kept]
+
+    def _send(self, model: Model) -> None:
+        self.model = model
+        self.unsent.append(model)
+
+    def _rename(self, command: Rename) -> None:
+        kind, label, name = command
+        if label not in self.model.names(kind):
+            raise UserError(f"there is no {kind} {label}")
+        if len(name) > MAX_NAME or not name.isprintable():
+            raise UserError(f"a name is one line of at most {MAX_NAME} characters")
+        names = {**self.model.given_names, (kind, label): name.strip()}
+        given = {key: text for key, text in names.items() if text}
+        self._send(replace(self.model, version=self.model.version + 1, given_names=given))
+
+    def _version(self, version: int | None) -> Model:
+        models = {model.version: model for model in (*self.kept, self.model) if model.behaviour}
+        if not models:
+            raise UserError("there is no Model to pin yet")
+        if version is not None and version not in models:
+            raise UserError(f"version {version} is not kept; those that are: {list(models)}")
+        return self.model if version is None else models[version]
+
+    def to_state(self) -> State:
+        return {"model": self.model.to_state(), "kept": [model.to_state() for model in self.kept]}
+
+    def restore(self, state: State) -> None:
+        self.model = Model.from_state(state["model"])
+        self.kept = [Model.from_state(model) for model in state["kept"]]
+
+
+def _differences(current: Model, chosen: Model) -> list[Event]:
+    if chosen is current:
+        return []
+    events = []
+    for kind in KINDS:
+        now, then = (set(model.ids(kind).tolist()) - {UNASSIGNED} for model in (current, chosen))
+        for event, ids in [
+            ("continued", now & then),
+            ("restored", then - now),
+            ("retired", now - then),
+        ]:
+            events += [Event(kind, event, label) for label in sorted(ids)]
+    return events

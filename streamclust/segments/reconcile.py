@@ -1,0 +1,173 @@
+"""A reconcile: sessions expire, and everything is fitted again to those that are left."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from consumers.arrays import Ints
+from consumers.threads import on_a_thread
+from consumers.vocabulary import Vocabulary
+from streamclust.cluster.cftree import CFTree
+from streamclust.cluster.jaccard import JaccardGraph, Nodes
+from streamclust.segments import profiles
+from streamclust.segments.forecast import Forecast
+from streamclust.segments.labels import UNASSIGNED
+from streamclust.segments.lineage import Event
+from streamclust.segments.model import Model
+from streamclust.segments.refit import Population, refit_behaviour, refit_interests
+from streamclust.segments.retained import EARLY_SESSIONS, Retained, Table
+from streamclust.segments.schedule import data_time
+from streamclust.segments.settings import LearnerSettings
+from streamclust.segments.traits import Traits
+from streamclust.state import State
+
+ENOUGH_SESSIONS = 5000  # So many can replace a Model that was fitted on any number.
+
+
+class Rules(NamedTuple):
+    settings: LearnerSettings
+    traits: Traits
+    has_outcome: bool
+
+
+class Fitted(NamedTuple):
+    model: Model  # Yet to get its version, and the lineage and names of the moment it is adopted.
+    events: list[Event]
+    proposed: bool  # There was evidence for other segments, which the next run may confirm.
+
+
+@dataclass
+class Reconciliation:
+    fitted: Fitted
+    retained: Retained | None  # Unless no session left.
+    tree: CFTree | None  # Unless there is no Model yet.
+
+    @property
+    def fit(self) -> State:
+        """All that was fitted. From it, `ReconcileJob.run` gives this result again."""
+        return {**self.fitted._asdict(), "model": self.fitted.model.to_state()}
+
+
+@dataclass(frozen=True)
+class ReconcileJob:
+    """Holds only what never changes, so it can run on any thread while the learner goes on."""
+
+    rules: Rules
+    table: Table
+    nodes: Nodes
+    model: Model
+    erasures: int  # How many erasures the table reflects.
+    proposed: bool
+
+    def run(self, fit: State | None = None) -> Reconciliation:
+        """Reconcile. Given the `fit` of an earlier run, repeat that one without fitting."""
+        table, nodes, rebuilding = self.table, self.nodes, None
+        now, kept = self._kept()
+        if len(kept) < table.size:
+            table, nodes = table.only(kept, nodes)
+            threshold = self.rules.settings.graph.threshold
+            rebuilding = on_a_thread(lambda: Retained(table, JaccardGraph.of(threshold, nodes)))
+        pages, tree = Vocabulary(table.page_names), None
+        if fit is None and self._may_refit(table, now):
+            population = Population.of(self.rules.traits, table)
+            fitted, tree = self._refit(population, nodes, pages)
+        else:
+            fitted = (
+                _loaded(fit) if fit else Fitted(self.model.limited_to(pages), [], self.proposed)
+            )
+            if behaviour := fitted.model.behaviour:
+                population = Population.of(behaviour.space.traits, table)
+                tree = population.tree(behaviour.space, self.rules.settings.segments.max_leaves)
+        retained = rebuilding.result() if rebuilding else None
+        if fit is None and tree is not None and table.size:
+            nodes = nodes if retained is None else retained.graph.nodes
+            fitted = fitted._replace(
+                model=self._profiled(fitted.model, population, nodes, pages, now)
+            )
+        return Reconciliation(fitted, retained, tree)
+
+    def to_state(self) -> State:
+        """The job's sessions are the first of the learner's, so they are not stored twice."""
+        return {
+            "sessions": self.table.size,
+            "erased": np.flatnonzero(self.table.erased),
+            "model": self.model.to_state(),
+            "erasures": self.erasures,
+            "proposed": self.proposed,
+        }
+
+    @staticmethod
+    def from_state(state: State, rules: Rules, retained: Retained) -> ReconcileJob:
+        erased = np.zeros(state["sessions"], np.bool_)
+        erased[state["erased"]] = True
+        table = retained.table.first(state["sessions"])._replace(erased=erased)
+        nodes, _ = retained.graph.nodes.retain(table.nodes)
+        nodes = JaccardGraph.of(retained.graph.threshold, nodes).nodes
+        model = Model.from_state(state["model"])
+        return ReconcileJob(rules, table, nodes, model, state["erasures"], state["proposed"])
+
+    def _kept(self) -> tuple[int, Ints]:
+        """The time that the data has reached, and the rows that stay."""
+        retention, ends = self.rules.settings.retention, self.table.rows["end"]
+        now = data_time(ends, retention.age) if len(ends) else 0
+        kept = np.flatnonzero((ends >= now - retention.age) & ~self.table.erased)
+        return now, kept[-retention.sessions :]
+
+    def _may_refit(self, table: Table, now: int) -> bool:
+        """The first few sessions after a pause or a move must not overturn what many taught."""
+        if self.model.pinned or not table.size:
+            return False
+        retention = self.rules.settings.retention
+        enough = min(ENOUGH_SESSIONS, self.model.fitted_on // 4, retention.sessions // 2)
+        return table.size >= enough or now - int(table.rows["end"].min()) > retention.age // 2
+
+    def _refit(
+        self, population: Population, nodes: Nodes, pages: Vocabulary
+    ) -> tuple[Fitted, CFTree]:
+        settings, traits, _ = self.rules
+        table = population.table
+        fitting = on_a_thread(lambda: refit_interests(nodes.sets, pages, self.model, settings))
+        found = refit_behaviour(population, traits, self.model, settings, self.proposed)
+        newest = table.sessions(
+            np.arange(table.size)[-min(len(table.early), EARLY_SESSIONS) :], early=True
+        )
+        outcomes = found.behaviour.session_clusters(newest.rows, newest.features)
+        forecast = Forecast.fit(found.behaviour, newest, outcomes)
+        interests, matching = fitting.result()
+        model = replace(
+            self.model,
+            behaviour=found.behaviour,
+            forecast=forecast,
+            interests=interests,
+            fitted_on=table.size,
+            profile={"method": settings.reconcile.method, "agreement": found.agreement},
+            next_ids={"segment": found.matching.next_id, "interest": matching.next_id},
+        )
+        return Fitted(model, found.matching.events + matching.events, found.proposed), found.tree
+
+    def _profiled(
+        self, model: Model, population: Population, nodes: Nodes, pages: Vocabulary, now: int
+    ) -> Model:
+        assert model.behaviour is not None
+        assert model.interests is not None
+        table = population.table
+        of_nodes, _ = model.interests.coded(pages).assign(nodes.sets.offsets, nodes.sets.items)
+        census = profiles.Census(
+            table=table,
+            nodes=nodes,
+            plain=population.plain,
+            segments=population.session_clusters(model.behaviour),
+            interests=np.append(of_nodes, UNASSIGNED)[table.nodes],
+            interest_ids=model.interests.ids,
+            now=now,
+            has_outcome=self.rules.has_outcome,
+        )
+        return replace(model, profile=model.profile | profiles.profile(census, model.behaviour))
+
+
+def _loaded(fit: State) -> Fitted:
+    events = [Event(*event) for event in fit["events"]]
+    return Fitted(Model.from_state(fit["model"]), events, fit["proposed"])

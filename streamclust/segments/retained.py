@@ -1,0 +1,280 @@
+"""The retained sessions: compact columns that only grow, with their graph and their visitors."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from consumers.arrays import Bools, Codes, Ints, Records, grown, offsets_of, ranges
+from consumers.jit import kernel
+from consumers.section import DAY
+from consumers.strings import Strings
+from consumers.vocabulary import MISSING, Vocabulary
+from streamclust.cluster.jaccard import JaccardGraph, Nodes
+from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions, by_first_use
+from streamclust.sessions.erasures import Erasures
+from streamclust.sessions.features import widened
+from streamclust.state import State
+
+EARLY_SESSIONS = 32_768  # Only so many of the newest keep their early features past a reconcile.
+_NO_ROW = -1
+
+
+class Table(NamedTuple):
+    """The retained sessions at one moment, oldest first. Nothing here ever changes."""
+
+    rows: Records  # Of `SESSION`.
+    features: NDArray[np.float32]
+    serials: Ints  # How many sessions were learnt before each.
+    visitors: Codes
+    users: Codes
+    nodes: Codes  # In the graph.
+    erased: Bools  # These stay, unseen, until the next reconcile.
+    page_offsets: Ints
+    pages: Codes
+    early: NDArray[np.float32]  # Of the last rows.
+    visitor_names: Strings
+    user_names: Strings
+    page_names: Strings
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    @staticmethod
+    def empty(width: int) -> Table:
+        codes, names = np.empty(0, np.int32), Strings.blank(0)
+        return Table(
+            np.empty(0, SESSION),
+            np.empty((0, width), np.float32),
+            np.empty(0, np.int64),
+            *(codes, codes, codes),
+            np.empty(0, np.bool_),
+            np.zeros(1, np.int64),
+            codes,
+            np.empty((0, len(EARLY_EVENTS), width), np.float32),
+            *(names, names, names),
+        )
+
+    def sessions(self, chosen: Ints, *, early: bool = False) -> Sessions:
+        rows, (offsets, pages) = self.rows.take(chosen), self._pages_of(chosen)
+        return Sessions(
+            rows=rows,
+            visitors=self.visitor_names.take(self.visitors[chosen]),
+            users=self.user_names.take(self.users[chosen]),
+            features=widened(self.features.take(chosen, axis=0), rows),
+            early=self._early_of(chosen) if early else np.empty((len(rows), 0, 0), np.float32),
+            page_offsets=offsets,
+            pages=pages,
+            page_names=self.page_names,
+        )
+
+    def first(self, count: int) -> Table:
+        """The table when it had `count` rows, but for erasures and some unused names."""
+        columns = {name: getattr(self, name)[:count] for name in _PER_SESSION}
+        return self._replace(
+            **columns,
+            page_offsets=self.page_offsets[: count + 1],
+            pages=self.pages[: self.page_offsets[count]],
+            early=self.early[: len(self.early) - (self.size - count)],
+        )
+
+    def only(self, kept: Ints, nodes: Nodes) -> tuple[Table, Nodes]:
+        """A copy of some rows and of their graph, without the names that no longer occur."""
+        offsets, pages = self._pages_of(kept)
+        pages, used_pages = by_first_use(pages, self.page_names.size)
+        visitors, used_visitors = by_first_use(self.visitors[kept], self.visitor_names.size)
+        users, used_users = by_first_use(self.users[kept], self.user_names.size)
+        nodes, session_nodes = nodes.retain(self.nodes[kept])
+        new_codes = np.empty(self.page_names.size, np.int32)
+        new_codes[used_pages] = np.arange(len(used_pages))
+        table = Table(
+            self.rows.take(kept),
+            self.features.take(kept, axis=0),
+            self.serials[kept],
+            *(visitors, users, session_nodes),
+            np.zeros(len(kept), np.bool_),
+            *(offsets, pages),
+            self._early_of(kept[kept >= self.size - len(self.early)]),
+            self.visitor_names.take(used_visitors),
+            self.user_names.take(used_users),
+            self.page_names.take(used_pages),
+        )
+        return table, nodes.renumbered(new_codes)
+
+    def _pages_of(self, chosen: Ints) -> tuple[Ints, Codes]:
+        starts, ends = self.page_offsets[chosen], self.page_offsets[chosen + 1]
+        if len(chosen) and (np.diff(chosen) == 1).all():
+            return np.append(starts, ends[-1]) - starts[0], self.pages[starts[0] : ends[-1]]
+        return offsets_of(ends - starts), self.pages[ranges(starts, ends)]
+
+    def _early_of(self, chosen: Ints) -> NDArray[np.float32]:
+        return self.early.take(chosen - (self.size - len(self.early)), axis=0)
+
+
+_PER_SESSION = Table._fields[: Table._fields.index("page_offsets")]
+
+
+class _Owners:
+    """Chains each visitor's rows, or each user's, from the newest back."""
+
+    def __init__(self, names: Strings, codes: Codes) -> None:
+        self.vocabulary = Vocabulary(names)
+        self.newest = self.previous = np.empty(0, np.int32)
+        self._link(codes, 0)
+
+    def add(self, names: Strings, first_row: int) -> Codes:
+        codes = self.vocabulary.add(names)
+        self._link(codes, first_row)
+        return codes
+
+    def _link(self, codes: Codes, first_row: int) -> None:
+        self.newest = grown(self.newest, self.vocabulary.size, _NO_ROW)
+        self.previous = grown(self.previous, first_row + len(codes))
+        _link(codes, first_row, self.newest, self.previous)
+
+    def newest_rows(self, names: Strings) -> Codes:
+        codes = self.vocabulary.find(names)
+        is_known = (codes != MISSING) & (names.lengths > 0)
+        rows = np.full(names.size, _NO_ROW, np.int32)
+        rows[is_known] = self.newest[codes[is_known]]
+        return rows
+
+
+class Retained:
+    """Sessions are added here. They leave when a reconcile builds a new one without them."""
+
+    def __init__(self, table: Table, graph: JaccardGraph) -> None:
+        self.graph = graph
+        self.pages = Vocabulary(table.page_names)
+        self._visitors = _Owners(table.visitor_names, table.visitors)
+        self._users = _Owners(table.user_names, table.users)
+        self._buffers: dict[str, NDArray[Any]] = {}  # The table's columns, with room to grow.
+        self.table = self._with_names(table)
+
+    def __len__(self) -> int:
+        return self.table.size
+
+    def add(self, sessions: Sessions, serials: Ints) -> tuple[Records, Ints]:
+        """Returns the sessions' rows with their visitors' history, and their components."""
+        table, first = self.table, len(self)
+        pages = sessions.coded_pages(self.pages.add)
+        nodes, components = self.graph.add(sessions.page_offsets, pages, serials)
+        added = {
+            "rows": sessions.rows,
+            "features": sessions.features,
+            "serials": serials,
+            "visitors": self._visitors.add(sessions.visitors, first),
+            "users": self._users.add(sessions.users, first),
+            "nodes": nodes,
+            "erased": np.zeros(len(sessions), np.bool_),
+            "page_offsets": sessions.page_offsets[1:] + len(table.pages),
+            "pages": pages,
+            "early": sessions.early,
+        }
+        table = table._replace(**{name: self._extend(name, new) for name, new in added.items()})
+        _fill_history(table.rows, table.erased, self._visitors.previous, first)
+        self.table = self._with_names(table)
+        return table.rows[first:].copy(), components
+
+    def _extend(self, name: str, added: NDArray[Any]) -> Any:
+        column = getattr(self.table, name)
+        length = len(column) + len(added)
+        buffer = self._buffers.get(name, column)
+        if len(buffer) < length:
+            buffer = self._buffers[name] = np.empty((2 * length, *column.shape[1:]), column.dtype)
+            _as_bytes(buffer[: len(column)])[:] = _as_bytes(column)
+        if added.dtype.names:
+            _as_bytes(buffer[len(column) : length])[:] = _as_bytes(added)
+        else:
+            buffer[len(column) : length] = added
+        return buffer[:length]
+
+    def _with_names(self, table: Table) -> Table:
+        return table._replace(
+            visitor_names=self._visitors.vocabulary.names,
+            user_names=self._users.vocabulary.names,
+            page_names=self.pages.names,
+        )
+
+    def _set(self, name: str, column: Any) -> None:
+        self._buffers.pop(name, None)
+        self.table = self.table._replace(**{name: column})
+
+    def trim_early(self) -> None:
+        self._set("early", self.table.early[-EARLY_SESSIONS:].copy())
+
+    def erase(self, erasures: Erasures) -> None:
+        """Hide the erased sessions. An erased user takes along the visitors who logged in so."""
+        table = self.table
+        starts = table.rows["start"]
+        cutoffs = erasures.cutoffs(table.visitor_names)
+        of_users = erasures.cutoffs(table.user_names)[table.users]
+        logins = np.flatnonzero(starts <= of_users)
+        np.maximum.at(cutoffs, table.visitors[logins], of_users[logins])
+        self.hide(np.flatnonzero(starts <= cutoffs[table.visitors]))
+
+    def hide(self, rows: Ints) -> None:
+        erased = self.table.erased.copy()
+        erased[rows] = True
+        self._set("erased", erased)
+
+    def rows_of(self, names: Strings, limit: int) -> tuple[Ints, Ints]:
+        """The newest rows of each visitor, or else user, newest first, and how many each has."""
+        newest = self._visitors.newest_rows(names), self._users.newest_rows(names)
+        previous = self._visitors.previous, self._users.previous
+        return _chains(newest, previous, self.table.erased, limit)
+
+    def to_state(self) -> State:
+        return {"table": self.table._asdict(), "graph": self.graph.to_state()}
+
+    @staticmethod
+    def from_state(state: State, threshold: float) -> Retained:
+        graph = state["graph"]
+        if graph["threshold"] != threshold:
+            graph = {**graph, "threshold": threshold, "roots": np.full_like(graph["roots"], -1)}
+        return Retained(Table(**state["table"]), JaccardGraph.from_state(graph))
+
+
+def _as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """NumPy copies records field by field, which is several times slower."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+@kernel
+def _link(codes: Codes, first_row: int, newest: Codes, previous: Codes) -> None:
+    for at in range(len(codes)):
+        previous[first_row + at], newest[codes[at]] = newest[codes[at]], first_row + at
+
+
+@kernel
+def _chains(
+    newest: tuple[Codes, Codes], previous: tuple[Codes, Codes], erased: Bools, limit: int
+) -> tuple[Ints, Ints]:
+    """For each name, follow the first of its two chains that has rows."""
+    counts = np.zeros(len(newest[0]), np.int64)
+    rows, filled = np.empty(len(counts) * limit, np.int64), 0
+    for name in range(len(counts)):
+        for owner in range(2):
+            row = newest[owner][name] if counts[name] == 0 else _NO_ROW
+            while row != _NO_ROW and counts[name] < limit:
+                if not erased[row]:
+                    rows[filled] = row
+                    filled += 1
+                    counts[name] += 1
+                row = previous[owner][row]
+    return rows[:filled], counts
+
+
+@kernel
+def _fill_history(rows: Records, erased: Bools, previous: Codes, first: int) -> None:
+    for at in range(first, len(rows)):
+        row = rows[at]
+        row["visits_before"] = row["days_away"] = row["value_before"] = 0
+        if previous[at] != _NO_ROW and not erased[previous[at]]:
+            last = rows[previous[at]]
+            row["visits_before"] = last["visits_before"] + 1
+            row["days_away"] = max(row["start"] - last["end"], 0) / DAY
+            row["value_before"] = last["value_before"] + last["value"]

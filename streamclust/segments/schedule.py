@@ -1,0 +1,74 @@
+"""When to reconcile and when to publish: always at points that the data sets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from consumers.arrays import Floats, Ints
+from consumers.section import DAY
+from streamclust.segments.settings import RetentionSettings
+
+FIRST_RECONCILE = 40  # Sessions.
+_NEVER = 2**62
+
+_DRIFT_RUN = 50  # ADWIN takes one number a call, so it gets means of this many sessions.
+# ADWIN's bound has a part that is fixed in size. Scaled so, it finds a shift of 0.1 standard
+# deviations within a few dozen runs, and overlooks those that could not move a segment.
+_DRIFT_SCALE = 10.0
+
+
+@dataclass
+class Schedule:
+    """Counts are of the sessions learnt so far, and times are their end times."""
+
+    reconcile_count: int = FIRST_RECONCILE
+    reconcile_time: int = _NEVER
+    check_count: int = 0  # When to look next for drift, and whether to publish.
+    checked: int = 0
+    published: int = 0
+    published_time: int = 0
+    distances: list[float] = field(default_factory=list)  # The means of runs since the reconcile.
+
+    def sessions_until_due(self, learnt: int, ends: Ints, *, reconciling: bool) -> int:
+        """How many sessions with these end times can be learnt before something is due."""
+        if self.reconcile_time == _NEVER:
+            self.reconcile_time = int(ends[0]) + DAY
+        count = min(len(ends), self.check_count - learnt)
+        if not reconciling:
+            count = min(count, self.reconcile_count - learnt)
+            next_day = ends[:count] >= self.reconcile_time
+            count = int(next_day.argmax()) + 1 if next_day.any() else count
+        return max(count, 1)
+
+    def is_reconcile_due(self, learnt: int, time: int) -> bool:
+        return learnt >= self.reconcile_count or time >= self.reconcile_time
+
+    def plan_check(self, learnt: int, retained: int) -> None:
+        self.checked = learnt
+        self.check_count = learnt + min(max(retained // 32, 200), 10_000)
+
+    def plan_reconcile(self, learnt: int, seen: int, retention: RetentionSettings) -> None:
+        """The next is due after as many new sessions as the last one saw, within the retention."""
+        quarter = max(retention.sessions // 4, 1)
+        self.reconcile_count = learnt + min(max(seen, FIRST_RECONCILE), quarter)
+
+    def has_drifted(self, distances: Floats) -> bool:
+        """Whether ADWIN sees a change in how far sessions are from their segments."""
+        # The core of `river.drift.ADWIN`. That package imports SciPy, which takes a second.
+        from river._river_rust.drift import AdaptiveWindowing
+
+        runs = distances[: len(distances) // _DRIFT_RUN * _DRIFT_RUN].reshape(-1, _DRIFT_RUN)
+        self.distances = [*self.distances, *(_DRIFT_SCALE * runs.mean(axis=1)).tolist()][-2048:]
+        window = AdaptiveWindowing(
+            delta=0.002, clock=4, max_buckets=5, min_window_length=5, grace_period=10
+        )
+        return any(map(window.update, self.distances))
+
+
+def data_time(ends: Ints, age: int) -> int:
+    """The newest end time, but for a few strays that lie far ahead of all the others."""
+    strays = min(max(10, len(ends) // 100), len(ends) // 3)
+    ordered = np.partition(ends, len(ends) - 1 - strays)[len(ends) - 1 - strays :]
+    return int(ordered[ordered <= ordered[0] + age // 8].max())
