@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from consumers.addresses import Proxies, with_agent
 from consumers.amounts import parse_amounts
 from consumers.arrays import Bools, Bytes, Floats, Ints
+from consumers.distinct import Distinct
 from consumers.events import Events, Rejection
 from consumers.jit import kernel
 from consumers.mapping import Picked, pick, set_names
@@ -186,14 +187,10 @@ class Decoder:
     def _times(self, text: Strings, verdicts: _Verdicts) -> NDArray[np.int64]:
         time, outcome = parse_times(text, self.settings.timezone, self.settings.date_order)
         if outcome.any():
-
-            def explain(row: int) -> str:
-                if outcome[row] == AMBIGUOUS:
-                    return ambiguity(text.text(row))
-                return f"{text.text(row)[:40]!r} is not a time; input.time names the field to read"
-
             verdicts.reject(text.end == text.start, "missing_field", self._missing("time"))
-            verdicts.reject(outcome != 0, "bad_time", explain)
+            verdicts.reject(
+                outcome != 0, "bad_time", lambda row: _time_fault(text.text(row)[:40], outcome[row])
+            )
         return time
 
     def _visitor(self, columns: dict[str, Strings]) -> Strings | None:
@@ -231,6 +228,14 @@ class Decoder:
         return f"no value in {names!r}, which input.{role} names"
 
 
+def _time_fault(text: str, outcome: int) -> str:
+    if outcome == AMBIGUOUS:
+        return ambiguity(text)
+    if text[0].isdigit() and not text.strip("0123456789.,E+"):
+        return f"the number {text} is no exact epoch time from 1990 on; save times as dates"
+    return f"{text!r} is not a time; input.time names the field to read"
+
+
 def ambiguity(date: str) -> str:
     return (
         f"the date in {date[:40]!r} can be read in more than one way; "
@@ -245,7 +250,8 @@ def _decode_w3c(picked: Picked) -> dict[str, Strings]:
     if any(encoding):
         rows = np.array(encoding)[picked.format_of]
         for role in columns.keys() & {"user_agent", "cookies", "forwarded_for"}:
-            decoded = unescaped(unescaped(only(columns[role], rows), PERCENT), PERCENT)
+            codes, texts = Distinct.of(only(columns[role], rows))
+            decoded = unescaped(unescaped(texts, PERCENT), PERCENT).take(codes)
             columns[role] = decoded if rows.all() else either(decoded, columns[role])
     return columns
 

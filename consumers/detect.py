@@ -55,7 +55,7 @@ def detect(head: bytes, settings: InputSettings) -> Layout:
     wanted = _wanted(settings)
     separators = "\t" if name == "tsv" else SEPARATORS
     header = find_header(head, separators, lambda name: plain_name(name) in wanted)
-    if header is None or len(header.names) < 2 or b"\0" in head[:100]:
+    if header is None or len(header.names) < 2 or b"\0" in head[:8]:
         raise UserError(
             "the format is not recognised; it should be UTF-8 JSON, a table with a header or an "
             "access log, whose log_format or LogFormat string can be given as input.format"

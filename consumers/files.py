@@ -20,7 +20,7 @@ from consumers.detect import listed, named_reader
 from consumers.errors import UserError
 from consumers.settings import InputSettings
 from consumers.tables import PARQUET_MAGIC
-from consumers.times import DATE_ORDERS, INVALID, readings
+from consumers.times import DATE_ORDERS, INVALID, parse_spelled
 from consumers.values import frame_records, useful_columns
 
 __all__ = ["Chunk", "CutOffError", "Position", "cut_file", "expand", "read_chunks"]
@@ -125,7 +125,7 @@ def _date_order(path: Path, first: Chunk) -> str:
     doubt = ""
     for chunk in cut_file(path, settings, ()) if path != STDIN and path.is_file() else [first]:
         text = chunk.decoder.time_text(chunk.records)
-        times, outcomes = map(np.array, zip(*readings(text, DATE_ORDERS), strict=True))
+        times, outcomes = np.stack([parse_spelled(text, order) for order in DATE_ORDERS], axis=1)
         fits = outcomes != INVALID
         misfits += (fits.any(axis=0) & ~fits).sum(axis=1)
         best = np.flatnonzero(misfits == misfits.min())

@@ -74,8 +74,7 @@ def parse_times(column: Strings, timezone: str = "UTC", date_order: str = "auto"
         return Times(time, outcome)
     spelled = np.flatnonzero((outcome == INVALID) & (column.end > column.start))
     if len(spelled):
-        orders = DATE_ORDERS if date_order == "auto" else (date_order,)
-        time[spelled], outcome[spelled] = _agreed(readings(column.take(spelled), orders))
+        time[spelled], outcome[spelled] = parse_spelled(column.take(spelled), date_order)
     naive = np.flatnonzero(outcome == NAIVE)
     outcome[naive] = EXACT
     if len(naive) and timezone != "UTC":
@@ -86,9 +85,10 @@ def parse_times(column: Strings, timezone: str = "UTC", date_order: str = "auto"
     return Times(time, outcome)
 
 
-def readings(column: Strings, orders: tuple[str, ...]) -> list[Times]:
-    """Spelled dates, as read in each order of day, month and year."""
-    return [Times(*_parse_spelled(column, DATE_ORDERS.index(order))) for order in orders]
+def parse_spelled(column: Strings, date_order: str) -> Times:
+    """The slower reading, of any spelling. A time without a zone comes out as `NAIVE`."""
+    allowed = np.array([date_order in ("auto", order) for order in DATE_ORDERS])
+    return Times(*_parse_spelled(column, allowed))
 
 
 def is_clock(column: Strings) -> Bools:
@@ -98,16 +98,6 @@ def is_clock(column: Strings) -> Bools:
     second, third = (column.data.take(column.start + at, mode="clip") for at in (1, 2))
     found: Bools = ((second == COLON) | (third == COLON)) & (column.lengths > 3)
     return found
-
-
-def _agreed(choices: list[Times]) -> Times:
-    time, outcome = choices[0]
-    for other in choices[1:]:
-        fits = other.outcome != INVALID
-        first = fits & (outcome == INVALID)
-        time[first], outcome[first] = other.time[first], other.outcome[first]
-        outcome[fits & (time != other.time)] = AMBIGUOUS
-    return Times(time, outcome)
 
 
 @inlined
@@ -263,17 +253,17 @@ def _parse_standard(column: Strings) -> tuple[Ints, NDArray[np.int8]]:
 
 
 @kernel
-def _parse_spelled(column: Strings, order: int) -> tuple[Ints, NDArray[np.int8]]:
+def _parse_spelled(column: Strings, orders: Bools) -> tuple[Ints, NDArray[np.int8]]:
     data, start, end = column
     time, outcome = np.empty(len(start), np.int64), np.empty(len(start), np.int8)
     numbers = np.empty(3, np.int64)
     for row in range(len(start)):
-        time[row], outcome[row] = _spelled(data, start[row], end[row], order, numbers)
+        time[row], outcome[row] = _spelled(data, start[row], end[row], orders, numbers)
     return time, outcome
 
 
 @inlined
-def _spelled(data: Bytes, at: int, end: int, order: int, numbers: Ints) -> tuple[int, int]:
+def _spelled(data: Bytes, at: int, end: int, orders: Bools, numbers: Ints) -> tuple[int, int]:
     """Take a time apart into numbers, words, a time of day and a zone, in whatever sequence."""
     count = month = 0
     clock = offset = _NONE
@@ -317,7 +307,12 @@ def _spelled(data: Bytes, at: int, end: int, order: int, numbers: Ints) -> tuple
         else:
             return 0, INVALID
         at = stop
-    midnight = _date(numbers, month, order) if count + (month > 0) == 3 else _NONE
+    midnight = _NONE
+    for order in range(len(orders) if count + (month > 0) == 3 else 0):
+        reading = _date(numbers, month, order) if orders[order] else _NONE
+        if reading != _NONE and midnight not in (_NONE, reading):
+            return 0, AMBIGUOUS
+        midnight = max(midnight, reading)
     if midnight == _NONE:
         return 0, INVALID
     time = midnight + max(clock, 0)
