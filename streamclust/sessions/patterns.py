@@ -1,0 +1,58 @@
+"""Patterns in which `*` stands for any text. Unlike a regex engine, they cost nothing to start."""
+
+from functools import cache
+
+import numpy as np
+
+from consumers.arrays import Bools, Bytes
+from consumers.jit import inlined, kernel
+from consumers.strings import Strings
+
+_STAR = ord("*")
+
+
+def fits(names: Strings, patterns: tuple[str, ...]) -> Bools:
+    """Which names fit one of the patterns.
+
+    >>> fits(Strings.of(["/p/1", "/p", "/cart"]), ("/p/*", "/cart")).tolist()
+    [True, False, True]
+    """
+    return _fit_any(names, _encoded(patterns))
+
+
+_encoded = cache(Strings.of)
+
+
+@inlined
+def _fits(text: Bytes, at: int, end: int, pattern: Bytes, place: int, last: int) -> bool:
+    """On a mismatch the latest star takes one more byte. No earlier star ever needs to."""
+    after_star = star_end = -1
+    while at < end:
+        if place < last and pattern[place] == _STAR:
+            place += 1
+            if place == last:
+                return True
+            after_star, star_end = place, at
+        elif place < last and pattern[place] == text[at]:
+            at, place = at + 1, place + 1
+        elif after_star >= 0:
+            star_end += 1
+            at, place = star_end, after_star
+        else:
+            return False
+    while place < last and pattern[place] == _STAR:
+        place += 1
+    return place == last
+
+
+@kernel
+def _fit_any(names: Strings, patterns: Strings) -> Bools:
+    text, start, end = names
+    pattern, first, last = patterns
+    found = np.zeros(len(start), np.bool_)
+    for row in range(len(start)):
+        for choice in range(len(first)):
+            if _fits(text, start[row], end[row], pattern, first[choice], last[choice]):
+                found[row] = True
+                break
+    return found
