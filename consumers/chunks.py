@@ -19,9 +19,8 @@ from consumers.events import Events
 from consumers.formats import plain_name
 from consumers.mapping import wanted_fields
 from consumers.records import MAX_RECORD_BYTES, RawRecords
-from consumers.scan import BACKSLASH, HASH, QUOTE
+from consumers.scan import HASH
 from consumers.settings import InputSettings
-from consumers.strings import Strings
 from consumers.text import invalid_rows, percent_encoded, unescaped
 
 HEAD_BYTES = 1 << 14
@@ -83,9 +82,8 @@ class Chunk:
         known = {plain_name(name): name for name in wanted_fields(self.decoder.settings)}
         good, columns = cells.faults == 0, {}
         for column, field in sorted(enumerate(cells.fields), key=lambda pair: -pair[1]):
-            text = Strings(self.records.data, *cells.spans[column])
-            if reader.escapes != "none":
-                text = unescaped(text, QUOTE if reader.escapes == "quotes" else BACKSLASH)
+            text = cells.column(column)
+            text = unescaped(text, reader.escape) if reader.escape else text
             invalid = invalid_rows(text)
             good &= ~invalid | reader.is_log
             columns[known[plain_name(reader.names[field])]] = percent_encoded(

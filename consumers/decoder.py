@@ -1,36 +1,29 @@
 """From records of any syntax to events."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from consumers.addresses import Proxies, with_agent
 from consumers.amounts import parse_amounts
-from consumers.arrays import Bools, Bytes, Floats, Ints
+from consumers.arrays import Bools, Bytes, Floats
 from consumers.distinct import Distinct
 from consumers.events import Events, Rejection
-from consumers.jit import kernel
 from consumers.mapping import Picked, pick, set_names
 from consumers.readers.cells import TOO_DEEP, Reader
+from consumers.readers.nothing import tidy
 from consumers.readers.objects import MAX_DEPTH
 from consumers.records import MAX_RECORD_BYTES, RawRecords
+from consumers.requests import request_targets, statuses
 from consumers.scan import (
     BACKSLASH,
     PERCENT,
     QUESTION,
-    QUOTE,
     SEMICOLON,
-    SLASH,
-    SPACE,
-    is_capital,
-    peek,
-    read_digits,
-    skip_space,
-    trim_space,
 )
 from consumers.settings import InputSettings
-from consumers.strings import Strings, tail_word, u64
+from consumers.strings import Strings
 from consumers.text import (
     either,
     has_text,
@@ -40,13 +33,15 @@ from consumers.text import (
     only,
     parameter,
     percent_encoded,
+    survey,
     unescaped,
 )
 from consumers.times import AMBIGUOUS, is_clock, parse_times
 
 MAX_NAME_BYTES = 1024  # Of ids and event names, which are kept in state.
 
-_PROTOCOL = u64(int.from_bytes(b" HTTP/", "little"))
+
+_PLAIN_ROLES = ("host", "event", "event_id", "user_id", "user_agent", "referrer")
 
 
 class _Verdicts:
@@ -85,20 +80,16 @@ class Decoder:
     def describe(self, records: RawRecords) -> tuple[list[str], dict[str, list[str]]]:
         """The formats found, and by role the fields that have values."""
         cells = self.reader.read(records)
-        columns, plan, format_of = pick(self.settings, self.reader, records.data, cells)
+        columns, plan, format_of = pick(self.settings, self.reader, cells)
         forms = np.unique(format_of[cells.faults == 0]).tolist()
         fields = {}
-        for (role, column), choices in zip(columns.items(), plan.choices, strict=True):
-            tried = dict.fromkeys(at for at in choices[forms].ravel().tolist() if at >= 0)
+        for role, column in columns.items():
+            tried = dict.fromkeys(at for form in forms for at in plan.choices[role][form])
             is_good = (column.end > column.start) & (cells.faults == 0)
             fields[role] = [
                 self.reader.names[cells.fields[at]]
                 for at in tried
-                if (
-                    is_good
-                    & (cells.spans[at, 0] <= column.start)
-                    & (column.end <= cells.spans[at, 1])
-                ).any()
+                if (is_good & (cells.column(at).start == column.start)).any()
             ]
         names = [plan.formats[form].name for form in forms]
         formats = [
@@ -108,51 +99,41 @@ class Decoder:
         ]
         return formats, {role: names for role, names in fields.items() if names}
 
-    def _decode(self, records: RawRecords) -> Events:
-        verdicts = _Verdicts(records)
-        columns = self._columns(records, verdicts)
-        blank = Strings.blank(records.size)
-        time = self._times(_time_text(columns) or blank, verdicts)
-        url = _url(columns) or blank
-        visitor = self._visitor(columns) or blank
-        status = (
-            _statuses(columns["status"])
-            if "status" in columns
-            else np.zeros(records.size, np.int16)
-        )
-        event = columns.get("event", blank)
-        verdicts.reject(visitor.end == visitor.start, "missing_field", self._missing("visitor"))
-        unnamed = (url.end == url.start) & (status == 0) & (event.end == event.start)
-        verdicts.reject(unnamed, "missing_field", self._missing("page"))
-        for column in (visitor, columns.get("user_id"), columns.get("event")):
-            if column is not None:
-                detail = f"an id or event name is over {MAX_NAME_BYTES} bytes long"
-                verdicts.reject(column.lengths > MAX_NAME_BYTES, "too_large", detail)
-        events = Events(
-            record=records.number,
-            time=time,
-            visitor=visitor,
-            url=url,
-            event=event,
-            status=status,
-            value=_amounts(columns["value"], verdicts)
-            if "value" in columns
-            else np.zeros(records.size),
-            rejected=[],
-            **{
-                role: columns.get(role, blank)
-                for role in ("host", "event_id", "user_id", "user_agent", "referrer")
-            },
-        )
-        if not verdicts.rejected:
-            return events
-        return events.take(np.flatnonzero(verdicts.good), sorted(verdicts.rejected))
-
     def time_text(self, records: RawRecords) -> Strings:
         """The time of each record, as it is written."""
         verdicts = _Verdicts(records)
         text = _time_text(self._columns(records, verdicts)) or Strings.blank(records.size)
         return only(text, verdicts.good)
+
+    def _decode(self, records: RawRecords) -> Events:
+        verdicts = _Verdicts(records)
+        columns = self._columns(records, verdicts)
+        blank = Strings.blank(records.size)
+        status, value = columns.get("status"), columns.get("value")
+        events = Events(
+            record=records.number,
+            time=self._times(_time_text(columns) or blank, verdicts),
+            visitor=self._visitor(columns) or blank,
+            url=_url(columns) or blank,
+            status=statuses(status) if status else np.zeros(records.size, np.int16),
+            value=_amounts(value, verdicts) if value else np.zeros(records.size),
+            rejected=[],
+            **{role: columns.get(role, blank) for role in _PLAIN_ROLES},
+        )
+        self._check(events, verdicts)
+        if not verdicts.rejected:
+            return events
+        return events.take(np.flatnonzero(verdicts.good), sorted(verdicts.rejected))
+
+    def _check(self, events: Events, verdicts: _Verdicts) -> None:
+        visitor, event = events.visitor.lengths, events.event.lengths
+        verdicts.reject(visitor == 0, "missing_field", self._missing("visitor"))
+        # A server also logs connections that never asked for a page.
+        unnamed = (events.url.end == events.url.start) & (event == 0) & (events.status == 0)
+        verdicts.reject(unnamed, "missing_field", self._missing("page"))
+        for lengths in (visitor, event, events.user_id.lengths):
+            detail = f"an id or event name is over {MAX_NAME_BYTES} bytes long"
+            verdicts.reject(lengths > MAX_NAME_BYTES, "too_large", detail)
 
     def _columns(self, records: RawRecords, verdicts: _Verdicts) -> dict[str, Strings]:
         """The text of each role that some record has."""
@@ -167,18 +148,18 @@ class Decoder:
             verdicts.reject(
                 cells.faults != 0, "malformed", f"breaks the format ({self.reader.description})"
             )
-        picked = pick(self.settings, self.reader, records.data, cells)
-        columns = picked.columns
-        mark = QUOTE if self.reader.escapes == "quotes" else BACKSLASH
-        has_mark, is_ascii = _survey(records.data, mark)
-        if has_mark and self.reader.escapes != "none":
+        picked = pick(self.settings, self.reader, cells)
+        return self._as_text(picked, records.data, verdicts)
+
+    def _as_text(self, picked: Picked, data: Bytes, verdicts: _Verdicts) -> dict[str, Strings]:
+        """Undo escapes, and make sure of UTF-8."""
+        columns, mark = picked.columns, self.reader.escape
+        has_mark, is_ascii = survey(data, mark or BACKSLASH)
+        if mark and has_mark:
             columns = {role: unescaped(column, mark) for role, column in columns.items()}
         columns = _decode_w3c(picked._replace(columns=columns))
-
         for role, column in columns.items():
-            if (column.data is not records.data or not is_ascii) and (
-                bad := invalid_rows(column)
-            ).any():
+            if (column.data is not data or not is_ascii) and (bad := invalid_rows(column)).any():
                 columns[role] = percent_encoded(column, bad)
                 if not self.reader.is_log and role != "user_agent":
                     verdicts.reject(bad, "malformed", f"its {role.replace('_', ' ')} is not UTF-8")
@@ -196,21 +177,23 @@ class Decoder:
     def _visitor(self, columns: dict[str, Strings]) -> Strings | None:
         """The first identifier that each record has."""
         visitor = None
-        is_automatic = "auto" in set_names(self.settings, "visitor")
-        for role in ("cookies", "visitor", "user_id", "address", "session")[
-            : 5 if is_automatic else 2
-        ]:
-            column = columns.get(role)
-            if role == "cookies":
-                name = self.settings.cookie
-                column = parameter(column, name, SEMICOLON) if column and name else None
-            elif role == "address":
-                column = self._address(columns)
+        for column in self._identifiers(columns):
             if column and has_text(column):
-                visitor = column if visitor is None else either(visitor, column)
+                visitor = either(visitor, column) if visitor else column
                 if (visitor.end > visitor.start).all():
                     break
         return visitor
+
+    def _identifiers(self, columns: dict[str, Strings]) -> Iterator[Strings | None]:
+        if self.settings.cookie and "cookies" in columns:
+            cookie = parameter(columns["cookies"], self.settings.cookie, SEMICOLON)
+            tidy(*cookie)
+            yield cookie
+        yield columns.get("visitor")
+        if "auto" in set_names(self.settings, "visitor"):
+            yield columns.get("user_id")
+            yield self._address(columns)
+            yield columns.get("session")
 
     def _address(self, columns: dict[str, Strings]) -> Strings | None:
         peer, forwarded_for = columns.get("address"), columns.get("forwarded_for")
@@ -265,7 +248,7 @@ def _time_text(columns: dict[str, Strings]) -> Strings | None:
 def _url(columns: dict[str, Strings]) -> Strings | None:
     if "page" not in columns:
         return None
-    url = Strings(columns["page"].data, *_request_targets(columns["page"]))
+    url = request_targets(columns["page"])
     if "query" not in columns:
         return url
     return joined(url, "?", only(columns["query"], ~holds(url, QUESTION) & (url.lengths > 0)))
@@ -279,45 +262,3 @@ def _amounts(column: Strings, verdicts: _Verdicts) -> Floats:
         lambda row: f"the comma in the value {column.text(row)!r} may mark decimals or thousands",
     )
     return amounts
-
-
-@kernel
-def _survey(data: Bytes, mark: np.uint8) -> tuple[bool, bool]:
-    """Whether there is a `mark`, and whether all is ASCII."""
-    marks = bits = np.uint8(0)
-    for at in range(len(data)):
-        marks, bits = np.uint8(marks | np.uint8(data[at] == mark)), np.uint8(bits | data[at])
-    return bool(marks), bool(bits < 0x80)
-
-
-@kernel
-def _statuses(column: Strings) -> NDArray[np.int16]:
-    data, start, end = column
-    statuses = np.empty(len(start), np.int16)
-    for row in range(len(start)):
-        number, stop = read_digits(data, start[row], end[row])
-        statuses[row] = number if stop - start[row] == 3 else 0
-    return statuses
-
-
-@kernel
-def _request_targets(column: Strings) -> tuple[Ints, Ints]:
-    """Where the path is in `GET /path HTTP/1.1`. Other text is taken whole."""
-    data, start, end = column
-    first, last = np.empty(len(start), np.int64), np.empty(len(start), np.int64)
-    for row in range(len(start)):
-        at, stop = first[row], last[row] = start[row], end[row]
-        while is_capital(peek(data, at, stop)):
-            at += 1
-        if at - start[row] >= 3 and peek(data, at, stop) == SPACE:
-            for length in (9, 7, 10):  # Of " HTTP/1.1", " HTTP/2" and " HTTP/V1.0".
-                if (
-                    stop - length >= at
-                    and tail_word(data, stop - length, stop - length + 6) == _PROTOCOL
-                ):
-                    stop -= length
-                    break
-            at = skip_space(data, at, stop)
-            if stop < end[row] or peek(data, at, stop) == SLASH:
-                first[row], last[row] = at, trim_space(data, at, stop)
-    return first, last

@@ -117,10 +117,10 @@ def listed(names: list[str] | tuple[str, ...]) -> str:
 def _name_of(head: bytes, newline: str, settings: InputSettings) -> str:
     if _is_document(head):
         return "json"
-    lines = [line for line in head.split(newline.encode()) if line.strip()]
-    if any(line.startswith(_W3C_DIRECTIVES) for line in lines[:_SAMPLE_LINES]):
+    lines = list(filter(bytes.strip, head.split(newline.encode(), _SAMPLE_LINES)[:_SAMPLE_LINES]))
+    if any(line.startswith(_W3C_DIRECTIVES) for line in lines):
         return "w3c"
-    name, share = _commonest_shape(lines[:_SAMPLE_LINES])
+    name, share = _commonest_shape(lines)
     if share == 1 or (name == "json" and share > 0.5):
         return name
     # A table may hold log lines in a column, and most lines of a log may be noise.
@@ -129,10 +129,10 @@ def _name_of(head: bytes, newline: str, settings: InputSettings) -> str:
     if (
         header
         and len(wanted.intersection(map(plain_name, header.names))) >= 2
-        and lines[0].lstrip()[:1] != b"{"
+        and head.lstrip()[:1] != b"{"
     ):
         return "csv"
-    name, share = _commonest_shape(lines)
+    name, share = _commonest_shape(head.split(newline.encode()))
     return name if share else "csv"
 
 

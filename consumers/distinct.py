@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.arrays import Bytes, Codes
+from consumers.arrays import Bytes, Codes, Ints
 from consumers.jit import inlined, kernel
 from consumers.scan import fold
 from consumers.strings import Strings, same_bytes, tail_word, u64, word_at
@@ -41,6 +41,13 @@ class Distinct(NamedTuple):
     def renamed(self, rename: Callable[[str], str]) -> "Distinct":
         """The texts of the result need not be distinct."""
         return Distinct(self.codes, Strings.of(map(rename, self.to_list())))
+
+    def placed(self, rows: Ints, size: int) -> "Distinct":
+        """A column of `size` rows, which is empty but for these at `rows`."""
+        codes = np.full(size, self.texts.size, np.int32)
+        codes[rows] = self.codes
+        data, start, end = self.texts
+        return Distinct(codes, Strings(data, np.append(start, 0), np.append(end, 0)))
 
     def to_list(self) -> list[str]:
         content, spans = self.texts.data.data, (self.texts.start.tolist(), self.texts.end.tolist())

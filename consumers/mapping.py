@@ -6,30 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.arrays import Bytes, Ints
 from consumers.formats import FORMATS, USUAL, Format, plain_name
-from consumers.jit import inlined, kernel
 from consumers.readers.cells import Cells, Reader
-from consumers.scan import ANY_CASE, SPACE, skip_space, trim_space
 from consumers.settings import InputSettings
-from consumers.strings import Strings, tail_word, u64, word_at
-
-# What programs write where they have no value, by the first eight bytes in lower case.
-
-_NOTHING = ("-", "null", "none", "nan", "n/a", "\\N", "(null)", "undefined", "[object Object]")
-_NOTHING_LENGTHS = np.array([len(word) for word in _NOTHING])
-_NOTHING_WORDS = np.array(
-    [u64(int.from_bytes(word[:8].encode(), "little")) | ANY_CASE for word in _NOTHING]
-)
-# By first byte, a bit for each length at which a field needs a closer look.
-_SUSPECT = np.array(
-    [
-        sum({1 << len(word) for word in _NOTHING if word[0] == chr(byte).lower()})
-        for byte in range(256)
-    ]
-)
-_SUSPECT[: SPACE + 1] = -1
-_BLOCK_ROWS = 64  # Few enough that their bytes stay in the cache from one role to the next.
+from consumers.strings import Strings
+from consumers.text import either, only
 
 
 class Plan(NamedTuple):
@@ -37,8 +18,7 @@ class Plan(NamedTuple):
 
     formats: list[Format]  # Those that a record may be of. The last is for one without marks.
     marks: list[list[int]]  # By format, the columns that mark it.
-    roles: list[str]
-    choices: Ints  # By role and format, the columns to try in turn, then -1.
+    choices: dict[str, list[list[int]]]  # By role and format, the columns to try in turn.
 
 
 class Picked(NamedTuple):
@@ -92,58 +72,25 @@ def plan_for(
     tried = {
         role: [columns(candidates(settings, form, role)) for form in formats] for role in USUAL
     }
-    roles = [role for role, by_format in tried.items() if any(by_format)]
-    choices = np.full((len(roles), len(formats), len(names) + 1), -1)
-    for at, role in enumerate(roles):
-        for form, found in enumerate(tried[role]):
-            choices[at, form, : len(found)] = found
-    return Plan(formats, [columns(form.marks.split()) for form in formats], roles, choices)
+    if header is not None:  # In a table that has times, a row without one is not at midnight.
+        [times], [days] = tried["time"], tried["day"]
+        tried["time"] = [[column for column in times if column not in days] or times]
+    choices = {role: by_format for role, by_format in tried.items() if any(by_format)}
+    return Plan(formats, [columns(form.marks.split()) for form in formats], choices)
 
 
-def pick(settings: InputSettings, reader: Reader, data: Bytes, cells: Cells) -> Picked:
+def pick(settings: InputSettings, reader: Reader, cells: Cells) -> Picked:
     """For each role, the first of its fields that has a value."""
     names = tuple(reader.names[field] for field in cells.fields)
     plan = plan_for(settings, names, None if reader.is_keyed else reader.names)
     format_of = np.full(len(cells.faults), len(plan.formats) - 1, np.int8)
     for form in reversed(range(len(plan.formats) - 1)):
         format_of[cells.spans[plan.marks[form], 1].any(axis=0)] = form
-    spans = _first_values(data, cells.spans, plan.choices, format_of)
-    columns = {
-        role: Strings(data, spans[at, 0], spans[at, 1]) for at, role in enumerate(plan.roles)
-    }
+    forms = np.flatnonzero(np.bincount(format_of)).tolist() if len(plan.formats) > 1 else [0]
+    columns: dict[str, Strings] = {}
+    for role, by_format in plan.choices.items():
+        for form in forms:
+            for column in map(cells.column, by_format[form]):
+                offered = only(column, format_of == form) if len(forms) > 1 else column
+                columns[role] = either(columns[role], offered) if role in columns else offered
     return Picked(columns, plan, format_of)
-
-
-@kernel
-def _first_values(data: Bytes, spans: Ints, choices: Ints, format_of: NDArray[np.int8]) -> Ints:
-    picked = np.empty((len(choices), 2, len(format_of)), np.int64)
-    for block in range(0, len(format_of), _BLOCK_ROWS):
-        for role in range(len(choices)):
-            for row in range(u64(block), u64(min(block + _BLOCK_ROWS, len(format_of)))):
-                form, choice = u64(format_of[row]), u64(0)
-                start = end = 0
-                while choices[role, form, choice] >= 0:
-                    column = u64(choices[role, form, choice])
-                    start, end = _value(data, spans[column, 0, row], spans[column, 1, row])
-                    if start < end:
-                        break
-                    choice += u64(1)
-                picked[role, 0, row], picked[role, 1, row] = start, end
-    return picked
-
-
-@inlined
-def _value(data: Bytes, start: int, end: int) -> tuple[int, int]:
-    """The field without space around it, and empty if it is one of `_NOTHING`."""
-    if start == end:
-        return start, end
-    is_suspect = _SUSPECT[data[u64(start)]] >> min(end - start, 63) & 1
-    if not is_suspect | (data[u64(end - 1)] <= SPACE):
-        return start, end
-    start = skip_space(data, start, end)
-    end = trim_space(data, start, end)
-    word = (tail_word(data, start, end) if end - start < 8 else word_at(data, start)) | ANY_CASE
-    for index in range(len(_NOTHING_WORDS)):
-        if word == _NOTHING_WORDS[index] and end - start == _NOTHING_LENGTHS[index]:
-            return start, start
-    return start, end

@@ -68,16 +68,22 @@ class LineCutter:
     """
 
     def __init__(self, newline: str = "\n", separator: str = "\0") -> None:
-        self._newline, self._separator = np.uint8(ord(newline)), np.uint8(ord(separator))
+        self._marks = np.uint8(ord(newline)), np.uint8(ord(separator))
+        self._capacity = 1 << 14  # Of lines in a block.
         self._line = 1
         self._skipping = False  # Whether the next block begins in a line that was too long.
 
     def cut(self, data: Bytes, final: bool) -> tuple[RawRecords, int]:
         """The whole records in `data`, and how many of its bytes are done with."""
-        columns, done, self._line, self._skipping = _cut_lines(
-            data, final, self._newline, self._separator, self._line, self._skipping
-        )
-        return RawRecords(data, *columns), done
+        while True:
+            found = np.empty((3, self._capacity), np.int64)
+            count, done, line, skipping = _cut_lines(
+                data, final, self._marks, self._line, self._skipping, found
+            )
+            if count < self._capacity:
+                self._line, self._skipping = line, skipping
+                return RawRecords(data, *found[:, :count]), done
+            self._capacity *= 2
 
 
 class ObjectCutter:
@@ -127,29 +133,29 @@ def _row_end(data: Bytes, start: int, final: bool, newline: np.uint8, separator:
 
 @inlined
 def _count(data: Bytes, start: int, end: int, byte: np.uint8) -> int:
-    count = 0
-    for block in range(start, end, 128):  # Counting in bytes lets the compiler add 32 at a time.
-        found = np.uint8(0)
-        for at in range(block, min(block + 128, end)):
-            found = np.uint8(found + np.uint8(data[np.uint64(at)] == byte))
-        count += int(found)
+    count, at = 0, find(data, start, end, byte)
+    while at < end:
+        count, at = count + 1, find(data, at + 1, end, byte)
     return count
 
 
 @kernel
 def _cut_lines(
-    data: Bytes, final: bool, newline: np.uint8, separator: np.uint8, line: int, skipping: bool
-) -> tuple[tuple[Ints, Ints, Ints], int, int, bool]:
-    """Returns the records, the bytes done with, and `line` and `skipping` for the next block."""
-    size = len(data)
+    data: Bytes,
+    final: bool,
+    marks: tuple[np.uint8, np.uint8],
+    line: int,
+    skipping: bool,
+    found: Ints,
+) -> tuple[int, int, int, bool]:
+    """Fill `found` with starts, ends and line numbers, as far as it has room.
+
+    Returns their count, the bytes done with, and `line` and `skipping` for the next block.
+    """
+    size, (newline, separator) = len(data), marks
+    start, end, number = found[0], found[1], found[2]
     at = count = 0
-    most = _count(data, at, size, newline) + 1
-    start, end, number = (
-        np.empty(most, np.int64),
-        np.empty(most, np.int64),
-        np.empty(most, np.int64),
-    )
-    while at < size:
+    while at < size and count < len(start):
         is_row = separator != 0 and not skipping
         stop = (
             _row_end(data, at, final, newline, separator)
@@ -170,7 +176,7 @@ def _cut_lines(
         line += (stop < size) + (_count(data, at, stop, newline) if is_row else 0)
         skipping = stop == size
         at = min(stop + 1, size)
-    return (start[:count], end[:count], number[:count]), at, line, skipping
+    return count, at, line, skipping
 
 
 @inlined
@@ -213,7 +219,7 @@ def _object_end(data: Bytes, at: int, indent: int, scan: Ints) -> int:
 def _cut_objects(data: Bytes, final: bool, scan: Ints) -> tuple[Ints, Ints, int]:
     """Returns the records, and the bytes done with."""
     size = len(data)
-    start, end = np.empty(size // 2 + 1, np.int64), np.empty(size // 2 + 1, np.int64)
+    start, end = np.empty(size, np.int64), np.empty(size, np.int64)
     done = count = 0
     if scan[0] > 0:
         done = _object_end(data, done, -1, scan)

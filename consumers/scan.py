@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
 
 from consumers.arrays import Bytes
@@ -27,6 +27,7 @@ _BLOCK = 32
 # In a kernel an int is an int64. Mixed with an unsigned number, it would become a float.
 i64 = cast(Callable[[Any], int], np.int64)
 _intrinsic = cast(Callable[[Any], Callable[..., Any]], intrinsic)
+_trailing_zeros = cast(Callable[[int], int], numbers.trailing_zeros)
 
 
 @_intrinsic
@@ -77,7 +78,7 @@ def find_either(data: Bytes, start: int, end: int, one: np.uint8, other: np.uint
     while start < end and start + _BLOCK <= len(data):
         bits = _equal_bits(data, start, one) | _equal_bits(data, start, other)
         if bits:
-            found: int = start + trailing_zeros(bits)
+            found = start + _trailing_zeros(bits)
             return found if found < end else end
         start += _BLOCK
     while start < end and data[start] != one and data[start] != other:

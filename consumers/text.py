@@ -52,6 +52,8 @@ def joined(left: Strings, joint: str, right: Strings) -> Strings:
 def either(first: Strings, second: Strings) -> Strings:
     """The rows of `first`, and those of `second` where they are empty."""
     missing = first.end == first.start
+    if not missing.any():
+        return first
     if first.data is not second.data:
         return joined(first, "", only(second, missing))
     start, end = (
@@ -104,6 +106,15 @@ def is_utf8(data: Bytes, at: int, end: int) -> bool:
                 return False
             at, low, high = at + 1, 0x80, 0xBF
     return True
+
+
+@kernel
+def survey(data: Bytes, mark: np.uint8) -> tuple[bool, bool]:
+    """Whether there is a `mark`, and whether all is ASCII."""
+    marks = bits = np.uint8(0)
+    for at in range(len(data)):
+        marks, bits = np.uint8(marks | np.uint8(data[at] == mark)), np.uint8(bits | data[at])
+    return bool(marks), bool(bits < 0x80)
 
 
 @kernel

@@ -15,7 +15,7 @@ from consumers.decoder import Decoder
 from consumers.detect import LINE_SHAPES, named_reader
 from consumers.errors import UserError
 from consumers.events import Events, Rejection
-from consumers.formats import plain_name
+from consumers.formats import USUAL, plain_name
 from consumers.mapping import wanted_fields
 from consumers.records import LineCutter, RawRecords
 from consumers.scan import OPEN_BRACE
@@ -121,8 +121,12 @@ def frame_records(frame: pl.DataFrame, settings: InputSettings) -> RawRecords:
     frame = frame.select(
         pl.nth(frame.columns.index(old)).alias(new) for old, new in spellings.items()
     )
+    instants = cs.datetime() - cs.by_name(USUAL["day"].split(), require_all=False)
+    naive = instants & cs.datetime(time_zone=None)
     frame = frame.with_columns(
-        cs.datetime(time_zone="*").dt.epoch("us"),
+        naive.dt.replace_time_zone(settings.timezone, ambiguous="earliest", non_existent="null")
+    ).with_columns(
+        instants.dt.epoch("us"),
         *map(_as_text, frame.select(cs.binary())),
         # Whole ids are floats in a column that once had gaps.
         cs.float().cast(pl.String).str.strip_suffix(".0"),

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.arrays import Ints
+from consumers.arrays import Bytes, Ints
 from consumers.jit import inlined
+from consumers.readers.nothing import is_suspect, tidy
 from consumers.records import RawRecords
+from consumers.scan import BACKSLASH
+from consumers.strings import Strings
 
 # A reader's verdict on a record.
 GOOD, MALFORMED, TOO_DEEP = range(3)
@@ -19,8 +22,10 @@ GOOD, MALFORMED, TOO_DEEP = range(3)
 class Cells(NamedTuple):
     """A field takes a column only once a record has it, so absent fields cost nothing."""
 
+    data: Bytes
     spans: Ints  # By column: the start in each record, then the end. Both are 0 where absent.
     column_of: Ints  # By field, -1 for none; then, in the last place, the number of columns.
+    suspect: Ints  # By column, whether it needs tidying.
     faults: NDArray[np.int8]  # By record.
 
     @property
@@ -30,11 +35,15 @@ class Cells(NamedTuple):
         fields: list[int] = found[self.column_of[found].argsort()].tolist()
         return fields
 
+    def column(self, index: int) -> Strings:
+        """Not yet unescaped, nor known to be UTF-8."""
+        return Strings(self.data, self.spans[index, 0], self.spans[index, 1])
+
 
 @inlined
 def put(cells: Cells, field: int, row: int, start: int, end: int) -> None:
     """Note a field's place. Columns beyond those of `spans` are only counted."""
-    spans, column_of, _ = cells
+    data, spans, column_of, suspect, _ = cells
     if column_of[field] < 0:
         column_of[field] = column_of[-1]
         column_of[-1] += 1
@@ -45,6 +54,8 @@ def put(cells: Cells, field: int, row: int, start: int, end: int) -> None:
     if column < np.uint64(len(spans)):
         spans[column, 0, np.uint64(row)] = start
         spans[column, 1, np.uint64(row)] = end
+        if start < end and is_suspect(data, start, end):
+            suspect[column] = 1
 
 
 class Reader(ABC):
@@ -52,7 +63,7 @@ class Reader(ABC):
 
     description: str  # The syntax, for a person.
     names: tuple[str, ...]
-    escapes: Literal["backslash", "quotes", "none"] = "backslash"
+    escape: np.uint8 | None = BACKSLASH  # The byte that escapes begin with.
     is_log = False  # Logs hold the bytes that clients sent, which need not be text.
     is_keyed = False  # Whether each record names its own fields.
     stands_alone = True  # Whether a record can be read without its file's header.
@@ -65,9 +76,12 @@ class Reader(ABC):
             column_of = np.full(len(self.names) + 1, -1)
             column_of[-1] = 0
             spans = np.empty((capacity, 2, records.size), np.int64)
-            cells = Cells(spans, column_of, np.zeros(records.size, np.int8))
+            faults = np.zeros(records.size, np.int8)
+            cells = Cells(records.data, spans, column_of, np.zeros(capacity, np.int64), faults)
             self._fill(records, cells)
             if column_of[-1] <= capacity:
+                for column in cells.suspect.nonzero()[0].tolist():
+                    tidy(*cells.column(column))
                 return cells
             self._capacity = int(column_of[-1])
 

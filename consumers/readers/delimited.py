@@ -15,7 +15,7 @@ from consumers.scan import QUOTE, SPACE, find, peek, skip_space
 class DelimitedReader(Reader):
     """Reads the columns of `header` whose plain name is `wanted`. A row may end early."""
 
-    escapes = "quotes"
+    escape = QUOTE
     stands_alone = False
 
     def __init__(self, header: Sequence[str], separator: str, wanted: Collection[str]) -> None:

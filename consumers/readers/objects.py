@@ -30,19 +30,17 @@ from consumers.scan import (
     read_digits,
     skip_space,
 )
-from consumers.strings import Strings, tail_word, u64
+from consumers.strings import Strings, same_bytes, tail_word, u64
 
 MAX_DEPTH = 128
 
+_SHAPE_VALUES = 1024
 _UNWANTED, _ROOT = 0, 1  # Nodes of the tree of wanted paths.
-_NO_FIELD, _NAMES_OBJECT = -1, -2
+_NO_FIELD, _NAMES_OBJECT, _END = -1, -2, -3
 
 _TRUE, _FALSE, _NULL, _NAN = (
     u64(int.from_bytes(word, "little")) for word in (b"true", b"false", b"null", b"NaN")
 )
-
-
-_NULL_INITIAL = ord("n")
 
 
 class _Paths(NamedTuple):
@@ -52,6 +50,13 @@ class _Paths(NamedTuple):
     nodes: Codes
     field_of: Codes  # By node.
     seed: np.uint64  # Random, so that nobody can write a key with the hash of a wanted one.
+
+
+class _Scratch(NamedTuple):
+    """A record's shape is its text but for the values. Most records have the shape of the last."""
+
+    stack: Ints  # For each open container but the innermost: its closing byte and its node.
+    shape: Ints  # For each value: the start and length of the text before it, and its field.
 
 
 class JsonReader(Reader):
@@ -130,63 +135,100 @@ def _add_edges(paths: _Paths, keys: Strings, links: Ints) -> None:
 @kernel
 def _read_objects(records: RawRecords, paths: _Paths, cells: Cells) -> None:
     data, start, end, _ = records
-    stack = np.empty((MAX_DEPTH + 1, 2), np.int64)
+    scratch = _Scratch(np.empty((MAX_DEPTH, 2), np.int64), np.empty((_SHAPE_VALUES, 3), np.int64))
+    has_shape = False
     for row in range(len(start)):
-        at = skip_space(data, start[row], end[row])
-        if peek(data, at, end[row]) == OPEN_BRACE:
-            cells.faults[row] = _read_object(data, at, end[row], paths, stack, cells, row)
-        else:
-            cells.faults[row] = MALFORMED
+        if has_shape and _read_alike(data, start[row], end[row], scratch.shape, cells, row):
+            continue
+        fault, has_shape = _read_object(data, start[row], end[row], paths, scratch, cells, row)
+        cells.faults[row] = fault
+
+
+@inlined
+def _read_alike(data: Bytes, at: int, end: int, shape: Ints, cells: Cells, row: int) -> bool:
+    """Read a record if it has `shape`. Until it departs from that, it has the same fields."""
+    index = u64(0)
+    while True:
+        text, length, field = shape[index, 0], shape[index, 1], shape[index, 2]
+        if at + length > end or not same_bytes(data, text, data, at, length):
+            return False
+        if field == _END:
+            return bool(at + length == end)
+        at = _read_scalar(data, at + length, end, field, cells, row)
+        index += u64(1)
 
 
 @inlined
 def _read_object(
-    data: Bytes, at: int, end: int, paths: _Paths, stack: Ints, cells: Cells, row: int
-) -> int:
-    """Each round reads one value. `stack` has the closer and node of the outer containers."""
-    node = _ROOT
-    depth = closer = parent = 0
+    data: Bytes, start: int, end: int, paths: _Paths, scratch: _Scratch, cells: Cells, row: int
+) -> tuple[int, bool]:
+    """Each round reads one value. Returns the verdict, and whether the shape was noted."""
+    stack, shape = scratch
+    at, text, node = skip_space(data, start, end), start, _ROOT
+    depth = closer = parent = values = 0
+    if peek(data, at, end) != OPEN_BRACE:
+        return MALFORMED, False
     while True:
         byte = peek(data, at, end)
         opened = byte | LOWER_CASE == OPEN_BRACE  # A bracket is a brace but for that bit.
         if opened:
             if depth == MAX_DEPTH:
-                return TOO_DEEP
+                return TOO_DEEP, False
             stack[depth, 0], stack[depth, 1] = closer, parent
-            depth, closer, parent = depth + 1, byte + 2, node
-            at = skip_space(data, at + 1, end)
+            depth, closer, parent, stop = depth + 1, byte + 2, node, at + 1
         else:
-            quoted = byte == QUOTE
-            first = at + quoted
-            last = closing_quote(data, first, end) if quoted else _scalar_end(data, at, end)
-            if last == end:
-                return MALFORMED
             field = i64(paths.field_of[node])
-            if field >= 0 and byte != _NULL_INITIAL:
-                put(cells, field, row, first, last)
-            elif field == _NAMES_OBJECT:
-                parent = _child(paths, parent, data, first, last)
-            at = skip_space(data, last + quoted, end)
+            stop = _read_scalar(data, at, end, field, cells, row)
+            if field == _NAMES_OBJECT:
+                parent = _child(paths, parent, data, at + 1, max(at + 1, stop - 1))
+            else:
+                _note(shape, values, text, at, field)
+                values, text = values + 1, stop
+        at = skip_space(data, stop, end)
 
         while peek(data, at, end) == closer:
             depth, opened = depth - 1, False
             closer, parent = stack[depth, 0], stack[depth, 1]
             at = skip_space(data, at + 1, end)
             if depth == 0:
-                return GOOD if at == end else MALFORMED
+                _note(shape, values, text, end, _END)
+                return (GOOD, values < len(shape)) if at == end else (MALFORMED, False)
         if not opened:
             if peek(data, at, end) != COMMA:
-                return MALFORMED
+                return MALFORMED, False
             at = skip_space(data, at + 1, end)
 
         node = parent
         if closer == CLOSE_BRACE:
-            last = closing_quote(data, at + 1, end)
-            colon = skip_space(data, last + 1, end)
+            stop = closing_quote(data, at + 1, end)
+            colon = skip_space(data, stop + 1, end)
             if peek(data, at, end) != QUOTE or peek(data, colon, end) != COLON:
-                return MALFORMED
-            node = _child(paths, parent, data, at + 1, last)
+                return MALFORMED, False
+            node = _child(paths, parent, data, at + 1, stop)
             at = skip_space(data, colon + 1, end)
+
+
+@inlined
+def _note(shape: Ints, index: int, start: int, end: int, field: int) -> None:
+    if index < len(shape):
+        shape[index, 0], shape[index, 1], shape[index, 2] = start, end - start, field
+
+
+@inlined
+def _read_scalar(data: Bytes, at: int, end: int, field: int, cells: Cells, row: int) -> int:
+    """Read a string, number or word. Returns where it ends, or `end` if there is none."""
+    byte = peek(data, at, end)
+    if byte == QUOTE:
+        first, last = at + 1, closing_quote(data, at + 1, end)
+        stop = last + 1 if last < end else end
+    elif at + 4 < end and tail_word(data, at, at + 4) == _NULL:
+        return at + 4
+    else:
+        first = at
+        last = stop = _scalar_end(data, at, end)
+    if field >= 0:
+        put(cells, field, row, first, last)
+    return stop
 
 
 @inlined
@@ -195,7 +237,7 @@ def _scalar_end(data: Bytes, start: int, end: int) -> int:
     at = start + (peek(data, start, end) == DASH)
     _, stop = read_digits(data, at, end)
     if stop == at:
-        for word, length in ((_NULL, 4), (_TRUE, 4), (_FALSE, 5), (_NAN, 3)):
+        for word, length in ((_TRUE, 4), (_FALSE, 5), (_NAN, 3)):
             if start + length <= end and tail_word(data, start, start + length) == word:
                 return start + length
         return end

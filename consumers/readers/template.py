@@ -51,7 +51,7 @@ def separated_reader(
 ) -> TemplateReader:
     """A reader of unquoted fields, as in W3C logs."""
     reader = TemplateReader(description, names, ["", *[separator] * (len(names) - 1), ""], wanted)
-    reader.escapes = "none"
+    reader.escape = None
     return reader
 
 

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from consumers.arrays import Bools, Ints, Records
 from consumers.distinct import Distinct
 from consumers.events import Events
+from consumers.scan import EQUALS
 from consumers.strings import Strings
-from consumers.text import has_text, only
+from consumers.text import has_text, holds, only
 from streamclust.sessions.agents import CRAWLER, Agents
 from streamclust.sessions.clicks import CLICK, Clicks
 from streamclust.sessions.intake_settings import FilterSettings, PageSettings, PrivacySettings
@@ -90,11 +91,11 @@ class Intake:
         if has_text(events.referrer):
             hosts = Distinct(judged.urls.codes, judged.parts.host)
             clicks["channel"] = referred_channels(events, rows, hosts, self._pages.own_hosts)
-        if has_text(judged.parts.query):
-            tagged = tagged_channels(judged.parts.query).take(url_codes)
-            np.copyto(clicks["channel"], tagged, where=tagged != DIRECT)
-            codes, texts = campaigns(judged.parts.query)
-            named["campaign"] = Distinct(codes.take(url_codes), texts)
+        if len(with_query := np.flatnonzero(holds(judged.parts.query, EQUALS).take(url_codes))):
+            queries = judged.parts.query.take(url_codes.take(with_query))
+            tagged = tagged_channels(queries)
+            clicks["channel"][with_query[tagged != DIRECT]] = tagged[tagged != DIRECT]
+            named["campaign"] = campaigns(queries).placed(with_query, len(rows))
         counts = [np.count_nonzero(judged.verdicts == code) for code in range(KEPT)]
         dropped = {FILTER_REASONS[code]: int(count) for code, count in enumerate(counts) if count}
         return Taken(_with_names(clicks, named), rows, dropped)

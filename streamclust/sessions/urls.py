@@ -77,8 +77,10 @@ def has_extension(paths: Strings, codes: Hashes) -> Bools:
                 code |= u64(data[at] | LOWER_CASE) << u64(8 * (end[row] - 1 - at))
             at -= 1
         if at > start[row] and data[at] == DOT:
+            matches = 0
             for index in range(len(codes)):
-                found[row] |= codes[index] == code
+                matches += codes[index] == code
+            found[row] = matches > 0
     return found
 
 

@@ -83,6 +83,11 @@ def test_records_are_numbered_by_their_lines(save):
     assert reasons_of(events) == dict.fromkeys(range(3, 200, 5), "malformed")
 
 
+def test_a_block_may_hold_any_number_of_records(save):
+    for text in (lines(click(), *"x" * 70_000), "[" + click() + "}" * 70_000):
+        assert sum(map(len, read_chunks(save(text), InputSettings()))) == 70_001
+
+
 def test_values_are_the_lines_as_they_are(save):
     chunks = read_chunks(save(f"\ufeff{click()}\r\n\nbroken"), InputSettings())
     assert [value for chunk in chunks for value in chunk.values()] == [click().encode(), b"broken"]

@@ -158,7 +158,9 @@ def test_fields_that_touch_are_refused():
 
 def test_a_named_cookie_identifies_the_visitor_where_it_is_sent():
     settings = {"format": '$remote_addr $msec $uri "$http_cookie"', "cookie": "id"}
-    events = decode('::1 1767607200 / "sid=1; id=abc; x=2"', '::1 1767607200 / "-"', **settings)
+    events = decode(
+        '::1 1767607200 / "sid=1; id=abc; x=2"', '::1 1767607200 / "id=undefined"', **settings
+    )
     assert events.visitor.to_list() == ["abc", "::1"]
 
 

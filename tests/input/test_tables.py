@@ -81,8 +81,11 @@ def test_dates_in_both_orders_stop_the_run(save):
 
 
 def test_date_and_time_may_be_two_columns(save):
-    events = read(save(lines("Date,Time,Customer ID,Item ID", "2026-01-05,10:00,7,81")))
-    assert clicks_in(events) == [("7", TEN, "81")]
+    events = read(
+        save(lines("Date,Time,Customer ID,Item ID", "2026-01-05,10:00,7,81", "2026-01-05,,7,82"))
+    )
+    assert (events.time.tolist(), events.url.to_list()) == ([TEN], ["81"])
+    assert reasons_of(events) == {3: "missing_field"}
 
 
 def test_a_broken_row_costs_only_itself(save):
