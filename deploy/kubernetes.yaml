@@ -58,7 +58,7 @@ spec:
       containers:
         - name: streamclust
           image: *image
-          args: [run, --role=all, --brokers=$(BROKERS), --topic=$(TOPIC), "--listen=0.0.0.0:9464"]
+          args: [run, --brokers=$(BROKERS), --topic=$(TOPIC), "--listen=0.0.0.0:9464"]
           env:
             - {name: NUMBA_CACHE_DIR, value: /tmp/kernels}
           envFrom:

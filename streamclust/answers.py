@@ -12,7 +12,7 @@ from consumers.events import Events
 from consumers.strings import Strings
 from streamclust.engine import Engine
 from streamclust.segments.labels import REASONS, UNASSIGNED, Labelled
-from streamclust.segments.lookups import find_visitors
+from streamclust.segments.lookups import Visitors, find_visitors
 from streamclust.segments.model import Model
 from streamclust.sessions.batch import ENDINGS
 from streamclust.sessions.watermarks import BEGINNING
@@ -42,7 +42,7 @@ class Assignment(TypedDict):
 
 class Share(TypedDict):
     id: int
-    name: str | None
+    name: str
     share: float
 
 
@@ -78,22 +78,16 @@ def look_up(engine: Engine, model: Model, ids: Sequence[str]) -> list[Visitor | 
     """An answer for each visitor id or user id. Many at once cost little more than one."""
     names = Strings.of(map(engine.intake.visitor_name, ids))
     slots = engine.shard.sessionizer.latest(names)
+    open_slots = slots[slots >= 0]
     past = find_visitors(engine.learner, names, model)
-    still_open = iter(_assignments(label_open(engine, model, slots[slots >= 0]), model))
-    closed = _assignments(past.last, model)
-    segments = _shares(past.offsets, past.segments, model.names("segment"))
-    interests = _shares(past.offsets, past.interests, model.names("interest"))
-    sessions = np.diff(past.offsets).tolist()
+    still_open = iter(
+        _assignments(label_open(engine, model, open_slots), model) if len(open_slots) else ()
+    )
+    closed, mixes = _assignments(past.last, model), _mixes(past, model)
     answers: list[Visitor | None] = []
     for slot, row in zip(slots.tolist(), past.found.tolist(), strict=True):
-        mix: Mix = {"sessions": 0, "segments": [], "interests": []}
-        if row >= 0:
-            mix = {
-                "sessions": sessions[row],
-                "segments": segments[row],
-                "interests": interests[row],
-            }
         latest = next(still_open) if slot >= 0 else closed[row] if row >= 0 else None
+        mix: Mix = mixes[row] if row >= 0 else {"sessions": 0, "segments": [], "interests": []}
         answers.append(None if latest is None else {**latest, "mix": mix})
     return answers
 
@@ -129,6 +123,8 @@ def label_open(engine: Engine, model: Model, slots: Codes) -> Labelled:
 def _assignments(labelled: Labelled, model: Model) -> list[Assignment]:
     """The rows of `records.assignment_frame`, with names. A frame takes far longer to make."""
     sessions, labels, components = labelled
+    if not len(sessions):
+        return []
     segment_names, interest_names = model.names("segment"), model.names("interest")
     rows = zip(
         zip(*map(Strings.to_list, (sessions.visitors, sessions.users, sessions.ids)), strict=True),
@@ -168,13 +164,22 @@ def _rfc3339(times: Ints) -> list[str]:
     return [f"{text.removesuffix('000').removesuffix('.000')}Z" for text in texts]
 
 
-def _shares(offsets: Ints, labels: Ints, names: Mapping[int, str]) -> list[list[Share]]:
-    every = labels.tolist()
+def _mixes(past: Visitors, model: Model) -> list[Mix]:
+    segments, segment_names = past.segments.tolist(), model.names("segment")
+    interests, interest_names = past.interests.tolist(), model.names("interest")
     return [
-        [
-            {"id": label, "name": names.get(label), "share": round(count / (end - start), 3)}
-            for label, count in Counter(every[start:end]).most_common()
-            if label != UNASSIGNED
-        ]
-        for start, end in pairwise(offsets.tolist())
+        {
+            "sessions": end - start,
+            "segments": _shares(segments[start:end], segment_names),
+            "interests": _shares(interests[start:end], interest_names),
+        }
+        for start, end in pairwise(past.offsets.tolist())
+    ]
+
+
+def _shares(labels: list[int], names: Mapping[int, str]) -> list[Share]:
+    return [
+        {"id": label, "name": names[label], "share": round(labels.count(label) / len(labels), 3)}
+        for label in sorted(dict.fromkeys(labels), key=labels.count, reverse=True)
+        if label in names
     ]

@@ -116,6 +116,7 @@ class _Axis:
         self.title, self._unit = feature["label"], feature["unit"]
         self.variety = len(set(values))
         blur = 0.3 if all(value == round(value) for value in values) and not self._unit else 0
+        self.piled = 0 if blur else values.count(statistics.mode(values)) / len(values)
         noise = random.Random(feature["feature"])
         scaled = [self._scale(value + noise.uniform(-blur, blur)) for value in values]
         low, high = min(scaled), max(scaled)
@@ -136,14 +137,14 @@ class _Axis:
 
 def _most_telling(axes: Sequence[_Axis], groups: Sequence[Sequence[int]]) -> tuple[_Axis, _Axis]:
     def separation(axis: _Axis) -> float:
-        """The share of the variance that lies between segments. Few values make a poor picture."""
+        """The share of the variance that lies between segments. Equal values show little."""
         mean = statistics.fmean(axis.positions)
         between = sum(
             len(rows) * (statistics.fmean(axis.positions[row] for row in rows) - mean) ** 2
             for rows in groups
         )
         total = sum((position - mean) ** 2 for position in axis.positions)
-        return between / total * min(1, axis.variety / 20)
+        return between / total * (1 - axis.piled) * min(1, axis.variety / 20)
 
     separations = {axis: separation(axis) for axis in axes}
 

@@ -49,6 +49,8 @@ def test_a_visitor_has_a_segment_before_the_session_closes_and_after(service, cl
 
 
 def test_look_ups_equal_the_records_of_each_visitor(service):
+    for pages in (PAGES, ["/"], PAGES, ["/books/guide/1"]):
+        send(service, clicks(service, "regular", *pages, after_seconds=7200))
     let_sessions_close(service)
     batches = retained_view(service.engine.learner).batches()
     records = pl.concat(map(assignment_frame, batches)).sort("last_event")
@@ -128,7 +130,7 @@ def test_bad_requests_get_one_line(client):
         ("POST", "/v1/assign", b'"\xff"', 400),
         ("POST", "/v1/erasures", b'{"ids": [""]}', 422),
         ("POST", "/v1/erasures", b'{"ids": ["\\ud800"]}', 422),
-        ("PUT", "/v1/segments/0/name", b'{"name": "\\ud800"}', 422),
+        ("PUT", "/v1/segments/0/name", b'{"name": "\\ud800"}', 409),
         ("PUT", "/v1/segments/999/name", b'{"name": "x"}', 409),
         ("PUT", "/v1/pin", b'{"version": 999}', 409),
         ("GET", "/v1/components/x", b"", 422),

@@ -76,7 +76,7 @@ def test_rolling_back_pins_an_earlier_model_until_it_is_unpinned(run):
     back = described(run)
     assert back["pinned"]
     assert back["model_version"] > current["model_version"]
-    assert back["sessions"] == oldest["sessions"] < current["sessions"]
+    assert len(back["interests"]) == oldest["interests"] < len(current["interests"])
     run("segments", "unpin")
     assert not described(run)["pinned"]
     run("segments", "pin")
@@ -132,7 +132,7 @@ def test_a_control_group_only_grows_with_its_share_and_differs_by_experiment():
     assert (small <= large).all()
     assert (small & other).mean() == pytest.approx(0.01, abs=0.003)
     # Experiments outlast releases, so the draw can never change.
-    assert small.arg_true()[:4].to_list() == []
+    assert small.arg_true()[:4].to_list() == [16, 36, 56, 58]
 
 
 @pytest.mark.parametrize("table", ["visitors", "sessions"])

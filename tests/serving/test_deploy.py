@@ -89,7 +89,7 @@ def command_lines():
     yield shlex.split(re.search(r"^ExecStart=\S+(.*)", unit, re.MULTILINE)[1])
 
 
-@pytest.mark.parametrize("line", command_lines(), ids=" ".join)
+@pytest.mark.parametrize("line", list(command_lines()), ids=lambda line: line[0])
 def test_each_command_line_is_one_that_the_product_takes(line):
     name, *arguments = line
     streamclust.get_command(None, name).make_context(name, arguments)
