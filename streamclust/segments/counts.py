@@ -22,9 +22,11 @@ _MIN_SHARE = 0.01
 
 # The variance, as a share of the site's, of a group that is just worth telling from its neighbour.
 _GRAIN = 0.3
-_MARGIN = 0.03  # In nats a session.
-_CHANCE = 3.0  # What luck alone can gain, times the root of the number of sessions.
-_BEYOND_DOUBT = 3.0  # Margins.
+
+# What a change must gain, in nats a session. Close calls are settled while the segments are young.
+_YOUNG_MARGIN, _MARGIN = 0.04, 0.12
+_YOUNG_SESSIONS = 3000
+_BEYOND_DOUBT = 2.0  # Margins.
 
 
 class Choice(NamedTuple):
@@ -45,7 +47,7 @@ class Chooser:
         """`before` is each point's cluster so far. A `count` leaves only the start to choose."""
         fewest, most = count or START_COUNT, count or MAX_COUNT
         fit = self._fit(fewest if before.max() == NOISE else before)
-        margin = _MARGIN + _CHANCE / np.sqrt(self._weights.sum())
+        margin = _YOUNG_MARGIN if self._weights.sum() < _YOUNG_SESSIONS else _MARGIN
         for _ in range(MAX_COUNT):
             must_change = not fewest <= fit.count <= most
             labels = fit.best_rows(self._points)

@@ -14,6 +14,7 @@ from streamclust.cluster.points import NOISE, renumber
 from streamclust.cluster.projected import ProjectedFit, fit_projected
 from streamclust.segments.counts import Chooser
 from streamclust.segments.lineage import overlaps
+from streamclust.segments.radius import choose_radius
 from streamclust.segments.settings import LearnerSettings
 
 
@@ -48,13 +49,13 @@ def solve(problem: Problem, settings: LearnerSettings) -> Solution:
     count = None if settings.segments.count == "auto" else settings.segments.count - 1
     chooser = Chooser(leaves.means, leaves.weights, feature_weights)
     start, proposed = chooser.choose(vote(before), count, proposed)
-    name, eps, min_samples = (
-        getattr(settings.reconcile, key) for key in ("method", "eps", "min_samples")
-    )
-    if name == "projected":
+    if settings.reconcile.method == "projected":
         fit, clusters = fit_projected(points, weights, start, chooser.rules)
         return Solution(clusters, fit.label(leaves.means), fit, proposed)
-    method, options = METHODS[name], Options(start.count, eps=eps, min_samples=min_samples)
+    method, eps = METHODS[settings.reconcile.method], settings.reconcile.eps
+    if "eps" in method.options and eps is None:
+        eps = choose_radius(points, weights, settings.reconcile.min_samples)
+    options = Options(start.count, eps=eps, min_samples=settings.reconcile.min_samples)
     if method.quadratic:
         clusters = method.run(leaves.means, leaves.weights, options).labels[point_leaves]
     else:

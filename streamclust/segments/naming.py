@@ -46,15 +46,26 @@ def interest_name(pages: Sequence[dict[str, Any]]) -> str:
 
 
 def make_distinct(entries: Sequence[dict[str, Any]]) -> None:
-    """Add to each name that an older entry has too: a page of its own, or else its id."""
+    """Tell equal names apart: segments by degree, interests by a page, or else either by id."""
+    repeats = Counter(entry["name"] for entry in entries)
     taken: set[str] = set()
     for entry in sorted(entries, key=lambda entry: entry["id"]):
-        pages = [] if "defining" in entry else [page["page"] for page in entry["pages"]]
-        hints = [page.rstrip("/").rpartition("/")[2] for page in pages if page != entry["name"]]
-        options = [f"{entry['name']} ({_shortened(hint)})" for hint in hints if hint]
-        options = [entry["name"], *options, f"{entry['name']} ({entry['id']})"]
+        name = entry["name"]
+        if "defining" in entry:
+            hints = [_degree(trait) for trait in entry["defining"]]
+        else:
+            pages = [page["page"] for page in entry["pages"] if page["page"] != name]
+            hints = [_shortened(page.rstrip("/").rpartition("/")[2]) for page in pages]
+        options = [f"{name} ({hint})" for hint in (*hints, str(entry["id"])) if hint]
+        if repeats[name] == 1 or "defining" not in entry:
+            options.insert(0, name)
         entry["name"] = next(option for option in options if option not in taken)
         taken.add(entry["name"])
+
+
+def _degree(trait: dict[str, Any]) -> str:
+    value = float(f"{trait['value'] * (100 if trait['unit'] == '%' else 1):.2g}")
+    return f"{trait['label']}: {value:g}{trait['unit']}"
 
 
 def _shortened(page: str) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from consumers.arrays import Codes, Floats, Hashes, Ints, Records
@@ -15,6 +14,7 @@ from consumers.strings import Strings, u64
 from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions
 from streamclust.sessions.clicks import NO_NAME
 from streamclust.sessions.feature_settings import BUILT_IN, FeatureSettings, Match
+from streamclust.sessions.patterns import fits
 from streamclust.sessions.visits import Visits
 
 PAGES, DISTINCT_PAGES, DURATION, DWELL, REVISITS, BOUNCE = range(len(BUILT_IN))
@@ -78,15 +78,11 @@ class Features:
         as_event, as_page, as_campaign = np.zeros((3, names.size), np.uint64)
         views_only = u64(0)
         rules = [(u64(1 << bit), rule) for bit, rule in enumerate(self._rules) if rule != _NOTHING]
-        if rules:
-            pages = names.to_series()
-            events = pages.clone().scatter(NO_NAME, "page_view")
-            campaigns = pages.clone().scatter(NO_NAME, None)
-            for bit, rule in rules:
-                as_event[_fit(events, rule.event)] |= bit
-                as_page[_fit(pages, rule.page)] |= bit
-                as_campaign[_fit(campaigns, rule.campaign)] |= bit
-                views_only |= u64(0) if rule.event else bit
+        for bit, rule in rules:
+            as_event[_fit(names, rule.event, "page_view")] |= bit
+            as_page[_fit(names, rule.page, "")] |= bit
+            as_campaign[_fit(names, rule.campaign, None)] |= bit
+            views_only |= u64(0) if rule.event else bit
         return _Matches(as_event, as_page, as_campaign, views_only, self._rules[0] != _NOTHING)
 
 
@@ -101,12 +97,16 @@ def widened(features: NDArray[np.float32], rows: Records) -> Floats:
     return wide
 
 
-def _fit(names: pl.Series, patterns: tuple[str, ...]) -> Any:
-    """An index of the names that fit any of the patterns. No patterns ask nothing of a name."""
+def _fit(names: Strings, patterns: tuple[str, ...], unnamed: str | None) -> Any:
+    """An index of the names that fit any of the patterns, with `NO_NAME` read as `unnamed`.
+
+    No patterns ask nothing of a name.
+    """
     if not patterns:
         return slice(None)
-    choices = "|".join(".*".join(map(pl.escape_regex, pattern.split("*"))) for pattern in patterns)
-    return names.str.contains(f"(?s)^(?:{choices})$").fill_null(False).to_numpy()
+    found = fits(names, patterns)
+    found[NO_NAME] = unnamed is not None and fits(Strings.of([unnamed]), patterns)[0]
+    return found
 
 
 @inlined

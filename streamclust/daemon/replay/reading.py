@@ -87,14 +87,25 @@ def newest_plausible(newest: Ints, records: int) -> int:
 
 
 def as_recorded(chunks: Iterable[Chunk]) -> Iterator[tuple[str, Arrivals]]:
-    """A file has no receipt times, so a stray is taken to have come with the records after it."""
+    """A file has no receipt times, so a stray is taken to have come with the records around it."""
     decoded = map_in_order(lambda chunk: (chunk.source, chunk.decode()), chunks)
+    before = np.empty(0, np.int64)
     for current, following in pairwise(chain(decoded, [None])):
         assert current is not None
         source, events = current
         ahead = following[1].time[:_NEIGHBOURS] if following else events.time[:0]
-        backwards = pl.Series(np.concatenate([events.time, ahead])).reverse()
-        typical = backwards.rolling_quantile(0.5, "lower", _NEIGHBOURS, min_samples=1).reverse()
-        later = typical.to_numpy()[: len(events)].astype(np.int64)
-        receipt = np.where(events.time > later + _STRAY_LEAD, later, events.time)
+        times = np.concatenate([before, events.time, ahead])
+        own = slice(len(before), len(before) + len(events))
+        typical = _running_median(times)[own]
+        receipt = np.where(events.time > typical + _STRAY_LEAD, typical, events.time)
+        before = times[: own.stop][-_NEIGHBOURS:]
         yield source, Arrivals(events, np.zeros(len(events), np.int32), receipt)
+
+
+def _running_median(times: Ints) -> Ints:
+    """Times in order are their own medians, however long the pauses between them."""
+    if not len(times):
+        return times
+    padded = pl.Series(np.pad(times, _NEIGHBOURS, "edge"))
+    medians = padded.rolling_median(2 * _NEIGHBOURS + 1)[2 * _NEIGHBOURS :]
+    return medians.to_numpy().astype(np.int64)
