@@ -97,7 +97,8 @@ def _lines(content: bytes, source: str) -> pl.Series:
         line = content.count(b"\n", 0, error.start) + 1
         raise UserError(f"{source}: line {line} is not UTF-8 text") from None
     whole = pl.Series([text]).str.replace_all(r"\r\n?", "\n")
-    return whole.str.split("\n")[0].str.strip_chars()
+    lines: pl.Series = whole.str.split("\n")[0]
+    return lines.str.strip_chars()
 
 
 def _head(content: bytes) -> list[str]:

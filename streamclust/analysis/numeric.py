@@ -25,6 +25,7 @@ from streamclust.cluster.methods import (
 from streamclust.cluster.points import NOISE, merge_equal, moments
 from streamclust.cluster.projected import ProjectedFit, ProjectedRules
 
+_AXIS_NAMES = {"none": "{}", "standard": "{}, standardised", "log": "log {}, standardised"}
 _DOMINANT_SHARE = 0.9  # Of the variance, beyond which a column all but decides the clusters.
 
 
@@ -46,7 +47,7 @@ def cluster_table(request: Request) -> Result:
     def plot(path: Path) -> None:
         from streamclust.report.plots import plot_points
 
-        names = [name if scale == "none" else f"{name} ({scale} scale)" for name in table.names]
+        names = [_AXIS_NAMES[scale].format(name) for name in table.names]
         plot_points(points, names, found, request.method, path)
 
     notes = [*_input_notes(table, scale, request), *_method_notes(found, request)]

@@ -20,7 +20,7 @@ from streamclust.cluster.points import NOISE, as_floats, merge_equal, weighted_s
 MAX_NOISE_SHARE = 0.1
 MAX_CLUSTERS = 8
 
-_STEPS_PER_DOUBLING = 8
+_STEP = 2 ** (1 / 8)  # From one eps that is tried to the next.
 _SAMPLED_MIN_SAMPLES = 100  # The search for eps thins the points until a neighbourhood has so many.
 
 
@@ -47,9 +47,12 @@ def fit_dbscan(
         points, weights, rows = merge_equal(points, weights)
     if min_samples is None:
         min_samples = suggest_min_samples(weights)
-    if eps is None:
-        eps = suggest_eps(points, weights, min_samples)
-    fit, labels, core = _fit(build_tree(points), weights, float(eps), float(min_samples))
+    tree = build_tree(points)
+    radius = suggest_eps(points, weights, min_samples) if eps is None else eps
+    fit, labels, core = _fit(tree, weights, float(radius), float(min_samples))
+    # The sample behind a suggestion may have flattered it.
+    while eps is None and not _is_tidy(labels, weights) and (labels != NOISE).any():
+        fit, labels, core = _fit(tree, weights, _rounded(fit.eps * _STEP), fit.min_samples)
     return fit, labels[rows], core[rows]
 
 
@@ -62,7 +65,7 @@ def suggest_eps(points: Floats, weights: Floats, min_samples: float) -> float:
     """The smallest eps that leaves at most 10% noise and 8 clusters, in steps of 9%.
 
     The usual knee in the distances to the k-th neighbour is no guide when many points are equal.
-    Many points are judged by a sample, so the share of noise can end up a little off.
+    Many points are judged by a sample.
     """
     span = float(np.linalg.norm(np.ptp(points, axis=0))) or 1.0
     size = int(np.ceil(weights.sum() / min_samples * _SAMPLED_MIN_SAMPLES))
@@ -71,22 +74,29 @@ def suggest_eps(points: Floats, weights: Floats, min_samples: float) -> float:
         min_samples = _SAMPLED_MIN_SAMPLES
     points, weights, _ = merge_equal(points, weights)
     tree = build_tree(points)
-    # The last step spans all the points. Three digits make a value that can be typed back in.
-    exponents = np.arange(-30 * _STEPS_PER_DOUBLING, 2) / _STEPS_PER_DOUBLING
-    steps = [float(f"{span * 2**exponent:.3g}") for exponent in exponents]
+    steps = [_rounded(span * _STEP**power) for power in range(-240, 2)]  # The last spans it all.
     return smallest_eps(steps, lambda eps: _fit(tree, weights, eps, min_samples)[1], weights)
 
 
 def smallest_eps(steps: list[float], labels_at: Callable[[float], Ints], weights: Floats) -> float:
     """The first of the rising `steps` with little noise and few clusters, or else the last."""
     labels_at = cache(labels_at)
-
-    def is_quiet(eps: float) -> bool:
-        return bool(weights[labels_at(eps) == NOISE].sum() <= MAX_NOISE_SHARE * weights.sum())
-
     # Noise only falls as eps grows, but the number of clusters goes both ways.
-    quiet = steps[bisect_left(steps, True, key=is_quiet) :]
-    return next((eps for eps in quiet if labels_at(eps).max() < MAX_CLUSTERS), steps[-1])
+    first = bisect_left(steps, True, key=lambda eps: _is_quiet(labels_at(eps), weights))
+    return next((eps for eps in steps[first:] if _is_tidy(labels_at(eps), weights)), steps[-1])
+
+
+def _is_quiet(labels: Ints, weights: Floats) -> bool:
+    return bool(weights[labels == NOISE].sum() <= MAX_NOISE_SHARE * weights.sum())
+
+
+def _is_tidy(labels: Ints, weights: Floats) -> bool:
+    return _is_quiet(labels, weights) and labels.max(initial=NOISE) < MAX_CLUSTERS
+
+
+def _rounded(eps: float) -> float:
+    """To three digits, so that the value shown can be typed back in."""
+    return float(f"{eps:.3g}")
 
 
 def _has_many_equal(points: Floats) -> bool:

@@ -49,12 +49,13 @@ class _Reach(NamedTuple):
 
 def find_core(tree: Tree, weights: Floats, eps: float, min_samples: float) -> Bools:
     """Which places have `min_samples` of weight within `eps`. `weights` are by row."""
+    sides = tree.highs - tree.lows
     census = _Census(
         limit=eps * eps,
         min_samples=float(min_samples),
         node_weights=np.zeros(len(tree.nodes)),
         lane_weights=np.zeros((len(tree.leaf_nodes), LANES)),
-        small=np.linalg.norm(tree.highs - tree.lows, axis=1) <= 2 * eps,
+        small=np.einsum("na,na->n", sides, sides) <= 4 * eps * eps,
         core=np.zeros(len(weights), np.bool_),
     )
     _weigh(tree, weights[tree.order], census)
@@ -196,7 +197,7 @@ def _count(tree: Tree, census: _Census, leaf: int, node: int, mask: int, found: 
         distances = to_point(tree, other, tree, leaf, lane)
         found[0, lane] += sum_where(load(census.lane_weights, other), distances, limit)
         mask &= mask - 1
-    return mask
+    return int(mask)
 
 
 @kernel

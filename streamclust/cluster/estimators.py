@@ -129,6 +129,12 @@ class ProjectedClustering(Clusterer):
         labels: Ints = self._projection.label(points)
         return labels
 
+    def scores(self, X: Any) -> Floats:
+        """Each row's log-likelihood ratio, or minus its squared distance, in each cluster."""
+        points = check_points(self, X, reset=False)
+        scores: Floats = self._projection.scores(points)[:, : self._projection.count]
+        return scores
+
     def _rules(self) -> ProjectedRules:
         check_choice(self.distance, "distance", get_args(Distance))
         check_scalar(self.min_relevance, "min_relevance", Real, min_val=0, max_val=1)

@@ -165,7 +165,7 @@ def _partition(points: Floats, order: Ints, start: int, end: int) -> int:
         return (start + end) // 2
     # Any split is correct, since boxes are measured afterwards. This bounds depth and memory.
     fewest = max(LANES // 4, (end - start) // 64)
-    return int(min(max(np.int64(middle), start + fewest), end - fewest))
+    return min(end - fewest, max(start + fewest, int(np.int64(middle))))
 
 
 @kernel
@@ -176,7 +176,7 @@ def _split_nodes(points: Floats, order: Ints, nodes: Records, largest: int) -> i
     while depth:
         depth -= 1
         node = stack[depth]
-        start, end = np.int64(nodes[node]["start"]), np.int64(nodes[node]["end"])
+        start, end = nodes[node]["start"], nodes[node]["end"]
         if end - start > largest:
             middle = _partition(points, order, start, end)
             nodes[node]["child"] = count

@@ -16,7 +16,13 @@ from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.dbscan import DbscanFit, fit_dbscan, suggest_eps, suggest_min_samples
 from streamclust.cluster.nearest import Nearest
 from streamclust.cluster.optics import Ordering, order_points
-from streamclust.cluster.points import in_fixed_order, largest_first, moments, silhouette
+from streamclust.cluster.points import (
+    in_fixed_order,
+    largest_first,
+    moments,
+    silhouette,
+    weighted_sample,
+)
 from streamclust.cluster.projected import ProjectedFit, ProjectedRules, fit_projected
 
 if TYPE_CHECKING:
@@ -36,6 +42,7 @@ MethodName = Literal[
 ]
 
 AUTO_COUNTS = range(2, 11)
+_COUNTING_SAMPLE = 20_000  # The most points on which k-means tries every count.
 
 
 class Options(NamedTuple):
@@ -146,6 +153,10 @@ def _partition(name: str, points: Floats, weights: Floats, options: Options) -> 
     from streamclust.cluster.partition import kmeans, kmedoids
 
     points, weights, rows = in_fixed_order(points, weights)
+    if options.n_clusters is None and len(points) > _COUNTING_SAMPLE:
+        sample = points[weighted_sample(weights, _COUNTING_SAMPLE, options.seed)]
+        labels = _partition(name, sample, np.ones(len(sample)), options).labels
+        options = options._replace(n_clusters=int(labels.max()) + 1)
     partition = (
         kmeans(points, weights, options.seed) if name == "kmeans" else kmedoids(points, weights)
     )

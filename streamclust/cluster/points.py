@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from consumers.arrays import Floats, Hashes, Ints
+from consumers.arrays import Codes, Floats, Hashes, Ints
 from consumers.jit import inlined, kernel
 from consumers.strings import mix, u64
 
@@ -28,9 +29,9 @@ class Moments(NamedTuple):
     variances: Floats
 
 
-def as_floats(values: Floats) -> Floats:
+def as_floats(values: ArrayLike) -> Floats:
     """`values` in the one layout that kernels are compiled for."""
-    return np.require(values, np.float64, "CWE")
+    return np.require(values, np.float64, ["C", "W", "E"])
 
 
 def merge_equal(points: Floats, weights: Floats) -> Merged:
@@ -41,7 +42,7 @@ def merge_equal(points: Floats, weights: Floats) -> Merged:
     """
     points = np.add(points, 0.0, dtype=np.float64, order="C")  # Makes -0.0 the same bits as 0.0.
     rows = np.empty(len(points), np.int64)
-    slots = np.zeros(2 << len(points).bit_length(), np.uint32)
+    slots = np.zeros(2 << len(points).bit_length(), np.int32)
     count = _move_distinct_to_front(points.view(np.uint64), slots, rows)
     return Merged(points[:count], as_floats(np.bincount(rows, weights, count)), rows)
 
@@ -62,14 +63,17 @@ def weighted_sample(weights: Floats, size: int, seed: int) -> Ints:
     """`size` rows in rising order, each drawn as often as its share of the weight deserves."""
     ends = np.cumsum(weights)
     marks = (np.arange(size) + np.random.default_rng(seed).random(size)) * (ends[-1] / size)
-    return np.searchsorted(ends[:-1], marks, side="right")
+    rows: Ints = np.searchsorted(ends[:-1], marks, side="right")
+    return rows
 
 
 def moments(points: Floats, weights: Floats, labels: Ints, count: int) -> Moments:
     """The weight, mean and variance of `count` clusters. Noise is left out."""
     shape = (count, points.shape[1])
     result = Moments(np.zeros(count), np.zeros(shape), np.zeros(shape))
-    _fill_moments(as_floats(points), as_floats(weights), np.require(labels, np.int64, "CW"), result)
+    _fill_moments(
+        as_floats(points), as_floats(weights), np.require(labels, np.int64, ["C", "W"]), result
+    )
     return result
 
 
@@ -127,7 +131,7 @@ def _same_row(bits: Hashes, left: int, right: int) -> bool:
 
 
 @kernel
-def _move_distinct_to_front(bits: Hashes, slots: Hashes, rows: Ints) -> int:
+def _move_distinct_to_front(bits: Hashes, slots: Codes, rows: Ints) -> int:
     """Fill `rows` and count the distinct ones. A slot holds a distinct row plus one, or zero."""
     mask = u64(len(slots) - 1)
     for row in range(len(bits)):  # Hashing first lets the look-ups below overlap in memory.

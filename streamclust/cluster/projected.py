@@ -29,6 +29,7 @@ Distance = Literal["likelihood", "euclidean"]
 
 _KMEANS_TRIES = 10
 _KMEANS_SAMPLE = 4096
+_KMEANS_TOLERANCE = 1e-4
 _WARM_UP_SAMPLE = 32_768
 _SETTLED_SHARE = 1e-3  # Past the warm-up, a pass that moves less of the weight is the last.
 _BLOCK = 256  # Points scored at a time: their columns stay in the first-level cache.
@@ -55,7 +56,7 @@ class _Scoring(NamedTuple):
 class ProjectedFit(NamedTuple):
     """A row for each cluster. The rows from `count` on are too small, and label points noise."""
 
-    count: int
+    count: int  # type: ignore[assignment]
     center: Floats  # With `scale`, turns a point into standard units.
     scale: Floats
     weights: Floats
@@ -71,7 +72,8 @@ class ProjectedFit(NamedTuple):
         """Each point's log-likelihood ratio, or minus its squared distance, in each cluster."""
         standard = (points - self.center) / self.scale
         scores: Floats = np.einsum("pa,ca->pc", standard**2, self.square)
-        return scores + np.einsum("pa,ca->pc", standard, self.linear) + self.constant
+        scores += np.einsum("pa,ca->pc", standard, self.linear) + self.constant
+        return scores
 
     def label(self, points: Floats) -> Ints:
         labels = self.best_rows(points)
@@ -194,7 +196,7 @@ def _kmeans(points: Floats, weights: Floats, count: int, seed: int) -> Floats:
         _lloyd(points, weights, _spread_centers(points, weights, count, random))
         for _ in range(_KMEANS_TRIES)
     ]
-    best = min(tries, key=lambda found: (found.weights[:, None] * found.variances).sum())
+    best = min(tries, key=_squared_error)
     return best.means[largest_first(best)]
 
 
@@ -214,12 +216,16 @@ def _spread_centers(
 
 
 def _lloyd(points: Floats, weights: Floats, centers: Floats) -> Moments:
-    for _ in range(100):
+    before = np.inf
+    while True:
         clusters = _occupied(points, weights, _nearest(points, centers))
-        if np.array_equal(clusters.means, centers):
-            break
-        centers = clusters.means
-    return clusters
+        if not _squared_error(clusters) < (1 - _KMEANS_TOLERANCE) * before:
+            return clusters
+        centers, before = clusters.means, _squared_error(clusters)
+
+
+def _squared_error(clusters: Moments) -> float:
+    return float((clusters.weights[:, None] * clusters.variances).sum())
 
 
 def _nearest(points: Floats, centers: Floats) -> Ints:

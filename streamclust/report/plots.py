@@ -20,6 +20,7 @@ from streamclust.cluster.projected import ProjectedFit
 _PALETTE = np.array([color for color in mpl.color_sequences["tab10"] if len(set(color)) > 1])
 _GREY = (0.7, 0.7, 0.7)
 _MAX_DOTS = 20_000
+_MAX_RINGS = 200
 _MAX_BRANCHES = 60
 _MAX_BARS = 12
 _MAX_FEATURES = 24
@@ -39,6 +40,7 @@ def plot_points(
 ) -> None:
     """A scatter plot and, beside it, what the method's own result shows."""
     detail = found.detail
+    unit = "rows" if found.leaves is None else "leaves"
     has_own = isinstance(detail, ProjectedFit | Reachability | Dendrogram)
     with _figure(1 + has_own, path) as panels:
         panels[0].set_title(method)
@@ -46,10 +48,10 @@ def plot_points(
         if isinstance(detail, ProjectedFit):
             _relevance(panels[1], detail, names)
         elif isinstance(detail, Reachability):
-            _reachability(panels[1], detail)
+            _reachability(panels[1], detail, unit)
         elif isinstance(detail, Dendrogram):
             labels = found.labels if found.leaves is None else found.leaves.labels
-            _dendrogram(panels[1], detail, labels)
+            _dendrogram(panels[1], detail, labels, unit)
 
 
 def plot_sets(profile: pl.DataFrame, sweep: pl.DataFrame | None, method: str, path: Path) -> None:
@@ -75,7 +77,7 @@ def _figure(panels: int, path: Path) -> Iterator[list[Axes]]:
         figure.savefig(path)
 
 
-def _colors(labels: Ints) -> Floats:
+def _colors(labels: Ints) -> Any:
     return np.where((labels == NOISE)[:, None], _GREY, _PALETTE[labels % len(_PALETTE)])
 
 
@@ -95,6 +97,7 @@ def _telling_axes(points: Floats, labels: Ints) -> Ints:
 
 def _scatter(axes: Axes, points: Floats, names: list[str], found: Clustering) -> None:
     labels, detail, leaves = found
+    rings = leaves if leaves and len(leaves.labels) <= _MAX_RINGS else None
     chosen = _telling_axes(points, labels)
 
     def place(spots: Floats, clusters: Ints) -> tuple[Any, Any]:
@@ -102,17 +105,15 @@ def _scatter(axes: Axes, points: Floats, names: list[str], found: Clustering) ->
 
     rows = np.random.default_rng(0).permutation(len(points))[:_MAX_DOTS]
     size = float(np.clip(8000 / len(rows), 2, 30))
-    edges = faces = _colors(labels[rows]) if leaves is None else (_colors(labels[rows]) + 1) / 2
+    edges = faces = _colors(labels[rows]) if rings is None else (_colors(labels[rows]) + 1) / 2
     if isinstance(detail, Density) and leaves is None:
         faces = np.where((detail.core | (labels == NOISE))[rows, None], faces, 1.0)
         axes.set_title("core filled, border hollow, noise grey", loc="right", size=8)
     axes.scatter(*place(points[rows], labels[rows]), size, faces, edgecolors=edges, linewidths=0.5)
-    if leaves is not None:
-        sizes = 4 + 200 * leaves.weights / leaves.weights.max() * min(1, 100 / len(leaves.weights))
-        spots = place(leaves.means, leaves.labels)
-        axes.scatter(
-            *spots, sizes, "none", edgecolors="black", linewidths=0.7 if len(sizes) < 300 else 0.15
-        )
+    if rings is not None:
+        sizes = 4 + 200 * rings.weights / rings.weights.max()
+        spots = place(rings.means, rings.labels)
+        axes.scatter(*spots, sizes, "none", edgecolors="black", linewidths=0.7)
         axes.set_title("rings: leaves, by weight", loc="right", size=8)
     if isinstance(detail, Centers):
         spots = place(detail.centers, np.arange(len(detail.centers)))
@@ -140,7 +141,7 @@ def _relevance(axes: Axes, fit: ProjectedFit, names: list[str]) -> None:
             axes.text(cluster, row, f"{value:.2f}", ha="center", va="center", size=7, weight=weight)
 
 
-def _reachability(axes: Axes, detail: Reachability) -> None:
+def _reachability(axes: Axes, detail: Reachability, unit: str) -> None:
     ordering, eps, _ = detail
     heights = ordering.reachability[ordering.order]
     top = 1.1 * np.max(heights, initial=eps, where=heights <= 5 * eps)
@@ -149,10 +150,10 @@ def _reachability(axes: Axes, detail: Reachability) -> None:
         color = _colors(labels[run[:1]])[0]
         axes.stairs(heights[run].clip(max=top), steps[run[0] : run[-1] + 2], fill=True, color=color)
     axes.axhline(eps, color="black", linestyle="--", linewidth=0.8)
-    axes.set(title=f"Reachability, cut at {eps:g}", xlabel="order of visit", ylim=(0, top))
+    axes.set(title=f"Reachability, cut at {eps:g}", xlabel=f"{unit}, in order", ylim=(0, top))
 
 
-def _dendrogram(axes: Axes, tree: Dendrogram, labels: Ints) -> None:
+def _dendrogram(axes: Axes, tree: Dendrogram, labels: Ints, unit: str) -> None:
     from scipy.cluster.hierarchy import dendrogram
 
     axes.set(title="Dendrogram", ylabel="height")
@@ -174,7 +175,7 @@ def _dendrogram(axes: Axes, tree: Dendrogram, labels: Ints) -> None:
         link_color_func=colors.__getitem__,
         ax=axes,
     )
-    axes.set_xlabel("row" if whole else f"the top {_MAX_BRANCHES} branches")
+    axes.set_xlabel(unit if whole else f"the top {_MAX_BRANCHES} branches")
 
 
 def _sweep(axes: Axes, sweep: pl.DataFrame) -> None:

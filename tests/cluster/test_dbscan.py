@@ -72,6 +72,12 @@ def test_suggested_eps_is_the_smallest_with_little_noise_and_few_clusters(clumps
     assert not acceptable(fit_dbscan(points, np.ones(3000), fit.eps / 1.1)[1])
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_an_eps_suggested_from_a_sample_holds_for_all_the_points(seed):
+    model = DBSCAN().fit(np.random.default_rng(seed).standard_t(3, (30_000, 2)))
+    assert 0.07 < np.mean(model.labels_ == NOISE) <= 0.1
+
+
 def test_equal_points_need_no_radius():
     points = np.repeat([[0.0, 0.0], [1.0, 0.0], [5.0, 5.0]], 400, axis=0)
     _, labels, _ = fit_dbscan(points, np.ones(1200))
@@ -98,3 +104,18 @@ def test_jaccard_labels_equal_scikit_learns_on_exact_distances(old, new, tenths,
     new = [row | {"unseen"} for row in new]
     reached = [min(model.labels_[core][row[core]], default=NOISE) for row in near(new)]
     assert model.predict(new).tolist() == reached
+
+
+@pytest.mark.parametrize(
+    "points",
+    [
+        2.0 ** -np.arange(300.0)[:, None],  # Every cut of the tree is lopsided.
+        np.eye(120),
+        np.vstack([np.zeros((500, 2)), [[1e90, -1e90]], np.full((3, 2), 0.25)]),
+    ],
+    ids=["geometric", "one-hot", "outlier"],
+)
+@pytest.mark.parametrize("eps", [1e-30, 0.3, 1.5])
+def test_awkward_shapes_give_scikit_learns_labels(points, eps):
+    expected = Reference(eps, min_samples=4, metric="precomputed").fit(cdist(points, points))
+    assert DBSCAN(eps, 4).fit_predict(points).tolist() == expected.labels_.tolist()

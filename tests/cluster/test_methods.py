@@ -186,6 +186,12 @@ def test_every_method_finds_plain_clumps_on_leaves_with_no_settings(name):
     assert adjusted_rand_score(truth[clustered], found.labels[clustered]) > 0.95
 
 
+def test_kmeans_chooses_the_count_for_many_points_from_a_sample():
+    truth = np.arange(21_000) % 3
+    labels = KMeans().fit_predict(np.random.default_rng(0).normal(20.0 * truth[:, None]))
+    assert adjusted_rand_score(truth, labels) == 1
+
+
 def test_the_names_that_settings_accept_are_the_methods():
     assert get_args(MethodName) == tuple(METHODS)
 

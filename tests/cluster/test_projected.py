@@ -78,6 +78,7 @@ def test_silhouette_finds_the_planted_count_and_subspaces():
     points, truth = planted(800)
     model = ProjectedClustering().fit(points)
     assert adjusted_rand_score(truth, model.labels_) > 0.99
+    assert model.scores(points).argmax(axis=1).tolist() == model.labels_.tolist()
     subspaces = sorted(np.flatnonzero(row).tolist() for row in model.subspaces_)
     assert subspaces == [[0, 1, 2], [2, 3, 4], [4, 5, 6], [6, 7, 8]]
 
