@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from consumers.arrays import Floats, Ints
 from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.estimators import Clusterer, Count, check_quadratic
-from streamclust.cluster.methods import METHODS, Options
+from streamclust.cluster.methods import METHODS, Options, landmarks
 from streamclust.cluster.nearest import Nearest
 from streamclust.cluster.validation import (
     check_choice,
@@ -27,7 +27,7 @@ from streamclust.cluster.validation import (
 class Birch(Clusterer):
     """Sums the points up in the leaves of a CF-tree, then clusters the weighted leaves.
 
-    A point takes the cluster of its nearest leaf.
+    A point takes the cluster of its nearest leaf, or of its nearest centre if `method` has centres.
 
     Parameters
     ----------
@@ -98,7 +98,7 @@ class Birch(Clusterer):
         return self._label(points)
 
     def _label(self, points: Floats) -> Ints:
-        return self.leaf_labels_[self._nearest.find(points)]
+        return self._spot_labels[self._nearest.find(points)]
 
     def _new_tree(self, dimensions: int) -> CFTree:
         check_scalar(self.threshold, "threshold", Real, min_val=0)
@@ -110,7 +110,7 @@ class Birch(Clusterer):
         return CFTree(dimensions, self.threshold, self.max_leaves)
 
     def _cluster_leaves(self) -> None:
-        leaves = self._tree.leaves
+        leaves, detail = self._tree.leaves, None
         if not isinstance(self.method, str):
             labels = clone(self.method).fit(leaves.means, sample_weight=leaves.weights).labels_
         elif self.n_clusters is None and "n_clusters" in METHODS[self.method].options:
@@ -119,8 +119,9 @@ class Birch(Clusterer):
             check_quadratic(len(leaves.weights), self.method)
             count = check_count(self.n_clusters, rows=np.iinfo(np.int64).max)
             options = Options(count, seed=check_seed(self.random_state))
-            labels = METHODS[self.method].run(leaves.means, leaves.weights, options).labels
+            labels, detail, _ = METHODS[self.method].run(leaves.means, leaves.weights, options)
         self.leaves_, self.threshold_ = leaves, self._tree.threshold
         self.leaf_labels_: Ints = np.asarray(labels, np.int64)
         self.n_clusters_ = int(self.leaf_labels_.max()) + 1
-        self._nearest = Nearest(leaves.means)
+        spots, self._spot_labels = landmarks(leaves.means, self.leaf_labels_, detail)
+        self._nearest = Nearest(spots)

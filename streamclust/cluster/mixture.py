@@ -155,8 +155,8 @@ def fit_mixture(
 ) -> Mixture:
     """Find `count` interests, or up to 30 by held-out likelihood, continuing those of `start`.
 
-    There are fewer if there are too few distinct sets. The interests that remain of `start` keep
-    their order, and new ones come last.
+    There are fewer if there are too few distinct sets. Interests of `start` may change places when
+    one is added or dropped, so match them by overlap.
 
     >>> sets = Sets(np.array([0, 2, 4]), np.arange(4, dtype=np.int32), np.array([50.0, 50.0]))
     >>> fit_mixture(sets).sizes.round().tolist()

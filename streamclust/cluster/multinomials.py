@@ -9,6 +9,7 @@ from consumers.arrays import Codes, Floats
 from consumers.jit import inlined, kernel
 from streamclust.cluster.lanes import (
     LANES,
+    first_lane,
     greatest,
     larger,
     load,
@@ -21,13 +22,15 @@ from streamclust.cluster.sets import Sets, i64
 
 MAX_LENGTH = 50  # Of a session's distinct pages, only this many count.
 
-_SMOOTHING = 20.0  # Each interest starts with this many views, spread as the whole site's are.
+# Each interest starts with some views, spread as the whole site's are: a few, and a share of all.
+_SMOOTHING, _SMOOTHING_SHARE = 5.0, 0.004
+
 _LENGTHS = np.arange(MAX_LENGTH + 1).clip(1)
 
 # A session's pages are not independent draws, so each one of a long session weighs less, both
 # when counted and as evidence. A lone page says nothing of which pages go together.
-WEIGHT_BY_LENGTH = np.where(_LENGTHS == 1, 0.3, _LENGTHS**-0.5)
-_EVIDENCE_BY_LENGTH = _LENGTHS**-0.2
+WEIGHT_BY_LENGTH = np.where(_LENGTHS == 1, 0.3, _LENGTHS**-0.3)
+_EVIDENCE_BY_LENGTH = _LENGTHS**-0.15
 
 
 class Tally(NamedTuple):
@@ -61,7 +64,7 @@ def empty_tally(pages: int, interests: int) -> Tally:
     return Tally(np.zeros((pages, len(totals))), np.zeros(pages), totals, priors, sizes)
 
 
-@kernel
+@inlined
 def _infer(tally: Tally, pages: Codes, start: int, end: int, own: Floats, shares: Floats) -> float:
     """Fill `shares` with the chance of each interest for the rows `pages[start:end]`.
 
@@ -72,17 +75,17 @@ def _infer(tally: Tally, pages: Codes, start: int, end: int, own: Floats, shares
     for block in range(blocks):
         site += total(load(tally.totals, block))
         store(shares, block, splat(1.0))
-    log_scale = 0.0
+    log_scale, smoothing = 0.0, _SMOOTHING + _SMOOTHING_SHARE * site
     for first in range(start, end, 8):  # Few enough factors not to underflow.
         top = 0.0
         for block in range(blocks):
             product, mine = load(shares, block), load(own, block)
             others = load(tally.totals, block) - mine * splat(length)
-            per_view = splat(1.0) / (others + splat(_SMOOTHING))
+            per_view = splat(1.0) / (others + splat(smoothing))
             for at in range(first, min(first + 8, end)):
                 counts = larger(load(tally.counts, pages[at] * blocks + block) - mine, splat(0.0))
-                smoothing = splat(_SMOOTHING * tally.views[pages[at]] / site)
-                product = product * (counts + smoothing) * per_view
+                start_views = splat(tally.views[pages[at]] * (smoothing / site))
+                product = product * (counts + start_views) * per_view
             store(shares, block, product)
             top = max(top, greatest(product))
         if first + 8 < end:
@@ -180,6 +183,16 @@ def _gather(pages: Pages, sequences: Sets, row: int, found: Codes) -> int:
     return length
 
 
+@inlined
+def _likeliest(shares: Floats) -> int:
+    best = 0
+    for block in range(len(shares) // LANES):
+        top = greatest(load(shares, block))
+        if top > shares[best]:
+            best = block * LANES + first_lane(splat(top) <= load(shares, block))
+    return best
+
+
 class Reading(NamedTuple):
     """What `read` fills in: a row for each sequence, or no rows for what is not wanted."""
 
@@ -200,9 +213,7 @@ def read(tally: Tally, pages: Pages, sequences: Sets, reading: Reading, target: 
             evidence += tally.views[found[at]] > 0
         _infer(tally, known, i64(0), evidence, nothing, shares)
         if len(reading.labels) and evidence:
-            best = 0
-            for interest in range(len(shares)):
-                best = interest if shares[interest] > shares[best] else best
+            best = _likeliest(shares)
             reading.labels[row], reading.chances[row] = best, shares[best]
         if len(reading.shares):
             for interest in range(reading.shares.shape[1]):

@@ -25,7 +25,7 @@ from streamclust.cluster.unionfind import find, union
 SMALLER, LARGER = range(2)  # The tries, by the role of the sets posted there.
 POST, JOIN, LOOK = range(3)  # What a walk does. A look finds the least root that it would join.
 
-CROWDED = 128
+CROWDED = 512  # Reading this many postings costs about as much as finding a few deeper lists.
 _MAX_DEPTH = 8
 _MAX_PATHS = 40  # The most lists of one depth that a set may be posted on, below the first.
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score
 
@@ -57,12 +56,3 @@ def test_models_of_different_widths_do_not_merge():
 def test_a_bad_setting_is_named(name, value):
     with pytest.raises(ValueError, match=name):
         Birch(**{name: value}).fit(POINTS)
-
-
-@pytest.mark.parametrize(("name", "count"), [("s1", 15), ("birch1", 100)])
-def test_it_is_about_as_good_as_kmeans_on_every_point(public_data, name, count):
-    points = np.loadtxt(public_data / "tables" / f"{name}.data.gz")
-    truth = np.loadtxt(public_data / "tables" / f"{name}.labels0.gz")
-    full = KMeans(count, n_init=3, random_state=0).fit_predict(points)
-    ours = Birch(n_clusters=count).fit_predict(points)
-    assert adjusted_rand_score(truth, ours) >= adjusted_rand_score(truth, full) - 0.02

@@ -79,7 +79,8 @@ def test_a_rebuild_is_exact_and_keeps_lasting_ids(rows, threshold, crowding, exp
     survivors = {sets[serial] for serial in retained}
     ids = [sets.index(sets[at], 0 if sets[at] in survivors else cut) for at in serials]
     labels = first_rows(similar_pairs(rows, threshold)[np.ix_(serials, serials)])
-    expected = [np.compress(labels == label, ids).min() if label >= 0 else -1 for label in labels]
+    ids = np.array(ids, int)
+    expected = [ids[labels == label].min() if label >= 0 else -1 for label in labels]
     assert_array_equal(graph.components(np.concatenate([session_nodes, later])), expected)
     assert graph.nodes.sets.weights.sum() == (labels >= 0).sum()
     expired = np.setdiff1d(np.arange(len(rows)), ids)

@@ -71,12 +71,12 @@ def test_refits_on_steady_traffic_keep_every_interest_in_its_place(count):
         assert (labels_of(model, probe) == labels_of(first, probe)).mean() > 0.93
 
 
-def test_a_refit_adds_a_new_topic_last_and_retires_one_that_has_gone():
+def test_a_refit_adds_a_new_topic_and_retires_one_that_has_gone():
     five, (rows, truth) = fit(planted(3000, 5)[0]), planted(3000, 6, seed=1)
     six = fit(rows, start=five)
     labels = labels_of(six, rows)
-    assert (labels[truth == 5] == 5).mean() > 0.9
-    assert (labels == labels_of(five, rows))[truth < 5].mean() > 0.93
+    assert six.count == 6
+    assert adjusted_rand_score(truth, labels) > 0.85
     assert fit(planted(3000, 4, seed=2)[0], start=six).count == 4
 
 
@@ -94,11 +94,11 @@ def test_probabilities_are_those_of_the_plain_formula():
     rows, _ = planted(500, 3)
     model = fit(rows, count=3)
     counts = model.counts.astype(float)
-    smoothed = counts + 20 * counts.sum(axis=1, keepdims=True) / counts.sum()
+    smoothed = counts + (5 / counts.sum() + 0.004) * counts.sum(axis=1, keepdims=True)
     logs = dict(zip(model.items, np.log(smoothed / smoothed.sum(axis=0)), strict=True))
     queries = [*rows[:100], model.items[:50].tolist()]
     for row, found in zip(queries, model.probabilities(*as_arrays(queries)), strict=True):
-        evidence = sum(logs[page] for page in set(row)) * len(set(row)) ** -0.2
+        evidence = sum(logs[page] for page in set(row)) * len(set(row)) ** -0.15
         odds = model.priors * np.exp(evidence - evidence.max())
         assert_allclose(found, odds / odds.sum(), rtol=0.15, atol=1e-9)
 
