@@ -23,11 +23,12 @@ _SPARE_ENTRIES = 10_000
 
 _SAID = np.dtype(
     [
-        ("time", np.int64),  # Of the visitor's last event.
+        ("start", np.int64),  # Of the visitor's newest session.
         ("segments", np.uint64),  # A bit, by id, for each that was said in this session.
         ("interests", np.uint64),
         ("segment", np.int32),  # The last that was said, unless `segments` is 0.
         ("interest", np.int32),
+        ("user", np.int32),  # A code of the visitors' vocabulary, which holds user ids too.
     ]
 )
 
@@ -44,10 +45,12 @@ class ChangeFeed:
         if self._visitors.size > self._tidy_at:
             said = self._said[: self._visitors.size]
             # A bot's session ends without a word, so entries also expire.
-            is_recent = said["time"] > np.median(said["time"]) - 2 * DAY
-            self._keep_only(is_recent & (said["segments"] | said["interests"] != 0))
+            is_recent = said["start"] > np.median(said["start"][said["start"] != 0]) - 2 * DAY
+            self._keep_only(is_recent)
         visitors = self._visitors.add(sessions.visitors)
+        users = self._visitors.add(sessions.users)
         self._said = grown(self._said, self._visitors.size)
+        self._said["user"][visitors] = users
         labels = labels.copy()
         news = np.flatnonzero(
             _sift(self._said, visitors, np.ascontiguousarray(sessions.rows), labels)
@@ -55,20 +58,31 @@ class ChangeFeed:
         return Labelled(sessions.take(news), labels[news], components[news])
 
     def erase(self, erasures: Erasures) -> None:
-        self._keep_only(erasures.cutoffs(self._visitors.names) == BEGINNING)
+        spared = erasures.cutoffs(self._visitors.names) == BEGINNING
+        said = self._said[: self._visitors.size]
+        self._keep_only(spared & spared[said["user"]])
 
     def _keep_only(self, kept: Bools) -> None:
-        rows = np.flatnonzero(kept)
-        self._keep(Vocabulary(self._visitors.names.take(rows)), self._said.take(rows))
+        self.restore(self._entries(kept))
+
+    def _entries(self, chosen: Bools | bool) -> State:
+        """Those of the chosen entries in which something was said, and the users they name."""
+        said = self._said[: self._visitors.size]
+        is_live = chosen & (said["segments"] | said["interests"] != 0)
+        is_needed = is_live.copy()
+        is_needed[said["user"][is_live]] = True
+        rows = np.flatnonzero(is_needed)
+        said = said.take(rows)
+        said["user"] = np.searchsorted(rows, said["user"])
+        said[~is_live[rows]] = np.zeros(1, _SAID)
+        return {"visitors": self._visitors.names.take(rows), "said": said}
 
     def _keep(self, visitors: Vocabulary, said: Records) -> None:
         self._visitors, self._said = visitors, said
         self._tidy_at = 2 * visitors.size + _SPARE_ENTRIES
 
     def to_state(self) -> State:
-        said = self._said[: self._visitors.size]
-        rows = np.flatnonzero(said["segments"] | said["interests"])
-        return {"visitors": self._visitors.names.take(rows), "said": said.take(rows)}
+        return self._entries(True)
 
     def restore(self, state: State) -> None:
         self._keep(Vocabulary(state["visitors"]), state["said"].copy())
@@ -107,7 +121,10 @@ def _sift(entries: Records, visitors: Codes, sessions: Records, labels: Records)
     is_news = np.empty(len(labels), np.bool_)
     for row in range(len(labels)):
         said, label = entries[visitors[row]], labels[row]
-        said["time"] = sessions[row]["end"]
+        if said["segments"] | said["interests"] and sessions[row]["end"] < said["start"]:
+            is_news[row] = False  # The visitor is back already, and this session is the one before.
+            continue
+        said["start"] = sessions[row]["start"]
         if not said["segments"]:
             said["segment"] = UNASSIGNED
         if not said["interests"]:

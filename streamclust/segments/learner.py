@@ -246,6 +246,7 @@ class Learner:
             retained.graph.nodes,
             self.model,
             progress.erasures,
+            progress.erasures > progress.erasures_completed,
             progress.proposed,
         )
 
@@ -276,7 +277,10 @@ class Learner:
         interests, profile = self.model.interests, self.model.profile
         self.tree, self._mixture = tree, None
         if tree is not None and interests:
-            self._mixture = OnlineMixture(interests.coded(self.retained.pages))
+            mixture = interests.coded(self.retained.pages)
+            # A Model that rests on other sessions than these would only forget by learning on.
+            if len(mixture.items) == interests.pages.size:
+                self._mixture = OnlineMixture(mixture)
         self._schedule.distances, self._schedule.published = [], self.learnt
         for kind in KINDS:
             sizes = Counter({entry["id"]: entry["sessions"] for entry in profile[f"{kind}s"]})

@@ -60,6 +60,7 @@ class ReconcileJob:
     nodes: Nodes
     model: Model
     erasures: int  # How many erasures the table reflects.
+    is_erasing: bool  # Whether some of those are yet to be completed.
     proposed: bool
 
     def run(self, fit: State | None = None) -> Reconciliation:
@@ -75,9 +76,7 @@ class ReconcileJob:
             population = Population.of(self.rules.traits, table)
             fitted, tree = self._refit(population, nodes, pages)
         else:
-            fitted = (
-                _loaded(fit) if fit else Fitted(self.model.limited_to(pages), [], self.proposed)
-            )
+            fitted = _loaded(fit) if fit else Fitted(self._held(pages), [], self.proposed)
             if behaviour := fitted.model.behaviour:
                 population = Population.of(behaviour.space.traits, table)
                 tree = population.tree(behaviour.space, self.rules.settings.segments.max_leaves)
@@ -95,7 +94,7 @@ class ReconcileJob:
             "sessions": self.table.size,
             "erased": np.flatnonzero(self.table.erased),
             "model": self.model.to_state(),
-            "erasures": self.erasures,
+            "erasures": [self.erasures, self.is_erasing],
             "proposed": self.proposed,
         }
 
@@ -107,7 +106,12 @@ class ReconcileJob:
         nodes, _ = retained.graph.nodes.retain(table.nodes)
         nodes = JaccardGraph.of(retained.graph.threshold, nodes).nodes
         model = Model.from_state(state["model"])
-        return ReconcileJob(rules, table, nodes, model, state["erasures"], state["proposed"])
+        erasures, is_erasing = state["erasures"]
+        return ReconcileJob(rules, table, nodes, model, erasures, is_erasing, state["proposed"])
+
+    def _held(self, pages: Vocabulary) -> Model:
+        """A Model that is not refitted keeps pages that no session has, until an erasure."""
+        return self.model.limited_to(pages) if self.is_erasing else self.model
 
     def _kept(self) -> tuple[int, Ints]:
         """The time that the data has reached, and the rows that stay."""
