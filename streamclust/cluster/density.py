@@ -223,6 +223,13 @@ def _mark_core(tree: Tree, census: _Census, first: int, last: int) -> None:
 
 
 @inlined
+def _is_looking(search: _Reach, label: int) -> bool:
+    if len(search.links):
+        return bool(label != _UNLABELLED and search.links[label] == label)
+    return bool(label == _UNLABELLED)
+
+
+@inlined
 def _scan(
     seekers: Tree, leaf: int, mask: int, tree: Tree, node: int, search: _Reach, bounds: Floats
 ) -> None:
@@ -249,16 +256,15 @@ def _scan(
 @kernel
 def _seek(seekers: Tree, tree: Tree, search: _Reach, first: int, last: int) -> None:
     """Search for some leaves of `seekers`. Threads may race for a link: either one is right."""
-    stack, bounds = np.empty((tree.height + 2, 2), np.int64), np.empty((1, LANES))
+    stack = np.empty((tree.height + 2, 2), np.int64)
+    bounds = np.empty((1, LANES))  # Each seeker wants a label below this; at 0 it is done.
     for leaf in range(first, last):
         home = seekers.leaf_nodes[leaf]
         start = seekers.nodes[home]["start"]
         store(bounds, 0, splat(0.0))
         for lane in range(seekers.nodes[home]["end"] - start):
-            own = search.seekers[start + lane]
-            unlabelled = own == _UNLABELLED
-            if (not unlabelled and search.links[own] == own) if len(search.links) else unlabelled:
-                bounds[0, lane] = own
+            if _is_looking(search, search.seekers[start + lane]):
+                bounds[0, lane] = search.seekers[start + lane]
         active = splat(1.0) <= load(bounds, 0)
         depth = _start_walk(tree, stack, home if search.own_tree else ROOT, active) if active else 0
         while depth:

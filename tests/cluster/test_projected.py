@@ -125,7 +125,7 @@ def test_a_constant_column_is_in_no_subspace():
     ],
 )
 def test_labelled_subspace_clusters_are_recovered(public_data, name, distance, expected):
-    rows = np.loadtxt(public_data / "tables" / name, str)
+    rows = np.genfromtxt(public_data / "tables" / name, str)
     labels = ProjectedClustering(4, distance=distance).fit_predict(rows[:, :-1].astype(float))
     assert round(adjusted_rand_score(rows[:, -1], labels), 2) == expected
 
