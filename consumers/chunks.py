@@ -6,6 +6,7 @@ import codecs
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from consumers.decoder import Decoder
 from consumers.detect import FIELDS_DIRECTIVE, Layout, detect, named_reader
 from consumers.errors import UserError
 from consumers.events import Events
-from consumers.formats import plain_name
+from consumers.formats import IIS_FIELDS, plain_name
 from consumers.mapping import wanted_fields
 from consumers.records import MAX_RECORD_BYTES, RawRecords
 from consumers.scan import HASH
@@ -42,12 +43,9 @@ def digest(content: bytes) -> str:
 
 def furthest(head: bytes, known: Sequence[Position]) -> Position | None:
     """How far the content that begins with `head` has been read."""
-    digests = {
-        length: digest(head[:length]) for length in {min(each.offset, len(head)) for each in known}
-    }
-    return max(
-        (each for each in known if digests[min(each.offset, len(head))] == each.head), default=None
-    )
+    digest_to = cache(lambda length: digest(head[:length]))
+    alike = (each for each in known if digest_to(min(each.offset, len(head))) == each.head)
+    return max(alike, default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,9 +84,8 @@ class Chunk:
             text = unescaped(text, reader.escape) if reader.escape else text
             invalid = invalid_rows(text)
             good &= ~invalid | reader.is_log
-            columns[known[plain_name(reader.names[field])]] = percent_encoded(
-                text, invalid
-            ).to_series()
+            name = known[plain_name(reader.names[field])]
+            columns[name] = percent_encoded(text, invalid).to_series()
         objects = pl.DataFrame(columns).write_ndjson().encode().split(b"\n")
         return [objects[row] if good[row] and columns else raw[row] for row in range(len(raw))]
 
@@ -103,7 +100,8 @@ class Chunker:
         self._known = [Position(*position) for position in known]
         self._resume: Position | None = None
         self._layout: Layout | None = None
-        self._decoder = Decoder(named_reader("combined", InputSettings()), settings)
+        # Until W3C lines are told their fields, they are taken to have the usual ones.
+        self._decoder = Decoder(named_reader(IIS_FIELDS, InputSettings()), settings)
         self._head = self._tail = self._rest = b""
         self.offset = 0  # Where `_rest`, which holds no whole record, begins.
 
@@ -128,11 +126,7 @@ class Chunker:
         self._rest = data[done:].tobytes()
         base, tail = self.offset, self._tail
         resume = self._resume.offset - base if self._resume else 0
-        if (
-            self._resume
-            and 0 < resume <= done
-            and digest(_last(tail, data, resume)) != self._resume.tail
-        ):
+        if 0 < resume <= done and digest(_last(tail, data, resume)) != self.position.tail:
             raise UserError(
                 f"{self.source}: begins like content that was read before, but differs further on; "
                 "read it into a new state folder"
@@ -166,9 +160,8 @@ class Chunker:
     ) -> Iterator[tuple[Decoder, RawRecords, int]]:
         """The runs of records that share their fields, each with the end of its bytes."""
         assert self._layout is not None
-        records = records.take(
-            slice(records.number.searchsorted(self._layout.header_line + 1), None)
-        )
+        below_header = records.number.searchsorted(self._layout.header_line + 1)
+        records = records.take(slice(below_header, None))
         if self._layout.has_directives:
             is_comment = records.data[records.start] == HASH
             first = 0

@@ -216,7 +216,9 @@ def _time_fault(text: str, outcome: int) -> str:
         return ambiguity(text)
     if text[0].isdigit() and not text.strip("0123456789.,E+"):
         return f"the number {text} is no exact epoch time from 1990 on; save times as dates"
-    return f"{text!r} is not a time; input.time names the field to read"
+    # In a row that has slipped, the text may be a URL's query or an e-mail address.
+    shown = "its time field" if any(mark in text for mark in "?=@") else repr(text)
+    return f"{shown} is not a time; input.time names the field to read"
 
 
 def ambiguity(date: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -61,10 +62,7 @@ def detect(head: bytes, settings: InputSettings) -> Layout:
             "access log, whose log_format or LogFormat string can be given as input.format"
         )
     if wanted.isdisjoint(map(plain_name, header.names)):
-        raise UserError(
-            f"no column is recognised among {listed(header.names)}; name them with input.visitor, "
-            "input.time and input.page, or give a log's format string as input.format"
-        )
+        raise UserError(f"{unknown_columns(header.names)}, or give a log's format as input.format")
     reader = _checked(DelimitedReader(header.names, header.separator, wanted), settings)
     return Layout(LineCutter(newline, header.separator), reader, header.line)
 
@@ -109,7 +107,14 @@ def _checked(reader: Reader, settings: InputSettings) -> Reader:
     return reader
 
 
-def listed(names: list[str] | tuple[str, ...]) -> str:
+def unknown_columns(names: Sequence[str]) -> str:
+    return (
+        f"no column is recognised among {listed(names)}; "
+        "name them with input.visitor, input.time and input.page"
+    )
+
+
+def listed(names: Sequence[str]) -> str:
     shown = ", ".join(repr(name[:40]) for name in names[:20])
     return shown + (f" and {len(names) - 20} more" if len(names) > 20 else "")
 

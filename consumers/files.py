@@ -10,22 +10,19 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import polars as pl
-import pyarrow as pa
 
-from consumers.chunks import HEAD_BYTES, Chunk, Chunker, Position, digest
+from consumers.chunks import Chunk, Chunker, Position
 from consumers.content import STDIN, CutOffError, read_blocks, source_name
 from consumers.decoder import Decoder, ambiguity
-from consumers.detect import listed, named_reader
+from consumers.detect import listed
 from consumers.errors import UserError
 from consumers.settings import InputSettings
 from consumers.tables import PARQUET_MAGIC
 from consumers.times import DATE_ORDERS, INVALID, parse_spelled
-from consumers.values import frame_records, useful_columns
 
 __all__ = ["Chunk", "CutOffError", "Position", "cut_file", "expand", "read_chunks"]
 
-_PARQUET_ROWS = 1 << 15
+
 _PROBE_RECORDS = 16
 _NUMERIC_DATE = r"(?:^|\s)\d\d?[-/. ]+\d\d?[-/. ]+\d\d"
 
@@ -39,15 +36,7 @@ def expand(paths: Iterable[Path | str]) -> list[Path]:
     for path in map(Path, paths):
         found = [path]
         if path != STDIN and path.is_dir():
-            found = sorted(
-                (
-                    file
-                    for file in path.rglob("*")
-                    if file.is_file()
-                    and not any(part[0] in "._" for part in file.relative_to(path).parts)
-                ),
-                key=_oldest_first,
-            )
+            found = sorted(_visible_files(path), key=_oldest_first)
             if not found:
                 raise UserError(f"{path}: the folder holds no files")
         elif path != STDIN and not path.exists():
@@ -55,6 +44,12 @@ def expand(paths: Iterable[Path | str]) -> list[Path]:
         for file in found:
             files.setdefault(file.resolve(), file)
     return list(files.values())
+
+
+def _visible_files(folder: Path) -> Iterator[Path]:
+    for file in filter(Path.is_file, folder.rglob("*")):
+        if not any(part[0] in "._" for part in file.relative_to(folder).parts):
+            yield file
 
 
 def _oldest_first(path: Path) -> tuple[str, int]:
@@ -100,9 +95,8 @@ def _gives_events(chunk: Chunk, causes: Counter[str]) -> bool:
 def _nothing_parses(chunk: Chunk, causes: Counter[str]) -> str:
     cause = causes.most_common(1)[0][0]
     line = next((each.record for each in chunk.decode().rejected if each.detail == cause), None)
-    message = (
-        f"{chunk.source}: no record could be read; " + (f"line {line}: " if line else "") + cause
-    )
+    place = f"line {line}: " if line else ""
+    message = f"{chunk.source}: no record could be read; {place}{cause}"
     if not chunk.decoder.reader.is_keyed:
         return f"{message} (the fields are {listed(chunk.decoder.reader.names)})"
     with suppress(ValueError, RecursionError, AttributeError):
@@ -150,55 +144,15 @@ def cut_file(path: Path, settings: InputSettings, known: Sequence[Position]) -> 
     blocks = read_blocks(path, prompt=not known)
     for index, (block, disk_bytes) in enumerate(blocks):
         if index == 0 and block[:4].tobytes() == PARQUET_MAGIC:
+            from consumers.parquet import cut_parquet
+
             is_plain = path != STDIN and path.is_file() and len(block) == disk_bytes
             whole = b"" if is_plain else b"".join([block.data, *(more.data for more, _ in blocks)])
-            yield from _cut_parquet(path, whole, settings, known)
+            with path.open("rb") if is_plain else io.BytesIO(whole) as file:
+                yield from cut_parquet(file, source_name(path), settings, known)
             return
         for chunk in chunker.feed(block):
             yield replace(chunk, disk_bytes=disk_bytes)
             disk_bytes = 0
     # Not reached if an archive is cut off: its last line is cut short, and might pass for whole.
     yield from chunker.feed(np.empty(0, np.uint8), final=True)
-
-
-def _cut_parquet(
-    path: Path, content: bytes, settings: InputSettings, known: Sequence[Position]
-) -> Iterator[Chunk]:
-    """`content` is the whole file if `path` can't be read again, else empty."""
-    import pyarrow.parquet as pq
-
-    source, decoder = source_name(path), Decoder(named_reader("json", settings), settings)
-    with io.BytesIO(content) if content else path.open("rb") as file:
-        head = digest(file.read(HEAD_BYTES))
-        size = file.seek(0, io.SEEK_END)
-        file.seek(max(size - HEAD_BYTES, 0))
-        tail = digest(file.read())
-        resume = max((offset for offset, *marks in known if marks == [head, tail]), default=0)
-        done = 0
-        try:
-            table = pq.ParquetFile(file)
-            columns = list(useful_columns(table.schema_arrow.names, settings))
-            if not columns:
-                raise UserError(
-                    f"{source}: no column is recognised among {listed(table.schema_arrow.names)}; "
-                    "name them with input.visitor, input.time and input.page"
-                )
-            for batch in table.iter_batches(_PARQUET_ROWS, columns=columns, use_threads=False):
-                first, done = done, done + len(batch)
-                unread = pl.DataFrame(batch).slice(max(resume - first, 0))
-                records = frame_records(unread, settings)
-                records = records._replace(number=records.number + max(resume, first) + 1)
-                share = (
-                    size * done // table.metadata.num_rows - size * first // table.metadata.num_rows
-                )
-                yield Chunk(
-                    source,
-                    records,
-                    decoder,
-                    Position(max(done, resume), head, tail),
-                    resume > 0,
-                    share,
-                )
-        except (pa.ArrowException, OSError) as error:
-            cause = str(error).splitlines()[0]
-            raise CutOffError(f"{source}: the Parquet file is damaged ({cause})") from None

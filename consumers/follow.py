@@ -65,7 +65,7 @@ class Follower:
         if not path.is_file():
             raise UserError(f"{path}: {'not a regular' if path.exists() else 'no such'} file")
         self._path, self._settings, self._clock = path, settings, clock
-        self._done = [Position(*position) for position in known]
+        self._done = [Position(*position) for position in known[-_REMEMBERED_FILES:]]
         self._tails: list[_Tail] = []  # The last is the file that had the name most recently.
         self._backlog = self._rotated_away()
 

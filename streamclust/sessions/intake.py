@@ -17,7 +17,8 @@ from consumers.text import has_text, holds, only
 from streamclust.sessions.agents import CRAWLER, Agents
 from streamclust.sessions.clicks import CLICK, Clicks
 from streamclust.sessions.intake_settings import FilterSettings, PageSettings, PrivacySettings
-from streamclust.sessions.pages import fits, name_pages, with_hosts
+from streamclust.sessions.pages import name_pages, with_hosts
+from streamclust.sessions.patterns import fits
 from streamclust.sessions.traffic import DIRECT, campaigns, referred_channels, tagged_channels
 from streamclust.sessions.urls import Parts, extension_code, has_extension, split_urls
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from consumers.arrays import Bools
 from consumers.scan import AMPERSAND, SLASH
 from consumers.strings import Strings
 from consumers.text import joined, only, parameter
@@ -40,12 +39,6 @@ def with_hosts(urls: Strings, hosts: Strings) -> Strings:
     hosts = only(hosts, is_relative)
     schemes = Strings.of(["", "http://"]).take((hosts.lengths > 0).astype(np.int64))
     return joined(joined(schemes, "", hosts), "", urls)
-
-
-def fits(names: Strings, patterns: Iterable[str]) -> Bools:
-    """Which names fit one of the patterns, in which `*` stands for any text."""
-    choices = "|".join(".*".join(map(pl.escape_regex, pattern.split("*"))) for pattern in patterns)
-    return names.to_series().str.contains(f"(?s)^(?:{choices})$").to_numpy(writable=True)
 
 
 def _templated(names: Strings, templates: Iterable[str]) -> Strings:

@@ -94,7 +94,7 @@ def _split(urls: Strings) -> Ints:
         path_end = find(data, at, stop, QUESTION)
         host = host_end = at
         slash = find(data, at, path_end, SLASH)
-        if slash > at and data[slash - 1] == COLON and peek(data, slash + 1, stop) == SLASH:
+        if slash > at and data[slash - 1] == COLON and peek(data, slash + 1, path_end) == SLASH:
             host, at = slash + 2, find(data, slash + 2, path_end, SLASH)
             while find(data, host, at, AT_SIGN) < at:
                 host = find(data, host, at, AT_SIGN) + 1

@@ -4,10 +4,12 @@ import json
 import os
 import random
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 import pytest
 
+from consumers.addresses import Proxies
 from consumers.chunks import Chunker
 from consumers.errors import UserError
 from consumers.events import REJECTION_REASONS, Events
@@ -15,6 +17,8 @@ from consumers.records import RawRecords
 from consumers.settings import InputSettings
 from consumers.strings import Strings
 from consumers.text import invalid_rows
+from consumers.times import parse_times
+from streamclust.sessions.urls import split_urls
 from tests.input.reading import click, decode, lines, log_line, rows_of
 from tests.input.test_intake import new_intake
 from tests.input.test_json import EXAMPLES
@@ -133,3 +137,32 @@ def test_utf8_is_judged_as_python_judges_it():
     ]
     expected = [text.decode(errors="ignore").encode() != text for text in texts]
     assert invalid_rows(Strings(*RawRecords.of(texts)[:3])).tolist() == expected
+
+
+def every_text(pieces, most):
+    return Strings.of(
+        "".join(text) for size in range(most + 1) for text in product(pieces, repeat=size)
+    )
+
+
+def lies_within(part, whole):
+    is_inside = (whole.start <= part.start) & (part.end <= whole.end)
+    return ((part.lengths == 0) | ((part.lengths > 0) & is_inside)).all()
+
+
+def test_the_parts_of_any_short_url_lie_within_it():
+    urls = every_text([*":/?#@;", "www.", "é"], 6)
+    assert all(lies_within(part, urls) for part in split_urls(urls))
+
+
+def test_the_client_of_any_short_chain_lies_within_it():
+    chains = every_text([*':[], ".1', "10.0.0.1"], 6)
+    assert lies_within(Proxies([]).clients(chains, None), chains)
+
+
+def test_a_time_is_read_from_its_own_row_only():
+    texts = every_text(["2026-01-05", " ", "10", ":", "00:00", "+", ".", "e", "1767607200"], 5)
+    order = np.random.default_rng(0).permutation(texts.size)
+    (times, outcomes), shuffled = parse_times(texts), parse_times(texts.take(order).compact())
+    assert np.array_equal(outcomes[order], shuffled.outcome)
+    assert np.array_equal(times[order][shuffled.outcome == 0], shuffled.time[shuffled.outcome == 0])

@@ -109,6 +109,10 @@ def test_a_bad_value_costs_only_itself():
     assert reasons_of(events) == broken | {2: "empty", 9: "bad_time", 10: "missing_field"}
 
 
+def test_a_rejection_does_not_repeat_a_query():
+    assert "secret" not in decode(click(timestamp="/p?token=secret")).rejected[0].detail
+
+
 def test_records_past_the_limits_are_rejected():
     def nested(depth):
         return click()[:-1] + ', "x": ' + "[" * (depth - 1) + "]" * (depth - 1) + "}"
