@@ -65,4 +65,6 @@ if __name__ == "__main__":
             path = Path(__file__).with_name(f"{picture}.png")
             options += ["--out", str(folder / "labels.csv"), "--plot", str(path)]
             cluster([method, str(folder / file), *options], standalone_mode=False)
-            Image.open(path).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(path, optimize=True)
+            Image.open(path).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(
+                path, optimize=True
+            )
