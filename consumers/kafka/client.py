@@ -92,6 +92,11 @@ class Group(Protocol):
     def close(self) -> None: ...
 
 
+def group_polls(seconds: float) -> list[float]:
+    """Timeouts for polls back to back: a rebalance that ends between two polls starts again."""
+    return [0, *[0.1] * round(10 * seconds)]
+
+
 class Writer(Protocol):
     """A producer. It cannot abort, which may commit: after an error, make a new one."""
 

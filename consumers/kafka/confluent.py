@@ -18,7 +18,15 @@ from confluent_kafka import KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
-from consumers.kafka.client import Batch, Committed, Fetched, KafkaError, Membership, Topic
+from consumers.kafka.client import (
+    Batch,
+    Committed,
+    Fetched,
+    KafkaError,
+    Membership,
+    Topic,
+    group_polls,
+)
 from consumers.kafka.faults import failure, unreachable, unusable_tls_files
 from consumers.kafka.settings import KafkaSettings
 from consumers.section import SECOND
@@ -205,7 +213,7 @@ class _Group:
 
     def poll(self, seconds: float) -> Membership | None:
         with _translated("joining the group"):
-            for wait in (0, seconds):
+            for wait in group_polls(seconds):
                 if (message := self._consumer.poll(wait)) is not None and message.error():
                     raise KafkaException(message.error())
                 if self._joined:
@@ -273,8 +281,12 @@ class _Writer:
 def _translated(doing: str, ignoring: int | None = None) -> Iterator[None]:
     try:
         yield
-    except KafkaException as exception:
-        error = exception.args[0]
+    except (KafkaException, SystemError) as exception:
+        # A fatal error that strikes between two callbacks comes wrapped in a `SystemError`.
+        cause = exception.__cause__ or exception
+        if not isinstance(cause, KafkaException):
+            raise
+        error = cause.args[0]
         if error.code() != ignoring:
             raise failure(doing, error.code(), error.name().strip("_")) from None
 

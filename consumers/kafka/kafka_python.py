@@ -20,7 +20,15 @@ from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssi
 from kafka.structs import MemberState, OffsetAndMetadata, TopicPartition
 
 from consumers.errors import UserError
-from consumers.kafka.client import Batch, Committed, Fetched, KafkaError, Membership, Topic
+from consumers.kafka.client import (
+    Batch,
+    Committed,
+    Fetched,
+    KafkaError,
+    Membership,
+    Topic,
+    group_polls,
+)
 from consumers.kafka.faults import failure, unreachable, unusable_tls_files
 from consumers.kafka.partitioner import partitions_of
 from consumers.kafka.settings import KafkaSettings
@@ -196,8 +204,7 @@ class _Group(ConsumerRebalanceListener):  # type: ignore[misc]
         pass
 
     def poll(self, seconds: float) -> Membership | None:
-        # Only a poll that lasts lets a rebalance finish.
-        for patience in (0, seconds):
+        for patience in group_polls(seconds):
             with _translated("joining the group"):
                 self._consumer.poll(timeout_ms=1000 * patience)
             proof = self._consumer.group_metadata()

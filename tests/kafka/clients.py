@@ -34,6 +34,10 @@ def admin(broker):
     return closing(KafkaAdminClient(bootstrap_servers=broker.address))
 
 
+def committed_records(client, group):
+    return sum(place.offset for place in client.list_group_offsets(group)[group].values())
+
+
 def delete_topic(broker, name):
     with admin(broker) as client:
         client.delete_topics([name])

@@ -13,6 +13,7 @@ import httpx
 from consumers.kafka.client import Batch
 from consumers.kafka.connect import connect
 from consumers.kafka.produce import ensure_topic
+from consumers.kafka.settings import KafkaSettings
 from consumers.strings import Strings
 from consumers.threads import on_a_thread
 from streamclust.daemon.kafka.loop import Daemon
@@ -71,6 +72,13 @@ class Site:
 
     def process(self, *pairs, flags=()):
         return Process(["run", "--group", self.name, *self.options(*pairs), *flags])
+
+
+@contextmanager
+def open_site(broker, driver, name):
+    settings = KafkaSettings(client=driver, timeout="30s")
+    with closing(connect(broker.address, settings)) as cluster:
+        yield Site(broker, cluster, driver, name)
 
 
 def await_read(service, count):

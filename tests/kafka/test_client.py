@@ -142,11 +142,13 @@ def test_a_commit_that_the_broker_does_not_answer_ends_at_its_deadline(broker, s
 
 
 def test_a_joining_member_takes_nothing_from_the_owner(cluster, name, seat):
-    with seat(session_timeout="2s") as owner:
-        with closing(cluster.join(name, owner.topics.journal.name)) as standby:
-            membership = eventually(lambda: owner.group.poll(1) and standby.poll(0.1))
-            assert not membership.partitions
-            owner.commit(1, b"still mine")
+    with (
+        seat(session_timeout="2s") as owner,
+        closing(cluster.join(name, f"{name}.journal")) as standby,
+    ):
+        membership = eventually(lambda: owner.group.poll(1) and standby.poll(0.1))
+        assert not membership.partitions
+        owner.commit(1, b"still mine")
 
 
 def test_a_topic_that_is_made_again_has_another_id(broker, cluster, name):

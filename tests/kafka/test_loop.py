@@ -4,7 +4,6 @@ from contextlib import suppress
 from functools import partial
 
 import pytest
-from streamclust.segments.lookups import stats
 
 from consumers.errors import UserError
 from consumers.kafka import cursor
@@ -13,6 +12,7 @@ from consumers.section import HOUR, MINUTE, SECOND
 from streamclust.daemon.kafka import journal, snapshots
 from streamclust.engine import Erase
 from streamclust.segments.commands import Rename
+from streamclust.segments.lookups import stats
 from streamclust.sessions.erasures import Erasure
 from streamclust.settings_loader import load_settings
 from tests.kafka.checks import click, naive_sessions, outline
@@ -231,7 +231,9 @@ def test_a_long_reconcile_holds_up_no_step(world, monkeypatch):
     for at in range(0, 3 * HOUR, 20 * SECOND):
         send(world, at, 0, click(f"v{at}", START + at))
     service = run(world, 3 * HOUR, "kafka.commit_interval=2m")
-    assert stats(service.engine.learner).running
+    assert (
+        stats(service.engine.learner).reconciles == 0 < service.engine.learner.progress.reconciled
+    )
     assert len(outputs(world, "sessions")) > 400
 
 

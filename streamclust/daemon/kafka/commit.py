@@ -39,7 +39,7 @@ class Committer:
         writer.flush()
         # Even unchanged offsets are sent: that is what fails for a fenced or timed-out writer.
         metadata = f"{_METADATA}{entry.step}"
-        writer.send_offsets(self.topics.input.name, entry.offsets, metadata, self._membership())
+        writer.send_offsets(self.topics.input.name, entry.offsets, metadata, self.membership())
         writer.commit()
 
     def _send(self, batches: Iterable[Batch]) -> None:
@@ -52,7 +52,7 @@ class Committer:
             self._writer.send(batch)
             unconfirmed += sum(map(len, batch.values))
 
-    def _membership(self) -> Membership:
+    def membership(self) -> Membership:
         membership = self._group.poll(self._patience)
         if not membership or not membership.partitions:
             raise KafkaError("this instance is no longer the active one")

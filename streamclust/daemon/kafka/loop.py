@@ -1,4 +1,4 @@
-"""An instance's life: stand by until Kafka elects it, recover, stream, and begin again on a fault."""
+"""An instance's life: stand by until Kafka elects it, recover, stream, begin again on a fault."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from streamclust.daemon.kafka.commit import Committer
 from streamclust.daemon.kafka.plan import Plan
 from streamclust.daemon.kafka.recovery import Recovery
 from streamclust.daemon.kafka.runtime import Runtime
-from streamclust.daemon.kafka.stream import Stream, waiting_requests
+from streamclust.daemon.kafka.stream import Stream
 from streamclust.daemon.kafka.topics import Topics, prepare_topics
 from streamclust.daemon.service import Service
 from streamclust.engine import Engine
@@ -52,11 +52,15 @@ class Daemon:
         self._not_ready("recovering")
         self._serve(Engine(plan.settings))  # The old engine's memory is needed for the new.
         writer = clients.enter_context(closing(cluster.writer(f"streamclust.{plan.group}")))
-        recovered = Recovery(cluster, topics, plan, self._runtime).run(group)
         kafka = plan.settings.kafka
         committer = Committer(
             writer, group, topics, (kafka.session_timeout + kafka.timeout) / SECOND
         )
+        try:
+            recovered = Recovery(cluster, topics, plan, self._runtime).run(group)
+        except UserError:
+            committer.membership()  # If it froze and was replaced, it saw the topics half changed.
+            raise
         stream = Stream(cluster, committer, recovered, self._service, plan, self._runtime)
         clients.callback(stream.close)
         stream.begin()
@@ -91,6 +95,6 @@ class Daemon:
         if is_news := status.not_ready != reason:
             log.log(level, "%s", reason)
         status.not_ready, status.lag = reason, {}
-        for request in waiting_requests(self._service):
+        for request in self._service.waiting_requests():
             request.done.set_exception(UserError(f"this instance is not ready: {reason}"))
         return is_news

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +21,7 @@ from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.daemon.kafka.snapshots import load_snapshot, settings_of_steps
 from streamclust.daemon.kafka.source import Delivery
 from streamclust.daemon.kafka.topics import Topics
-from streamclust.engine import Engine, Input, Reconciled
+from streamclust.engine import Engine, Input, Outputs, Reconciled
 from streamclust.segments.reconcile import ReconcileJob
 from streamclust.state import DamagedStateError, State
 
@@ -154,8 +154,9 @@ class Recovery:
         closed, read_before = 0, self._engine.counts.read
         for noted in entry.inputs:
             given = self._recall(noted, entry, cursor)
-            if given is not None:
-                outputs = self._engine.step(given)
+            # After a loss, a command may name a segment that no longer comes about.
+            with suppress(UserError) if self._has_lost else nullcontext():
+                outputs = Outputs() if given is None else self._engine.step(given)
                 closed += count_closed(outputs)
                 self._job = outputs.job or (None if isinstance(given, Reconciled) else self._job)
         records = sum(noted.get("records", 0) for noted in entry.inputs)

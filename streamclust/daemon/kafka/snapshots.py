@@ -102,6 +102,7 @@ def settings_of_steps(settings: Settings) -> State:
     """The settings that a step's result depends on, by dotted key. Secrets come out masked."""
     tables = settings.model_dump(mode="json", exclude={"kafka", "output", "replay", "server"})
     del tables["input"]["schema_registry"]  # An address, which may hold a password.
+    del tables["sessions"]["idle_after"]  # The journal has its effect.
     return {
         f"{name}.{key}": value for name, table in tables.items() for key, value in table.items()
     }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import chain
@@ -21,7 +21,7 @@ from streamclust.daemon.kafka.recovery import Recovered
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.daemon.kafka.snapshots import Piece, Snapshots
 from streamclust.daemon.kafka.source import Delivery, Source
-from streamclust.daemon.service import Request, Service
+from streamclust.daemon.service import Service
 from streamclust.engine import EndOfInput, Erase, Outputs, Reconciled, Tick
 from streamclust.segments.commands import Command
 from streamclust.segments.reconcile import ReconcileJob
@@ -138,7 +138,7 @@ class Stream:
         self._step.closed += count_closed(outputs)
 
     def _take_requests(self) -> None:
-        for change, done in waiting_requests(self._service):
+        for change, done in self._service.waiting_requests():
             try:
                 self._give(change)
             except UserError as refusal:
@@ -202,10 +202,3 @@ class Stream:
         # What is read to its end is over, as far as `--until-end` cares.
         idle_after = 0 if self._plan.until_end else settings.sessions.idle_after
         return Source(cursor, ends, self._engine, idle_after, self._runtime)
-
-
-def waiting_requests(service: Service) -> Iterator[Request]:
-    for _ in range(service.requests.qsize()):
-        request = service.requests.get()
-        if request.done.set_running_or_notify_cancel():
-            yield request

@@ -1,0 +1,124 @@
+"""The whole job from Kafka to Kafka, beside Kafka Streams; and the delay from click to label."""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.logs import json_events
+from consumers.kafka.client import Batch
+from consumers.kafka.produce import ensure_topic
+from consumers.threads import on_a_thread
+from tests.kafka.broker import fetch_jars, running_broker
+from tests.kafka.clients import admin, committed_records, eventually, read_all
+from tests.kafka.daemons import COMMAND, open_site
+
+EVENTS = 3_000_000
+DELAY_SECONDS = 15
+PEER = Path(__file__).parent / "peers" / "kafka_streams"
+
+
+def count_records(cluster, topic):
+    return sum(len(fetched.values) for fetched in read_all(cluster, topic).values())
+
+
+def run_peer(site):
+    """Events a second from its first record to its last, and its sessions."""
+    ensure_topic(site.cluster, "peer.sessions", 6)
+    java = ["java", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-XX:+UseParallelGC"]
+    with tempfile.TemporaryDirectory() as state:
+        program = ["-cp", fetch_jars(PEER / "pom.xml"), PEER / "Sessions.java"]
+        arguments = [site.broker.address, site.name, str(EVENTS), state]
+        seconds = float(subprocess.check_output([*java, *program, *arguments]))
+    return EVENTS / seconds, count_records(site.cluster, "peer.sessions")
+
+
+def run_ours(site):
+    """Events a second from being ready until the offsets of all are committed, and the sessions."""
+    group = site.driver
+    with site.process("filters.enabled=false", flags=["--group", group]) as daemon:
+        eventually(daemon.is_ready, seconds=600)
+        started = time.perf_counter()
+        with admin(site.broker) as client:
+            while committed_records(client, group) < EVENTS:
+                time.sleep(0.1)
+        seconds = time.perf_counter() - started
+        daemon.terminate()
+        daemon.wait()
+    return EVENTS / seconds, count_records(site.cluster, f"{group}.sessions")
+
+
+def measure_delays(site, rate):
+    """Seconds from sending a new visitor's click to its label, over HTTP and on the topic."""
+    ensure_topic(site.cluster, site.name, 6)
+    sent, over_http, on_topic, done = {}, [], [], threading.Event()
+
+    def send():
+        with json_events(EVENTS).open("rb") as lines, closing(site.cluster.writer()) as writer:
+            started = time.perf_counter()
+            for number in range(DELAY_SECONDS * 50):
+                time.sleep(max(0, started + number / 50 - time.perf_counter()))
+                values = list(islice(lines, rate // 50))
+                probe = json.loads(values[-1]) | {"visitor_id": f"probe{number}", "user_agent": ""}
+                values.append(json.dumps(probe).encode())
+                sent[number] = time.perf_counter()
+                writer.send(Batch(site.name, values))
+                writer.flush()
+
+    def watch_topic():
+        with closing(site.cluster.reader(f"{site.name}.assignments", [0] * 6)) as reader:
+            while not done.is_set():
+                for fetched in reader.poll(0.1).values():
+                    for number in re.findall(rb'"probe(\d+)', b"".join(fetched.values)):
+                        on_topic.append(time.perf_counter() - sent[int(number)])
+
+    with site.process(f"kafka.client={site.name}") as daemon:
+        eventually(daemon.is_ready, seconds=600)
+        sending, watching = on_a_thread(send), on_a_thread(watch_topic)
+        while not sending.done():
+            time.sleep(0.05)
+            number = len(sent) - 1
+            while daemon.http.get(f"/v1/visitors/probe{number}").is_error:
+                time.sleep(0.01)
+            over_http.append(time.perf_counter() - sent[number])
+        eventually(lambda: len(on_topic) >= len(sent))
+        done.set()
+        sending.result(), watching.result()
+    return over_http, on_topic
+
+
+def main():
+    rates = {}
+    with running_broker() as broker:
+        with open_site(broker, "auto", "clicks") as site:
+            produce = [*COMMAND, "produce", json_events(EVENTS), *site.options()]
+            subprocess.run(produce, check=True, stdout=subprocess.DEVNULL)
+            peer_rate, peer_sessions = run_peer(site)
+            print("| Exactly once, Kafka to Kafka | Events/s | Ratio |\n|---|--:|--:|")
+            print(f"| Kafka Streams, sessions only | {peer_rate:,.0f} | 1.00 |")
+            for site.driver in ("confluent-kafka", "kafka-python"):
+                rate, sessions = run_ours(site)
+                if abs(sessions - peer_sessions) > 0.01 * sessions:
+                    sys.exit(f"streamclust closed {sessions} sessions and the peer {peer_sessions}")
+                print(f"| streamclust, {site.driver} | {rate:,.0f} | {rate / peer_rate:.2f} |")
+                rates[site.driver] = rate
+
+        print("\n| Click to label | Events/s | Over HTTP, ms: median, p99 | On the topic |")
+        print("|---|--:|--:|--:|")
+        for driver, top_rate in rates.items():
+            with open_site(broker, "auto", driver) as site:
+                delays = measure_delays(site, rate := int(top_rate / 2))
+            cells = ["{:.0f}, {:.0f}".format(*1000 * np.percentile(d, [50, 99])) for d in delays]
+            print(f"| {driver} | {rate:,} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
