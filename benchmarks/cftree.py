@@ -7,7 +7,7 @@ from betula_cluster import Betula
 from river.cluster import DBSTREAM
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.stopwatch import fastest
+from benchmarks.stopwatch import fastest, predict_then_learn
 from streamclust import online
 from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.nearest import Nearest
@@ -55,15 +55,6 @@ def compare_trees():
                 f"| {len(points) / seconds:,.0f} | {len(means):,} | {error:.3f} "
                 f"| {theirs[0] / seconds:.1f} |"
             )
-
-
-def predict_then_learn(model, samples):
-    """River's usual loop. Returns the predictions."""
-    labels = []
-    for sample in samples:
-        labels.append(model.predict_one(sample))
-        model.learn_one(sample)
-    return labels
 
 
 def one_at_a_time(model, samples):

@@ -4,11 +4,9 @@ Every fifth session is held out. Those of 2 to 50 distinct pages have one hidden
 by the rest. A hit is when it is among the group's 10 most visited pages that they don't show.
 """
 
-import json
+import gzip
 import os
-import subprocess
-import sys
-import tempfile
+import re
 from pathlib import Path
 
 import numpy as np
@@ -24,16 +22,26 @@ from streamclust import InterestMixture
 GROUPS = 20
 SEEDS = range(5)
 
+REQUEST = re.compile(
+    r'(?m)^(\S+) .*?\[(\d+)/\S+?:(\d+):(\d+):(\d+) .*?"\S+ +([^\s?]+).*" [23]\d\d '
+)
+ASSET = re.compile(r"(?i)\.(gif|jpe?g|xbm|png|bmp|ico|css|js)$")
+
 
 def nasa_sessions(data):
-    with tempfile.TemporaryDirectory() as out:
-        logs = sorted(data.glob("logs/nasa/*.gz"))
-        command = [sys.executable, "-m", "streamclust", "replay", *logs, "--sessions-only"]
-        subprocess.run([*command, "--out", out], check=True, capture_output=True)
-        lines = Path(out, "sessions.jsonl").read_text().splitlines()
-    codes = {}
-    pages = (json.loads(line)["pages"] for line in lines)
-    return [[codes.setdefault(page, len(codes)) for page in row] for row in pages]
+    """By host with a gap of 30 minutes, without images, style sheets, scripts and failures."""
+    sessions, latest, codes = [], {}, {}
+    for part in sorted(data.glob("logs/nasa/*.gz")):
+        lines = REQUEST.findall(gzip.decompress(part.read_bytes()).decode("latin-1"))
+        for host, day, hour, minute, second, page in lines:
+            if not ASSET.search(page):
+                time = ((int(day) * 24 + int(hour)) * 60 + int(minute)) * 60 + int(second)
+                last, session = latest.get(host, (-np.inf, None))
+                if time - last > 1800:
+                    sessions.append(session := [])
+                session.append(codes.setdefault(page, len(codes)))
+                latest[host] = time, session
+    return sessions
 
 
 def as_matrix(rows, width):
@@ -57,9 +65,9 @@ def nmf(known, shown, seed):
 
 
 def plain_mixture(known, shown, seed):
-    shares = np.random.default_rng(seed).dirichlet(np.ones(GROUPS), known.shape[0])
-    for _ in range(50):
-        counts = known.T @ shares + 0.1
+    shares = np.random.default_rng(seed).dirichlet(np.full(GROUPS, 0.1), known.shape[0])
+    for _ in range(30):
+        counts = known.T @ shares + 0.02
         logs, priors = np.log(counts / counts.sum(axis=0)), np.log(shares.sum(axis=0) + 1)
         shares = softmax(known @ logs + priors, axis=1)
     return shares.argmax(axis=1), (shown @ logs + priors).argmax(axis=1)

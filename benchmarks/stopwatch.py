@@ -1,4 +1,4 @@
-"""Times a piece of work in this process."""
+"""Times a piece of work in this process, such as river's usual loop."""
 
 import time
 
@@ -11,3 +11,12 @@ def fastest(work, runs=3):
         result = work()
         seconds.append(time.perf_counter() - started)
     return min(seconds), result
+
+
+def predict_then_learn(model, samples):
+    """River's usual loop. Returns the predictions."""
+    labels = []
+    for sample in samples:
+        labels.append(model.predict_one(sample))
+        model.learn_one(sample)
+    return labels

@@ -12,11 +12,14 @@ from consumers.arrays import Codes, Floats, Ints, grown, offsets_of, ranges
 from streamclust.cluster.mixture_search import Search
 from streamclust.cluster.multinomials import (
     MAX_LENGTH,
+    NO_READING,
+    NO_TALLY,
     Pages,
     Reading,
     Tally,
     empty_tally,
     padded,
+    pages_of,
     read,
 )
 from streamclust.cluster.points import weighted_sample
@@ -29,9 +32,6 @@ MAX_PAGES = 50_000
 _FITTED_PAGES = 40_000  # Leaves room for the pages that appear before the next fit.
 _SAMPLE = 20_000  # The most sets that the search for interests looks at.
 _NEGLIGIBLE = 0.003  # A count below this is dropped, which keeps a stored mixture small.
-
-_NO_READING = Reading(np.empty(0, np.int32), np.empty(0), np.empty((0, 0)))
-_NO_TALLY = empty_tally(0, 0)
 
 
 class _Judge:
@@ -49,22 +49,20 @@ class _Judge:
         """The likeliest interest of each sequence and its probability; -1 if no page is known."""
         rows = len(offsets) - 1
         labels, chances = np.full(rows, NO_INTEREST, np.int32), np.zeros(rows)
-        self._read(offsets, items, _NO_READING._replace(labels=labels, chances=chances))
+        self._read(offsets, items, NO_READING._replace(labels=labels, chances=chances))
         return labels, chances
 
     def probabilities(self, offsets: Ints, items: Codes) -> Floats:
         """The probability of every interest for each sequence."""
         shares = np.zeros((len(offsets) - 1, self.count))
-        self._read(offsets, items, _NO_READING._replace(shares=shares))
+        self._read(offsets, items, NO_READING._replace(shares=shares))
         return shares
 
     def _read(self, offsets: Ints, items: Codes, reading: Reading) -> None:
         if self.count:
             tally, pages = self._tables
             closed = pages._replace(items=pages.items[:0])  # With no room for new ones.
-            read(
-                tally, closed, Sets(*as_sequences(offsets, items), np.empty(0)), reading, _NO_TALLY
-            )
+            read(tally, closed, Sets(*as_sequences(offsets, items), np.empty(0)), reading, NO_TALLY)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +97,7 @@ class Mixture(_Judge):
 
     @cached_property
     def _tables(self) -> tuple[Tally, Pages]:
-        return _tally_of(self), _pages_of(self.items)
+        return _tally_of(self), pages_of(self.items)
 
 
 class OnlineMixture(_Judge):
@@ -107,7 +105,7 @@ class OnlineMixture(_Judge):
 
     def __init__(self, mixture: Mixture) -> None:
         self._count = mixture.count
-        self._tally, self._pages = _tally_of(mixture), _pages_of(mixture.items)
+        self._tally, self._pages = _tally_of(mixture), pages_of(mixture.items)
 
     @property
     def count(self) -> int:
@@ -122,7 +120,7 @@ class OnlineMixture(_Judge):
         if self._count:
             sequences = Sets(*as_sequences(offsets, items), np.ones(len(offsets) - 1))
             self._make_room(sequences.items[offsets[0] : offsets[-1]])
-            read(self._tally, self._pages, sequences, _NO_READING, self._tally)
+            read(self._tally, self._pages, sequences, NO_READING, self._tally)
 
     def to_state(self) -> State:
         mixture = self.mixture
@@ -165,16 +163,16 @@ def fit_mixture(
     sets = Sets(
         *as_sequences(sets.offsets, sets.items), np.require(sets.weights, float, ["C", "W"])
     )
-    pages = _pages_of(_most_visited(sets))
+    pages = pages_of(_most_visited(sets))
     sample = _in_rows(_sampled(sets, seed), pages)
     if not sample.size:
-        return _mixture_of(_NO_TALLY, pages.items[:0], 0)
+        return _mixture_of(NO_TALLY, pages.items[:0], 0)
     shares = np.zeros((sample.size, 0))
     if start is not None:
         shares = start.probabilities(sample.offsets, pages.items[sample.items])
-    fit = Search(sample, len(pages.items), seed).best(count, shares)
+    fit = Search(sample, len(pages.items), count, seed).best(shares)
     tally = empty_tally(len(pages.items), fit.count)
-    read(fit.tally, pages, sets, _NO_READING, tally)
+    read(fit.tally, pages, sets, NO_READING, tally)
     return _mixture_of(tally, pages.items, fit.count)
 
 
@@ -202,12 +200,6 @@ def _in_rows(sets: Sets, pages: Pages) -> Sets:
     starts, lengths = offsets[:-1][kept], np.diff(offsets)[kept].clip(max=MAX_LENGTH)
     rows = rows[rows >= 0][ranges(starts, starts + lengths)]
     return Sets(offsets_of(lengths), rows, sets.weights[kept])
-
-
-def _pages_of(items: Codes) -> Pages:
-    rows = np.zeros(items.max(initial=0) + 1, np.int32)
-    rows[items] = np.arange(1, len(items) + 1)
-    return Pages(rows, items.astype(np.int32), np.array([len(items)], np.int32))
 
 
 def _tally_of(mixture: Mixture) -> Tally:

@@ -8,16 +8,21 @@ import numpy as np
 from consumers.arrays import Floats
 from streamclust.cluster.lanes import LANES
 from streamclust.cluster.multinomials import (
+    NO_READING,
+    NO_TALLY,
     WEIGHT_BY_LENGTH,
     Tally,
     count_all,
     empty_tally,
     padded,
+    pages_of,
+    read,
     sweep,
 )
 from streamclust.cluster.sets import Sets
 
 MAX_AUTO_COUNT = 30
+_FEWEST_TO_HOLD_OUT = 100
 
 # What an interest must add to the held-out log-likelihood: for each page view, and in all.
 _WORTH_PER_VIEW = 0.005
@@ -28,7 +33,7 @@ _WORTH = 4.0
 class Fit:
     tally: Tally
     shares: Floats  # [set, interest]
-    score: float  # The leave-one-out log-likelihood.
+    score: float  # The log-likelihood of sessions that were left out.
 
     @property
     def count(self) -> int:
@@ -36,21 +41,36 @@ class Fit:
 
 
 class Search:
-    """Fits sets whose items are the rows 0 to `pages` of a tally."""
+    """Looks for `count` interests, or as many as earn their place, in sets of a tally's rows.
 
-    def __init__(self, sets: Sets, pages: int, seed: int) -> None:
-        self._sets, self._pages = sets, pages
+    A quarter of the sessions is held out to judge the count. Leaving out one at a time is too
+    kind for that: the others were grouped with its help, so a cut along rare pages seems to gain.
+    """
+
+    def __init__(self, sets: Sets, pages: int, count: int | None, seed: int) -> None:
+        self._pages, self._count = pages, count
         self._random = np.random.default_rng(seed)
-        self._weights = sets.weights * WEIGHT_BY_LENGTH[sets.lengths]
-        self._worth = _WORTH + _WORTH_PER_VIEW * float((self._weights * sets.lengths).sum())
+        held = np.zeros(sets.size)
+        if count is None and sets.weights.sum() >= _FEWEST_TO_HOLD_OUT:
+            held = np.floor(sets.weights / 4 + self._random.random(sets.size)).clip(0, sets.weights)
+        self._fitted_rows = np.flatnonzero(sets.weights - held)
+        self._sets = sets._replace(weights=sets.weights - held).take(self._fitted_rows)
+        self._judges = sets._replace(weights=held).take(np.flatnonzero(held))
+        self._weights = _weights_of(self._sets)
+        self._worth = _WORTH + _WORTH_PER_VIEW * float((self._weights * self._sets.lengths).sum())
 
-    def best(self, count: int | None, start: Floats) -> Fit:
-        """The best fit with `count` interests, or with as many as earn their place.
+    def best(self, start: Floats) -> Fit:
+        """The best fit, from each set's shares in the earlier interests, if there were any.
 
-        `start` has a column for each earlier interest. They all stay, and no other is added,
-        unless that is clearly better.
+        Those all stay, and no other is added, unless that is clearly better.
         """
-        earlier = start.shape[1]
+        fit = self._improved(start[self._fitted_rows])
+        if self._count is None and not start.shape[1]:  # The first seeds may miss an interest.
+            fit = self._improved(fit.shares)
+        return self._refined(fit.shares, sweeps=4)
+
+    def _improved(self, start: Floats) -> Fit:
+        count, earlier = self._count, start.shape[1]
         fewest, most = (count, count) if count else (1, MAX_AUTO_COUNT)
         best, highest = None, -np.inf
         if earlier:
@@ -68,7 +88,7 @@ class Search:
             if fit.count <= fewest or past_the_best:
                 break
         assert best is not None
-        return self._refined(best.shares, sweeps=4)
+        return best
 
     def _merit(self, fit: Fit) -> float:
         return fit.score - self._worth * fit.count
@@ -81,7 +101,19 @@ class Search:
         tally = empty_tally(self._pages, count)
         count_all(tally, self._sets, shares)
         scores = [sweep(tally, self._sets, shares) for _ in range(sweeps)]
-        return Fit(tally, shares[:, :count], scores[-1])
+        score = self._held_out_score(tally) if self._judges.size else scores[-1]
+        return Fit(tally, shares[:, :count], score)
+
+    def _held_out_score(self, tally: Tally) -> float:
+        """The judges' log-likelihood, scaled up to the fitted sessions."""
+        reading = NO_READING._replace(log_likelihoods=np.empty(self._judges.size))
+        read(
+            tally, pages_of(np.arange(self._pages, dtype=np.int32)), self._judges, reading, NO_TALLY
+        )
+        return float(
+            np.average(reading.log_likelihoods, weights=_weights_of(self._judges))
+            * self._weights.sum()
+        )
 
     def _seeded(self, shares: Floats, seeds: int) -> Floats:
         """`shares` and new interests around sets that are drawn far apart, as in k-means++."""
@@ -120,3 +152,8 @@ class Search:
         others = np.log(np.maximum(1 - priors / priors.sum(), 1e-6))
         losses: Floats = priors.sum() * others - np.einsum("i,ik->k", self._weights, rest)
         return losses
+
+
+def _weights_of(sets: Sets) -> Floats:
+    weights: Floats = sets.weights * WEIGHT_BY_LENGTH[sets.lengths]
+    return weights

@@ -51,6 +51,12 @@ class Pages(NamedTuple):
     used: Codes  # One number: the rows in use.
 
 
+def pages_of(items: Codes) -> Pages:
+    rows = np.zeros(items.max(initial=0) + 1, np.int32)
+    rows[items] = np.arange(1, len(items) + 1)
+    return Pages(rows, items.astype(np.int32), np.array([len(items)], np.int32))
+
+
 def padded(columns: NDArray[np.floating]) -> Floats:
     """A copy whose last axis is filled up with zeros to whole `LANES`."""
     *rows, width = columns.shape
@@ -199,6 +205,11 @@ class Reading(NamedTuple):
     labels: Codes
     chances: Floats
     shares: Floats
+    log_likelihoods: Floats  # Of the pages that the tally knows.
+
+
+NO_READING = Reading(np.empty(0, np.int32), np.empty(0), np.empty((0, 0)), np.empty(0))
+NO_TALLY = empty_tally(0, 0)
 
 
 @kernel
@@ -211,7 +222,9 @@ def read(tally: Tally, pages: Pages, sequences: Sets, reading: Reading, target: 
         for at in range(length):
             known[evidence] = found[at]
             evidence += tally.views[found[at]] > 0
-        _infer(tally, known, i64(0), evidence, nothing, shares)
+        log_likelihood = _infer(tally, known, i64(0), evidence, nothing, shares)
+        if len(reading.log_likelihoods):
+            reading.log_likelihoods[row] = log_likelihood
         if len(reading.labels) and evidence:
             best = _likeliest(shares)
             reading.labels[row], reading.chances[row] = best, shares[best]

@@ -53,6 +53,17 @@ def test_the_planted_number_of_interests_is_found(topics):
     assert adjusted_rand_score(truth, labels_of(model, rows)) > 0.85
 
 
+def test_interests_are_not_cut_up_along_their_rare_pages():
+    random = np.random.default_rng(0)
+    topics, lengths = random.integers(8, size=8000), random.geometric(0.2, 8000)
+    rows = [
+        topic * 2000 + random.zipf(1.2, length) % 2000
+        for topic, length in zip(topics, lengths, strict=True)
+    ]
+    model = fit(rows)
+    assert model.count == fit(rows, start=model, seed=1).count == 8
+
+
 def test_more_interests_than_are_chosen_automatically_can_be_asked_for():
     rows, truth = planted(8000, 40)
     assert fit(rows).count <= 30

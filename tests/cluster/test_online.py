@@ -5,6 +5,7 @@ import pytest
 from river import checks, feature_extraction, metrics, preprocessing
 from sklearn.datasets import make_blobs
 
+from benchmarks.stopwatch import predict_then_learn
 from streamclust import online
 from tests.cluster.transactions import first_rows, similar_pairs
 
@@ -12,14 +13,6 @@ POINTS, TRUTH = make_blobs(3000, centers=[[0, 0], [20, 0], [0, 20]], random_stat
 SAMPLES = [{"x": x, "y": y} for x, y in POINTS.tolist()]
 TEXTS = 200 * ["tent stove map", "skis wax boots", "tent stove", "wax boots"]
 MODELS = [online.Birch(n_clusters=3), online.RoughClustering(0.5), online.InterestMixture(2)]
-
-
-def predict_then_learn(model, samples):
-    labels = []
-    for sample in samples:
-        labels.append(model.predict_one(sample))
-        model.learn_one(sample)
-    return labels
 
 
 def agreement(truth, labels):
