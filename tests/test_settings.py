@@ -2,6 +2,7 @@ import pytest
 
 from consumers.errors import UserError
 from consumers.section import MINUTE
+from docs.write_settings import PAGE, render
 from streamclust.settings_loader import load_settings
 
 
@@ -53,3 +54,7 @@ def test_a_bad_setting_is_named(pair, message):
 def test_an_unknown_variable_is_named_with_the_nearest():
     with pytest.raises(UserError, match="STREAMCLUST_GAP; the nearest is STREAMCLUST_"):
         load_settings(environment={"STREAMCLUST_GAP": "1m"})
+
+
+def test_the_settings_page_is_up_to_date():
+    assert PAGE.read_text(encoding="utf-8") == render(), "run `python -m docs.write_settings`"
