@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _modules_with_kernels: set[str] = set()
 
 
-class _FirstCompile(event.Listener):  # type: ignore[misc]
+class _FirstCompile(event.Listener):
     """Explains the wait. Loading a kernel from the cache is no compile event."""
 
     said = False
@@ -39,14 +39,14 @@ def kernel(function: F) -> F:
     _modules_with_kernels.add(function.__module__)
     # Numba notices edits to a kernel's own file only, and names cache files by `__qualname__`.
     function.__qualname__ += f"_{_imported_kernels_checksum(function.__module__):08x}"
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy")
     return cast(F, compiler(function))
 
 
 def inlined(function: F) -> F:
     """A helper of kernels. It counts no references, so it may not make or return an array."""
     _modules_with_kernels.add(function.__module__)
-    return cast(F, register_jitable(forceinline=True, _nrt=False, error_model="numpy")(function))
+    return register_jitable(forceinline=True, _nrt=False, error_model="numpy")(function)
 
 
 @cache

@@ -44,7 +44,7 @@ def load_settings(
 
 def fields(section: type[Section] = Settings, prefix: str = "") -> dict[str, FieldInfo]:
     """Every setting by its dotted key."""
-    found = {}
+    found: dict[str, FieldInfo] = {}
     for name, field in section.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             found |= fields(field.annotation, f"{prefix}{name}.")

@@ -115,7 +115,7 @@ class Shop:
         drifted = serials >= (self.sessions if self.drift_after is None else self.drift_after)
         draw = random.random(count) * np.where(drifted, shares[_NEWCOMER], shares[_NEWCOMER - 1])
         persona = np.searchsorted(shares, draw)
-        visits = pl.DataFrame(PERSONAS, orient="row", strict=False)[persona]
+        visits: pl.DataFrame = pl.DataFrame(PERSONAS, orient="row", strict=False)[persona]
         # People come back hours or days later, so that the two visits stay apart.
         away = (4 * HOUR / DAY + random.exponential(2, count)) * self.sessions_per_day
         returns = (random.random(count) < _RETURNING_RATE) & (away < serials)

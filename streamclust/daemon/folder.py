@@ -104,7 +104,7 @@ def open_engine(
     with StateFolder(path) as folder:
         state = read_state(path)
         stored = stored_settings(state["engine"])
-        engine = Engine(stored.model_copy(update=settings and {"privacy": settings.privacy}))
+        engine = Engine(stored.model_copy(update={"privacy": (settings or stored).privacy}))
         if settings is None:
             engine.key_fingerprint = state["engine"]["key_fingerprint"]
         job = engine.restore(state["engine"])

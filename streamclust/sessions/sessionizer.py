@@ -160,8 +160,9 @@ class Sessionizer:
         return changed
 
     def _deadlines_of(self, chains: Records) -> Ints:
-        by_gap: Ints = chains["end"] + self._settings.gap
-        return np.minimum(by_gap, chains["start"] + self._settings.max_duration)
+        by_gap = chains["end"] + self._settings.gap
+        deadlines: Ints = np.minimum(by_gap, chains["start"] + self._settings.max_duration)
+        return deadlines
 
     def _file(self, slots: Codes) -> None:
         """Index the open chains among `slots`, unless they will come up in time as it is.
