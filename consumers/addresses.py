@@ -101,9 +101,9 @@ def _find_clients(chains: Strings, networks: Hashes, is_strict: bool) -> tuple[I
 
 @inlined
 def _without_port(data: Bytes, start: int, end: int) -> tuple[int, int]:
-    if data[start] == OPEN_BRACKET:
-        return start + 1, find(data, start, end, CLOSE_BRACKET)
     colon = find(data, start, end, COLON)
+    if data[start] == OPEN_BRACKET and colon < end:
+        return start + 1, find(data, start, end, CLOSE_BRACKET)
     has_port = colon + 1 < end and read_digits(data, colon + 1, end)[1] == end
     return start, colon if has_port else end
 

@@ -24,7 +24,7 @@ from tests.input.test_intake import new_intake
 from tests.input.test_json import EXAMPLES
 from tests.input.test_logs import BALANCER, COMBINED, W3C
 
-ROUNDS = int(os.environ.get("STREAMCLUST_FUZZ_ROUNDS", "3"))
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "3"))
 PIECES = [
     *(bytes([byte]) for byte in b'"\\{}[],:;-+./% \t\r\n#?&=@0e\0\xff\xc3\xed'),
     *(
