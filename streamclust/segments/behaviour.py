@@ -38,6 +38,14 @@ class Space(NamedTuple):
     def weights(self) -> Floats:
         return np.array(list(self.traits.weights.values()), np.float64)
 
+    def is_like(self, other: Space) -> bool:
+        """Whether the traits are the same, and centre and scale near enough to serve for both."""
+        return (
+            list(self.traits.weights.items()) == list(other.traits.weights.items())
+            and bool((abs(self.center - other.center) < self.scale).all())
+            and bool((abs(np.log2(self.scale / other.scale)) < 1).all())
+        )
+
     def place(self, compressed: Floats) -> Floats:
         points: Floats = ((compressed - self.center) / self.scale).clip(-CLIP, CLIP) * self.weights
         return points
@@ -96,6 +104,14 @@ class Behaviour:
         gaps = points - self.centers[Nearest(self.centers).find(points)]
         distances: Floats = np.sqrt(np.einsum("pa,pa->p", gaps, gaps))
         return distances
+
+    def measures_like(self, other: Behaviour | None) -> bool:
+        """Whether the `distances` of the two can be compared."""
+        return (
+            other is not None
+            and np.array_equal(self.ids, other.ids)
+            and np.array_equal(self.space.scale, other.space.scale)
+        )
 
     def with_leaves(self, leaves: Floats, threshold: float) -> Behaviour:
         """The same segments, on the leaves of a tree that has learnt more."""

@@ -11,8 +11,9 @@ from streamclust.cluster.cftree import Leaves
 from streamclust.cluster.methods import METHODS, Options
 from streamclust.cluster.nearest import Nearest
 from streamclust.cluster.points import NOISE, renumber
-from streamclust.cluster.projected import ProjectedFit, fit_projected
-from streamclust.segments.counts import Chooser
+from streamclust.cluster.projected import ProjectedFit, ProjectedRules, fit_projected
+from streamclust.segments.behaviour import VARIANCE_FLOOR
+from streamclust.segments.counts import Summary, choose, is_new
 from streamclust.segments.lineage import overlaps
 from streamclust.segments.radius import choose_radius
 from streamclust.segments.settings import LearnerSettings
@@ -21,6 +22,8 @@ from streamclust.segments.settings import LearnerSettings
 class Problem(NamedTuple):
     points: Floats
     weights: Floats
+    oldest: Floats  # The part of each weight that is from the oldest sessions.
+    newest: Floats
     feature_weights: Floats
     before: Ints  # The cluster that the last Model gives each point.
     leaves: Leaves
@@ -35,7 +38,7 @@ class Solution(NamedTuple):
 
 
 def solve(problem: Problem, settings: LearnerSettings) -> Solution:
-    points, weights, feature_weights, before, leaves, proposed = problem
+    points, weights, oldest, newest, feature_weights, before, leaves, proposed = problem
     if not len(points):
         return Solution(before, before)
     point_leaves = Nearest(leaves.means).find(points).astype(np.int64)
@@ -47,15 +50,23 @@ def solve(problem: Problem, settings: LearnerSettings) -> Solution:
         return np.append(np.arange(count), NOISE)[votes.argmax(axis=1)]
 
     count = None if settings.segments.count == "auto" else settings.segments.count - 1
-    chooser = Chooser(leaves.means, leaves.weights, feature_weights)
-    start, proposed = chooser.choose(vote(before), count, proposed)
+    ages = (np.bincount(point_leaves, part, len(leaves.means)) for part in (oldest, newest))
+    summary = Summary(np.ascontiguousarray(leaves.means), leaves.weights, *ages)
+    changed, count, proposed, has_newcomers = choose(summary, vote(before), count, proposed)
     if settings.reconcile.method == "projected":
-        fit, clusters = fit_projected(points, weights, start, chooser.rules)
+        rules = ProjectedRules(
+            variance_floor=VARIANCE_FLOOR, prior=False, feature_weights=tuple(feature_weights**2)
+        )
+        start = before if changed is None else changed[point_leaves]
+        fit, clusters = fit_projected(points, weights, start, rules)
+        if has_newcomers and not is_new(summary, vote(clusters) == count - 1):
+            # They are still too few to hold a cluster, which slid off to older sessions.
+            (fit, clusters), proposed = fit_projected(points, weights, before, rules), True
         return Solution(clusters, fit.label(leaves.means), fit, proposed)
     method, eps = METHODS[settings.reconcile.method], settings.reconcile.eps
     if "eps" in method.options and eps is None:
         eps = choose_radius(points, weights, settings.reconcile.min_samples)
-    options = Options(start.count, eps=eps, min_samples=settings.reconcile.min_samples)
+    options = Options(count, eps=eps, min_samples=settings.reconcile.min_samples)
     if method.quadratic:
         clusters = method.run(leaves.means, leaves.weights, options).labels[point_leaves]
     else:

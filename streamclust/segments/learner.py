@@ -123,6 +123,8 @@ class Learner:
             self.progress.reconciles += 1
             self._swap(job, result)
         seen = len(self.retained) - (self.learnt - self.progress.reconciled)
+        if self.progress.proposed and not job.proposed:
+            seen //= 12  # New evidence gets an early second look.
         self._schedule.plan_reconcile(self.progress.reconciled, seen, self.rules.settings.retention)
         return self._proceed()
 
@@ -132,6 +134,7 @@ class Learner:
             self.publisher.obey(command)
         is_rollback = self.model.behaviour is not before.behaviour
         if is_rollback:
+            self._schedule.distances = []
             self._start_online(None)
         self.progress.is_overruled |= isinstance(command, Pin)
         # After a rollback, the profiles are of other sessions than those retained.
@@ -211,9 +214,7 @@ class Learner:
         behaviour, table = self.model.behaviour, self.retained.table
         if not (self.rules.settings.reconcile.on_drift and behaviour and len(behaviour.centers)):
             return False
-        first = np.searchsorted(
-            table.serials, max(self._schedule.checked, self.progress.reconciled)
-        )
+        first = np.searchsorted(table.serials, self._schedule.checked)
         rows, features = table.rows[first:], table.features[first:]
         points = behaviour.space.points(rows, features)[rows["events"] > 1]
         return self._schedule.has_drifted(behaviour.distances(points))
@@ -264,6 +265,8 @@ class Learner:
             self._start_online(None)
             self.progress.is_wanted = True
             return
+        if model.behaviour and not model.behaviour.measures_like(self.model.behaviour):
+            self._schedule.distances = []
         if model.behaviour:
             self.publisher.publish(replace(model, pinned=self.model.pinned), events)
         if job.erasures > self.erasures_completed:
@@ -281,7 +284,7 @@ class Learner:
             # A Model that rests on other sessions than these would only forget by learning on.
             if len(mixture.items) == interests.pages.size:
                 self._mixture = OnlineMixture(mixture)
-        self._schedule.distances, self._schedule.published = [], self.learnt
+        self._schedule.published = self.learnt
         for kind in KINDS:
             sizes = Counter({entry["id"]: entry["sessions"] for entry in profile[f"{kind}s"]})
             sizes[UNASSIGNED] = profile["sessions"] - sizes.total()

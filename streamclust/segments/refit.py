@@ -13,6 +13,7 @@ from streamclust.cluster.mixture import fit_mixture
 from streamclust.cluster.points import NOISE, merge_equal, moments
 from streamclust.cluster.sets import Sets
 from streamclust.segments.behaviour import Behaviour, Space
+from streamclust.segments.counts import YOUNG_SESSIONS
 from streamclust.segments.fitting import Problem, solve
 from streamclust.segments.interests import Interests
 from streamclust.segments.labels import UNASSIGNED
@@ -45,6 +46,13 @@ class Population(NamedTuple):
         tree.insert(space.place(self.compressed), self.weights)
         return tree
 
+    def ages(self) -> tuple[Floats, Floats]:
+        """Each point's weight in the older half of the sessions, and in the newest eighth."""
+        points, count = self.member_points, len(self.weights)
+        oldest = np.bincount(points[: len(points) // 2], minlength=count)
+        newest = np.bincount(points[len(points) * 7 // 8 :], minlength=count)
+        return oldest.astype(np.float64), newest.astype(np.float64)
+
     def point_clusters(self, behaviour: Behaviour) -> Ints:
         """Labels one session of each point, since `behaviour` may have other traits."""
         examples = np.empty(len(self.weights), np.int64)
@@ -71,13 +79,14 @@ def refit_behaviour(
 ) -> Segmented:
     weights, old = population.weights, model.behaviour
     space = Space.around(traits, population.compressed, weights)
-    points, tree = (
-        space.place(population.compressed),
-        population.tree(space, settings.segments.max_leaves),
-    )
+    if old and model.fitted_on >= YOUNG_SESSIONS and old.space.is_like(space):
+        space = old.space  # Or one new behaviour would change the distances between all others.
+    points = space.place(population.compressed)
+    tree = population.tree(space, settings.segments.max_leaves)
     before = population.point_clusters(old) if old else np.full(len(points), NOISE)
     leaves = tree.leaves
-    found = solve(Problem(points, weights, space.weights, before, leaves, proposed), settings)
+    problem = Problem(points, weights, *population.ages(), space.weights, before, leaves, proposed)
+    found = solve(problem, settings)
     count = found.fit.count if found.fit else found.clusters.max(initial=NOISE) + 1
 
     *old_ids, bounce_id = old.ids.tolist() if old else [UNASSIGNED]

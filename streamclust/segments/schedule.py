@@ -29,7 +29,7 @@ class Schedule:
     checked: int = 0
     published: int = 0
     published_time: int = 0
-    distances: list[float] = field(default_factory=list)  # The means of runs since the reconcile.
+    distances: list[float] = field(default_factory=list)  # The means of runs, for ADWIN.
 
     def sessions_until_due(self, learnt: int, ends: Ints, *, reconciling: bool) -> int:
         """How many sessions with these end times can be learnt before something is due."""
@@ -60,11 +60,13 @@ class Schedule:
         from river._river_rust.drift import AdaptiveWindowing
 
         runs = distances[: len(distances) // _DRIFT_RUN * _DRIFT_RUN].reshape(-1, _DRIFT_RUN)
-        self.distances = [*self.distances, *(_DRIFT_SCALE * runs.mean(axis=1)).tolist()][-2048:]
+        self.distances = [*self.distances, *(_DRIFT_SCALE * runs.mean(axis=1)).tolist()][-512:]
         window = AdaptiveWindowing(
             delta=0.002, clock=4, max_buckets=5, min_window_length=5, grace_period=10
         )
-        return any(map(window.update, self.distances))
+        if has_drifted := any(map(window.update, self.distances)):
+            self.distances = []
+        return has_drifted
 
 
 def data_time(ends: Ints, age: int) -> int:
