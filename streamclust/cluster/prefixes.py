@@ -39,6 +39,7 @@ _STATUS = np.dtype(
         ("work", np.int64),  # The postings read.
         ("visits", np.int64),  # The sets taken in hand. The rest describes the last of them.
         ("size", np.int64),
+        ("smallest", np.int64),  # The least size of a similar set.
         ("signature", np.uint64),  # Sets differ in at least as many items as these do in bits.
         ("root", np.int64),
     ]
@@ -76,7 +77,7 @@ def new_index(numerator: int, denominator: int, items: Codes) -> Index:
     frequencies = np.bincount(items)
     ranks = np.empty(len(frequencies), np.int32)
     ranks[np.argsort(-frequencies, kind="stable")] = np.arange(1, len(ranks) + 1)
-    status = np.array([(numerator, denominator, CROWDED, SEED, len(ranks), 0, 0, 0, 0, 0)], _STATUS)
+    status = np.array([(numerator, denominator, CROWDED, SEED, len(ranks), *[0] * 6)], _STATUS)
     lists = empty_lists(2 * int(np.count_nonzero(frequencies)), 2 * len(items))
     return Index(lists, ranks, np.zeros(len(ranks), bool), np.zeros(0, np.int64), status)
 
@@ -138,6 +139,7 @@ def _take_in_hand(index: Index, sets: Sets, row: int, ranks: Ints) -> None:
     status, start = index.status[0], sets.offsets[row]
     status.visits += 1
     status.size, status.signature = sets.offsets[row + 1] - start, 0
+    status.smallest = status.size - _skips(index, status.size, i64(LARGER))
     for at in range(status.size):
         item = sets.items[start + at]
         if not index.ranks[item]:
@@ -192,10 +194,11 @@ def _next_close(index: Index, start: int, end: int, largest: int) -> int:
     """The first posting from `start` that its signature and size don't rule out, or `end`."""
     status, postings = index.status[0], index.lists.postings
     cost, gain = status.denominator + status.numerator, status.denominator - status.numerator
-    signature, size = status.signature, status.size
+    signature, size, smallest = status.signature, status.size, status.smallest
     for at in range(np.uint64(start), np.uint64(end)):
         differences = count_bits(postings[at].signature ^ signature)
-        if differences * cost <= gain * (postings[at].size + size) and postings[at].size <= largest:
+        other = postings[at].size
+        if differences * cost <= gain * (other + size) and smallest <= other <= largest:
             return i64(at)
     return end
 
