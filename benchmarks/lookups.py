@@ -15,7 +15,6 @@ from statistics import median
 import httpx
 import numpy as np
 from fastapi import FastAPI, Response
-from streamclust.segments.lookups import retained_view
 
 from consumers.values import ValueDecoder
 from streamclust import answers, shop
@@ -25,9 +24,9 @@ from streamclust.daemon.server import bind, serve_app
 from streamclust.daemon.service import Service
 from streamclust.engine import Arrivals, Engine
 from streamclust.segments.commands import ReconcileNow
+from streamclust.segments.lookups import retained_view
 from streamclust.settings_loader import load_settings
 
-RETAINED = 300_000
 ROUNDS, SECONDS = 3, 3
 INGEST_RATE, STEPS_PER_SECOND = 50_000, 20
 
@@ -45,8 +44,8 @@ end
 """
 
 
-def arrivals() -> Iterator[list[bytes]]:
-    traffic = shop.Shop(10 * RETAINED, sessions_per_day=500_000)
+def arrivals(retained: int) -> Iterator[list[bytes]]:
+    traffic = shop.Shop(retained + 1_000_000, sessions_per_day=500_000)
     size = INGEST_RATE // STEPS_PER_SECOND
     for frame in traffic.events():
         lines = shop.json_lines(frame).splitlines()
@@ -80,7 +79,14 @@ def with_constant(app: FastAPI, body: bytes) -> FastAPI:
 
 
 def load(url: str, folder: Path, connections: int) -> dict[str, float]:
-    options = ["-t1", f"-c{connections}", f"-d{SECONDS}s", "-s", folder / "load.lua"]
+    options = [
+        "-t1",
+        "--timeout=60s",
+        f"-c{connections}",
+        f"-d{SECONDS}s",
+        "-s",
+        folder / "load.lua",
+    ]
     output = subprocess.check_output(["wrk", *options, url, "--", folder / "ids"], text=True)
     result = json.loads(output.splitlines()[-1])
     assert not result["errors"], output
@@ -108,14 +114,14 @@ def ingesting(driver: Driver, batches: list[list[bytes]], reconciling: bool) -> 
     driver.settle()
 
 
-def main() -> None:
+def main(retained: int = 300_000) -> None:
     if not shutil.which("wrk"):
         sys.exit("this benchmark needs wrk")
     service = Service(Engine(load_settings(base=shop.SETTINGS)))
     service.status.not_ready = None
-    driver, source = Driver(service), arrivals()
+    driver, source = Driver(service), arrivals(retained)
     decoder = ValueDecoder(service.engine.settings.input)
-    while service.engine.shard.closed.total() < RETAINED:
+    while service.engine.shard.closed.total() < retained:
         ingest(driver, decoder, next(source))
     driver.settle()
     ids = some_visitors(service)
@@ -157,4 +163,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

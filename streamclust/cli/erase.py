@@ -32,17 +32,21 @@ def erase(target: Target, ids: tuple[str, ...], listed: TextIO | None, wait: boo
     They leave the open and retained sessions, the graph and the snapshots, and reading their old
     events again does not bring them back.
     """
+    from streamclust.report.wording import counted
+
     try:
         chosen = list(dict.fromkeys(filter(None, [*ids, *map(str.strip, listed or ())])))
-    except UnicodeDecodeError:
-        raise click.BadParameter("save the file as UTF-8 text.", param_hint="--from") from None
+        "".join(chosen).encode()
+    except UnicodeError:
+        raise click.UsageError("The ids must be UTF-8 text.") from None
     if not chosen:
         raise click.UsageError("Give at least one id.")
-    status = target.erase(chosen)
-    while wait and not status["completed"]:
+    receipt = target.erase(chosen)
+    ticket, completed = receipt["ticket"], receipt["completed"]
+    while wait and not completed:
         time.sleep(_POLL_SECONDS)
-        status = target.erasure(status["ticket"])
-    counted = f"{len(chosen):,} {'id' if len(chosen) == 1 else 'ids'}"
-    if status["completed"]:
-        return f"Erased {counted}."
-    return f"Erasing {counted}. GET /v1/erasures/{status['ticket']} says when it is completed."
+        completed = target.erasure(ticket)["completed"]
+    told = f"{counted(len(chosen), 'id')}, of which {receipt['known']:,} had sessions."
+    if completed:
+        return f"Erased {told}"
+    return f"Erasing {told} GET /v1/erasures/{ticket} says when it is completed."

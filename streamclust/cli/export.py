@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--control",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    type=float,
     metavar="SHARE",
     help="Mark this share of the visitors, such as 0.1, as a control group.",
 )
@@ -33,6 +33,8 @@ def export(target: Target, table: Table, out: Path, control: float | None, exper
     from streamclust.export import Control
     from streamclust.tables import TableWriter
 
+    if control is not None and not 0 < control < 1:
+        raise click.UsageError("--control takes a share between 0 and 1, such as 0.1.")
     if experiment and control is None:
         raise click.UsageError("--experiment needs --control.")
     rows = 0

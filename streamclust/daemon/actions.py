@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 from typing_extensions import TypedDict
 
+from streamclust.answers import look_up
 from streamclust.daemon.live import wall_time
 from streamclust.daemon.service import Service
 from streamclust.engine import Erase
@@ -21,6 +22,12 @@ class ErasureStatus(TypedDict):
 
     ticket: int
     completed: bool
+
+
+class ErasureReceipt(ErasureStatus):
+    """`known` is how many of the ids had an open or retained session."""
+
+    known: int
 
 
 class Actions:
@@ -52,12 +59,14 @@ class Actions:
         with self._service.lock:
             return Export(self._service.engine, table, control).frames()
 
-    def erase(self, ids: Sequence[str]) -> ErasureStatus:
+    def erase(self, ids: Sequence[str]) -> ErasureReceipt:
         """Erase everything these visitors or users have done until now, read yet or not."""
         engine = self._service.engine
-        cutoff = max(wall_time(), int(engine.watermarks.newest.max()))
+        with self._service.lock:
+            known = sum(map(bool, look_up(engine, self._service.model, ids)))
+            cutoff = max(wall_time(), int(engine.watermarks.newest.max()))
         self._apply(Erase(tuple(Erasure.of(engine.intake.visitor_name(i), cutoff) for i in ids)))
-        return self.erasure(len(self._service.engine.shard.erasures))
+        return {**self.erasure(len(self._service.engine.shard.erasures)), "known": known}
 
     def erasure(self, ticket: int) -> ErasureStatus:
         """Erasures are completed in order, so a ticket is just how many there were by then."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import http.client
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 from consumers.errors import UserError
 
@@ -15,12 +16,13 @@ if TYPE_CHECKING:  # A client needs no engine, and starts much sooner without on
     import polars as pl
     from pydantic import SecretStr
 
-    from streamclust.daemon.actions import ErasureStatus
+    from streamclust.daemon.actions import ErasureReceipt, ErasureStatus
     from streamclust.export import Control, Table
     from streamclust.segments.commands import Kind
 
 _TIMEOUT_SECONDS = 120
 _IDS_PER_REQUEST = 2000
+_URL = re.compile(r"(?P<scheme>https?)://(?P<host>[^/@]+)(?P<path>[^?#@]*)")
 _CONNECTIONS = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
 
 
@@ -28,9 +30,10 @@ class RemoteActions:
     """It follows no redirect and uses no proxy, so the token goes only to `url`."""
 
     def __init__(self, url: str, token: SecretStr | None) -> None:
-        self._url = urlsplit(url if "://" in url else f"http://{url}")
-        if self._url.scheme not in _CONNECTIONS or not self._url.hostname or self._url.username:
+        url = url if "://" in url else f"http://{url}"
+        if (parts := _URL.fullmatch(url.rstrip("/"))) is None:
             raise UserError("--url: expected an address such as http://127.0.0.1:9464")
+        self._url = parts
         self._headers = {"content-type": "application/json"}
         if token:
             self._headers["authorization"] = f"Bearer {token.get_secret_value()}"
@@ -63,11 +66,12 @@ class RemoteActions:
             yield pl.DataFrame(reader.schema.empty_table())
             yield from map(pl.DataFrame, reader)
 
-    def erase(self, ids: Sequence[str]) -> ErasureStatus:
-        for first in range(0, len(ids), _IDS_PER_REQUEST):
-            part = ids[first : first + _IDS_PER_REQUEST]
-            status: ErasureStatus = self._call("POST", "erasures", ids=part)
-        return status
+    def erase(self, ids: Sequence[str]) -> ErasureReceipt:
+        receipts: list[ErasureReceipt] = [
+            self._call("POST", "erasures", ids=ids[first : first + _IDS_PER_REQUEST])
+            for first in range(0, len(ids), _IDS_PER_REQUEST)
+        ]
+        return {**receipts[-1], "known": sum(receipt["known"] for receipt in receipts)}
 
     def erasure(self, ticket: int) -> ErasureStatus:
         status: ErasureStatus = self._call("GET", f"erasures/{ticket}")
@@ -83,15 +87,17 @@ class RemoteActions:
     ) -> Iterator[http.client.HTTPResponse]:
         url = self._url
         try:
-            with closing(_CONNECTIONS[url.scheme](url.netloc, timeout=_TIMEOUT_SECONDS)) as server:
-                server.request(method, f"{url.path.rstrip('/')}/v1/{route}", body, self._headers)
+            with closing(
+                _CONNECTIONS[url["scheme"]](url["host"], timeout=_TIMEOUT_SECONDS)
+            ) as server:
+                server.request(method, f"{url['path']}/v1/{route}", body, self._headers)
                 response = server.getresponse()
                 if response.status >= 300:
-                    raise UserError(f"{url.geturl()}: {_explain(response)}")
+                    raise UserError(f"{url[0]}: {_explain(response)}")
                 yield response
         except (OSError, http.client.HTTPException, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
-            raise UserError(f"no answer from streamclust at {url.geturl()}: {cause}") from None
+            raise UserError(f"no answer from streamclust at {url[0]}: {cause}") from None
 
 
 def _explain(response: http.client.HTTPResponse) -> str:

@@ -20,7 +20,7 @@ from typing_extensions import TypedDict
 
 from consumers.values import ValueDecoder
 from streamclust import answers
-from streamclust.daemon.actions import Actions, ErasureStatus
+from streamclust.daemon.actions import Actions, ErasureReceipt, ErasureStatus
 from streamclust.daemon.lookups import Lookups
 from streamclust.daemon.service import Request, Service
 from streamclust.engine import Erase
@@ -160,14 +160,14 @@ def change_routes(service: Service) -> APIRouter:
             list[Annotated[str, StringConstraints(min_length=1)]], Body(embed=True, min_length=1)
         ],
         response: Response,
-    ) -> ErasureStatus:
+    ) -> ErasureReceipt:
         """Erase visitor or user ids, known or not. `Location` is where to check completion."""
         status = actions.erase(ids)
         response.headers["location"] = f"/v1/erasures/{status['ticket']}"
         return status
 
     @router.delete("/visitors/{id:text}", status_code=202)
-    def erase_visitor(id: str, response: Response) -> ErasureStatus:
+    def erase_visitor(id: str, response: Response) -> ErasureReceipt:
         """Erase one visitor or user id, known or not. `Location` is where to check completion."""
         return erase_visitors([id], response)
 

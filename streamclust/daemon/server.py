@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import ipaddress
 import os
 import re
@@ -12,11 +13,14 @@ from contextlib import contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from consumers.errors import UserError
 from streamclust.daemon.api import create_app
-from streamclust.daemon.service import MAX_CONNECTIONS, Service
+from streamclust.daemon.service import Service
 
+_MAX_CONNECTIONS = 4096
+_MAX_HEAD_BYTES = 1 << 16
 _SHUTDOWN_SECONDS = 2
 
 
@@ -58,6 +62,7 @@ def bind(listen: str, *, has_token: bool) -> socket.socket:
 def serve_app(app: ASGIApp, listener: socket.socket) -> Iterator[str]:
     config = uvicorn.Config(
         app,
+        http=_Protocol,
         ws="none",
         lifespan="off",
         log_config=None,
@@ -65,15 +70,38 @@ def serve_app(app: ASGIApp, listener: socket.socket) -> Iterator[str]:
         access_log=False,  # Paths hold visitor ids.
         proxy_headers=False,
         server_header=False,
-        limit_concurrency=MAX_CONNECTIONS,
+        limit_concurrency=_MAX_CONNECTIONS,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     server = uvicorn.Server(config)
     host, port, *_ = listener.getsockname()
     thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
+    # Each full collection would stop every answer for 150 ms, to look at numba's objects again.
+    gc.freeze()
     thread.start()
     try:
         yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     finally:
         server.should_exit = True
         thread.join()
+        gc.unfreeze()
+
+
+class _Protocol(HttpToolsProtocol):
+    """Uvicorn's own gathers headers without limit, before any token is checked."""
+
+    _head_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > _MAX_HEAD_BYTES:
+            self.send_400_response("The headers are too long.")
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)

@@ -16,7 +16,6 @@ from streamclust.engine import Engine, Erase, Input, Outputs
 from streamclust.segments.commands import Command
 
 MAX_WAITING_REQUESTS = 10_000
-MAX_CONNECTIONS = 4096
 
 
 class Request(NamedTuple):

@@ -123,3 +123,9 @@ def test_a_large_body_is_refused_with_or_without_a_length(plain):
     headers = {"content-type": "application/json"}
     for content in (body, iter([body[:600], body[600:]])):
         assert plain.post("/v1/assign", content=content, headers=headers).status_code == 413
+
+
+def test_endless_headers_are_cut_off(guarded):
+    with socket.create_connection((guarded.base_url.host, guarded.base_url.port), 30) as server:
+        server.sendall(b"GET /healthz HTTP/1.1\r\nname: " + b"x" * 65_510)
+        assert server.recv(100).startswith(b"HTTP/1.1 400")

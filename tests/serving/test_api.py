@@ -5,12 +5,12 @@ from urllib.parse import quote
 import httpx
 import polars as pl
 from pydantic import TypeAdapter
-from streamclust.segments.lookups import retained_view
 
 from streamclust import answers
 from streamclust.daemon import routes
 from streamclust.daemon.server import serve
 from streamclust.records import assignment_frame
+from streamclust.segments.lookups import retained_view
 from streamclust.state import pack
 from streamclust.tables import with_text_times
 from tests.serving.daemons import clicks, daemon, new_service, send

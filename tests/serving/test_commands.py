@@ -117,9 +117,9 @@ def test_erased_visitors_are_in_no_export_and_no_stored_file(run, tmp_path):
     run("export", "--out", out)
     before = pl.read_parquet(out).filter(pl.col("user_id").is_null())["visitor_id"]
     gone = ["=1+1", before[-1], before[-2]]
-    assert run("erase", gone[0], "--from", "-", input=f"\ufeff{gone[1]}\r\n\r\n{gone[2]}\r\n") == (
-        "Erased 3 ids.\n"
-    )
+    assert run(
+        "erase", gone[0], "unknown", "--from", "-", input=f"\ufeff{gone[1]}\r\n\r\n{gone[2]}\r\n"
+    ) == ("Erased 4 ids, of which 3 had sessions.\n")
     run("export", "--out", out)
     assert set(before) - set(pl.read_parquet(out)["visitor_id"]) == set(gone)
     for path in tmp_path.glob("state/*"):
@@ -147,7 +147,9 @@ def test_erasing_in_a_folder_needs_its_privacy_key(tmp_path):
     store(new_service(key), tmp_path)
     with pytest.raises(UserError, match=r"privacy\.key"):
         invoke("erase", "ada", "--state", tmp_path)
-    assert invoke("erase", "ada", "--state", tmp_path, "--set", key).output == "Erased 1 id.\n"
+    assert invoke("erase", "ada", "--state", tmp_path, "--set", key).output.startswith(
+        "Erased 1 id"
+    )
 
 
 def test_the_token_is_sent_and_a_missing_one_is_explained():
@@ -162,8 +164,9 @@ def test_a_wrong_target_is_explained(tmp_path):
     assert "either --state" in invoke("segments", "list").output
     with pytest.raises(UserError, match="holds no state"):
         invoke("segments", "--state", tmp_path / "missing")
-    with pytest.raises(UserError, match="expected an address"):
-        invoke("segments", "--url", "file:///segments.json")
+    for url in ("file:///segments.json", "http://name:password@127.0.0.1", ""):
+        with pytest.raises(UserError, match="expected an address"):
+            invoke("segments", "--url", url)
     with socket.socket() as closed, pytest.raises(UserError, match="refused"):  # noqa: PT012
         closed.bind(("127.0.0.1", 0))
         invoke(

@@ -5,11 +5,8 @@ import re
 import shlex
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
-import httpx
 import pytest
 import yaml
 
@@ -17,24 +14,9 @@ from streamclust import shop
 from streamclust.cli.main import streamclust
 from streamclust.settings_loader import load_settings
 from tests.serving.daemons import program
+from tests.serving.prometheus import await_data, started
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
-PATIENCE_SECONDS = 600  # The demo may have to compile its kernels first.
-
-
-@contextmanager
-def started(command, log, announcement):
-    """Run a server, and yield the address that it announces."""
-    with log.open("w") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output)
-    try:
-        while not (address := re.search(announcement, log.read_text())):
-            assert process.poll() is None, log.read_text()
-            time.sleep(0.05)
-        yield address[1]
-    finally:
-        process.kill()
-        process.wait()
 
 
 def test_the_alert_rules_pass_their_unit_tests():
@@ -50,33 +32,9 @@ def test_every_dashboard_query_and_alerted_metric_has_data_on_the_demo(tmp_path)
         for target in panel["targets"]
     }
     queries |= set(re.findall(r"streamclust_\w+", (DEPLOY / "prometheus/alerts.yml").read_text()))
-    config = tmp_path / "prometheus.yml"
-    prometheus = [
-        program("prometheus"),
-        f"--config.file={config}",
-        f"--storage.tsdb.path={tmp_path / 'data'}",
-        "--web.listen-address=127.0.0.1:0",
-    ]
     demo = [sys.executable, "-m", "streamclust", "demo", "--serve", "--listen", "127.0.0.1:0"]
     with started(demo, tmp_path / "demo.log", r"http://(\S+:\d+)\s") as target:
-        job = {"job_name": "streamclust", "static_configs": [{"targets": [target]}]}
-        config.write_text(
-            json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]})
-        )
-        ready = r'(?s)"Listening on" address=(\S+)(?=.*Server is ready)'
-        with (
-            started(prometheus, tmp_path / "prometheus.log", ready) as address,
-            httpx.Client(base_url=f"http://{address}", trust_env=False) as client,
-        ):
-            deadline = time.monotonic() + PATIENCE_SECONDS
-            while queries := {query for query in queries if not has_data(client, query)}:
-                assert time.monotonic() < deadline, queries
-                time.sleep(0.5)
-
-
-def has_data(client, query):
-    response = client.get("/api/v1/query", params={"query": query}).raise_for_status()
-    return any(series["value"][1] != "NaN" for series in response.json()["data"]["result"])
+        await_data(target, queries, tmp_path)
 
 
 def command_lines():

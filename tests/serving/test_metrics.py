@@ -1,4 +1,5 @@
 import re
+import socket
 import subprocess
 from pathlib import Path
 
@@ -79,15 +80,18 @@ def test_series_end_with_their_segment_or_partition(service, client):
 
 
 def test_look_ups_and_unknown_routes_add_no_series(client):
-    def ask(number):
-        client.get(f"/v1/visitors/{number}")
-        client.get(f"/unknown/{number}")
+    def ask(numbers):
+        """All down one connection at once, which is far quicker than a client library."""
+        paths = [f"/{route}/{number}" for number in numbers for route in ("v1/visitors", "unknown")]
+        requests = "".join(f"GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n" for path in paths)
+        with socket.create_connection((client.base_url.host, client.base_url.port)) as server:
+            server.sendall(f"{requests}GET /healthz HTTP/1.0\r\n\r\n".encode())
+            assert server.makefile("rb").read().count(b" 404 ") == len(paths)
 
-    ask(0)
+    ask([0])
     scrape(client)
     before = scrape(client)
-    for number in range(1, 1001):
-        ask(number)
+    ask(range(1, 1001))
     after = scrape(client)
     assert after.keys() == before.keys()
     assert after["http_responses_total", "other", "404"] == 1001
