@@ -12,18 +12,41 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
-from benchmarks.logs import json_events
+from benchmarks.logs import CACHE, access_log
+from consumers.chunks import Chunk
+from consumers.files import read_chunks
 from consumers.kafka.client import Batch
 from consumers.kafka.produce import ensure_topic
+from consumers.settings import InputSettings
 from consumers.threads import on_a_thread
+from streamclust.tables import write_table
 from tests.kafka.broker import fetch_jars, running_broker
 from tests.kafka.clients import admin, committed_records, eventually, read_all
 from tests.kafka.daemons import COMMAND, open_site
 
-EVENTS = 3_000_000
+EVENTS = 12 * 267_838
 DELAY_SECONDS = 15
 PEER = Path(__file__).parent / "peers" / "kafka_streams"
+
+
+def json_clicks():
+    """The benchmarks' access log as plain events, of which there are `EVENTS`."""
+    path = CACHE / f"{access_log(EVENTS).stem}-clicks.jsonl"
+    if not path.exists():
+        frames = [
+            pl.DataFrame(
+                {
+                    "visitor_id": events.visitor.to_series(),
+                    "timestamp": pl.Series(events.time).cast(pl.Datetime("us", "UTC")),
+                    "url": events.url.to_series(),
+                }
+            )
+            for events in map(Chunk.decode, read_chunks(access_log(EVENTS), InputSettings()))
+        ]
+        write_table(pl.concat(frames), path)
+    return path
 
 
 def count_records(cluster, topic):
@@ -62,12 +85,12 @@ def measure_delays(site, rate):
     sent, over_http, on_topic, done = {}, [], [], threading.Event()
 
     def send():
-        with json_events(EVENTS).open("rb") as lines, closing(site.cluster.writer()) as writer:
+        with json_clicks().open("rb") as lines, closing(site.cluster.writer()) as writer:
             started = time.perf_counter()
             for number in range(DELAY_SECONDS * 50):
                 time.sleep(max(0, started + number / 50 - time.perf_counter()))
                 values = list(islice(lines, rate // 50))
-                probe = json.loads(values[-1]) | {"visitor_id": f"probe{number}", "user_agent": ""}
+                probe = json.loads(values[-1]) | {"visitor_id": f"probe{number}", "url": "/"}
                 values.append(json.dumps(probe).encode())
                 sent[number] = time.perf_counter()
                 writer.send(Batch(site.name, values))
@@ -99,7 +122,7 @@ def main():
     rates = {}
     with running_broker() as broker:
         with open_site(broker, "auto", "clicks") as site:
-            produce = [*COMMAND, "produce", json_events(EVENTS), *site.options()]
+            produce = [*COMMAND, "produce", json_clicks(), *site.options()]
             subprocess.run(produce, check=True, stdout=subprocess.DEVNULL)
             peer_rate, peer_sessions = run_peer(site)
             print("| Exactly once, Kafka to Kafka | Events/s | Ratio |\n|---|--:|--:|")

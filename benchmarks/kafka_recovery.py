@@ -57,9 +57,7 @@ def main():
                         partitions=6,
                     )
 
-        print(
-            "| Start | Seconds to ready | Open | Retained | MB | Peak MB |\n|---|--:|--:|--:|--:|--:|"
-        )
+        print("| Start | Seconds to ready | Open | Retained | MB | Peak MB |\n|---|" + "--:|" * 5)
         for number in range(KILLS + 1):
             started = time.perf_counter()
             with site.process() as daemon:

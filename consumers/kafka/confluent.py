@@ -15,7 +15,11 @@ from typing import Any
 import confluent_kafka as confluent
 import numpy as np
 from confluent_kafka import KafkaException, Message, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ConfigResource,
+    OffsetSpec,
+)
 from confluent_kafka.cimpl import NewTopic
 
 from consumers.kafka.client import (
@@ -46,10 +50,9 @@ class ConfluentCluster:
         self._seconds = settings.timeout / SECOND
         self._options = _connection_options(brokers, settings)
         reported: deque[str] = deque(maxlen=50)
+        reporting: dict[str, Any] = {"error_cb": lambda error: reported.append(error.str())}
         try:
-            self._admin = AdminClient(
-                self._options | {"error_cb": lambda error: reported.append(error.str())}
-            )
+            self._admin = AdminClient(self._options | reporting)
         except KafkaException:
             raise unusable_tls_files() from None
         try:
@@ -85,10 +88,10 @@ class ConfluentCluster:
             self._admin.create_topics([wanted], request_timeout=self._seconds)[name].result()
 
     def first_offsets(self, topic: Topic) -> list[int]:
-        return self._offsets(topic, OffsetSpec.earliest())
+        return self._offsets(topic, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
 
     def end_offsets(self, topic: Topic) -> list[int]:
-        return self._offsets(topic, OffsetSpec.latest())
+        return self._offsets(topic, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
     def _offsets(self, topic: Topic, which: Any) -> list[int]:
         asked = {TopicPartition(topic.name, number): which for number in range(topic.partitions)}

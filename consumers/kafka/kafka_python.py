@@ -196,6 +196,8 @@ class _Group(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, consumer: Any, name: str, calls: _Calls) -> None:
         self._consumer, self._calls = consumer, calls
         consumer.subscribe([name], listener=self)
+        # Metadata that came during the first join would leave it rebalancing for good.
+        calls.run("joining the group", consumer.topics)
 
     def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
         self._consumer.pause(*assigned)

@@ -63,6 +63,11 @@ class KafkaSettings(Section):
         return max(self.transaction_timeout, self.session_timeout, 5 * MINUTE)
 
     @property
+    def max_rebalance(self) -> int:
+        """A rebalance may have to wait for a dead member's session to time out."""
+        return self.session_timeout + self.timeout
+
+    @property
     def uses_tls(self) -> bool:
         return self.security_protocol.endswith("SSL")
 

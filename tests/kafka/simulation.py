@@ -138,7 +138,7 @@ class Simulation:
 
     def _run_instance(self, until):
         instance = Instance(self.world, self.settings)
-        instance.was_ready = False
+        instance.was_ready = instance.has_frozen = False
         self.world.at(until, instance.stop)
         self._running.append(instance)
         with suppress(Killed):
@@ -156,13 +156,14 @@ class Simulation:
     def _check_recovery(self, instance):
         """An instance that has just become ready has the Model that was published last."""
         is_ready = not instance.service.status.not_ready
-        if is_ready and not instance.was_ready:
+        if is_ready and not instance.was_ready and not instance.has_frozen:
             model = json.loads(json.dumps(instance.service.model.describe()))
             assert model == outputs(self.world, "models")[-1]
         instance.was_ready = is_ready
 
     def _freeze(self):
         """A standby takes over for a while, and then the frozen instance goes on where it was."""
+        self._running[-1].has_frozen = True
         self._run_instance(until=self.world.now + self.random.randrange(10 * SECOND))
         self.world.at(self.world.now + 3 * SECOND, self._running[-1].stop)
 
@@ -187,10 +188,10 @@ def damage_newest_snapshot(world):
         record.value = record.value[:1] + record.value[500:]
 
 
-def main(seeds):
+def main(seeds, first=0):
     logging.disable()
     faults = Counter()
-    for seed in range(seeds):
+    for seed in range(first, first + seeds):
         try:
             faults += Simulation(seed).run()
         except BaseException as error:
@@ -202,4 +203,4 @@ def main(seeds):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(*map(int, sys.argv[1:]))

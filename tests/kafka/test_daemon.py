@@ -71,8 +71,7 @@ def test_the_nasa_log_gives_the_sessions_of_replay(site, public_data, tmp_path):
 def test_a_new_group_starts_from_the_model_of_a_replay(site, shop):
     learnt = json.loads((shop / "segments.json").read_text())
     site.send([click("a", START + n * MINUTE, f"/{n}") for n in range(3)], keys=["a"] * 3)
-    with site.running(start_from=read_state(shop / "state")["engine"]) as service:
-        await_read(service, 3)
+    site.run_to_end(start_from=read_state(shop / "state")["engine"])
     ids = {segment["id"] for segment in learnt["segments"]}
     assert {segment["id"] for segment in site.read("models")[0]["segments"]} == ids
     assert site.read("assignments")[-1]["segment"] in ids

@@ -34,6 +34,7 @@ def test_one_session_lasts_through_a_freeze_a_kill_an_outage_and_a_stop(site):
     with site.process(*QUICK) as first:
         await_events(first, 1)
         assert first.http.get("/v1/visitors/a").json()["provisional"]
+        assert "lag_records{" in first.http.get("/metrics").text
         with site.process(*QUICK) as second:
             eventually(lambda: "standing by" in second.log)
             first.send_signal(signal.SIGSTOP)
@@ -42,7 +43,7 @@ def test_one_session_lasts_through_a_freeze_a_kill_an_outage_and_a_stop(site):
             first.send_signal(signal.SIGCONT)
             eventually(lambda: "standing by" in first.log)
             assert not first.is_ready()
-            assert "streamclust_lag" not in first.http.get("/metrics").text.replace("# ", "\0")
+            assert "lag_records{" not in first.http.get("/metrics").text
         add_click()
         await_events(first, 3)
 

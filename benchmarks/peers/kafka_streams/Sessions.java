@@ -52,7 +52,7 @@ public class Sessions {
         .reduce(
             (pages, page) -> pages + " " + page,
             Materialized.<String, String>as(
-                    Stores.inMemorySessionStore("open", Duration.ofDays(365)))
+                    Stores.inMemorySessionStore("open", Duration.ofMinutes(62)))
                 .withKeySerde(text)
                 .withValueSerde(text))
         .toStream()

@@ -52,10 +52,7 @@ class Daemon:
         self._not_ready("recovering")
         self._serve(Engine(plan.settings))  # The old engine's memory is needed for the new.
         writer = clients.enter_context(closing(cluster.writer(f"streamclust.{plan.group}")))
-        kafka = plan.settings.kafka
-        committer = Committer(
-            writer, group, topics, (kafka.session_timeout + kafka.timeout) / SECOND
-        )
+        committer = Committer(writer, group, topics, plan.settings.kafka.max_rebalance / SECOND)
         try:
             recovered = Recovery(cluster, topics, plan, self._runtime).run(group)
         except UserError:
@@ -73,13 +70,14 @@ class Daemon:
     def _await_election(self, cluster: Cluster, group: Group, topics: Topics) -> bool:
         """False if asked to stop first."""
         while not self._runtime.stopping.is_set():
-            membership = group.poll(1)
-            if membership and membership.partitions:
+            membership = group.poll(self._plan.settings.kafka.max_rebalance / SECOND)
+            if membership is None:
+                raise KafkaError("Kafka, while joining the group: no answer in time")
+            if membership.partitions:
                 return True
-            if membership and self._not_ready("standing by"):
+            if self._not_ready("standing by"):
                 self._serve(Engine(self._plan.settings))  # What it knew is going out of date.
-            if membership:
-                self._runtime.sleep(SECOND // 10)
+            self._runtime.sleep(SECOND // 5)
             # A group is silent both about an outage and about its topic's deletion.
             if not cluster.describe([topics.journal.name]):
                 raise KafkaError(f"the topic {topics.journal.name} was deleted")
