@@ -83,9 +83,6 @@ def compare(name, arrays, tenths):
 
 
 def main():
-    if "STREAMCLUST_DATA" not in os.environ:
-        print("Skipped: set STREAMCLUST_DATA to the folder of public data sets.")
-        return
     print(
         "| Set | Threshold | Components | Batch, s | Incremental, s | SciPy, s "
         "| SetSimilaritySearch, s | Faster peer / batch |"

@@ -108,9 +108,6 @@ def hit_rate(rows, method, seed):
 
 
 def main():
-    if "STREAMCLUST_DATA" not in os.environ:
-        print("Skipped: set STREAMCLUST_DATA to the folder of public data sets.")
-        return
     data = Path(os.environ["STREAMCLUST_DATA"])
     sets = {name: read_transactions(data, name) for name in ("BMS-WebView-1", "Kosarak subset")}
     print(f"| Set | {' | '.join(METHODS)} |\n|---|{'--:|' * len(METHODS)}")
