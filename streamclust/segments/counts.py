@@ -7,7 +7,7 @@ the newest sessions show gets a segment at once, long before it weighs enough fo
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +16,14 @@ from consumers.arrays import Bools, Floats, Ints
 from consumers.jit import kernel
 from streamclust.cluster.points import NOISE, moments
 
-START_COUNT = 4  # These two leave out the bounces.
-MAX_COUNT = 11
+START_COUNT, _FEWEST, MAX_COUNT = 5, 2, 11  # Beside the bounces.
+_INFANT_SESSIONS = 200  # Fewer are no evidence for any count.
 YOUNG_SESSIONS = 3000  # Close calls are settled while the segments rest on fewer.
 
 # The variance, as a share of the site's, of a group that is just worth telling from its neighbour.
 _GRAIN = 0.3
-_MARGIN = 0.12  # What a change must gain, in nats a session. In youth it only has to beat luck.
-_LUCK = 1.3  # What that can gain, times the root of the number of sessions.
+_YOUNG_MARGIN, _MARGIN = 0.04, 0.12  # What a change must gain, in nats a session.
+_LUCK = 1.3  # What chance alone can gain, times the root of the number of sessions.
 _BEYOND_DOUBT = 2.0  # Margins.
 _MIN_SHARE, _MIN_SPLIT_SHARE = 0.002, 0.03
 
@@ -47,46 +47,87 @@ class Choice(NamedTuple):
     count: int
     proposed: bool  # A change would have gained, and the next run may confirm that.
     has_newcomers: bool = False  # The only change is a last cluster, for a new behaviour.
+    must_gain: float | None = None  # What the change must still gain after a full run, if optional.
 
 
 class _Partition(NamedTuple):
     centers: Floats
     labels: Ints
     shares: Floats
-    cost: float  # The nats that it takes to name a session's cluster, then its place in it.
+    spread: float  # The mean squared distance to the centres.
+
+    @property
+    def cost(self) -> float:
+        """The nats that it takes to name a session's cluster, then its place in that cluster."""
+        return float(self.spread / (2 * _GRAIN) - (self.shares * np.log(self.shares)).sum())
 
 
 def choose(summary: Summary, before: Ints, count: int | None, proposed: bool) -> Choice:
     """`before` is each point's cluster so far. A `count` leaves only the start to choose."""
-    fewest, most = count or START_COUNT, count or MAX_COUNT
-    sessions = summary.weights.sum()
-    known = np.zeros_like(before) if before.max() == NOISE else before
-    sizes, means, _ = moments(summary.points, summary.weights, known, known.max() + 1)
+    sessions, is_first = summary.weights.sum(), before.max() == NOISE
+    before = np.zeros_like(before) if is_first else before
+    sizes, means, _ = moments(summary.points, summary.weights, before, before.max() + 1)
     centers = means[sizes >= _MIN_SHARE * sessions]
-    if fewest <= len(centers) < most and (grown := _with_newcomers(summary, centers)) is not None:
+    may_grow = not (count or is_first) and len(centers) < MAX_COUNT
+    if may_grow and (grown := _with_newcomers(summary, centers)) is not None:
         return Choice(grown, len(centers) + 1, False, has_newcomers=True)
 
-    is_young = sessions < YOUNG_SESSIONS
-    margin = _LUCK / np.sqrt(sessions) if is_young else _MARGIN
-    needed = margin if proposed or is_young else margin * _BEYOND_DOUBT
-    current, gain = _settled(summary, centers), 0.0
-    has_changed = known is not before or len(centers) < np.count_nonzero(sizes)
-    for _ in range(2 * most):
-        size = len(current.centers)
-        options = [
-            *(_splits(summary, current, size < fewest) if size < most else ()),
-            *(_merges(summary, current) if size > fewest else ()),
-        ]
-        if is_young and fewest <= size <= most:  # A poor start can hold two where one belongs.
-            merged = min(_merges(summary, current), key=_cost, default=current)
-            options += _splits(summary, merged, False) if merged is not current else ()
-        best = min(options, key=_cost, default=current)
-        gain = current.cost - best.cost
-        if best is current or (fewest <= size <= most and gain < needed):
-            break
-        current, has_changed = best, True
-    labels = current.labels if has_changed else None
-    return Choice(labels, len(current.centers), bool(margin <= gain < needed))
+    start = _settled(summary, centers)
+    is_young, luck = sessions < YOUNG_SESSIONS, _LUCK / np.sqrt(sessions)
+    is_infant = is_first or sessions < _INFANT_SESSIONS
+    wanted = count or (START_COUNT if is_infant else min(len(start.centers), MAX_COUNT))
+    current = _resized(summary, start, wanted)
+    if is_young or is_first:  # A poor start can hold two clusters where one belongs.
+        current = _improved(current, lambda found: _swaps(summary, found), luck)[0]
+    gain, margin = 0.0, _YOUNG_MARGIN + luck if is_young else _MARGIN
+    if not count and sessions >= _INFANT_SESSIONS:
+        needed = margin if proposed or is_young or is_first else margin * _BEYOND_DOUBT
+        current, gain = _improved(current, lambda found: _resizings(summary, found), needed)
+    choice = Choice(current.labels, len(current.centers), bool(gain >= margin))
+    if is_first or wanted != np.count_nonzero(sizes):
+        return choice
+    return choice._replace(labels=None) if current is start else choice._replace(must_gain=margin)
+
+
+def cost_of(summary: Summary, labels: Ints) -> float:
+    sizes, centers, variances = moments(summary.points, summary.weights, labels, labels.max() + 1)
+    shares = sizes / sizes.sum()
+    return _Partition(
+        centers, labels, shares[sizes > 0], float(shares @ variances.sum(axis=1))
+    ).cost
+
+
+def _improved(
+    current: _Partition, moves: Callable[[_Partition], Iterable[_Partition]], needed: float
+) -> tuple[_Partition, float]:
+    """Make the best move while it gains what is `needed`. Also gives the gain of the one left."""
+    while True:
+        best = min(moves(current), key=_cost, default=current)
+        if current.cost - best.cost < needed:
+            return current, current.cost - best.cost
+        current = best
+
+
+def _resized(summary: Summary, current: _Partition, count: int) -> _Partition:
+    """With `count` clusters, unless there are too few distinct points."""
+    while len(current.centers) > count:
+        current = min(_merges(summary, current), key=_cost)
+    while len(current.centers) < count and (options := list(_splits(summary, current, 0.0))):
+        current = min(options, key=lambda split: split.spread)
+    return current
+
+
+def _resizings(summary: Summary, current: _Partition) -> Iterator[_Partition]:
+    if len(current.centers) < MAX_COUNT:
+        yield from _splits(summary, current, _MIN_SPLIT_SHARE)
+    if len(current.centers) > _FEWEST:
+        yield from _merges(summary, current)
+
+
+def _swaps(summary: Summary, current: _Partition) -> Iterator[_Partition]:
+    """One cluster is split, and then any one is given up."""
+    if splits := list(_splits(summary, current, _MIN_SPLIT_SHARE)):
+        yield from _merges(summary, min(splits, key=lambda split: split.spread))
 
 
 def _cost(partition: _Partition) -> float:
@@ -98,11 +139,10 @@ def _settled(summary: Summary, centers: Floats) -> _Partition:
     sizes = np.zeros(len(centers))
     spread = _settle(summary, centers, labels, sizes) / sizes.sum()
     shares = sizes[sizes > 0] / sizes.sum()
-    cost = spread / (2 * _GRAIN) - (shares * np.log(shares)).sum()
-    return _Partition(centers[sizes > 0], (np.cumsum(sizes > 0) - 1)[labels], shares, cost)
+    return _Partition(centers[sizes > 0], (np.cumsum(sizes > 0) - 1)[labels], shares, spread)
 
 
-def _splits(summary: Summary, current: _Partition, any_size: bool) -> Iterator[_Partition]:
+def _splits(summary: Summary, current: _Partition, min_share: float) -> Iterator[_Partition]:
     """Each cluster cut across its longest axis."""
     for cluster, center in enumerate(current.centers):
         members = np.flatnonzero(current.labels == cluster)
@@ -112,15 +152,13 @@ def _splits(summary: Summary, current: _Partition, any_size: bool) -> Iterator[_
         centers = np.vstack([current.centers, center + step])
         centers[cluster] -= step
         split = _settled(summary, centers)
-        if len(split.centers) == len(centers) and (
-            any_size or split.shares[[cluster, -1]].min() >= _MIN_SPLIT_SHARE
-        ):
+        if len(split.centers) == len(centers) and split.shares[[cluster, -1]].min() >= min_share:
             yield split
 
 
 def _merges(summary: Summary, current: _Partition) -> Iterator[_Partition]:
     """Each cluster given up, so that its points go to the others."""
-    for cluster in range(len(current.centers) if len(current.centers) > 1 else 0):
+    for cluster in range(len(current.centers)):
         yield _settled(summary, np.delete(current.centers, cluster, axis=0))
 
 
@@ -131,11 +169,13 @@ def _with_newcomers(summary: Summary, centers: Floats) -> Ints | None:
         return None
     distances = _squared_distances(points, centers)
     misfit, expected = distances.min(axis=1), oldest * (newest.sum() / oldest.sum())
+    labels = distances.argmin(axis=1)
+    for cluster in range(len(centers)):  # One that is itself new needs no help from another.
+        misfit[labels == cluster] *= not is_new(summary, labels == cluster)
     seeds = np.argsort(-(newest - expected) * misfit, kind="stable")[:_SEEDS]
     relief = np.maximum(misfit[:, None] - _squared_distances(points, points[seeds]), 0)
     members = relief[:, np.einsum("p,ps->s", newest - expected, relief).argmax()] > 2 * _GRAIN
-    labels = np.where(members, len(centers), distances.argmin(axis=1))
-    return labels if is_new(summary, members) else None
+    return np.where(members, len(centers), labels) if is_new(summary, members) else None
 
 
 def is_new(summary: Summary, members: Bools) -> bool:

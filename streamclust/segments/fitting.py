@@ -13,10 +13,14 @@ from streamclust.cluster.nearest import Nearest
 from streamclust.cluster.points import NOISE, renumber
 from streamclust.cluster.projected import ProjectedFit, ProjectedRules, fit_projected
 from streamclust.segments.behaviour import VARIANCE_FLOOR
-from streamclust.segments.counts import Summary, choose, is_new
+from streamclust.segments.counts import YOUNG_SESSIONS, Choice, Summary, choose, cost_of, is_new
 from streamclust.segments.lineage import overlaps
 from streamclust.segments.radius import choose_radius
 from streamclust.segments.settings import LearnerSettings
+
+# Where sessions shade into each other, many partitions are about as good, and a run left to
+# converge would wander among them. With few passes, segments move only as far as the sessions do.
+_MATURE_PASSES = 3
 
 
 class Problem(NamedTuple):
@@ -52,24 +56,40 @@ def solve(problem: Problem, settings: LearnerSettings) -> Solution:
     count = None if settings.segments.count == "auto" else settings.segments.count - 1
     ages = (np.bincount(point_leaves, part, len(leaves.means)) for part in (oldest, newest))
     summary = Summary(np.ascontiguousarray(leaves.means), leaves.weights, *ages)
-    changed, count, proposed, has_newcomers = choose(summary, vote(before), count, proposed)
+    choice = choose(summary, vote(before), count, proposed)
     if settings.reconcile.method == "projected":
-        rules = ProjectedRules(
-            variance_floor=VARIANCE_FLOOR, prior=False, feature_weights=tuple(feature_weights**2)
-        )
-        start = before if changed is None else changed[point_leaves]
-        fit, clusters = fit_projected(points, weights, start, rules)
-        if has_newcomers and not is_new(summary, vote(clusters) == count - 1):
-            # They are still too few to hold a cluster, which slid off to older sessions.
-            (fit, clusters), proposed = fit_projected(points, weights, before, rules), True
-        return Solution(clusters, fit.label(leaves.means), fit, proposed)
+        return _projected(problem, summary, choice, point_leaves)
     method, eps = METHODS[settings.reconcile.method], settings.reconcile.eps
     if "eps" in method.options and eps is None:
         eps = choose_radius(points, weights, settings.reconcile.min_samples)
-    options = Options(count, eps=eps, min_samples=settings.reconcile.min_samples)
+    options = Options(choice.count, eps=eps, min_samples=settings.reconcile.min_samples)
     if method.quadratic:
         clusters = method.run(leaves.means, leaves.weights, options).labels[point_leaves]
     else:
         clusters = method.run(points, weights, options).labels
     clusters = renumber(clusters)
-    return Solution(clusters, vote(clusters), None, proposed)
+    return Solution(clusters, vote(clusters), None, choice.proposed)
+
+
+def _projected(problem: Problem, summary: Summary, choice: Choice, point_leaves: Ints) -> Solution:
+    """Moves are chosen by k-means, so each is checked against what a projected run makes of it."""
+    weights = tuple(problem.feature_weights**2)
+    rules = ProjectedRules(variance_floor=VARIANCE_FLOOR, prior=False, feature_weights=weights)
+    if summary.weights.sum() >= YOUNG_SESSIONS:
+        rules = rules._replace(max_iter=_MATURE_PASSES)
+
+    def run(start: Ints) -> Solution:
+        fit, clusters = fit_projected(problem.points, problem.weights, start, rules)
+        return Solution(clusters, fit.label(summary.points), fit, choice.proposed)
+
+    if choice.labels is None:
+        return run(problem.before)
+    changed = run(choice.labels[point_leaves])
+    if choice.has_newcomers and not is_new(summary, changed.leaf_clusters == choice.count - 1):
+        # They are still too few to hold a cluster, which slid off to older sessions.
+        return run(problem.before)._replace(proposed=True)
+    if choice.must_gain is not None:
+        same = run(problem.before)
+        gain = cost_of(summary, same.leaf_clusters) - cost_of(summary, changed.leaf_clusters)
+        return changed if gain >= choice.must_gain else same
+    return changed

@@ -10,7 +10,8 @@ from streamclust.cluster.sets import NO_SET
 from streamclust.segments.retained import Table
 
 _SAMPLE = 30_000  # Of more sessions than this, an even sample is looked at.
-_PAGES, _PATHS, _PATH_LENGTH = 8, 3, 12
+_PAGES, _PATHS, _SITE_PATHS, _PATH_LENGTH = 8, 3, 8, 12
+_MIN_LIFT, _MIN_VIEWERS, _MIN_SURPRISE = 1.2, 5, 4.0  # The last in standard deviations.
 _MIN_SESSIONS = 2  # What one session alone did is not typical, and might tell who it was.
 _LONGEST_NAME = 300
 
@@ -31,9 +32,14 @@ def highlights(table: Table, nodes: Nodes, groups: Ints, count: int) -> list[dic
         share = viewers / max(size, 1)
         lift = share / everywhere[pages]
         # The page's part in the group's divergence from the site, which needs lift and reach.
-        score = share if size == sizes.sum() else share * np.log(lift)
-        usable = table.page_names.take(pages).lengths <= _LONGEST_NAME
-        best = _highest(score * usable * (viewers >= _MIN_SESSIONS), _PAGES)
+        score, is_site = share * np.log(lift), size == sizes.sum()
+        expected = viewers / lift
+        surprise = (viewers - expected) / np.sqrt(expected * max(1 - size / sizes.sum(), 1e-9))
+        usable = (lift >= _MIN_LIFT) & (viewers >= _MIN_VIEWERS) & (surprise >= _MIN_SURPRISE)
+        if is_site:
+            score, usable = share, viewers >= _MIN_SESSIONS
+        usable &= table.page_names.take(pages).lengths <= _LONGEST_NAME
+        best = _highest(score * usable, _PAGES)
         described = [
             {
                 "page": table.page_names.text(pages[at]),
@@ -42,11 +48,14 @@ def highlights(table: Table, nodes: Nodes, groups: Ints, count: int) -> list[dic
             }
             for at in best
         ]
-        found.append({"pages": described, "paths": _paths(table, nodes, own, stride)})
+        paths = _paths(table, nodes, own, stride, _SITE_PATHS if is_site else _PATHS)
+        found.append({"pages": described, "paths": paths})
     return found
 
 
-def _paths(table: Table, nodes: Nodes, members: Ints, stride: int) -> list[dict[str, Any]]:
+def _paths(
+    table: Table, nodes: Nodes, members: Ints, stride: int, count: int
+) -> list[dict[str, Any]]:
     """The commonest components, each shown by its commonest set of pages in viewing order."""
     offsets = nodes.sets.offsets
     longer = members[offsets[members + 1] - offsets[members] > 1]
@@ -54,7 +63,7 @@ def _paths(table: Table, nodes: Nodes, members: Ints, stride: int) -> list[dict[
     member_roots = nodes.roots[members]
     roots, sizes = np.unique(member_roots, return_counts=True)
     paths = []
-    for at in _highest(sizes * (sizes >= _MIN_SESSIONS), _PATHS):
+    for at in _highest(sizes * (sizes >= _MIN_SESSIONS), count):
         alike, repeats = np.unique(members[member_roots == roots[at]], return_counts=True)
         node = alike[repeats.argmax()]
         pages = table.page_names.take(nodes.sets.items[offsets[node] : offsets[node + 1]])

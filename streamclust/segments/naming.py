@@ -1,13 +1,15 @@
 """Names that say how a segment or an interest differs from the rest of the site."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from streamclust.segments.traits import Wording
 
 NOTABLE_EFFECT = 0.4  # Standard deviations.
+_FURTHER_EFFECT = 0.6  # What a second or third phrase takes.
 _PHRASES = 3
+_MOST = 0.7
 _LONGEST_PAGE = 40
 
 
@@ -20,8 +22,8 @@ def segment_name(effects: Sequence[float], wordings: Sequence[Wording]) -> str:
     ranked = sorted(zip(effects, wordings, strict=True), key=lambda pair: -abs(pair[0]))
     phrases = [
         wording.high if effect > 0 else wording.low
-        for effect, wording in ranked
-        if abs(effect) >= NOTABLE_EFFECT
+        for place, (effect, wording) in enumerate(ranked)
+        if abs(effect) >= (_FURTHER_EFFECT if place else NOTABLE_EFFECT)
     ]
     return ", ".join(phrases[:_PHRASES]) or "ordinary visits"
 
@@ -34,38 +36,61 @@ def interest_name(pages: Sequence[dict[str, Any]]) -> str:
     """
     if not pages:
         return "other pages"
+    first, *rest = pages
+    reach = sum(entry["share"] for entry in rest)
+    if first["share"] < _MOST * (first["share"] + reach) and (folder := _common_folder(pages)):
+        return folder
+    if reach > first["share"] / 2 and (folder := _common_folder(rest)):
+        return f"{folder} and {_shortened(first['page'])}"
+    return _shortened(first["page"])
+
+
+def _common_folder(pages: Sequence[dict[str, Any]]) -> str | None:
     shares: Counter[str] = Counter()
     for entry in pages:
         parts = entry["page"].split("/")
         shares.update({"/".join(parts[:end]): entry["share"] for end in range(2, len(parts))})
-    most = 0.7 * sum(entry["share"] for entry in pages)
+    most = _MOST * sum(entry["share"] for entry in pages)
     folders = [folder for folder, share in shares.items() if share >= most and folder.strip("/")]
-    if folders and pages[0]["share"] < most:
-        return f"{_shortened(max(folders, key=len))}/*"
-    return _shortened(pages[0]["page"])
+    return f"{_shortened(max(folders, key=len))}/*" if folders else None
 
 
-def make_distinct(entries: Sequence[dict[str, Any]]) -> None:
-    """Tell equal names apart: segments by degree, interests by a page, or else either by id."""
-    repeats = Counter(entry["name"] for entry in entries)
-    taken: set[str] = set()
+def distinguish_segments(entries: Sequence[dict[str, Any]], wordings: Sequence[Wording]) -> None:
+    """Add to equal names the mean of the first trait that tells them apart, or else the id."""
+    for twins in _twins(entries):
+        means = zip(*(entry["means"].values() for entry in twins), strict=True)
+        options = [
+            [_degree(wording, mean) for mean in column]
+            for wording, column in zip(wordings, means, strict=True)
+        ]
+        options.append([str(entry["id"]) for entry in twins])
+        hints = next(hints for hints in options if len(set(hints)) == len(twins))
+        for entry, hint in zip(twins, hints, strict=True):
+            entry["name"] += f" ({hint})"
+
+
+def distinguish_interests(entries: Sequence[dict[str, Any]]) -> None:
+    """Add to equal names a page of each interest's own, or else the id."""
+    for twins in _twins(entries):
+        taken: set[str] = set()
+        for entry in twins:
+            folder = entry["name"].removesuffix("*")
+            hints = [_shortened(page["page"].removeprefix(folder)) for page in entry["pages"]]
+            hint = next((hint for hint in hints if hint and hint not in taken), str(entry["id"]))
+            taken.add(hint)
+            entry["name"] += f" ({hint})"
+
+
+def _twins(entries: Sequence[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    by_name = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry["id"]):
-        name = entry["name"]
-        if "defining" in entry:
-            hints = [_degree(trait) for trait in entry["defining"]]
-        else:
-            pages = [page["page"] for page in entry["pages"] if page["page"] != name]
-            hints = [_shortened(page.rstrip("/").rpartition("/")[2]) for page in pages]
-        options = [f"{name} ({hint})" for hint in (*hints, str(entry["id"])) if hint]
-        if repeats[name] == 1 or "defining" not in entry:
-            options.insert(0, name)
-        entry["name"] = next(option for option in options if option not in taken)
-        taken.add(entry["name"])
+        by_name[entry["name"]].append(entry)
+    return [twins for twins in by_name.values() if len(twins) > 1]
 
 
-def _degree(trait: dict[str, Any]) -> str:
-    value = float(f"{trait['value'] * (100 if trait['unit'] == '%' else 1):.2g}")
-    return f"{trait['label']}: {value:g}{trait['unit']}"
+def _degree(wording: Wording, mean: float) -> str:
+    value = float(f"{mean * (100 if wording.unit == '%' else 1):.2g}")
+    return f"{wording.label}: {value:g}{wording.unit}"
 
 
 def _shortened(page: str) -> str:

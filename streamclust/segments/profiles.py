@@ -79,7 +79,7 @@ def profile(census: Census, behaviour: Behaviour) -> dict[str, Any]:
         entry.update(_character(behaviour, cluster, entry["means"], typical))
     segments, segment_rows = _listed(segments, behaviour.ids)
     interests, interest_rows = _listed(interests, census.interest_ids)
-    naming.make_distinct(segments)
+    naming.distinguish_segments(segments, traits.wordings)
     _name_interests(interests)
     return {
         "reconciled_at": time_text(census.now),
@@ -126,7 +126,7 @@ def time_text(time: int) -> str:
 def _name_interests(interests: list[dict[str, Any]]) -> None:
     for entry in interests:
         entry["name"] = naming.interest_name(entry["pages"])
-    naming.make_distinct(interests)
+    naming.distinguish_interests(interests)
 
 
 def _listed(entries: list[dict[str, Any]], ids: Ints) -> tuple[list[dict[str, Any]], list[int]]:
