@@ -4,6 +4,7 @@ import json
 import random
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -91,6 +92,7 @@ def main(client, kills, seed):
         try:
             for number, blow in enumerate(blows):
                 chaos.strike(blow, lines[number * share : (number + 1) * share])
+                print(f"{number + 1} of {len(blows)}: {blow.__name__}", file=sys.stderr)
         finally:
             for daemon in chaos.daemons:
                 daemon.__exit__()

@@ -6,7 +6,8 @@ start may succeed, and `UserError` if none can.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import wait
 from typing import Any, NamedTuple, Protocol
 
 import polars as pl
@@ -14,6 +15,7 @@ import polars as pl
 from consumers.arrays import Ints
 from consumers.errors import UserError
 from consumers.strings import Strings
+from consumers.threads import on_a_thread
 
 MAX_RECORD_BYTES = 900_000  # Of a value. Brokers take 1 MiB unless told otherwise.
 
@@ -90,6 +92,11 @@ class Group(Protocol):
     def committed(self, topic: Topic) -> dict[int, Committed]: ...
 
     def close(self) -> None: ...
+
+
+def close_soon(close: Callable[[], None]) -> None:
+    """With the brokers down, closing goes on in the background."""
+    wait([on_a_thread(close)], timeout=0.5)
 
 
 def group_polls(seconds: float) -> list[float]:

@@ -7,7 +7,7 @@ import logging
 import uuid
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import repeat
 from operator import itemgetter
 from typing import Any
@@ -29,6 +29,7 @@ from consumers.kafka.client import (
     KafkaError,
     Membership,
     Topic,
+    close_soon,
     group_polls,
 )
 from consumers.kafka.faults import failure, unreachable, unusable_tls_files
@@ -152,7 +153,8 @@ class ConfluentCluster:
         return _Writer(options, self._seconds)
 
     def close(self) -> None:
-        del self._admin  # The library closes a client when nothing refers to it.
+        # The library closes a client when nothing refers to it.
+        close_soon(lambda: delattr(self, "_admin"))
 
 
 class _Reader:
@@ -160,27 +162,33 @@ class _Reader:
         self._consumer, self._name = consumer, name
         self._positions = list(offsets)
         self._paused: set[int] = set()
+        self._fault: Code | None = None
         consumer.assign([TopicPartition(name, *place) for place in enumerate(offsets)])
 
     def poll(self, seconds: float) -> dict[int, Fetched]:
         with _translated(f"reading {self._name}"):
+            if self._fault:
+                raise KafkaException(self._fault)
             # `consume` would wait out its time unless it got all it asked for.
             messages = self._consumer.consume(1, seconds)
             messages += self._consumer.consume(_MAX_POLL_RECORDS, 0)
             if any(map(Message.error, messages)):
-                messages = [message for message in messages if self._is_record(message)]
+                messages = list(self._records(messages))
         fetched = _by_partition(messages)
         for partition, records in fetched.items():
             self._advance(partition, int(records.offsets[-1]) + 1)
         return fetched
 
-    def _is_record(self, message: Any) -> bool:
-        if (error := message.error()) is None:
-            return True
-        if error.code() != Code._PARTITION_EOF:
-            raise KafkaException(error)
-        self._advance(message.partition(), message.offset())
-        return False
+    def _records(self, messages: list[Any]) -> Iterator[Message]:
+        """Those before any fault, which the next poll raises: they may be all that is wanted."""
+        for message in messages:
+            if (error := message.error()) is None:
+                yield message
+            elif error.code() == Code._PARTITION_EOF:
+                self._advance(message.partition(), message.offset())
+            else:
+                self._fault = error
+                return
 
     def _advance(self, partition: int, position: int) -> None:
         self._positions[partition] = max(self._positions[partition], position)
@@ -197,7 +205,7 @@ class _Reader:
         self._paused = wanted
 
     def close(self) -> None:
-        self._consumer.close()
+        close_soon(self._consumer.close)
 
 
 class _Group:
@@ -231,8 +239,7 @@ class _Group:
         return {p.partition: Committed(p.offset, p.metadata or "") for p in found if p.offset >= 0}
 
     def close(self) -> None:
-        with suppress(KafkaException):
-            self._consumer.close()
+        close_soon(self._consumer.close)
 
 
 class _Writer:
@@ -277,7 +284,7 @@ class _Writer:
 
     def close(self) -> None:
         self._producer.purge(blocking=False)
-        del self._producer
+        close_soon(lambda: delattr(self, "_producer"))
 
 
 @contextmanager

@@ -25,7 +25,7 @@ def connect(brokers: str, settings: KafkaSettings) -> Cluster:
 
         return ConfluentCluster(",".join(addresses), settings)
     if settings.client == "confluent-kafka":
-        raise UserError("kafka.client: confluent-kafka is missing; install streamclust[confluent]")
+        raise UserError("kafka.client: confluent-kafka is not installed")
 
     from consumers.kafka.kafka_python import KafkaPythonCluster
 

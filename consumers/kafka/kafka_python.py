@@ -27,6 +27,7 @@ from consumers.kafka.client import (
     KafkaError,
     Membership,
     Topic,
+    close_soon,
     group_polls,
 )
 from consumers.kafka.faults import failure, unreachable, unusable_tls_files
@@ -159,7 +160,7 @@ class KafkaPythonCluster:
         return _Writer(producer, self._calls, transactional=transactional_id is not None)
 
     def close(self) -> None:
-        _close_soon(self._admin.close)
+        close_soon(self._admin.close)
 
 
 class _Reader:
@@ -189,7 +190,7 @@ class _Reader:
         self._consumer.pause(*(self._partitions[number] for number in partitions))
 
     def close(self) -> None:
-        _close_soon(lambda: self._consumer.close(autocommit=False))
+        close_soon(lambda: self._consumer.close(autocommit=False))
 
 
 class _Group(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -228,7 +229,7 @@ class _Group(ConsumerRebalanceListener):  # type: ignore[misc]
         return {n: Committed(it.offset, it.metadata or "") for n, it in enumerate(found) if it}
 
     def close(self) -> None:
-        _close_soon(lambda: self._consumer.close(autocommit=False))
+        close_soon(lambda: self._consumer.close(autocommit=False))
 
 
 class _Writer:
@@ -292,7 +293,7 @@ class _Writer:
                     self._producer.close(timeout=1)
                     return
 
-        _close_soon(close)
+        close_soon(close)
 
 
 class _Calls:
@@ -307,11 +308,6 @@ class _Calls:
             raise KafkaError(f"Kafka, while {doing}: no answer in time")
         with _translated(doing):
             return answer.result()
-
-
-def _close_soon(close: Callable[[], None]) -> None:
-    """With the brokers down, closing goes on in the background."""
-    wait([on_a_thread(close)], timeout=0.5)
 
 
 @contextmanager

@@ -28,7 +28,7 @@ def broker():
 @pytest.fixture(params=["kafka-python", "confluent-kafka"])
 def driver(request):
     if request.param == "confluent-kafka" and not find_spec("confluent_kafka"):
-        _unavailable("install streamclust[confluent] to test its driver")
+        _unavailable("install confluent-kafka to test its driver")
     return request.param
 
 
