@@ -79,6 +79,10 @@ class Behaviour:
     def _nearest(self) -> Nearest:
         return Nearest(self.leaves)
 
+    @cached_property
+    def _nearest_center(self) -> Nearest:
+        return Nearest(self.centers)
+
     def clusters(self, points: Floats) -> Ints:
         """The cluster of each point, none of them a bounce."""
         if not len(self.leaves):
@@ -101,7 +105,7 @@ class Behaviour:
 
     def distances(self, points: Floats) -> Floats:
         """From each point to the nearest segment's centre."""
-        gaps = points - self.centers[Nearest(self.centers).find(points)]
+        gaps = points - self.centers[self._nearest_center.find(points)]
         distances: Floats = np.sqrt(np.einsum("pa,pa->p", gaps, gaps))
         return distances
 

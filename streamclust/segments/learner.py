@@ -14,7 +14,7 @@ from consumers.section import DAY
 from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.jaccard import JaccardGraph
 from streamclust.cluster.mixture import OnlineMixture
-from streamclust.segments.commands import KINDS, Command, Kind, Pin, ReconcileNow
+from streamclust.segments.commands import KINDS, Command, Kind, Pin, ReconcileNow, Unpin
 from streamclust.segments.interests import Interests
 from streamclust.segments.labels import UNASSIGNED, Labelled
 from streamclust.segments.model import Model
@@ -30,6 +30,8 @@ from streamclust.sessions.feature_settings import BUILT_IN, FeatureSettings, Mat
 from streamclust.state import State
 
 MAX_QUEUED = 250_000  # Sessions that a paced learner takes in while a reconcile runs.
+_DRIFT_SAMPLE = 1000  # The most sessions that one look for drift takes in.
+_NO_MODEL = Model()
 
 
 class Learnt(NamedTuple):
@@ -45,6 +47,7 @@ class Progress:
     is_wanted: bool = False  # A reconcile, as soon as none is running.
     is_ending: bool = False  # Likewise, once the queue is empty, if anything is new.
     is_overruled: bool = False  # A pin came while the reconcile ran, and outranks its result.
+    is_draft: bool = False  # The last reconcile was one, so the end needs another.
     proposed: bool = False
     erasures: int = 0
     erasures_completed: int = 0
@@ -59,6 +62,9 @@ class Learner:
 
     No result depends on how the sessions were cut into batches. A `paced` learner queues sessions
     while a reconcile runs, so none depends on how long that takes either.
+
+    Set `is_unwatched` if only the last Model will be read. Sessions then get no labels as they
+    close, and the reconciles before the last are drafts, which only carry the segments on.
     """
 
     def __init__(
@@ -66,7 +72,7 @@ class Learner:
     ) -> None:
         traits = Traits.chosen(settings.segments.features, features)
         self.rules = Rules(settings, traits, has_outcome=features.outcome != Match())
-        self._paced = paced
+        self._paced, self.is_unwatched = paced, False
         table = Table.empty(len(BUILT_IN) + len(features.counters))
         self.retained = Retained(table, JaccardGraph(settings.graph.threshold))
         self.publisher = Publisher()
@@ -138,7 +144,7 @@ class Learner:
             self._start_online(None)
         self.progress.is_overruled |= isinstance(command, Pin)
         # After a rollback, the profiles are of other sessions than those retained.
-        self.progress.is_wanted |= is_rollback or isinstance(command, ReconcileNow)
+        self.progress.is_wanted |= is_rollback or isinstance(command, ReconcileNow | Unpin)
         return self._proceed()
 
     def erase(self, erasures: Erasures) -> Learnt:
@@ -169,8 +175,9 @@ class Learner:
             if done < len(ends):
                 self._queue.appendleft(sessions.take(slice(done, None)))
         if self._job is None:
-            if progress.is_wanted or (progress.is_ending and progress.learnt > progress.reconciled):
-                self._start_reconcile()
+            is_stale = progress.learnt > progress.reconciled or progress.is_draft
+            if progress.is_wanted or (progress.is_ending and is_stale):
+                self._start_reconcile(is_draft=False)
             else:
                 progress.is_ending = False
         models, self.publisher.unsent = self.publisher.unsent, []
@@ -186,7 +193,7 @@ class Learner:
     def _learn_online(self, sessions: Sessions, first_row: int) -> Records:
         """Label the table's last rows, and add them to the tree and the interests."""
         model, table = self.model, self.retained.table
-        labels = model.label(sessions)
+        labels = (_NO_MODEL if self.is_unwatched else model).label(sessions)
         for kind in KINDS:
             counts = np.bincount(labels[kind] + 1)
             self.progress.sizes[kind].update(
@@ -194,7 +201,8 @@ class Learner:
             )
         if model.behaviour and self.tree is not None:
             longer = np.flatnonzero(sessions.rows["events"] > 1)
-            self.tree.insert(model.behaviour.space.points(sessions.rows, sessions.features)[longer])
+            rows, features = sessions.rows.take(longer), sessions.features.take(longer, axis=0)
+            self.tree.insert(model.behaviour.space.points(rows, features))
         if self._mixture is not None:
             self._mixture.learn(sessions.page_offsets, table.pages[table.page_offsets[first_row] :])
         return labels
@@ -208,22 +216,22 @@ class Learner:
             schedule.plan_check(self.learnt, len(self.retained))
         if self._job is None and (is_due or schedule.is_reconcile_due(self.learnt, time)):
             schedule.reconcile_time = time + DAY
-            self._start_reconcile()
+            self._start_reconcile(is_draft=self.is_unwatched and not self.progress.is_wanted)
 
     def _has_drifted(self) -> bool:
         behaviour, table = self.model.behaviour, self.retained.table
         if not (self.rules.settings.reconcile.on_drift and behaviour and len(behaviour.centers)):
             return False
         first = np.searchsorted(table.serials, self._schedule.checked)
-        rows, features = table.rows[first:], table.features[first:]
-        points = behaviour.space.points(rows, features)[rows["events"] > 1]
+        longer = first + np.flatnonzero(table.rows["events"][first:] > 1)[-_DRIFT_SAMPLE:]
+        points = behaviour.space.points(
+            table.rows.take(longer), table.features.take(longer, axis=0)
+        )
         return self._schedule.has_drifted(behaviour.distances(points))
 
     def _publish_online(self, time: int) -> None:
         model, schedule = self.model, self._schedule
-        if model.pinned or not (
-            model.behaviour and model.interests and self.tree and self._mixture
-        ):
+        if model.pinned or not (model.behaviour and self.tree):
             return
         # A replay passes through hours in a second, and would do little else but publish.
         is_soon = self._paced and self.learnt - schedule.published < len(self.retained) // 4
@@ -231,15 +239,17 @@ class Learner:
             return
         schedule.published, schedule.published_time = self.learnt, time
         behaviour = model.behaviour.with_leaves(self.tree.leaves.means, self.tree.threshold)
-        interests = Interests.of(
-            model.interests.ids, self._mixture.mixture, self.retained.pages.names
-        )
+        interests = model.interests
+        if interests and self._mixture:
+            interests = Interests.of(
+                interests.ids, self._mixture.mixture, self.retained.pages.names
+            )
         self.publisher.publish(replace(model, behaviour=behaviour, interests=interests))
 
-    def _start_reconcile(self) -> None:
+    def _start_reconcile(self, *, is_draft: bool) -> None:
         progress, retained = self.progress, self.retained
         progress.is_wanted = progress.is_overruled = False
-        progress.reconciled = progress.learnt
+        progress.reconciled, progress.is_draft = progress.learnt, is_draft
         retained.trim_early()
         self._job = ReconcileJob(
             self.rules,
@@ -249,6 +259,7 @@ class Learner:
             progress.erasures,
             progress.erasures > progress.erasures_completed,
             progress.proposed,
+            is_draft,
         )
 
     def _swap(self, job: ReconcileJob, result: Reconciliation) -> None:
@@ -261,6 +272,7 @@ class Learner:
                 np.flatnonzero(np.isin(self.retained.table.serials, old.serials[old.erased]))
             )
         model, events, self.progress.proposed = result.fitted
+        kept = len(self.retained) - len(since)
         if self.progress.is_overruled:
             self._start_online(None)
             self.progress.is_wanted = True
@@ -272,18 +284,16 @@ class Learner:
         if job.erasures > self.erasures_completed:
             self.publisher.forget_other_pages(self.retained.pages)
             self.progress.erasures_completed = job.erasures
-        self._start_online(result.tree)
-        self._learn_online(since, len(self.retained) - len(since))
+        # A Model that rests on other sessions than these would only forget by learning on.
+        self._start_online(result.tree if events and model.fitted_on == kept else None)
+        self._learn_online(since, kept)
 
     def _start_online(self, tree: CFTree | None) -> None:
         """Go on from the current Model. Without a tree, nothing is learnt until a reconcile."""
         interests, profile = self.model.interests, self.model.profile
         self.tree, self._mixture = tree, None
-        if tree is not None and interests:
-            mixture = interests.coded(self.retained.pages)
-            # A Model that rests on other sessions than these would only forget by learning on.
-            if len(mixture.items) == interests.pages.size:
-                self._mixture = OnlineMixture(mixture)
+        if tree is not None and interests and not self.is_unwatched:
+            self._mixture = OnlineMixture(interests.coded(self.retained.pages))
         self._schedule.published = self.learnt
         for kind in KINDS:
             sizes = Counter({entry["id"]: entry["sessions"] for entry in profile[f"{kind}s"]})

@@ -18,7 +18,7 @@ from streamclust.segments.labels import UNASSIGNED
 from streamclust.segments.lineage import Event
 from streamclust.segments.model import Model
 from streamclust.segments.refit import Population, refit_behaviour, refit_interests
-from streamclust.segments.retained import EARLY_SESSIONS, Retained, Table
+from streamclust.segments.retained import Retained, Table
 from streamclust.segments.schedule import data_time
 from streamclust.segments.settings import LearnerSettings
 from streamclust.segments.traits import Traits
@@ -62,6 +62,7 @@ class ReconcileJob:
     erasures: int  # How many erasures the table reflects.
     is_erasing: bool  # Whether some of those are yet to be completed.
     proposed: bool
+    is_draft: bool  # Nobody will read its Model, so it only has to carry the segments on.
 
     def run(self, fit: State | None = None) -> Reconciliation:
         """Reconcile. Given the `fit` of an earlier run, repeat that one without fitting."""
@@ -74,14 +75,14 @@ class ReconcileJob:
         pages, tree = Vocabulary(table.page_names), None
         if fit is None and self._may_refit(table, now):
             population = Population.of(self.rules.traits, table)
-            fitted, tree = self._refit(population, nodes, pages)
+            fitted, tree = self._refit(population, nodes, pages, now)
         else:
-            fitted = _loaded(fit) if fit else Fitted(self._held(pages), [], self.proposed)
+            fitted = _loaded(fit) if fit else self._held(pages, now)
             if behaviour := fitted.model.behaviour:
                 population = Population.of(behaviour.space.traits, table)
                 tree = population.tree(behaviour.space, self.rules.settings.segments.max_leaves)
         retained = rebuilding.result() if rebuilding else None
-        if fit is None and tree is not None and table.size:
+        if fit is None and tree is not None and table.size and not self.is_draft:
             nodes = nodes if retained is None else retained.graph.nodes
             fitted = fitted._replace(
                 model=self._profiled(fitted.model, population, nodes, pages, now)
@@ -96,6 +97,7 @@ class ReconcileJob:
             "model": self.model.to_state(),
             "erasures": [self.erasures, self.is_erasing],
             "proposed": self.proposed,
+            "is_draft": self.is_draft,
         }
 
     @staticmethod
@@ -107,11 +109,18 @@ class ReconcileJob:
         nodes = JaccardGraph.of(retained.graph.threshold, nodes).nodes
         model = Model.from_state(state["model"])
         erasures, is_erasing = state["erasures"]
-        return ReconcileJob(rules, table, nodes, model, erasures, is_erasing, state["proposed"])
+        return ReconcileJob(
+            rules, table, nodes, model, erasures, is_erasing, state["proposed"], state["is_draft"]
+        )
 
-    def _held(self, pages: Vocabulary) -> Model:
+    def _held(self, pages: Vocabulary, now: int) -> Fitted:
         """A Model that is not refitted keeps pages that no session has, until an erasure."""
-        return self.model.limited_to(pages) if self.is_erasing else self.model
+        held = Fitted(self.model, [], self.proposed)
+        if self.model.behaviour and not self.model.forecast:  # A draft: finish it while we can.
+            population = Population.of(self.rules.traits, self.table)
+            every_page = Vocabulary(self.table.page_names)
+            held, _ = replace(self, is_draft=False)._refit(population, self.nodes, every_page, now)
+        return held._replace(model=held.model.limited_to(pages)) if self.is_erasing else held
 
     def _kept(self) -> tuple[int, Ints]:
         """The time that the data has reached, and the rows that stay."""
@@ -129,28 +138,38 @@ class ReconcileJob:
         return table.size >= enough or now - int(table.rows["end"].min()) > retention.age // 2
 
     def _refit(
-        self, population: Population, nodes: Nodes, pages: Vocabulary
+        self, population: Population, nodes: Nodes, pages: Vocabulary, now: int
     ) -> tuple[Fitted, CFTree]:
         settings, traits, _ = self.rules
-        table = population.table
-        fitting = on_a_thread(lambda: refit_interests(nodes.sets, pages, self.model, settings))
-        found = refit_behaviour(population, traits, self.model, settings, self.proposed)
-        newest = table.sessions(
-            np.arange(table.size)[-min(len(table.early), EARLY_SESSIONS) :], early=True
-        )
-        outcomes = found.behaviour.session_clusters(newest.rows, newest.features)
-        forecast = Forecast.fit(found.behaviour, newest, outcomes)
-        interests, matching = fitting.result()
+        table, old = population.table, self.model
+        if not self.is_draft:
+            fitting = on_a_thread(lambda: refit_interests(nodes.sets, pages, old, settings))
+        found = refit_behaviour(population, traits, old, settings, self.proposed)
+        events = found.matching.events
+        run = {
+            "reconciled_at": profiles.time_text(now),
+            "method": settings.reconcile.method,
+            "agreement": found.agreement,
+        }
         model = replace(
-            self.model,
+            old,
             behaviour=found.behaviour,
-            forecast=forecast,
-            interests=interests,
+            forecast=None,
             fitted_on=table.size,
-            profile={"method": settings.reconcile.method, "agreement": found.agreement},
-            next_ids={"segment": found.matching.next_id, "interest": matching.next_id},
+            profile=old.profile | run,
+            next_ids=old.next_ids | {"segment": found.matching.next_id},
         )
-        return Fitted(model, found.matching.events + matching.events, found.proposed), found.tree
+        if not self.is_draft:
+            newest = table.sessions(
+                np.arange(table.size - len(table.early), table.size), early=True
+            )
+            outcomes = found.behaviour.session_clusters(newest.rows, newest.features)
+            forecast = Forecast.fit(found.behaviour, newest, outcomes)
+            interests, matching = fitting.result()
+            next_ids = model.next_ids | {"interest": matching.next_id}
+            model = replace(model, forecast=forecast, interests=interests, next_ids=next_ids)
+            events = events + matching.events
+        return Fitted(model, events, found.proposed), found.tree
 
     def _profiled(
         self, model: Model, population: Population, nodes: Nodes, pages: Vocabulary, now: int

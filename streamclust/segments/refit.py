@@ -10,7 +10,7 @@ from consumers.arrays import Floats, Ints
 from consumers.vocabulary import Vocabulary
 from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.mixture import fit_mixture
-from streamclust.cluster.points import NOISE, merge_equal, moments
+from streamclust.cluster.points import NOISE, merge_equal, moments, weighted_sample
 from streamclust.cluster.sets import Sets
 from streamclust.segments.behaviour import Behaviour, Space
 from streamclust.segments.counts import YOUNG_SESSIONS
@@ -22,6 +22,8 @@ from streamclust.segments.model import Model
 from streamclust.segments.retained import Table
 from streamclust.segments.settings import LearnerSettings
 from streamclust.segments.traits import Traits
+
+_MATCHED_SETS = 50_000
 
 
 class Population(NamedTuple):
@@ -120,6 +122,9 @@ def refit_interests(
     old = model.interests and model.interests.coded(pages)
     count = None if settings.interests.count == "auto" else settings.interests.count
     mixture = fit_mixture(sets, count, start=old)
+    if sets.size > _MATCHED_SETS:
+        rows, draws = np.unique(weighted_sample(sets.weights, _MATCHED_SETS, 0), return_counts=True)
+        sets = sets.take(rows)._replace(weights=draws.astype(np.float64))
     after, _ = mixture.assign(sets.offsets, sets.items)
     before = old.assign(sets.offsets, sets.items)[0] if old else np.full_like(after, UNASSIGNED)
     old_ids = model.ids("interest")
