@@ -5,28 +5,15 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 from river import cluster
 from sklearn.cluster import Birch
 from sklearn.metrics import adjusted_rand_score
 
-from consumers.files import expand, read_chunks
-from streamclust.engine import Engine
-from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.visits import Visits
-from streamclust.sessions.watermarks import BEGINNING
-from streamclust.settings import Settings
 from streamclust.shop import SETTINGS, Shop
-from tests.segments.teaching import new_learner, shop_sessions, teach
+from tests.segments.teaching import main_personas, nasa_visits, new_learner, shop_sessions, teach
 
 SEEDS = range(5)
-
-
-def main_personas(labels, personas):
-    """The commonest true persona under each label."""
-    counts = pl.DataFrame({"label": labels, "persona": personas}).group_by(pl.all()).len()
-    commonest = counts.sort("len").unique("label", keep="last").filter(pl.col("label") >= 0)
-    return dict(commonest.select("label", "persona").rows())
 
 
 def stability(settings):
@@ -93,13 +80,8 @@ def personas_found(settings):
 
 def early_labels(data):
     """Learns from the first four fifths of the NASA log's sessions, and labels the rest early."""
-    engine = Engine(Settings())
-    paths, settings = expand([data / "logs/nasa"]), engine.settings.input
-    chunks = (chunk for path in paths for chunk in read_chunks(path, settings))
-    clicks = Clicks.concat([engine.intake.take(chunk.decode()).clicks for chunk in chunks])
-    engine.shard.sessionizer.advance(clicks, np.full(len(clicks), BEGINNING), BEGINNING)
-    visits = engine.shard.sessionizer.close_all()
-    sessions, learnt = engine.features.describe(visits), len(visits) * 4 // 5
+    features, visits = nasa_visits(data)
+    sessions, learnt = features.describe(visits), len(visits) * 4 // 5
     learner = new_learner({})
     list(teach(learner, sessions.take(slice(learnt))))
     model, final = learner.model, learner.model.label(sessions)["segment"]
@@ -109,7 +91,7 @@ def early_labels(data):
         firsts = (visits.offsets[rows, None] + np.arange(events)).ravel()
         offsets = events * np.arange(len(rows) + 1)
         begun = Visits(visits.clicks.take(firsts), offsets, visits.endings[rows], duplicates=0)
-        begun = engine.features.describe(begun)
+        begun = features.describe(begun)
         forecast = model.label_open(begun)
         guesses = (
             forecast["segment"],

@@ -3,9 +3,11 @@
 import numpy as np
 import polars as pl
 
+from consumers.files import expand, read_chunks
 from consumers.values import events_from_frame
 from streamclust.engine import Engine
 from streamclust.segments.learner import Learner
+from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.watermarks import BEGINNING
 from streamclust.settings_loader import load_settings
 
@@ -28,6 +30,23 @@ def shop_sessions(shop, settings):
     events = pl.concat(shop.events())
     sessions = sessions_of(events.with_columns(user_id="persona"), settings)
     return sessions, np.array(sessions.users.to_list())
+
+
+def nasa_visits(data):
+    """What describes them, and the visits of the NASA log."""
+    engine = Engine(load_settings())
+    paths, settings = expand([data / "logs/nasa"]), engine.settings.input
+    chunks = (chunk for path in paths for chunk in read_chunks(path, settings))
+    clicks = Clicks.concat([engine.intake.take(chunk.decode()).clicks for chunk in chunks])
+    engine.shard.sessionizer.advance(clicks, np.full(len(clicks), BEGINNING), BEGINNING)
+    return engine.features, engine.shard.sessionizer.close_all()
+
+
+def main_personas(labels, personas):
+    """The commonest true persona under each label."""
+    counts = pl.DataFrame({"label": labels, "persona": personas}).group_by(pl.all()).len()
+    commonest = counts.sort("len").unique("label", keep="last").filter(pl.col("label") >= 0)
+    return dict(commonest.select("label", "persona").rows())
 
 
 def settle(learner, learnt):
