@@ -76,7 +76,7 @@ def test_rolling_back_pins_an_earlier_model_until_it_is_unpinned(run):
     back = described(run)
     assert back["pinned"]
     assert back["model_version"] > current["model_version"]
-    assert len(back["interests"]) == oldest["interests"] < len(current["interests"])
+    assert all(len(back[kind]) == oldest[kind] for kind in ("segments", "interests"))
     run("segments", "unpin")
     assert not described(run)["pinned"]
     run("segments", "pin")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamclust.segments.commands import Pin, Rename
-from tests.serving.daemons import clicks, daemon, new_service, program, send, step
+from streamclust.segments.commands import ReconcileNow, Rename
+from tests.serving.daemons import clicks, daemon, learnt_service, new_service, program, send, step
 
 
 def scrape(client):
@@ -71,7 +71,8 @@ def test_series_end_with_their_segment_or_partition(service, client):
     before = scrape(client)
     assert members(before, "lag_records") == {"0": 5, "1": 7}
     service.status.lag = {1: 7}
-    step(service, Pin(min(model["version"] for model in service.engine.learner.history())))
+    service.engine = learnt_service("segments.count=3").engine
+    step(service, ReconcileNow())
     after = scrape(client)
     assert members(after, "lag_records") == {"1": 7}
     living = {"none", *map(str, service.model.names("segment"))}
