@@ -58,4 +58,4 @@ def demo(
         out.mkdir(parents=True, exist_ok=True)
         with (out / "clicks.jsonl").open("wb") as file:
             shop_demo.write_events(shop, file, live=False)
-        run_replay(Plan([out / "clicks.jsonl"], out), shop_demo.with_shop_features(settings), None)
+        run_replay(Plan([out / "clicks.jsonl"], out), shop_demo.with_shop_features(settings), listen)

@@ -28,7 +28,6 @@ def replay(
     files: tuple[Path, ...],
     out: Path,
     state: Path | None,
-    serve: bool,
     listen: str,
     settings: Settings,
     **flags: bool,
@@ -42,6 +41,6 @@ def replay(
     plan = Plan(expand(files), out, state, **flags)
     if plan.frozen and not state:
         raise UserError("--frozen needs --state, the folder that holds the Model")
-    if plan.sessions_only and (plan.frozen or serve):
+    if plan.sessions_only and (plan.frozen or plan.serve):
         raise UserError("--sessions-only gives no labels, so it cannot go with --frozen or --serve")
-    run_replay(plan, settings, listen if serve else None)
+    run_replay(plan, settings, listen)

@@ -19,21 +19,21 @@ from streamclust.daemon.replay.run import Plan, Progress, Replay, Result
 from streamclust.settings import Settings
 
 
-def run_replay(plan: Plan, settings: Settings, listen: str | None) -> None:
+def run_replay(plan: Plan, settings: Settings, listen: str) -> None:
     with ExitStack() as stack:
         keeps_state = plan.state and not plan.frozen
         folder = (
             stack.enter_context(StateFolder(plan.state)) if keeps_state and plan.state else None
         )
         replay = Replay(plan, settings, folder)
-        if listen:
+        if plan.serve:
             from streamclust.daemon.server import serve
 
             url = stack.enter_context(serve(replay.service, listen))
         with progress_bars() as progress:
             result = replay.run(progress)
         show_result(result, plan.out)
-        if listen:
+        if plan.serve:
             Console().print(f"Serving {url} until interrupted.", markup=False)
             answer_requests(replay.service, replay.save)
     if result.cut_off:

@@ -55,6 +55,7 @@ class Plan:
     sessions_only: bool = False
     frozen: bool = False
     as_recorded: bool = False
+    serve: bool = False
 
     @property
     def learns(self) -> bool:
@@ -77,6 +78,7 @@ class Replay:
         job = self._engine.restore(self._stored["engine"]) if self._stored else None
         if plan.frozen and plan.state:
             self._engine.start_from(read_state(plan.state)["engine"])
+        self._engine.learner.is_unwatched = not (plan.as_recorded or plan.serve)
         self.service = Service(self._engine)
         self._driver = Driver(self.service, job)
 
