@@ -22,7 +22,7 @@ from streamclust.cluster.multinomials import (
 from streamclust.cluster.sets import Sets
 
 MAX_AUTO_COUNT = 30
-_FEWEST_TO_HOLD_OUT = 100
+_FEWEST_TO_HOLD_OUT = 20
 
 # What an interest must add to the held-out log-likelihood: for each page view, and in all.
 _WORTH_PER_VIEW = 0.005

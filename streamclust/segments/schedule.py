@@ -13,10 +13,10 @@ from streamclust.segments.settings import RetentionSettings
 FIRST_RECONCILE = 40  # Sessions.
 _NEVER = 2**62
 
-_DRIFT_RUN = 50  # ADWIN takes one number a call, so it gets means of this many sessions.
-# ADWIN's bound has a part that is fixed in size. Scaled so, it finds a shift of 0.1 standard
+_DRIFT_RUN = 20  # ADWIN takes one number a call, so it gets means of this many sessions.
+# ADWIN's bound has a part that is fixed in size. Scaled so, it finds a shift of 0.3 standard
 # deviations within a few dozen runs, and overlooks those that could not move a segment.
-_DRIFT_SCALE = 10.0
+_DRIFT_SCALE = 3.0
 
 
 @dataclass

@@ -49,8 +49,8 @@ def test_drift_starts_a_reconcile_long_before_one_is_due():
 def test_drift_is_what_rivers_adwin_finds(shift):
     distances = np.random.default_rng(0).gamma(2, 0.3, 6000) + shift * (np.arange(6000) > 4000)
     adwin, found = ADWIN(clock=4), False
-    for mean in distances.reshape(-1, 50).mean(axis=1):
-        adwin.update(10 * mean)
+    for mean in distances.reshape(-1, 20).mean(axis=1):
+        adwin.update(3 * mean)
         found |= adwin.drift_detected
     assert Schedule().has_drifted(distances) == found == bool(shift)
 
