@@ -2,11 +2,15 @@
 
 import re
 import time
+from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from consumers.kafka.client import Batch
+from consumers.kafka.produce import ensure_topic
 from consumers.section import DAY, MINUTE
 from tests.kafka.broker import running_broker
 from tests.kafka.clients import admin, committed_records, eventually
@@ -31,54 +35,60 @@ def clicks(visitors, start, length, random):
     return events.write_ndjson().encode().splitlines()
 
 
-def peak_megabytes(process):
+def megabytes(process):
     status = Path(f"/proc/{process.pid}/status").read_text()
     return [int(re.search(rf"{key}:\s*(\d+)", status)[1]) // 1024 for key in ("VmRSS", "VmHWM")]
 
 
-def main():
+def send_history(send, random):
+    """A day with a million sessions, then minutes in which another million begin."""
+    for day, turn, part in product(range(2), range(CLICKS_EACH), range(10)):
+        visitors = day * SESSIONS + part * SESSIONS // 10 + np.arange(SESSIONS // 10)
+        start = START + day * DAY + turn * 2 * MINUTE + part * MINUTE // 5
+        send(clicks(visitors, start, MINUTE // 5, random))
+
+
+def send_traffic(send, random):
+    """10,000 clicks a second for some seconds, so that a kill falls between two snapshots."""
+    for _ in range(random.integers(30, 150)):
+        visitors = SESSIONS + random.integers(SESSIONS, size=1000)
+        send(clicks(visitors, START + DAY + 9 * MINUTE, MINUTE, random))
+        time.sleep(0.1)
+
+
+def sizes(daemon):
+    metrics = daemon.http.get("/metrics").text
+    names = ("open_sessions", "retained_sessions")
+    return [float(re.search(rf"^streamclust_{name} (.+)", metrics, re.M)[1]) for name in names]
+
+
+def measure(site, writer, client):
+    def send(values):
+        writer.send(Batch(site.name, values))
+        writer.flush()
+
     random = np.random.default_rng(0)
-    with (
-        running_broker() as broker,
-        open_site(broker, "auto", "big") as site,
-        admin(broker) as client,
-    ):
+    send_history(send, random)
+    topic = site.cluster.describe([site.name])[site.name]
+    print("| Start | Seconds to ready | Open | Retained | MB | Peak MB |\n|---|" + "--:|" * 5)
+    for start in ["first", *["after a kill"] * KILLS]:
+        started = time.perf_counter()
+        with site.process() as daemon:
+            eventually(daemon.is_ready, seconds=600)
+            seconds = time.perf_counter() - started
+            records = sum(site.cluster.end_offsets(topic))
+            while committed_records(client, site.name) < records:
+                time.sleep(0.5)
+            send_traffic(send, random)
+            cells = " | ".join(f"{size:,.0f}" for size in sizes(daemon) + megabytes(daemon))
+            print(f"| {start} | {seconds:.1f} | {cells} |", flush=True)
 
-        def await_committed():
-            ends = site.cluster.end_offsets(site.cluster.describe([site.name])[site.name])
-            eventually(lambda: committed_records(client, site.name) == sum(ends), seconds=900)
 
-        for day, first in enumerate((0, SESSIONS)):
-            for turn in range(CLICKS_EACH):
-                start = START + day * DAY + turn * 2 * MINUTE
-                for part, visitors in enumerate(np.split(first + np.arange(SESSIONS), 10)):
-                    site.send(
-                        clicks(visitors, start + part * MINUTE // 5, MINUTE // 5, random),
-                        partitions=6,
-                    )
-
-        print("| Start | Seconds to ready | Open | Retained | MB | Peak MB |\n|---|" + "--:|" * 5)
-        for number in range(KILLS + 1):
-            started = time.perf_counter()
-            with site.process() as daemon:
-                eventually(daemon.is_ready, seconds=600)
-                seconds = time.perf_counter() - started
-                await_committed()
-                time.sleep(10 * (not number))
-                # Kill it in the middle of traffic, at some point between two snapshots.
-                for _ in range(random.integers(20, 200)):
-                    visitors = SESSIONS + random.integers(SESSIONS, size=1000)
-                    site.send(clicks(visitors, START + DAY + 9 * MINUTE, MINUTE, random))
-                metrics = daemon.http.get("/metrics").text
-                sizes = [
-                    float(re.search(rf"^streamclust_\w*{kind}\w* (\S+)", metrics, re.M)[1])
-                    for kind in ("open_sessions", "retained_sessions")
-                ]
-                cells = " | ".join(f"{size:,.0f}" for size in sizes + peak_megabytes(daemon))
-                print(
-                    f"| {'after a kill' if number else 'first'} | {seconds:.1f} | {cells} |",
-                    flush=True,
-                )
+def main():
+    with running_broker() as broker, open_site(broker, "auto", "big") as site:
+        ensure_topic(site.cluster, site.name, 6)
+        with closing(site.cluster.writer()) as writer, admin(broker) as client:
+            measure(site, writer, client)
 
 
 if __name__ == "__main__":
