@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from consumers.arrays import Bools, Ints, offsets_of
+from consumers.arrays import Bools, Floats, Ints, offsets_of
 from consumers.content import source_name
 from consumers.errors import UserError
 from streamclust.analysis.columns import with_numbers
@@ -16,7 +16,7 @@ from streamclust.analysis.summary import SHOWN_CLUSTERS, density_note, roles, si
 from streamclust.cluster.dbscan_sets import fit_set_dbscan
 from streamclust.cluster.jaccard import component_roots
 from streamclust.cluster.mixture import fit_mixture
-from streamclust.cluster.points import NOISE, renumber
+from streamclust.cluster.points import NOISE, as_floats, renumber
 from streamclust.cluster.sets import Sets, distinct_sets
 from streamclust.cluster.thresholds import threshold_for
 
@@ -31,9 +31,11 @@ class _Found(NamedTuple):
 
 
 def cluster_transactions(request: Request) -> Result:
-    frame, column = read_transactions(request.file, request.items, request.by)
+    frame, column = read_transactions(request)
     sets, rows, names = _distinct(frame[column], request)
     used = int(sets.weights.sum())
+    if not len(names):
+        raise UserError(f"{source_name(request.file)}: there are no items")
     if used < (request.clusters or 1):
         raise UserError(
             f"{source_name(request.file)}: {counted(used, 'transaction')} with a fitting number "
@@ -86,6 +88,8 @@ def _rough(sets: Sets, request: Request) -> _Found:
         f"Found {counted(count, 'cluster')} at threshold {threshold:g}: {shared:,} with two or "
         f"more members, and {largest:,} in the largest."
     )
+    if count > (request.clusters or count):
+        note += " No threshold leaves fewer: these clusters share no item."
     return _Found(labels, note)
 
 
@@ -119,15 +123,21 @@ def _sweep(sets: Sets, thresholds: tuple[float, ...]) -> pl.DataFrame:
 
 
 def _profile(sets: Sets, labels: Ints, names: pl.Series) -> pl.DataFrame:
-    """Each cluster's size and, for the largest few, the items that most of its members have."""
+    """Each cluster's size and, for the largest few, the items both common and special there."""
     count = int(labels.max()) + 1
     groups = np.where(labels == NOISE, count, labels)
     sizes = np.bincount(groups, sets.weights, count + 1).astype(np.int64)
-    common = [""] * len(sizes)
+    typical, overall = [""] * len(sizes), _item_shares(sets, len(names))
     for group in np.argsort(-sizes, kind="stable")[:SHOWN_CLUSTERS]:
-        members = sets.take(np.flatnonzero(groups == group))
-        uses = np.bincount(members.items, np.repeat(members.weights, members.lengths))
-        top = np.argsort(-uses, kind="stable")[:_SHOWN_ITEMS]
-        common[group] = ", ".join(names.gather(top[uses[top] > 0]))
+        shares = _item_shares(sets.take(np.flatnonzero(groups == group)), len(names))
+        held = np.flatnonzero(shares)
+        scores = shares[held] * np.log1p(shares[held] / overall[held])
+        top = held[np.argsort(-scores, kind="stable")[:_SHOWN_ITEMS]]
+        typical[group] = ", ".join(names.gather(top))
     profile = sizes_table(sizes, "members", "noise")
-    return profile.with_columns(pl.Series("commonest items", common)).filter(pl.col("members") > 0)
+    return profile.with_columns(pl.Series("typical items", typical)).filter(pl.col("members") > 0)
+
+
+def _item_shares(sets: Sets, count: int) -> Floats:
+    uses = np.bincount(sets.items, np.repeat(sets.weights, sets.lengths), count)
+    return as_floats(uses / max(sets.weights.sum(), 1))

@@ -30,7 +30,7 @@ _DOMINANT_SHARE = 0.9  # Of the variance, beyond which a column all but decides 
 
 
 def cluster_table(request: Request) -> Result:
-    frame = read_rows(request.file)
+    frame = read_rows(request)
     table = numeric_table(frame, request)
     if (request.clusters or 0) > len(frame):
         raise UserError(
@@ -82,7 +82,7 @@ def _input_notes(table: Table, scale: str, request: Request) -> Iterator[str]:
     scaling = "" if scale == "none" else f", on the {scale} scale"
     yield f"Clustered {counted(len(table.values), 'row')} by {', '.join(table.names)}{scaling}."
     if table.left_out:
-        yield f"Left out as text or identifiers: {', '.join(map(repr, table.left_out))}."
+        yield f"Left out as identifiers or not numbers: {', '.join(map(repr, table.left_out))}."
     variances = table.values.var(axis=0)
     unit_free = "projected" in (request.method, request.then)
     if scale == "none" and not unit_free and np.count_nonzero(variances) > 1:
@@ -100,7 +100,7 @@ def _method_notes(found: Clustering, request: Request) -> Iterator[str]:
         method = request.then if request.method == "birch" else request.method
         why = "" if request.method == "birch" else "Too many rows to compare every pair: "
         yield (
-            f"{why}{method} ran on the {len(leaves.weights):,} leaves of a CF-tree, and each row "
+            f"{why}{method} ran on a CF-tree's leaves ({len(leaves.weights):,}), and each row "
             f"took the label of its nearest {'centre' if isinstance(detail, Centers) else 'leaf'}."
         )
     count = counted(int(found.labels.max()) + 1, "cluster")
@@ -109,6 +109,8 @@ def _method_notes(found: Clustering, request: Request) -> Iterator[str]:
         yield density_note(count, used.eps, used.min_samples, request)
     elif request.clusters is None and request.height is None:
         yield f"Found {count}, the number with the best silhouette."
+    elif found.labels.max() + 1 < (request.clusters or 0):
+        yield f"Found {count}, not {request.clusters}: the others were left without rows."
     else:
         yield f"Found {count}."
 

@@ -73,6 +73,12 @@ def _thresholds(
     help="How many clusters to find. By default the method chooses.",
 )
 @click.option(
+    "--header-lines",
+    type=click.IntRange(0),
+    metavar="N",
+    help="How many lines are above the data. In a table, the last of them names the columns.",
+)
+@click.option(
     "--columns",
     multiple=True,
     callback=_names,
@@ -204,16 +210,18 @@ def _check_options(options: dict[str, Any], on_sets: bool) -> None:
     """Refuse what would have no effect."""
     method, source = options["method"], click.get_current_context().get_parameter_source
     given = {name for name in options if source(name) is ParameterSource.COMMANDLINE}
-    usable = {"method", "file", "seed", *METHOD_OPTIONS[method]}
+    usable = {"method", "file", "header_lines", "seed", *METHOD_OPTIONS[method]}
     if method == "birch":
         usable |= set(METHOD_OPTIONS[options["then"]]) - {"metric"}
     elif method == "dbscan" and on_sets:
         usable = usable - set(_TABLE) | set(_SETS)
     for name in sorted(given - usable):
         raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {method}")
-    for name in given & {"height", "threshold" if on_sets else "height"}:
-        if "clusters" in given:
-            raise click.UsageError(f"give --clusters or --{name}, not both")
+    rival = "threshold" if on_sets else "height"
+    if {"clusters", rival} <= given:
+        raise click.UsageError(f"give --clusters or --{rival}, not both")
+    if options["min_length"] > (options["max_length"] or math.inf):
+        raise click.UsageError("--min-length is more than --max-length")
     if on_sets and "threshold" in given and not 0 < options["threshold"] <= 1:
         raise click.UsageError("--threshold is a similarity: above 0 and at most 1")
     if on_sets and "eps" in given and options["eps"] >= 1:

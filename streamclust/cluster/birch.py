@@ -113,7 +113,7 @@ class Birch(Clusterer):
         leaves, detail = self._tree.leaves, None
         if not isinstance(self.method, str):
             labels = clone(self.method).fit(leaves.means, sample_weight=leaves.weights).labels_
-        elif self.n_clusters is None and "n_clusters" in METHODS[self.method].options:
+        elif self.n_clusters is None and not METHODS[self.method].by_density:
             labels = np.arange(len(leaves.weights))
         else:
             check_quadratic(len(leaves.weights), self.method)

@@ -51,7 +51,7 @@ def fit_dbscan(
     radius = suggest_eps(points, weights, min_samples) if eps is None else eps
     fit, labels, core = _fit(tree, weights, float(radius), float(min_samples))
     # The sample behind a suggestion may have flattered it.
-    while eps is None and not _is_tidy(labels, weights) and (labels != NOISE).any():
+    while eps is None and not is_tidy(labels, weights) and (labels != NOISE).any():
         fit, labels, core = _fit(tree, weights, _rounded(fit.eps * _STEP), fit.min_samples)
     return fit, labels[rows], core[rows]
 
@@ -68,14 +68,20 @@ def suggest_eps(points: Floats, weights: Floats, min_samples: float) -> float:
     Many points are judged by a sample.
     """
     span = float(np.linalg.norm(np.ptp(points, axis=0))) or 1.0
-    size = int(np.ceil(weights.sum() / min_samples * _SAMPLED_MIN_SAMPLES))
-    if size < len(points):
-        points, weights = points[weighted_sample(weights, size, seed=0)], np.ones(size)
-        min_samples = _SAMPLED_MIN_SAMPLES
-    points, weights, _ = merge_equal(points, weights)
+    rows, weights, min_samples = thinned(weights, min_samples)
+    points, weights, _ = merge_equal(points[rows], weights)
     tree = build_tree(points)
     steps = [_rounded(span * _STEP**power) for power in range(-240, 2)]  # The last spans it all.
     return smallest_eps(steps, lambda eps: _fit(tree, weights, eps, min_samples)[1], weights)
+
+
+def thinned(weights: Floats, min_samples: float) -> tuple[Ints, Floats, float]:
+    """Enough rows to judge an eps by, with the weights and `min_samples` that suit them."""
+    size = int(np.ceil(weights.sum() / min_samples * _SAMPLED_MIN_SAMPLES))
+    if size >= len(weights):
+        return np.arange(len(weights)), weights, min_samples
+    rows, draws = np.unique(weighted_sample(weights, size, seed=0), return_counts=True)
+    return rows, as_floats(draws), _SAMPLED_MIN_SAMPLES
 
 
 def smallest_eps(steps: list[float], labels_at: Callable[[float], Ints], weights: Floats) -> float:
@@ -83,14 +89,14 @@ def smallest_eps(steps: list[float], labels_at: Callable[[float], Ints], weights
     labels_at = cache(labels_at)
     # Noise only falls as eps grows, but the number of clusters goes both ways.
     first = bisect_left(steps, True, key=lambda eps: _is_quiet(labels_at(eps), weights))
-    return next((eps for eps in steps[first:] if _is_tidy(labels_at(eps), weights)), steps[-1])
+    return next((eps for eps in steps[first:] if is_tidy(labels_at(eps), weights)), steps[-1])
 
 
 def _is_quiet(labels: Ints, weights: Floats) -> bool:
     return bool(weights[labels == NOISE].sum() <= MAX_NOISE_SHARE * weights.sum())
 
 
-def _is_tidy(labels: Ints, weights: Floats) -> bool:
+def is_tidy(labels: Ints, weights: Floats) -> bool:
     return _is_quiet(labels, weights) and labels.max(initial=NOISE) < MAX_CLUSTERS
 
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from consumers.arrays import Bools, Codes, Floats, Ints, offsets_of, ranges
 from consumers.jit import inlined, kernel
-from streamclust.cluster.dbscan import smallest_eps, suggest_min_samples
+from streamclust.cluster.dbscan import is_tidy, smallest_eps, suggest_min_samples, thinned
 from streamclust.cluster.jaccard import as_fraction, component_roots
 from streamclust.cluster.points import NOISE, renumber
 from streamclust.cluster.sets import Sets
 
 _EPS_STEPS = [step / 20 for step in range(1, 20)]
+_COMPARED = 1 << 31  # More hits than any set has items.
 _UNREACHED = np.iinfo(np.int64).max
 
 
@@ -31,10 +32,11 @@ class SetDbscanFit(NamedTuple):
 
 
 class _Search(NamedTuple):
-    """Similar sets share one of the rarest few items of each, their prefixes."""
+    """A set that is similar to a query has some of the query's rarest few items, its prefix."""
 
     prefixes: Sets  # Of the queries.
-    postings: Sets  # For each item, the targets that have it in their prefix.
+    postings: Sets  # For each item, the targets that have it.
+    sizes: Ints  # Of the targets.
     numerator: int  # Of the least similarity.
     denominator: int
     enough: float  # A query stops once it has found this weight.
@@ -45,20 +47,27 @@ def fit_set_dbscan(
 ) -> tuple[SetDbscanFit, Ints, Bools]:
     """As `fit_dbscan`, for sets that are not empty. A suggested eps is a multiple of 0.05."""
     enough = suggest_min_samples(sets.weights) if min_samples is None else float(min_samples)
+    if eps is not None:
+        if not 0 <= eps < 1:
+            raise ValueError(f"a Jaccard eps must be at least 0 and below 1, not {eps:g}")
+        return _fit(sets, eps, enough)
+    rows, weights, enough_sampled = thinned(sets.weights, enough)
+    sample = sets.take(rows)._replace(weights=weights)
+    first = smallest_eps(_EPS_STEPS, lambda eps: _fit(sample, eps, enough_sampled)[1], weights)
+    for step in _EPS_STEPS[_EPS_STEPS.index(first) :]:  # The sample may have flattered it.
+        fit, labels, core = _fit(sets, step, enough)
+        if is_tidy(labels, sets.weights):
+            break
+    return fit, labels, core
 
-    def fit_at(eps: float) -> tuple[SetDbscanFit, Ints, Bools]:
-        core = _survey(sets, sets, np.zeros(sets.size, np.int64), eps, enough)[0] >= enough
-        cores = sets.take(np.flatnonzero(core))
-        clusters = renumber(component_roots(cores, 1 - eps).astype(np.int64))
-        fit, labels = SetDbscanFit(eps, enough, cores, clusters), np.empty(sets.size, np.int64)
-        labels[core], labels[~core] = clusters, fit.label(sets.take(np.flatnonzero(~core)))
-        return fit, labels, core
 
-    if eps is None:
-        eps = smallest_eps(_EPS_STEPS, lambda eps: fit_at(eps)[1], sets.weights)
-    if not 0 <= eps < 1:
-        raise ValueError(f"a Jaccard eps must be at least 0 and below 1, not {eps:g}")
-    return fit_at(eps)
+def _fit(sets: Sets, eps: float, enough: float) -> tuple[SetDbscanFit, Ints, Bools]:
+    core = _survey(sets, sets, np.zeros(sets.size, np.int64), eps, enough)[0] >= enough
+    cores = sets.take(np.flatnonzero(core))
+    clusters = renumber(component_roots(cores, 1 - eps).astype(np.int64))
+    fit, labels = SetDbscanFit(eps, enough, cores, clusters), np.empty(sets.size, np.int64)
+    labels[core], labels[~core] = clusters, fit.label(sets.take(np.flatnonzero(~core)))
+    return fit, labels, core
 
 
 def _survey(
@@ -68,11 +77,10 @@ def _survey(
     ratio = as_fraction(1 - eps)
     counts = np.bincount(targets.items, minlength=queries.items.max(initial=0) + 1)
     ranks = np.argsort(np.argsort(counts, kind="stable"))
-    posted = _prefixes(targets, ranks, *ratio)
-    owners = np.repeat(np.arange(targets.size, dtype=np.int32), posted.lengths)
-    lengths = np.bincount(posted.items, minlength=len(ranks))
-    postings = Sets(offsets_of(lengths), owners[np.argsort(posted.items)], np.ones(len(ranks)))
-    search = _Search(_prefixes(queries, ranks, *ratio), postings, *ratio, enough)
+    owners = np.repeat(np.arange(targets.size, dtype=np.int32), targets.lengths)
+    by_item = owners[np.argsort(targets.items, kind="stable")]
+    postings = Sets(offsets_of(counts), by_item, np.ones(len(ranks)))
+    search = _Search(_prefixes(queries, ranks, *ratio), postings, targets.lengths, *ratio, enough)
     return _scan(search, queries, targets, labels)
 
 
@@ -94,25 +102,30 @@ def _count_marked(sets: Sets, row: int, marks: Ints, mark: int) -> int:
 
 @kernel
 def _scan(search: _Search, queries: Sets, targets: Sets, labels: Ints) -> tuple[Floats, Ints]:
-    prefixes, postings, numerator, denominator, enough = search
+    prefixes, postings, sizes, numerator, denominator, enough = search
+    scale = numerator + denominator  # Similar: shared * scale >= both lengths * numerator.
     found, lowest = np.zeros(len(queries.weights)), np.full(len(queries.weights), _UNREACHED)
-    # For each item and each target, the last query that had it or tried it.
-    marks, tried = np.full(len(postings.weights), -1), np.full(len(targets.weights), -1)
+    marks = np.full(len(postings.weights), -1)  # For each item, the last query that had it.
+    hits = np.zeros(len(targets.weights), np.int64)  # Above `base`, those of the current prefix.
     for query in range(len(found)):
-        length = queries.offsets[query + 1] - queries.offsets[query]
+        base, length = query << 32, queries.offsets[query + 1] - queries.offsets[query]
         for at in range(queries.offsets[query], queries.offsets[query + 1]):
             marks[queries.items[at]] = query
-        for item in prefixes.items[prefixes.offsets[query] : prefixes.offsets[query + 1]]:
-            for posting in range(postings.offsets[item], postings.offsets[item + 1]):
-                target = postings.items[posting]
-                if found[query] >= enough:
-                    break
-                if tried[target] == query:
+        prefix = prefixes.items[prefixes.offsets[query] : prefixes.offsets[query + 1]]
+        unseen = length - len(prefix)
+        for item in prefix:
+            for target in postings.items[postings.offsets[item] : postings.offsets[item + 1]]:
+                hits[target] = max(hits[target], base) + 1
+                most, size = hits[target] - base + unseen, sizes[target]
+                needed = (length + size) * numerator
+                if (min(most, size) * scale < needed) | (most > _COMPARED):
                     continue
-                tried[target] = query
-                shared = _count_marked(targets, target, marks, query)
-                either = length + targets.offsets[target + 1] - targets.offsets[target] - shared
-                if shared * denominator >= either * numerator:
+                hits[target] = base + _COMPARED
+                if _count_marked(targets, target, marks, query) * scale >= needed:
                     found[query] += targets.weights[target]
                     lowest[query] = min(lowest[query], labels[target])
+                    if found[query] >= enough:
+                        break
+            if found[query] >= enough:
+                break
     return found, lowest

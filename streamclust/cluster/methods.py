@@ -87,8 +87,12 @@ class Clustering(NamedTuple):
 
 class Method(NamedTuple):
     run: Callable[[Floats, Floats, Options], Clustering]  # Of points with positive weights.
-    quadratic: bool  # If so, give it a few thousand points at most: see `on_leaves`.
-    options: tuple[str, ...]  # The fields of `Options` that it reads.
+    quadratic: bool = False  # If so, give it a few thousand points at most: see `on_leaves`.
+    by_density: bool = False  # If so, it reads `eps` and `min_samples`, not `n_clusters`.
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return ("eps",) * self.by_density
 
 
 def on_leaves(method: Method, points: Floats, weights: Floats, options: Options) -> Clustering:
@@ -192,20 +196,17 @@ def _hierarchy(
     return Clustering(_number_by_size(points, weights, cut)[0], tree)
 
 
-_KMEANS = Method(partial(_partition, "kmeans"), False, ("n_clusters", "seed"))
-_CUTS = ("n_clusters", "height", "seed")
+_KMEANS = Method(partial(_partition, "kmeans"))
 
 METHODS: dict[str, Method] = {
-    "projected": Method(_projected, False, ("n_clusters", "rules", "seed")),
-    "dbscan": Method(_dbscan, False, ("eps", "min_samples")),
-    "birch": Method(
-        partial(on_leaves, _KMEANS), False, (*_KMEANS.options, "threshold", "max_leaves")
-    ),
-    "optics": Method(_optics, True, ("eps", "min_samples")),
+    "projected": Method(_projected),
+    "dbscan": Method(_dbscan, by_density=True),
+    "birch": Method(partial(on_leaves, _KMEANS)),
+    "optics": Method(_optics, quadratic=True, by_density=True),
     "kmeans": _KMEANS,
-    "kmedoids": Method(partial(_partition, "kmedoids"), True, ("n_clusters", "seed")),
-    "single": Method(partial(_hierarchy, "single"), True, _CUTS),
-    "complete": Method(partial(_hierarchy, "complete"), True, _CUTS),
-    "average": Method(partial(_hierarchy, "average"), True, _CUTS),
-    "diana": Method(partial(_hierarchy, None), True, _CUTS),
+    "kmedoids": Method(partial(_partition, "kmedoids"), quadratic=True),
+    "single": Method(partial(_hierarchy, "single"), quadratic=True),
+    "complete": Method(partial(_hierarchy, "complete"), quadratic=True),
+    "average": Method(partial(_hierarchy, "average"), quadratic=True),
+    "diana": Method(partial(_hierarchy, None), quadratic=True),
 }

@@ -55,13 +55,13 @@ def plot_points(
 
 
 def plot_sets(profile: pl.DataFrame, sweep: pl.DataFrame | None, method: str, path: Path) -> None:
-    """The largest clusters with their commonest items, and a sweep of thresholds if given."""
+    """The largest clusters with their typical items, and a sweep of thresholds if given."""
     with _figure(1 + (sweep is not None), path) as panels:
         top = profile.sort("members", descending=True, maintain_order=True)[:_MAX_BARS]
         labels = top["cluster"].cast(pl.Int64, strict=False).fill_null(NOISE).to_numpy()
         axes = panels[0]
         axes.barh(top["cluster"], top["members"], color=_colors(labels), alpha=0.4)
-        for row, items in enumerate(top["commonest items"]):
+        for row, items in enumerate(top["typical items"]):
             axes.text(0, row, f" {_short(items, 64)}", va="center", size=8, in_layout=False)
         axes.invert_yaxis()
         axes.set(title=f"{method}: the largest clusters", xlabel="transactions", ylabel="cluster")
@@ -138,7 +138,9 @@ def _relevance(axes: Axes, fit: ProjectedFit, names: list[str]) -> None:
         axes.set_xticks(range(fit.count))
         for (row, cluster), value in np.ndenumerate(relevance[shown]):
             weight = "bold" if subspaces[shown[row], cluster] else "normal"
-            axes.text(cluster, row, f"{value:.2f}", ha="center", va="center", size=7, weight=weight)
+            axes.text(
+                cluster, row, f"{value:z.2f}", ha="center", va="center", size=7, weight=weight
+            )
 
 
 def _reachability(axes: Axes, detail: Reachability, unit: str) -> None:

@@ -95,7 +95,7 @@ def test_birch_takes_any_second_phase_with_its_options(run):
 
 
 def test_dbscan_tells_core_border_and_noise(run):
-    labelled = run("dbscan", "0\n1\n2\n9\n", "--eps", 1.1, "--min-samples", 3)
+    labelled = run("dbscan", "x\n0\n1\n2\n9\n", "--eps", 1.1, "--min-samples", 3)
     assert labelled["role"].to_list() == ["border", "core", "border", "noise"]
 
 
@@ -107,6 +107,7 @@ def test_dbscan_tells_core_border_and_noise(run):
         "\ufeffVisits in May\r\n\r\n" + TIDY.replace(",", "\t").replace("\n", "\r\n\r\n"),
         "name;pages;spent\nann;1;-0,5\nbob;2;1,5\ncy;1.100;2.250,25\n",
         'name,pages,spent\nann,1,\N{MINUS SIGN}0.5\nbob,2,1.5\ncy,"1,100","2,250.25"\n',
+        pl.read_csv(TIDY.encode()).write_json(),
         TIDY + "Total,1103,2251.25\n",
         "ann,1,-0.5\nbob,2,1.5\ncy,1100,2250.25\n",
         "# Made by hand, in May\n  ann  1 -0.5\n  bob  2 1.5\n  cy 1100 2250.25\n",
@@ -123,6 +124,8 @@ def test_a_table_reads_the_same_however_it_was_saved(run, content):
         ("1 2 3\n\n2 3\n4\n", []),
         (gzip.compress(b"@CONVERTED_FROM_TEXT\n1 -1 2 -1 3 -1 -2\n2 -1 3 -1 -2\n4 -1 -2\n"), []),
         ('\ufeff1, "2", 3\r\n2,3,\r\n4,,\r\n', []),
+        ("```\n1 2 3\n2 3\n4\n```\n", []),
+        ("items,page\nx,1\nx,2\nx,3\ny,2\ny,3\nz,4\n", ["--items", "page", "--by", "items"]),
         ("id,pages\nx,1 2 3\ny,2 3\nz,4\n", ["--items", "Pages"]),
         ("who;page\nx;1\ny;2\nx;2\nz;4\nx;3\ny;3\n", ["--items", "page", "--by", "who"]),
     ],
@@ -130,6 +133,65 @@ def test_a_table_reads_the_same_however_it_was_saved(run, content):
 def test_transactions_read_the_same_however_they_were_saved(run, content, options):
     labelled = run("rough", content, "--threshold", 0.6, *options)
     assert labelled[:, -2:].rows() == [(["1", "2", "3"], 0), (["2", "3"], 0), (["4"], 1)]
+
+
+@pytest.mark.parametrize(
+    ("first", "rest"),
+    [
+        ("0,1", "0.5,3\n7.5,4\n"),
+        ("0", "3\n4\n"),
+        ("land,2019,2021", "a,5,3\nb,7,4\n"),
+        ("10,20,30", "5,3,1\n7,4,1\n"),
+        ("400 415", "0.5 0.3\n0.7 0.4\n"),
+    ],
+)
+def test_numbers_that_could_be_names_are_not_guessed_at(run, first, rest):
+    text = f"{first}\n{rest}"
+    with pytest.raises(UserError, match=r"line 1 could be .* --header-lines 1"):
+        run("single", text)
+    named = run("single", f"Title\n{text}", "--header-lines", 2)
+    assert (named.columns[:-1], len(named)) == (first.replace(",", " ").split(), 2)
+    assert len(run("single", text, "--header-lines", 0)) == 3
+
+
+@pytest.mark.parametrize("names", [",0,1", ",x,y", '"","x","y"'])
+def test_the_row_numbers_of_pandas_and_r_are_not_clustered_on(run, names):
+    labelled = run("single", f"{names}\n0,1.5,2\n1,5.5,2\n90,1.5,2\n", "-k", 2)
+    assert labelled["cluster"].to_list() == [0, 1, 0]
+
+
+def test_a_first_row_with_a_name_and_a_number_is_kept(run):
+    assert run("single", "ann,4\nbob,2\n")["x1"].to_list() == ["ann", "bob"]
+
+
+@pytest.mark.parametrize(
+    ("title", "rest"),
+    [
+        ("Top 3 baskets", "1 2 3\n2 3\n4\n"),
+        ("Sales\nMay 2026", "milk,bread\nmilk\ntea\n"),
+        ("baskets of may", "milk bread\nmilk\ntea\n" * 4),
+    ],
+)
+def test_a_title_is_not_taken_for_a_transaction(run, title, rest):
+    text, lines = f"{title}\n{rest}", title.count("\n") + 1
+    with pytest.raises(UserError, match=r"line 1 .* could be a title; give --header-lines"):
+        run("rough", text)
+    clean = run("rough", rest).drop("line")
+    assert run("rough", text, "--header-lines", lines).drop("line").equals(clean)
+    assert len(run("rough", text, "--header-lines", 0)) == len(clean) + lines
+
+
+def test_a_clusters_own_items_are_shown_before_those_that_all_have(run, capsys):
+    run("rough", "home tent\nhome skis\n")
+    assert "tent, home" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("method", "note"), [("kmeans", "not 2: the others"), ("rough", "share no item")]
+)
+def test_it_says_why_the_count_is_not_the_one_asked_for(run, method, note, capsys):
+    run(method, "x\n7\n7\n" if method == "kmeans" else "a\nb\nc\n", "-k", 2)
+    assert note in capsys.readouterr().out
 
 
 def test_transactions_of_the_wrong_length_are_in_no_cluster(run):
@@ -159,7 +221,9 @@ def test_sessions_are_clustered_by_their_features_or_their_pages(run, name, caps
 def test_identifiers_and_earlier_labels_are_kept_but_not_clustered_on(run, capsys):
     frame = CLUMPS.with_columns(SessionID=np.arange(150) * 1000, cluster=np.arange(150))
     labelled = run("kmeans", frame, "--ignore", "A")
-    assert "Left out as text or identifiers: 'SessionID', 'cluster'" in capsys.readouterr().out
+    assert (
+        "Left out as identifiers or not numbers: 'SessionID', 'cluster'" in capsys.readouterr().out
+    )
     assert labelled["previous_cluster"].to_list() == list(range(150))
     assert_recovered(labelled)
 
@@ -187,7 +251,8 @@ def test_text_stays_text_in_the_output_and_on_the_terminal(run, capsys):
         ("kmeans -k 3", "a\n1\n2\n", "3 clusters are more than its 2 rows"),
         ("kmeans --columns page", TIDY, "the nearest is 'pages'"),
         ("kmeans --columns name", TIDY, "row 1, column 'name' is 'ann'"),
-        ("rough", "", "0 transactions"),
+        ("rough", "", "no items"),
+        ("rough --min-length 3", "a b\n", "0 transactions"),
         ("rough", TIDY, "--items"),
         ("rough", b"a b\n\xff c\n", "line 2 is not UTF-8"),
         ("interests -k 3", "a b\n", "cannot make 3 clusters"),
@@ -206,6 +271,7 @@ def test_bad_input_is_named_and_nothing_is_written(run, words, content, message,
         ("kmeans --eps 1", "--eps does not apply to kmeans"),
         ("birch --height 1", "--height does not apply"),
         ("single -k 2 --height 1", "not both"),
+        ("rough --min-length 3 --max-length 2", "more than --max-length"),
         ("rough --threshold 2", "at most 1"),
         ("dbscan --eps nan", "not finite"),
         ("dbscan --metric jaccard --eps 1", "below 1"),

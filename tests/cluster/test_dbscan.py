@@ -106,6 +106,17 @@ def test_jaccard_labels_equal_scikit_learns_on_exact_distances(old, new, tenths,
     assert model.predict(new).tolist() == reached
 
 
+def test_a_jaccard_eps_suggested_from_a_sample_holds_for_all_the_sets():
+    random = np.random.default_rng(0)
+    topics = random.integers(3, size=1500)
+    sets = [20 * topic + random.choice(14, 6, replace=False) for topic in topics]
+    model = DBSCAN(min_samples=150, metric="jaccard").fit(sets)
+    assert model.n_clusters_ == 3
+    assert np.mean(model.labels_ == NOISE) <= 0.1
+    smaller = DBSCAN(model.eps_ - 0.2, 150, metric="jaccard").fit(sets)
+    assert np.mean(smaller.labels_ == NOISE) > 0.1
+
+
 @pytest.mark.parametrize(
     "points",
     [
