@@ -9,9 +9,14 @@ from river import cluster
 from sklearn.cluster import Birch
 from sklearn.metrics import adjusted_rand_score
 
-from streamclust.sessions.visits import Visits
 from streamclust.shop import SETTINGS, Shop
-from tests.segments.teaching import main_personas, nasa_visits, new_learner, shop_sessions, teach
+from tests.segments.teaching import (
+    early_accuracies,
+    main_personas,
+    new_learner,
+    shop_sessions,
+    teach,
+)
 
 SEEDS = range(5)
 
@@ -78,33 +83,6 @@ def personas_found(settings):
     return [f"{np.mean(tries, axis=0).max():.3f}" for tries in scores.values()]
 
 
-def early_labels(data):
-    """Learns from the first four fifths of the NASA log's sessions, and labels the rest early."""
-    features, visits = nasa_visits(data)
-    sessions, learnt = features.describe(visits), len(visits) * 4 // 5
-    learner = new_learner({})
-    list(teach(learner, sessions.take(slice(learnt))))
-    model, final = learner.model, learner.model.label(sessions)["segment"]
-    for events in (1, 3, 5):
-        reached = np.flatnonzero(sessions.rows["events"] >= events)
-        past, rows = reached[reached < learnt], reached[reached >= learnt]
-        firsts = (visits.offsets[rows, None] + np.arange(events)).ravel()
-        offsets = events * np.arange(len(rows) + 1)
-        begun = Visits(visits.clicks.take(firsts), offsets, visits.endings[rows], duplicates=0)
-        begun = features.describe(begun)
-        forecast = model.label_open(begun)
-        guesses = (
-            forecast["segment"],
-            np.bincount(final[past] + 1).argmax() - 1,
-            model.label(begun)["segment"],
-        )
-        right = [np.mean(guess == final[rows]) for guess in guesses]
-        yield [
-            events,
-            *(f"{share:.3f}" for share in (right[0], forecast["confidence"].mean(), *right[1:])),
-        ]
-
-
 def print_table(headings, rows):
     for row in [headings, ["---"] * len(headings), *rows, []]:
         print(f"| {' | '.join(map(str, row))} |" if row else "", flush=True)
@@ -124,7 +102,10 @@ def main():
     if "STREAMCLUST_DATA" in os.environ:
         print_table(
             ["Events", "Forecast", "Its mean confidence", "Commonest label", "As if finished"],
-            early_labels(Path(os.environ["STREAMCLUST_DATA"])),
+            (
+                [events, *(f"{share:.3f}" for share in shares)]
+                for events, *shares in early_accuracies(Path(os.environ["STREAMCLUST_DATA"]))
+            ),
         )
 
 

@@ -44,7 +44,7 @@ class Summary(NamedTuple):
 
 class Choice(NamedTuple):
     labels: Ints | None  # Of the summary's points, unless the clusters stay as they were.
-    count: int
+    size: int  # The number of clusters.
     proposed: bool  # A change would have gained, and the next run may confirm that.
     has_newcomers: bool = False  # The only change is a last cluster, for a new behaviour.
     must_gain: float | None = None  # What the change must still gain after a full run, if optional.

@@ -37,6 +37,9 @@ class ChangeFeed:
     """While a session is open, a label is published once it is sure enough, and never a second
     time: it cannot flicker. At the close, the final labels are, if they differ from the last."""
 
+    _said: Records  # A row for each of `_visitors`.
+    _tidy_at: int
+
     def __init__(self) -> None:
         self._keep(Vocabulary(), np.empty(0, _SAID))
 

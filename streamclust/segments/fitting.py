@@ -10,7 +10,7 @@ from consumers.arrays import Floats, Ints
 from streamclust.cluster.cftree import Leaves
 from streamclust.cluster.methods import METHODS, Options
 from streamclust.cluster.nearest import Nearest
-from streamclust.cluster.points import NOISE, renumber
+from streamclust.cluster.points import NOISE, as_floats, renumber
 from streamclust.cluster.projected import ProjectedFit, ProjectedRules, fit_projected
 from streamclust.segments.behaviour import VARIANCE_FLOOR
 from streamclust.segments.counts import YOUNG_SESSIONS, Choice, Summary, choose, cost_of, is_new
@@ -42,7 +42,7 @@ class Solution(NamedTuple):
 
 
 def solve(problem: Problem, settings: LearnerSettings) -> Solution:
-    points, weights, oldest, newest, feature_weights, before, leaves, proposed = problem
+    points, weights, oldest, newest, _, before, leaves, proposed = problem
     if not len(points):
         return Solution(before, before)
     point_leaves = Nearest(leaves.means).find(points).astype(np.int64)
@@ -51,18 +51,21 @@ def solve(problem: Problem, settings: LearnerSettings) -> Solution:
         """The cluster of most of each leaf's weight."""
         count = clusters.max() + 1
         votes = overlaps(point_leaves, clusters, weights, (len(leaves.means), count))[:-1]
-        return np.append(np.arange(count), NOISE)[votes.argmax(axis=1)]
+        winners = votes.argmax(axis=1)
+        return np.where(winners == count, NOISE, winners)
 
     count = None if settings.segments.count == "auto" else settings.segments.count - 1
-    ages = (np.bincount(point_leaves, part, len(leaves.means)) for part in (oldest, newest))
+    ages = (
+        as_floats(np.bincount(point_leaves, part, len(leaves.means))) for part in (oldest, newest)
+    )
     summary = Summary(np.ascontiguousarray(leaves.means), leaves.weights, *ages)
     choice = choose(summary, vote(before), count, proposed)
     if settings.reconcile.method == "projected":
         return _projected(problem, summary, choice, point_leaves)
     method, eps = METHODS[settings.reconcile.method], settings.reconcile.eps
-    if "eps" in method.options and eps is None:
+    if method.by_density and eps is None:
         eps = choose_radius(points, weights, settings.reconcile.min_samples)
-    options = Options(choice.count, eps=eps, min_samples=settings.reconcile.min_samples)
+    options = Options(choice.size, eps=eps, min_samples=settings.reconcile.min_samples)
     if method.quadratic:
         clusters = method.run(leaves.means, leaves.weights, options).labels[point_leaves]
     else:
@@ -85,7 +88,7 @@ def _projected(problem: Problem, summary: Summary, choice: Choice, point_leaves:
     if choice.labels is None:
         return run(problem.before)
     changed = run(choice.labels[point_leaves])
-    if choice.has_newcomers and not is_new(summary, changed.leaf_clusters == choice.count - 1):
+    if choice.has_newcomers and not is_new(summary, changed.leaf_clusters == choice.size - 1):
         # They are still too few to hold a cluster, which slid off to older sessions.
         return run(problem.before)._replace(proposed=True)
     if choice.must_gain is not None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Floats, Ints
+from consumers.arrays import Codes, Floats, Ints
 from streamclust.segments.commands import Kind
 from streamclust.segments.labels import UNASSIGNED
 
@@ -27,7 +27,9 @@ class Matching(NamedTuple):
     next_id: int
 
 
-def overlaps(rows: Ints, columns: Ints, weights: Floats, shape: tuple[int, int]) -> Floats:
+def overlaps(
+    rows: Ints | Codes, columns: Ints | Codes, weights: Floats, shape: tuple[int, int]
+) -> Floats:
     """The weight that each pair of clusters shares, with a last row and column for noise."""
     height, width = shape[0] + 1, shape[1] + 1
     cells = rows % height * width + columns % width

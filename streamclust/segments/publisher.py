@@ -31,7 +31,9 @@ class Publisher:
         lineage = current.lineage
         if events:
             lineage = extended(lineage, events, version, model.profile["reconciled_at"])
-            self.kept = [*self.kept, current][-MAX_KEPT:] if current.behaviour else self.kept
+            self.kept = (
+                [*self.kept, _shelved(current)][-MAX_KEPT:] if current.behaviour else self.kept
+            )
         self._send(
             replace(
                 model,
@@ -97,6 +99,14 @@ class Publisher:
     def restore(self, state: State) -> None:
         self.model = Model.from_state(state["model"])
         self.kept = [Model.from_state(model) for model in state["kept"]]
+
+
+def _shelved(model: Model) -> Model:
+    """Without the tables that labelling has cached, which are several times its size."""
+    interests = model.interests
+    return replace(
+        model, interests=interests and replace(interests, mixture=replace(interests.mixture))
+    )
 
 
 def _differences(current: Model, chosen: Model) -> list[Event]:

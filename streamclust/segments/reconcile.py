@@ -166,8 +166,12 @@ class ReconcileJob:
             outcomes = found.behaviour.session_clusters(newest.rows, newest.features)
             forecast = Forecast.fit(found.behaviour, newest, outcomes)
             interests, matching = fitting.result()
-            next_ids = model.next_ids | {"interest": matching.next_id}
-            model = replace(model, forecast=forecast, interests=interests, next_ids=next_ids)
+            model = replace(
+                model,
+                forecast=forecast,
+                interests=interests,
+                next_ids={**model.next_ids, "interest": matching.next_id},
+            )
             events = events + matching.events
         return Fitted(model, events, found.proposed), found.tree
 

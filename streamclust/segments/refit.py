@@ -119,7 +119,7 @@ def refit_behaviour(
 def refit_interests(
     sets: Sets, pages: Vocabulary, model: Model, settings: LearnerSettings
 ) -> tuple[Interests, Matching]:
-    old = model.interests and model.interests.coded(pages)
+    old = model.interests.coded(pages) if model.interests else None
     count = None if settings.interests.count == "auto" else settings.interests.count
     mixture = fit_mixture(sets, count, start=old)
     if sets.size > _MATCHED_SETS:

@@ -17,7 +17,7 @@ class SegmentSettings(Section):
     count: Literal["auto"] | Annotated[int, Field(ge=2, le=100)] = "auto"
     """How many segments to find, the bounces included."""
 
-    features: dict[str, Annotated[float, Field(ge=0, le=10)]] = {}
+    features: dict[str, Annotated[float, Field(ge=0, le=10)]] = Field({})
     """Weights of the features to cluster on: `{device = 0.5, "products/pages" = 1}`. They add to
     or replace a weight of 1 for `pages`, `dwell`, `revisits/pages` and each counter; 0 drops one.
     """

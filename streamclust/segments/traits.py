@@ -87,8 +87,8 @@ class Traits:
 
     def plain(self, rows: Records, features: NDArray[Any]) -> Floats:
         """A column for each trait, in plain units. `rows` are of `SESSION`."""
-        rows, features = np.require(rows, None, "CW"), np.require(features, np.float32, "CW")
-        return _measure(self._recipes, rows, features)
+        features = np.require(features, np.float32, ["C", "W"])
+        return _measure(self._recipes, np.require(rows, None, ["C", "W"]), features)
 
     def compressed(self, plain: Floats) -> Floats:
         """Plain values with their long tails drawn in."""

@@ -8,6 +8,7 @@ from consumers.values import events_from_frame
 from streamclust.engine import Engine
 from streamclust.segments.learner import Learner
 from streamclust.sessions.clicks import Clicks
+from streamclust.sessions.visits import Visits
 from streamclust.sessions.watermarks import BEGINNING
 from streamclust.settings_loader import load_settings
 
@@ -65,3 +66,27 @@ def teach(learner, sessions, batch=1000, last=True):
         yield from settle(
             learner, learner.learn(sessions.take(slice(first, first + batch)), is_last)
         )
+
+
+def early_accuracies(data):
+    """Learns from the first four fifths of the NASA log's sessions, and labels the rest early."""
+    features, visits = nasa_visits(data)
+    sessions, learnt = features.describe(visits), len(visits) * 4 // 5
+    learner = new_learner({})
+    list(teach(learner, sessions.take(slice(learnt))))
+    model, final = learner.model, learner.model.label(sessions)["segment"]
+    for events in (1, 3, 5):
+        reached = np.flatnonzero(sessions.rows["events"] >= events)
+        past, rows = reached[reached < learnt], reached[reached >= learnt]
+        firsts = (visits.offsets[rows, None] + np.arange(events)).ravel()
+        offsets = events * np.arange(len(rows) + 1)
+        begun = Visits(visits.clicks.take(firsts), offsets, visits.endings[rows], duplicates=0)
+        begun = features.describe(begun)
+        forecast = model.label_open(begun)
+        guesses = (
+            forecast["segment"],
+            np.bincount(final[past] + 1).argmax() - 1,
+            model.label(begun)["segment"],
+        )
+        right = [np.mean(guess == final[rows]) for guess in guesses]
+        yield events, right[0], float(forecast["confidence"].mean()), *right[1:]

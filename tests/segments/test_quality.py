@@ -11,6 +11,7 @@ from streamclust.segments.lookups import stats
 from streamclust.segments.schedule import Schedule
 from streamclust.shop import DEPARTMENTS, SETTINGS, Shop
 from tests.segments.teaching import (
+    early_accuracies,
     main_personas,
     nasa_visits,
     new_learner,
@@ -117,3 +118,9 @@ def test_nasa_has_a_handful_of_distinct_segments(public_data, method):
     segments = learner.model.describe()["segments"]
     assert 4 <= len({segment["name"] for segment in segments}) == len(segments) <= 7
     assert segments[0]["share"] < 0.5
+
+
+def test_early_labels_on_nasa_beat_the_obvious_guesses_and_know_how_well(public_data):
+    for _, forecast, confidence, commonest, as_finished in early_accuracies(public_data):
+        assert forecast >= max(commonest, as_finished)
+        assert abs(confidence - forecast) < 0.1
