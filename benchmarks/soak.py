@@ -10,6 +10,7 @@ import polars as pl
 from consumers.section import MINUTE, SECOND
 from consumers.values import events_from_frame
 from streamclust.daemon.driver import Driver
+from streamclust.daemon.memory import return_freed_memory
 from streamclust.daemon.service import Service
 from streamclust.engine import Arrivals, Engine
 from streamclust.settings import Settings
@@ -42,6 +43,7 @@ def resident_mb():
 
 def main(events=100_000_000):
     engine, random = Engine(Settings()), np.random.default_rng(0)
+    return_freed_memory()
     driver = Driver(Service(engine))
     print("| Tenth | Events/s | Mean MB | Peak MB | Retained | Reconciles |\n|---|" + "--:|" * 5)
     for tenth, firsts in enumerate(np.array_split(np.arange(0, int(events), BATCH), 10), 1):

@@ -15,6 +15,7 @@ from consumers.events import Events
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.folder import apply
 from streamclust.daemon.idleness import Idleness
+from streamclust.daemon.memory import return_freed_memory
 from streamclust.daemon.service import Request, Service
 from streamclust.engine import Arrivals, Outputs
 
@@ -46,6 +47,7 @@ def run_live(
     service, engine = driver.service, driver.service.engine
     idle_after = engine.settings.sessions.idle_after
     idleness = Idleness(engine.watermarks.idle.copy(), idle_after, time.monotonic_ns() // 1000)
+    return_freed_memory()
     service.status.not_ready = None
     while not stopping.is_set():
         events = next(source)
