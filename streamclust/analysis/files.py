@@ -26,7 +26,7 @@ def read_transactions(request: Request) -> tuple[pl.DataFrame, str]:
     """A row for each transaction, and the name of the column with its list of items."""
     content, source = read_content(request.file), source_name(request.file)
     items, by, header_lines = request.items, request.by, request.header_lines
-    headed = header_lines is None and _has_header(content)
+    headed = _has_header(content, guess=header_lines is None)
     if not (items or by or headed or _is_structured(content)):
         frame = _one_a_line(_lines(content, source), header_lines or 0)
         if header_lines is None:
@@ -122,8 +122,8 @@ def _spaces_as_tabs(content: bytes, source: str) -> bytes:
     return text.encode()
 
 
-def _has_header(content: bytes) -> bool:
-    """Whether the text is rectangular, below a row whose words don't come again."""
+def _has_header(content: bytes, guess: bool) -> bool:
+    """Whether it is sessions or, at a guess, rectangular below a row whose words don't recur."""
     header = find_header(content)
     if header is None or len(header.names) < 2 or mostly_numbers(header.names):
         return False
@@ -132,7 +132,7 @@ def _has_header(content: bytes) -> bool:
     rows = [line.split(header.separator) for line in head(content)[header.line :]]
     cells = {cell.strip(' "') for row in rows for cell in row}
     full = sum(len(row) >= len(header.names) and bool(row[-1].strip()) for row in rows)
-    return full > 0.9 * len(rows) and cells.isdisjoint(header.names)
+    return guess and full > 0.9 * len(rows) and cells.isdisjoint(header.names)
 
 
 def _one_a_line(lines: pl.Series, header_lines: int) -> pl.DataFrame:

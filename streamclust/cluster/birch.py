@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from streamclust.cluster.validation import (
     check_choice,
     check_count,
     check_points,
+    check_range,
     check_seed,
     check_weights,
 )
@@ -82,8 +83,8 @@ class Birch(Clusterer):
         """Add the leaves of another fitted model, and cluster again. This removes `labels_`."""
         check_is_fitted(self)
         check_is_fitted(other)
-        columns = (list(getattr(model, "feature_names_in_", [])) for model in (self, other))
-        if next(columns) != next(columns):
+        ours, theirs = (list(getattr(model, "feature_names_in_", [])) for model in (self, other))
+        if ours != theirs:
             raise ValueError("the two models were fitted on different columns")
         self._tree.merge(other._tree)
         self._cluster_leaves()
@@ -101,7 +102,7 @@ class Birch(Clusterer):
         return self._spot_labels[self._nearest.find(points)]
 
     def _new_tree(self, dimensions: int) -> CFTree:
-        check_scalar(self.threshold, "threshold", Real, min_val=0)
+        check_range(self.threshold, "threshold", 0)
         check_scalar(self.max_leaves, "max_leaves", Integral, min_val=1)
         if isinstance(self.method, str):
             check_choice(self.method, "method", tuple(METHODS))

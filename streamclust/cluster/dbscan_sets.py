@@ -36,7 +36,8 @@ class _Search(NamedTuple):
 
     prefixes: Sets  # Of the queries.
     postings: Sets  # For each item, the targets that have it.
-    sizes: Ints  # Of the targets.
+    targets: Sets
+    labels: Ints  # Of the targets.
     numerator: int  # Of the least similarity.
     denominator: int
     enough: float  # A query stops once it has found this weight.
@@ -80,8 +81,8 @@ def _survey(
     owners = np.repeat(np.arange(targets.size, dtype=np.int32), targets.lengths)
     by_item = owners[np.argsort(targets.items, kind="stable")]
     postings = Sets(offsets_of(counts), by_item, np.ones(len(ranks)))
-    search = _Search(_prefixes(queries, ranks, *ratio), postings, targets.lengths, *ratio, enough)
-    return _scan(search, queries, targets, labels)
+    search = _Search(_prefixes(queries, ranks, *ratio), postings, targets, labels, *ratio, enough)
+    return _scan(search, queries)
 
 
 def _prefixes(sets: Sets, ranks: Ints, numerator: int, denominator: int) -> Sets:
@@ -100,32 +101,40 @@ def _count_marked(sets: Sets, row: int, marks: Ints, mark: int) -> int:
     return shared
 
 
-@kernel
-def _scan(search: _Search, queries: Sets, targets: Sets, labels: Ints) -> tuple[Floats, Ints]:
-    prefixes, postings, sizes, numerator, denominator, enough = search
-    scale = numerator + denominator  # Similar: shared * scale >= both lengths * numerator.
-    found, lowest = np.zeros(len(queries.weights)), np.full(len(queries.weights), _UNREACHED)
-    marks = np.full(len(postings.weights), -1)  # For each item, the last query that had it.
-    hits = np.zeros(len(targets.weights), np.int64)  # Above `base`, those of the current prefix.
-    for query in range(len(found)):
-        base, length = query << 32, queries.offsets[query + 1] - queries.offsets[query]
-        for at in range(queries.offsets[query], queries.offsets[query + 1]):
-            marks[queries.items[at]] = query
-        prefix = prefixes.items[prefixes.offsets[query] : prefixes.offsets[query + 1]]
-        unseen = length - len(prefix)
-        for item in prefix:
-            for target in postings.items[postings.offsets[item] : postings.offsets[item + 1]]:
-                hits[target] = max(hits[target], base) + 1
-                most, size = hits[target] - base + unseen, sizes[target]
-                needed = (length + size) * numerator
-                if (min(most, size) * scale < needed) | (most > _COMPARED):
-                    continue
+@inlined
+def _neighbours(
+    search: _Search, query: int, length: int, marks: Ints, hits: Ints
+) -> tuple[float, int]:
+    """Counts each target's `hits` in the prefix, and compares it once they could be enough."""
+    prefixes, postings, targets, labels, numerator, denominator, enough = search
+    scale = numerator + denominator  # Sets are similar if shared * scale >= lengths * numerator.
+    start, end = prefixes.offsets[query], prefixes.offsets[query + 1]
+    base, unseen = query << 32, length - (end - start)  # Hits below `base` are an earlier query's.
+    found, lowest = 0.0, _UNREACHED
+    for at in range(start, end):
+        item = prefixes.items[at]
+        for posting in range(postings.offsets[item], postings.offsets[item + 1]):
+            target = postings.items[posting]
+            hits[target] = max(hits[target], base) + 1
+            size = targets.offsets[target + 1] - targets.offsets[target]
+            most, needed = hits[target] - base + unseen, (length + size) * numerator
+            if (min(most, size) * scale >= needed) & (most < _COMPARED):
                 hits[target] = base + _COMPARED
                 if _count_marked(targets, target, marks, query) * scale >= needed:
-                    found[query] += targets.weights[target]
-                    lowest[query] = min(lowest[query], labels[target])
-                    if found[query] >= enough:
-                        break
-            if found[query] >= enough:
-                break
+                    found, lowest = found + targets.weights[target], min(lowest, labels[target])
+                    if found >= enough:
+                        return found, lowest
+    return found, lowest
+
+
+@kernel
+def _scan(search: _Search, queries: Sets) -> tuple[Floats, Ints]:
+    found, lowest = np.zeros(len(queries.weights)), np.zeros(len(queries.weights), np.int64)
+    marks = np.full(len(search.postings.weights), -1)  # For each item, the last query with it.
+    hits = np.zeros(len(search.labels), np.int64)
+    for query in range(len(found)):
+        start, end = queries.offsets[query], queries.offsets[query + 1]
+        for at in range(start, end):
+            marks[queries.items[at]] = query
+        found[query], lowest[query] = _neighbours(search, query, end - start, marks, hits)
     return found, lowest

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from numbers import Real
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
-from sklearn.utils import check_scalar
 
 from consumers.arrays import Floats, Ints
 from streamclust.cluster.hierarchy import Linkage
-from streamclust.cluster.methods import METHODS, Clustering, Options
+from streamclust.cluster.methods import METHODS, Options
 from streamclust.cluster.nearest import Nearest
 from streamclust.cluster.projected import Distance, ProjectedRules, fit_projected
 from streamclust.cluster.validation import (
     check_choice,
     check_count,
     check_points,
+    check_range,
     check_seed,
     check_weights,
 )
@@ -60,7 +59,7 @@ def check_quadratic(rows: int, method: str) -> None:
 
 def run_method(method: str, points: Floats, weights: Floats, options: Options) -> tuple[Ints, Any]:
     check_quadratic(len(points), method)
-    found: Clustering = METHODS[method].run(points, weights, options)
+    found = METHODS[method].run(points, weights, options)
     return found.labels, found.detail
 
 
@@ -117,7 +116,7 @@ class ProjectedClustering(Clusterer):
         else:
             start = np.asarray(self.init)
             if start.shape != weights.shape:
-                raise ValueError(f"init must have a label for each of the {len(points)} rows")
+                raise ValueError(f"init needs {len(points)} labels: one for each row with weight")
             start = np.unique(start, return_inverse=True)[1]
             fit, labels = fit_projected(points, weights, start, rules, seed)
         self._projection = fit
@@ -137,9 +136,9 @@ class ProjectedClustering(Clusterer):
 
     def _rules(self) -> ProjectedRules:
         check_choice(self.distance, "distance", get_args(Distance))
-        check_scalar(self.min_relevance, "min_relevance", Real, min_val=0, max_val=1)
-        check_scalar(self.variance_floor, "variance_floor", Real, min_val=1e-12, max_val=1)
-        check_scalar(self.min_share, "min_share", Real, min_val=0, max_val=1)
+        check_range(self.min_relevance, "min_relevance", 0, 1)
+        check_range(self.variance_floor, "variance_floor", 1e-12, 1)
+        check_range(self.min_share, "min_share", 0, 1)
         return ProjectedRules(
             self.distance, self.min_relevance, self.variance_floor, self.prior, self.min_share
         )
@@ -190,7 +189,7 @@ class _Hierarchical(Clusterer):
     def _fit_tree(self, method: str, points: Floats, weights: Floats) -> Ints:
         count = check_count(self.n_clusters, len(points))
         if self.height is not None:
-            check_scalar(self.height, "height", Real, min_val=0)
+            check_range(self.height, "height", 0)
             if count is not None:
                 raise ValueError("give n_clusters or height, not both")
         labels, self.dendrogram_ = run_method(method, points, weights, Options(count, self.height))

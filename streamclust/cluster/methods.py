@@ -90,10 +90,6 @@ class Method(NamedTuple):
     quadratic: bool = False  # If so, give it a few thousand points at most: see `on_leaves`.
     by_density: bool = False  # If so, it reads `eps` and `min_samples`, not `n_clusters`.
 
-    @property
-    def options(self) -> tuple[str, ...]:
-        return ("eps",) * self.by_density
-
 
 def on_leaves(method: Method, points: Floats, weights: Floats, options: Options) -> Clustering:
     """BIRCH: `method` clusters the leaves of a CF-tree, and the points follow.

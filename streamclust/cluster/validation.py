@@ -1,9 +1,10 @@
 """Checks of what callers give the estimators. Each error names the row or column at fault."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_array, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from consumers.arrays import Floats
@@ -16,9 +17,9 @@ def check_points(estimator: Any, X: Any, reset: bool) -> Floats:
         check_is_fitted(estimator)
     try:
         points = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
-    except ValueError as error:
-        if "convert" in str(error):
-            _refuse_text(X)
+    except (TypeError, ValueError) as error:
+        if "convert" in str(error) or hasattr(X, "columns"):
+            _refuse_other_than_numbers(X)
         raise
     if not -LARGEST <= points.min() <= points.max() <= LARGEST:
         row, column = np.argwhere(~(np.abs(points) <= LARGEST))[0]
@@ -52,6 +53,12 @@ def check_count(n_clusters: Any, rows: int) -> int | None:
     return int(n_clusters)
 
 
+def check_range(value: Any, name: str, least: float, most: float = np.inf) -> None:
+    """Unlike scikit-learn's check, this one refuses NaN."""
+    if not least <= check_scalar(value, name, Real) <= most:
+        raise ValueError(f"{name} must be from {least:g} to {most:g}, not {value}")
+
+
 def check_choice(value: Any, name: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
@@ -64,13 +71,12 @@ def check_seed(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31))
 
 
-def _refuse_text(X: Any) -> None:
+def _refuse_other_than_numbers(X: Any) -> None:
     for (row, column), value in np.ndenumerate(np.atleast_2d(np.asarray(X, object))):
-        if isinstance(value, str):
-            try:
-                float(value)
-            except ValueError:
-                raise ValueError(f"{_place(X, row, column)} is {value!r}, not a number") from None
+        try:
+            float(value)
+        except (TypeError, ValueError):
+            raise ValueError(f"{_place(X, row, column)} is {value!r}, not a number") from None
 
 
 def _place(X: Any, row: int, column: int) -> str:

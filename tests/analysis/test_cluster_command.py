@@ -215,7 +215,8 @@ def test_sessions_are_clustered_by_their_features_or_their_pages(run, name, caps
     assert "by pages, dwell, carts, on the log scale" in capsys.readouterr().out
     assert labelled["session_id"].equals(sessions["session_id"])
     assert_recovered(labelled)
-    assert_recovered(run("rough", sessions, "--threshold", 0.6, name=name))
+    for options in ([], ["--header-lines", 1]):
+        assert_recovered(run("rough", sessions, "--threshold", 0.6, *options, name=name))
 
 
 def test_identifiers_and_earlier_labels_are_kept_but_not_clustered_on(run, capsys):

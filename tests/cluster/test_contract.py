@@ -138,6 +138,18 @@ def test_a_bad_cell_is_named(model, cell):
         model.fit(frame.to_numpy().tolist())
 
 
+@pytest.mark.parametrize("cell", [pd.NA, pd.Timestamp(2026, 1, 5), [1]])
+def test_a_column_of_another_kind_is_named(cell):
+    with pytest.raises(ValueError, match="row 0, column 'day'"):
+        KMeans(2).fit(pd.DataFrame({"pages": [1, 2], "day": [cell, cell]}))
+
+
+@each([Diana(height=np.nan), ProjectedClustering(min_share=np.nan), Birch(np.nan), DBSCAN(np.nan)])
+def test_nan_as_a_setting_is_refused(model):
+    with pytest.raises(ValueError, match=r"must be .* not nan"):
+        model.fit(POINTS)
+
+
 @each([model for model in FOR_POINTS if hasattr(model, "n_clusters")])
 def test_more_clusters_than_rows_are_refused(model):
     with pytest.raises(ValueError, match="n_clusters=3 is more than the rows"):
