@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from consumers.arrays import Ints
+from consumers.arrays import Bools, Ints
 from consumers.strings import Strings
 from streamclust.segments.labels import REASONS, UNASSIGNED, Labelled
 from streamclust.sessions.batch import ENDINGS, Sessions
@@ -34,7 +34,7 @@ def session_frame(sessions: Sessions, feature_names: Sequence[str]) -> pl.DataFr
             "end": _times(rows["end"]),
             "ended_by": _words(ENDINGS, rows["ending"]),
             "events": rows["events"],
-            "pages": pl.Series(pa.LargeListArray.from_arrays(sessions.page_offsets, pages)),
+            "pages": _lists(sessions.page_offsets, pages),
             "features": features.to_struct(),
             "device": _words(DEVICES, rows["device"]),
             "channel": _words(CHANNELS, rows["channel"]),
@@ -81,13 +81,27 @@ def _times(microseconds: Ints) -> pl.Series:
     return pl.Series(microseconds).cast(pl.Datetime("us", "UTC"))
 
 
-def _ids(ids: Ints) -> pl.Series:
-    return pl.Series(pa.array(np.ascontiguousarray(ids), mask=ids == UNASSIGNED))
-
-
 def _words(words: Sequence[str], indexes: Ints) -> pl.Series:
     return pl.Series(words).gather(np.ascontiguousarray(indexes))
 
 
+# These are made from buffers: Polars would plan a query for each, and Arrow import pandas.
+
+
+def _ids(ids: Ints) -> pl.Series:
+    buffers = [_validity(ids != UNASSIGNED), pa.py_buffer(np.ascontiguousarray(ids))]
+    return pl.Series(pa.Array.from_buffers(pa.from_numpy_dtype(ids.dtype), len(ids), buffers))
+
+
 def _text_or_null(strings: Strings) -> pl.Series:
-    return strings.to_series().replace("", None)
+    buffers = [_validity(strings.lengths > 0), *strings.to_arrow().buffers()[1:]]
+    return pl.Series(pa.Array.from_buffers(pa.large_string(), strings.size, buffers))
+
+
+def _lists(offsets: Ints, values: pa.Array) -> pl.Series:
+    kind, buffers = pa.large_list(values.type), [None, pa.py_buffer(offsets)]
+    return pl.Series(pa.Array.from_buffers(kind, len(offsets) - 1, buffers, children=[values]))
+
+
+def _validity(present: Bools) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(present, bitorder="little"))

@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from tokenize import TokenError
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,12 @@ State: TypeAlias = dict[str, Any]
 
 What a `to_state` method returns never changes afterwards, so another thread may encode it.
 """
+
+# An array's header is parsed before its checksum is compared.
+_SIGNS_OF_DAMAGE = (
+    zipfile.BadZipFile, EOFError, KeyError, OSError, OverflowError, RuntimeError, SyntaxError,
+    TokenError, TypeError, ValueError,
+)  # fmt: skip
 
 
 class DamagedStateError(UserError):
@@ -51,8 +58,6 @@ def unpack(packed: bytes) -> State:
     """The inverse of `pack`, except that tuples come back as lists."""
     try:
         with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-            if damaged := archive.testzip():
-                raise zipfile.BadZipFile(f"wrong checksum in {damaged}")
             document = json.loads(archive.read("state.json"))
             if document["format"] > FORMAT_VERSION:
                 raise UserError(
@@ -61,7 +66,7 @@ def unpack(packed: bytes) -> State:
                 )
             state: State = _load(document["state"], archive)
             return state
-    except (zipfile.BadZipFile, KeyError, ValueError, EOFError, RuntimeError) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise DamagedStateError(f"the stored state is damaged: {error}") from error
 
 
@@ -73,7 +78,9 @@ def _load(value: Any, archive: zipfile.ZipFile) -> Any:
             return Strings(data, ends - lengths, ends)
         case {"$array": name}:
             with archive.open(name) as member:
-                return np.lib.format.read_array(member, allow_pickle=False)
+                array = np.lib.format.read_array(member, allow_pickle=False)
+                member.read()  # The checksum is compared at the member's end.
+                return array
         case {"$dict": pairs}:
             return {key: _load(item, archive) for key, item in pairs}
         case list():

@@ -1,5 +1,6 @@
 """The `streamclust` command."""
 
+import gc
 import importlib
 import logging
 import sys
@@ -37,6 +38,8 @@ def streamclust() -> None:
 
 
 def main() -> None:
+    # Imports and Kafka clients make many objects and no cycles, so collecting often only costs.
+    gc.set_threshold(200_000)
     try:
         streamclust()
     except UserError as error:
