@@ -124,7 +124,7 @@ class Replay:
         def prepare(chunk: Chunk) -> tuple[str, reading.Prepared]:
             return chunk.source, reading.prepare(chunk.decode(), self._engine)
 
-        with self._scratch() as scratch:
+        with self._scratch(share=1) as scratch:
             sorter, newest, records = ClickSorter(scratch, BATCH_CLICKS), np.empty(0, np.int64), 0
             for source, prepared in map_in_order(prepare, chunks):
                 sorter.add(prepared.clicks)
@@ -175,7 +175,8 @@ class Replay:
                 components = learner.components(serial, len(sessions))
             return self._frame(Labelled(sessions, learner.model.label(sessions), components))
 
-        with self._scratch() as scratch:
+        # The learner needs the memory more: these are read back just once, in order.
+        with self._scratch(share=1 / 8) as scratch:
             held = []
             for sessions, _, _ in closed:
                 lean = replace(sessions, early=sessions.early[:, :0].copy())
@@ -201,5 +202,5 @@ class Replay:
         write_report(out, description, summary)
         return Result(summary, description, cut_off)
 
-    def _scratch(self) -> Scratch:
-        return Scratch(self._plan.out, self._settings.replay.memory_mb * MEGABYTE)
+    def _scratch(self, share: float) -> Scratch:
+        return Scratch(self._plan.out, int(share * self._settings.replay.memory_mb * MEGABYTE))
