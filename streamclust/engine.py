@@ -58,7 +58,7 @@ class Tick(NamedTuple):
 
 
 class Reconciled(NamedTuple):
-    """The end of the job in `Outputs.job`. A failed one has no result."""
+    """The end of the job in `Outputs.job`. There is no result if not even expiry worked."""
 
     result: Reconciliation | None
 
@@ -237,7 +237,10 @@ class Engine:
     def start_from(self, state: State) -> None:
         """Begin a new engine with only the Model and ids of another's `to_state`."""
         self._refuse_changed_settings({**state, "key_fingerprint": self.key_fingerprint})
-        self.learner.start_from(Model.from_state(state["learner"]["model"]))
+        model = Model.from_state(state["learner"]["model"])
+        if model.behaviour is None:
+            raise UserError("the stored state has no Model yet: replay some sessions into it first")
+        self.learner.start_from(model)
 
     def _refuse_changed_settings(self, state: State) -> None:
         changed = refused_changes(stored_settings(state).features, self.settings.features)

@@ -99,7 +99,7 @@ class Segmenter:
         return decoded
 
     def _step(self, given: Input) -> pl.DataFrame:
-        outputs = self._driver.step(given) + self._driver.settle()
+        outputs = self._driver.step(given) + self._driver.settle(must_fit=False)
         closed = [batch for each in outputs for batch in each.closed] or [
             self._engine.no_sessions()
         ]

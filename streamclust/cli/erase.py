@@ -25,7 +25,7 @@ _POLL_SECONDS = 0.25
     help="Read ids from a file, one a line. - is standard input.",
 )
 @click.option("--wait/--no-wait", default=True, help="Wait until a daemon has completed it.")
-@acts_on_target(changes=True, names_visitors=True)
+@acts_on_target(names_visitors=True)
 def erase(target: Target, ids: tuple[str, ...], listed: TextIO | None, wait: bool) -> str:
     """Remove visitors or users for good.
 

@@ -27,10 +27,11 @@ if TYPE_CHECKING:
     help="Mark this share of the visitors, such as 0.1, as a control group.",
 )
 @click.option("--experiment", default="", metavar="NAME", help="Each name draws its own group.")
-@acts_on_target(changes=False)
+@acts_on_target()
 def export(target: Target, table: Table, out: Path, control: float | None, experiment: str) -> str:
     """Write visitors or sessions with their current labels."""
     from streamclust.export import Control
+    from streamclust.report.wording import counted
     from streamclust.tables import TableWriter
 
     if control is not None and not 0 < control < 1:
@@ -42,4 +43,4 @@ def export(target: Target, table: Table, out: Path, control: float | None, exper
         for frame in target.export(table, Control(control, experiment) if control else None):
             writer.write(frame)
             rows += len(frame)
-    return f"Wrote {rows:,} {table} to {out}."
+    return f"Wrote {counted(rows, table.removesuffix('s'))} to {out}."

@@ -16,15 +16,15 @@ from consumers.errors import UserError
 from streamclust.daemon.folder import StateFolder
 from streamclust.daemon.live import answer_requests
 from streamclust.daemon.replay.run import Plan, Progress, Replay, Result
+from streamclust.report.wording import counted
 from streamclust.settings import Settings
 
 
 def run_replay(plan: Plan, settings: Settings, listen: str) -> None:
     with ExitStack() as stack:
-        keeps_state = plan.state and not plan.frozen
-        folder = (
-            stack.enter_context(StateFolder(plan.state)) if keeps_state and plan.state else None
-        )
+        folder = None
+        if plan.state and not plan.frozen:
+            folder = stack.enter_context(StateFolder(plan.state))
         replay = Replay(plan, settings, folder)
         if plan.serve:
             from streamclust.daemon.server import serve
@@ -64,8 +64,8 @@ def show_result(result: Result, out: Path) -> None:
         console.print(_segment_table(description))
     dropped = ", ".join(f"{count:,} {reason}" for reason, count in summary["dropped"].items())
     lines = [
-        f"{summary['read']:,} records read, {summary['accepted']:,} accepted, "
-        f"{summary['sessions']:,} sessions.",
+        f"{counted(summary['read'], 'record')} read, {summary['accepted']:,} accepted, "
+        f"{counted(summary['sessions'], 'session')}.",
         dropped and f"Left out: {dropped}.",
         f"Results are in {out}" + (f"; open {out / 'report.html'}" if description else ""),
     ]

@@ -31,7 +31,7 @@ def segments() -> None:
 
 @segments.command("list")
 @_json_option
-@acts_on_target(changes=False)
+@acts_on_target()
 def list_(target: Target, as_json: bool) -> str:
     """Show the segments and interests. This is the default."""
     from streamclust.report.wording import count, percent
@@ -59,7 +59,7 @@ def list_(target: Target, as_json: bool) -> str:
 
 @segments.command()
 @_json_option
-@acts_on_target(changes=False)
+@acts_on_target()
 def history(target: Target, as_json: bool) -> str | None:
     """Show how the ids came and went, and the Models to roll back to."""
     from streamclust.report.lineage import changes, told
@@ -89,7 +89,7 @@ def history(target: Target, as_json: bool) -> str | None:
 @click.argument("label", metavar="ID", type=click.IntRange(0))
 @click.argument("name")
 @click.option("--interest", is_flag=True, help="ID is an interest's.")
-@acts_on_target(changes=True)
+@acts_on_target()
 def rename(target: Target, label: int, name: str, interest: bool) -> str:
     """Give a lasting name. An empty NAME brings back the generated one."""
     target.rename("interest" if interest else "segment", label, name)
@@ -97,7 +97,7 @@ def rename(target: Target, label: int, name: str, interest: bool) -> str:
 
 
 @segments.command()
-@acts_on_target(changes=True)
+@acts_on_target()
 def reconcile(target: Target) -> str:
     """Reconcile now. A daemon does so in the background."""
     before = target.describe()
@@ -111,7 +111,7 @@ def reconcile(target: Target) -> str:
 
 
 @segments.command()
-@acts_on_target(changes=True)
+@acts_on_target()
 def pin(target: Target) -> str:
     """Keep the current Model until `unpin`."""
     target.pin(None)
@@ -119,7 +119,7 @@ def pin(target: Target) -> str:
 
 
 @segments.command()
-@acts_on_target(changes=True)
+@acts_on_target()
 def unpin(target: Target) -> str:
     """Let the Model change again."""
     target.unpin()
@@ -128,7 +128,7 @@ def unpin(target: Target) -> str:
 
 @segments.command()
 @click.argument("version", type=click.IntRange(0))
-@acts_on_target(changes=True)
+@acts_on_target()
 def rollback(target: Target, version: int) -> str:
     """Go back to a Model that `history` lists, and pin it."""
     target.pin(version)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -23,11 +23,8 @@ Command: TypeAlias = Callable[..., str | None]
 _DEFAULT_URL = "http://127.0.0.1:9464"
 
 
-def acts_on_target(*, changes: bool, names_visitors: bool = False) -> Callable[[Command], Command]:
-    """Add `--state` and `--url`, and pass the command its target first.
-
-    What the command returns is printed once a folder is saved, so that it is never untrue.
-    """
+def acts_on_target(*, names_visitors: bool = False) -> Callable[[Command], Command]:
+    """Add `--state` and `--url`, and pass the command its target first. Print its result."""
 
     def decorate(command: Command) -> Command:
         @click.option("--state", type=PATH, metavar="DIR", help="The state folder of a file run.")
@@ -43,11 +40,10 @@ def acts_on_target(*, changes: bool, names_visitors: bool = False) -> Callable[[
                 outcome = command(RemoteActions(url, settings.server.token), **options)
             else:
                 from streamclust.daemon.actions import Actions
-                from streamclust.daemon.folder import apply, open_engine
+                from streamclust.daemon.folder import open_engine
 
-                keyed = settings if names_visitors else None
-                with open_engine(state, keyed, save=changes) as service:
-                    outcome = command(Actions(service, partial(apply, service)), **options)
+                with open_engine(state, settings, names_visitors=names_visitors) as opened:
+                    outcome = command(Actions(*opened), **options)
             if outcome:
                 click.echo(outcome)
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import starmap
 from typing import Any
 
 import polars as pl
 from typing_extensions import TypedDict
 
+from consumers.strings import Strings
+from consumers.vocabulary import MISSING, Vocabulary
 from streamclust.answers import look_up
 from streamclust.daemon.live import wall_time
 from streamclust.daemon.service import Service
-from streamclust.engine import Erase
+from streamclust.engine import Engine, Erase
 from streamclust.export import Control, Export, Table
 from streamclust.segments.commands import Command, Kind, Pin, ReconcileNow, Rename, Unpin
 from streamclust.sessions.erasures import Erasure
@@ -64,10 +67,28 @@ class Actions:
         engine = self._service.engine
         with self._service.lock:
             known = sum(map(bool, look_up(engine, self._service.model, ids)))
-            cutoff = max(wall_time(), int(engine.watermarks.newest.max()))
-        self._apply(Erase(tuple(Erasure.of(engine.intake.visitor_name(i), cutoff) for i in ids)))
+            now = max(wall_time(), int(engine.watermarks.newest.max()))
+            cutoffs = dict.fromkeys(map(engine.intake.visitor_name, ids), now)
+            for visitor, time in _activity(engine, Vocabulary(Strings.of(list(cutoffs)))):
+                cutoffs[visitor] = max(cutoffs.get(visitor, now), time)
+        self._apply(Erase(tuple(starmap(Erasure.of, cutoffs.items()))))
         return {**self.erasure(len(self._service.engine.shard.erasures)), "known": known}
 
     def erasure(self, ticket: int) -> ErasureStatus:
         """Erasures are completed in order, so a ticket is just how many there were by then."""
         return {"ticket": ticket, "completed": ticket <= self._service.status.erasures_completed}
+
+
+def _activity(engine: Engine, ids: Vocabulary) -> Iterator[tuple[str, int]]:
+    """The visitor and time of each open click and retained session under these visitor or user ids.
+
+    A login in one session gives away the visitor's others, and a wrong clock can date any ahead.
+    """
+    clicks, table = engine.shard.sessionizer.open_clicks(), engine.learner.retained.table
+    rows = clicks.rows
+    for names, visitors, user_names, users, times in [
+        (clicks.names, rows["visitor"], clicks.names, rows["user"], rows["time"]),
+        (table.visitor_names, table.visitors, table.user_names, table.users, table.rows["end"]),
+    ]:
+        named = (ids.find(names)[visitors] != MISSING) | (ids.find(user_names)[users] != MISSING)
+        yield from zip(names.take(visitors[named]).to_list(), times[named].tolist(), strict=True)

@@ -44,14 +44,11 @@ def write_events(shop: Shop, file: BinaryIO, live: bool) -> None:
 def serve_shop(shop: Shop, settings: Settings, listen: str) -> None:
     from streamclust.daemon.server import serve
 
-    driver = Driver(Service(Engine(settings)))
-    service, learner = driver.service, driver.service.engine.learner
+    service = Service(Engine(settings))
     with serve(service, listen) as url:
         log.info("serving %s until interrupted", url)
-        for turn in run_live(driver, _decoded(_live(shop)), stop_on_signals()):
-            # Nothing is stored, so everything is as durable as it will ever be.
-            service.model = learner.model
-            service.status.erasures_completed = learner.erasures_completed
+        for turn in run_live(Driver(service), _decoded(_live(shop)), stop_on_signals()):
+            service.mark_durable()  # Nothing is stored, so it is as durable as it will ever be.
             for request in turn.requests:
                 request.done.set_result(None)
 

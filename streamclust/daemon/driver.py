@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from concurrent.futures import Future
 
+from consumers.errors import UserError
 from streamclust.daemon.reconciler import start_reconcile
 from streamclust.daemon.service import Service
 from streamclust.engine import Input, Outputs, Reconciled
@@ -16,6 +17,7 @@ class Driver:
         """`job` is the one that `Engine.restore` returned."""
         self.service = service
         self._running: Future[Reconciled] | None = None
+        self._last_failed = False
         self._start(job)
 
     def step(self, given: Input) -> list[Outputs]:
@@ -25,15 +27,19 @@ class Driver:
     def poll(self) -> list[Outputs]:
         return list(self._adopt(wait=False))
 
-    def settle(self) -> list[Outputs]:
-        """Wait until no reconcile is running."""
-        return list(self._adopt(wait=True))
+    def settle(self, *, must_fit: bool = True) -> list[Outputs]:
+        """Wait until no reconcile is running. With `must_fit`, the last must not have failed."""
+        outputs = list(self._adopt(wait=True))
+        if must_fit and self._last_failed:
+            raise UserError("the last reconcile failed, so the labels would be out of date")
+        return outputs
 
     def _adopt(self, wait: bool) -> Iterator[Outputs]:
         learner = self.service.engine.learner
         while self._running and (wait or learner.waiting or self._running.done()):
-            running, self._running = self._running, None
-            yield self._step(running.result())
+            ended, self._running = self._running.result(), None
+            self._last_failed = ended.result is None or ended.result.fitted.failed
+            yield self._step(ended)
 
     def _step(self, given: Input) -> Outputs:
         outputs = self.service.step(given)

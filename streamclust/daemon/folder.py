@@ -5,16 +5,17 @@ from __future__ import annotations
 import fcntl
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
 from consumers.errors import UserError
 from streamclust.daemon.driver import Driver
+from streamclust.daemon.ledger import finish_appends
 from streamclust.daemon.service import Service
 from streamclust.engine import Engine, Erase, stored_settings
-from streamclust.segments.commands import Command
+from streamclust.segments.commands import Command, ReconcileNow
 from streamclust.settings import Settings
 from streamclust.state import DamagedStateError, State, pack, unpack
 
@@ -62,7 +63,7 @@ def read_state(folder: Path) -> State:
     """The newest snapshot that is whole. Its "engine" is an `Engine.to_state()`."""
     snapshots = _snapshots(folder)
     if not snapshots:
-        raise UserError(f"{folder} holds no state: make it with `streamclust replay --state`")
+        raise _no_state(folder)
     for path in snapshots:
         try:
             return unpack(path.read_bytes())
@@ -89,37 +90,58 @@ def write_durably(path: Path, content: bytes) -> None:
     os.close(folder)
 
 
+def _no_state(folder: Path) -> UserError:
+    return UserError(f"{folder} holds no state: make it with `streamclust replay --state`")
+
+
 def _snapshots(folder: Path) -> list[Path]:
     return sorted(folder.glob(_SNAPSHOTS), reverse=True)
 
 
 @contextmanager
 def open_engine(
-    path: Path, settings: Settings | None = None, *, save: bool = True
-) -> Iterator[Service]:
-    """The engine in a folder, under its stored settings. Only the privacy key is taken from
-    `settings`, which is needed to name a visitor."""
+    path: Path, settings: Settings, *, names_visitors: bool
+) -> Iterator[tuple[Service, Callable[[Command | Erase], None]]]:
+    """The engine in a folder, and the function that changes and stores it.
+
+    It has its stored settings but for those set in `settings`. Only naming a visitor takes the
+    privacy key.
+    """
     if not _snapshots(path):
-        read_state(path)
+        raise _no_state(path)
     with StateFolder(path) as folder:
         state = read_state(path)
-        stored = stored_settings(state["engine"])
-        engine = Engine(stored.model_copy(update={"privacy": (settings or stored).privacy}))
-        if settings is None:
+        engine = Engine(_overlaid(stored_settings(state["engine"]), settings))
+        if not names_visitors:
             engine.key_fingerprint = state["engine"]["key_fingerprint"]
-        job = engine.restore(state["engine"])
         service = Service(engine)
-        Driver(service, job).settle()
-        service.model = engine.learner.model
-        yield service
-        if save:
+        Driver(service, engine.restore(state["engine"])).settle(must_fit=False)
+        service.mark_durable()
+
+        def commit(change: Command | Erase) -> None:
+            apply(service, change)
+            # What a killed `run --follow` had yet to write may name a visitor who is being erased.
+            finish_appends(state.pop("appends", []))
             folder.save({**state, "engine": engine.to_state()}, engine.learner.erasures_completed)
+            service.mark_durable()
+
+        yield service, commit
+
+
+def _overlaid(stored: Settings, given: Settings) -> Settings:
+    sections = {}
+    for name in given.model_fields_set:
+        section = getattr(given, name)
+        changes = {key: getattr(section, key) for key in section.model_fields_set}
+        sections[name] = getattr(stored, name).model_copy(update=changes)
+    return stored.model_copy(update=sections)
 
 
 def apply(service: Service, change: Command | Erase) -> None:
-    """Carry out a change on an engine from `open_engine`, with any reconcile that it needs."""
+    """Carry out a change on an engine that has no input, with any reconcile that it needs."""
     driver = Driver(service)
     driver.step(change)
-    driver.settle()
-    service.model = service.engine.learner.model
-    service.status.erasures_completed = service.engine.learner.erasures_completed
+    driver.settle(must_fit=isinstance(change, ReconcileNow))
+    progress = service.engine.learner.progress
+    if isinstance(change, Erase) and progress.erasures_completed < progress.erasures:
+        raise UserError("the erasure could not be completed")

@@ -77,6 +77,7 @@ def run_live(
 def answer_requests(service: Service, save: Callable[[], None]) -> None:
     """Carry out the changes asked of an engine that has no more input, until a signal."""
     stopping = stop_on_signals()
+    service.mark_durable()
     service.status.not_ready = None
     while not stopping.wait(POLL_SECONDS):
         for request in service.waiting_requests():
@@ -86,4 +87,5 @@ def answer_requests(service: Service, save: Callable[[], None]) -> None:
                 request.done.set_exception(refusal)
             else:
                 save()
+                service.mark_durable()
                 request.done.set_result(None)

@@ -4,27 +4,33 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 
 from consumers.threads import on_a_thread
 from streamclust.daemon.service import Histogram
 from streamclust.engine import Reconciled
-from streamclust.segments.reconcile import ReconcileJob
+from streamclust.segments.reconcile import ReconcileJob, Reconciliation
 
 log = logging.getLogger(__name__)
 
 
 def start_reconcile(job: ReconcileJob, seconds: Histogram) -> Future[Reconciled]:
-    """A failure is logged, and has no result."""
+    """A failure is logged, and sessions then leave without a new fit."""
 
     def run() -> Reconciled:
         started = time.perf_counter()
-        try:
-            return Reconciled(job.run())
-        except Exception:
-            log.exception("a reconcile failed, so the Model stays as it was")
-            return Reconciled(None)
-        finally:
-            seconds.observe(time.perf_counter() - started)
+        result = _attempt(job.run, "a reconcile failed, so the Model stays as it was")
+        result = result or _attempt(job.only_expire, "no session could be expired or erased")
+        seconds.observe(time.perf_counter() - started)
+        return Reconciled(result)
 
     return on_a_thread(run)
+
+
+def _attempt(work: Callable[[], Reconciliation], failure: str) -> Reconciliation | None:
+    try:
+        return work()
+    except Exception:
+        log.exception(failure)
+        return None

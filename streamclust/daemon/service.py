@@ -68,6 +68,11 @@ class Service:
         with self.lock:
             return self.engine.step(given)
 
+    def mark_durable(self) -> None:
+        """Let answers show the engine's present Model and erasures, now that they are stored."""
+        self.model = self.engine.learner.model
+        self.status.erasures_completed = self.engine.learner.erasures_completed
+
     def waiting_requests(self) -> Iterator[Request]:
         """Take those that are queued now. Later ones wait, so that they cannot starve the input."""
         for _ in range(self.requests.qsize()):

@@ -123,10 +123,11 @@ class Learner:
         """Take the result of the running reconcile, or note that it failed."""
         job, self._job = self._job, None
         assert job is not None
-        if result is None:
+        if result is None or result.fitted.failed:
             self.progress.failed_reconciles += 1
         else:
             self.progress.reconciles += 1
+        if result is not None:
             self._swap(job, result)
         seen = len(self.retained) - (self.learnt - self.progress.reconciled)
         if self.progress.proposed and not job.proposed:
@@ -271,7 +272,7 @@ class Learner:
             self.retained.hide(
                 np.flatnonzero(np.isin(self.retained.table.serials, old.serials[old.erased]))
             )
-        model, events, self.progress.proposed = result.fitted
+        model, events, self.progress.proposed, failed = result.fitted
         kept = len(self.retained) - len(since)
         if self.progress.is_overruled:
             self._start_online(None)
@@ -279,7 +280,7 @@ class Learner:
             return
         if model.behaviour and not model.behaviour.measures_like(self.model.behaviour):
             self._schedule.distances = []
-        if model.behaviour:
+        if model.behaviour and (job.is_erasing or not failed):
             self.publisher.publish(replace(model, pinned=self.model.pinned), events)
         if job.erasures > self.erasures_completed:
             self.publisher.forget_other_pages(self.retained.pages)

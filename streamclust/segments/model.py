@@ -38,6 +38,11 @@ class Model:
     next_ids: dict[Kind, int] = field(default_factory=lambda: dict.fromkeys(KINDS, 0))
     given_names: dict[tuple[Kind, int], str] = field(default_factory=dict)
 
+    @property
+    def is_draft(self) -> bool:
+        """Whether it only carries the segments on, with no forecast or profiles to match them."""
+        return self.behaviour is not None and self.forecast is None
+
     def label(self, sessions: Sessions) -> Records:
         """The `LABEL` of each closed session."""
         labels = self._with_interests(sessions)

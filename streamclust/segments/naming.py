@@ -18,8 +18,13 @@ def segment_name(effects: Sequence[float], wordings: Sequence[Wording]) -> str:
     >>> pages, cart = Wording("", "", "many pages", ""), Wording("", "", "", "no cart")
     >>> segment_name([0.6, -1.5], [pages, cart])
     'no cart, many pages'
+    >>> devices = [Wording("", "", name, f"not {name}", "device") for name in ("mobile", "tablet")]
+    >>> segment_name([1.0, -1.1], devices)
+    'mobile'
     """
     ranked = sorted(zip(effects, wordings, strict=True), key=lambda pair: -abs(pair[0]))
+    said = {w.choice_of for effect, w in ranked if w.choice_of and effect >= _FURTHER_EFFECT}
+    ranked = [(effect, w) for effect, w in ranked if effect > 0 or w.choice_of not in said]
     phrases = [
         wording.high if effect > 0 else wording.low
         for place, (effect, wording) in enumerate(ranked)

@@ -31,9 +31,8 @@ class Publisher:
         lineage = current.lineage
         if events:
             lineage = extended(lineage, events, version, model.profile["reconciled_at"])
-            self.kept = (
-                [*self.kept, _shelved(current)][-MAX_KEPT:] if current.behaviour else self.kept
-            )
+            if current.behaviour and not current.is_draft:
+                self.kept = [*self.kept, _shelved(current)][-MAX_KEPT:]
         self._send(
             replace(
                 model,

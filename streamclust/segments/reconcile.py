@@ -37,13 +37,14 @@ class Fitted(NamedTuple):
     model: Model  # Yet to get its version, and the lineage and names of the moment it is adopted.
     events: list[Event]
     proposed: bool  # There was evidence for other segments, which the next run may confirm.
+    failed: bool = False  # Sessions left, but nothing could be fitted.
 
 
 @dataclass
 class Reconciliation:
     fitted: Fitted
     retained: Retained | None  # Unless no session left.
-    tree: CFTree | None  # Unless there is no Model yet.
+    tree: CFTree | None  # Unless there is no Model yet, or the fit failed.
 
     @property
     def fit(self) -> State:
@@ -66,12 +67,13 @@ class ReconcileJob:
 
     def run(self, fit: State | None = None) -> Reconciliation:
         """Reconcile. Given the `fit` of an earlier run, repeat that one without fitting."""
+        if fit and fit["failed"]:
+            return self.only_expire()
         table, nodes, rebuilding = self.table, self.nodes, None
         now, kept = self._kept()
         if len(kept) < table.size:
             table, nodes = table.only(kept, nodes)
-            threshold = self.rules.settings.graph.threshold
-            rebuilding = on_a_thread(lambda: Retained(table, JaccardGraph.of(threshold, nodes)))
+            rebuilding = on_a_thread(lambda: self._rebuilt(table, nodes))
         pages, tree = Vocabulary(table.page_names), None
         if fit is None and self._may_refit(table, now):
             population = Population.of(self.rules.traits, table)
@@ -88,6 +90,12 @@ class ReconcileJob:
                 model=self._profiled(fitted.model, population, nodes, pages, now)
             )
         return Reconciliation(fitted, retained, tree)
+
+    def only_expire(self) -> Reconciliation:
+        """For when `run` fails: memory must stay bounded, and erasures must be completed."""
+        retained = self._rebuilt(*self.table.only(self._kept()[1], self.nodes))
+        model = self.model.limited_to(retained.pages) if self.is_erasing else self.model
+        return Reconciliation(Fitted(model, [], self.proposed, failed=True), retained, None)
 
     def to_state(self) -> State:
         """The job's sessions are the first of the learner's, so they are not stored twice."""
@@ -113,10 +121,13 @@ class ReconcileJob:
             rules, table, nodes, model, erasures, is_erasing, state["proposed"], state["is_draft"]
         )
 
+    def _rebuilt(self, table: Table, nodes: Nodes) -> Retained:
+        return Retained(table, JaccardGraph.of(self.rules.settings.graph.threshold, nodes))
+
     def _held(self, pages: Vocabulary, now: int) -> Fitted:
         """A Model that is not refitted keeps pages that no session has, until an erasure."""
         held = Fitted(self.model, [], self.proposed)
-        if self.model.behaviour and not self.model.forecast:  # A draft: finish it while we can.
+        if self.model.is_draft:  # Finish it while its sessions are still here.
             population = Population.of(self.rules.traits, self.table)
             every_page = Vocabulary(self.table.page_names)
             held, _ = replace(self, is_draft=False)._refit(population, self.nodes, every_page, now)

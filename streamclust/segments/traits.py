@@ -38,6 +38,7 @@ class Wording(NamedTuple):
     unit: str
     high: str  # For a name, when a segment has much of the trait.
     low: str
+    choice_of: str = ""  # Such as "device", whose choices exclude each other.
 
 
 _WORDINGS = {
@@ -119,7 +120,7 @@ def _wording(name: str) -> Wording:
     kind, _, choice = words.partition(":")
     if choice:
         described = choice if kind == "device" and choice != "unknown" else f"{choice} {kind}"
-        return Wording(f"{kind} is {choice}", "%", described, f"not {described}")
+        return Wording(f"{kind} is {choice}", "%", described, f"not {described}", kind)
     if "/" in name:
         ratio = words.replace("/pages", "/page").replace("/", " per ")
         return Wording(ratio, "", f"high {ratio}", f"low {ratio}")

@@ -84,7 +84,9 @@ def daemon(service, listen="127.0.0.1:0"):
     def loop():
         while request := service.requests.get():
             try:
-                request.done.set_result(apply(service, request.change))
+                apply(service, request.change)
+                service.mark_durable()
+                request.done.set_result(None)
             except UserError as refusal:
                 request.done.set_exception(refusal)
 
