@@ -93,6 +93,9 @@ def main(client, kills, seed):
             for number, blow in enumerate(blows):
                 chaos.strike(blow, lines[number * share : (number + 1) * share])
                 print(f"{number + 1} of {len(blows)}: {blow.__name__}", file=sys.stderr)
+        except BaseException:
+            print(*(daemon.log for daemon in chaos.daemons), sep="\n", file=sys.stderr)
+            raise
         finally:
             for daemon in chaos.daemons:
                 daemon.__exit__()

@@ -215,3 +215,31 @@ def test_every_codec_is_written_and_read_with_keys_placed_as_in_java(broker, dri
 def test_keys_hash_as_in_the_client_library(keys, count):
     expected = [(murmur2(key.encode()) & 0x7FFFFFFF) % count for key in keys]
     assert partitions_of(Strings.of(keys), count).tolist() == expected
+
+
+def test_reading_goes_on_past_a_restart_of_the_broker(broker, name):
+    """Each restart begins a new leader epoch, against which a client checks its position."""
+
+    def write(value):
+        with closing(
+            connect(broker.address, KafkaSettings(timeout="60s", compression="none"))
+        ) as cluster:
+            ensure_topic(cluster, name, 1)
+            with closing(cluster.writer(name)) as writer:
+                writer.begin()
+                writer.send(Batch(name, [value]))
+                writer.flush()
+                writer.commit()
+                writer.begin()
+                writer.send(Batch(name, [b"aborted" * 100_000] * 3))
+                writer.flush()
+            cluster.writer(name).close()
+
+    write(b"before")
+    with broker.down():
+        pass
+    write(b"after")
+    for driver in "kafka-python", "auto":
+        with closing(connect(broker.address, KafkaSettings(client=driver))) as cluster:
+            topic = cluster.describe([name])[name]
+            assert list(read_values(cluster, topic, 0, 5)) == [b"before", b"after"]
