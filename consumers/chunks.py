@@ -77,7 +77,7 @@ class Chunk:
         if reader.stands_alone or not raw:
             return raw
         cells = reader.read(self.records)
-        known = {plain_name(name): name for name in wanted_fields(self.decoder.settings)}
+        known = {plain_name(name): name for name in wanted_fields(self.decoder.settings)[::-1]}
         good, columns = cells.faults == 0, {}
         for column, field in sorted(enumerate(cells.fields), key=lambda pair: -pair[1]):
             text = cells.column(column)

@@ -35,7 +35,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
     b"\x1f\x8b": partial(igzip_lib.IgzipDecompressor, flag=igzip_lib.DECOMP_GZIP),
     b"\x28\xb5\x2f\xfd": zstd.ZstdDecompressor,
     b"\x50\x2a\x4d\x18": zstd.ZstdDecompressor,  # The skippable frame that pzstd begins with.
-    b"BZh9": bz2.BZ2Decompressor,
+    **{b"BZh%d" % level: bz2.BZ2Decompressor for level in range(1, 10)},
     b"\xfd7zXZ\0": lzma.LZMADecompressor,
 }
 

@@ -1,5 +1,7 @@
 """From records of any syntax to events."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -8,20 +10,18 @@ from numpy.typing import NDArray
 from consumers.addresses import Proxies, with_agent
 from consumers.amounts import parse_amounts
 from consumers.arrays import Bools, Bytes, Floats
+from consumers.detect import named_reader
 from consumers.distinct import Distinct
 from consumers.events import Events, Rejection
+from consumers.ids import is_rounded, without_zero_fraction
 from consumers.mapping import Picked, pick, set_names
 from consumers.readers.cells import TOO_DEEP, Reader
+from consumers.readers.delimited import DelimitedReader
 from consumers.readers.nothing import tidy
 from consumers.readers.objects import MAX_DEPTH
 from consumers.records import MAX_RECORD_BYTES, RawRecords
 from consumers.requests import request_targets, statuses
-from consumers.scan import (
-    BACKSLASH,
-    PERCENT,
-    QUESTION,
-    SEMICOLON,
-)
+from consumers.scan import BACKSLASH, PERCENT, QUESTION, SEMICOLON
 from consumers.settings import InputSettings
 from consumers.strings import Strings
 from consumers.text import (
@@ -40,8 +40,8 @@ from consumers.times import AMBIGUOUS, is_clock, parse_times
 
 MAX_NAME_BYTES = 1024  # Of ids and event names, which are kept in state.
 
-
 _PLAIN_ROLES = ("host", "event", "event_id", "user_id", "user_agent", "referrer")
+_ROUNDED = "a spreadsheet has rounded its id, as in 1.23457E+15; save ids as text"
 
 
 class _Verdicts:
@@ -79,6 +79,15 @@ class Decoder:
 
     def describe(self, records: RawRecords) -> tuple[list[str], dict[str, list[str]]]:
         """The formats found, and by role the fields that have values."""
+        formats, fields = self._sources(records)
+        if nested := self._properties(self._columns(records, _Verdicts(records)), records):
+            decoder, objects = nested
+            for role, found in decoder._sources(objects)[1].items():
+                fields[role] = list(dict.fromkeys(found + fields.get(role, [])))
+        fields.pop("properties", None)
+        return formats, fields
+
+    def _sources(self, records: RawRecords) -> tuple[list[str], dict[str, list[str]]]:
         cells = self.reader.read(records)
         columns, plan, format_of = pick(self.settings, self.reader, cells)
         forms = np.unique(format_of[cells.faults == 0]).tolist()
@@ -149,7 +158,33 @@ class Decoder:
                 cells.faults != 0, "malformed", f"breaks the format ({self.reader.description})"
             )
         picked = pick(self.settings, self.reader, cells)
-        return self._as_text(picked, records.data, verdicts)
+        columns = self._as_text(picked, records.data, verdicts)
+        if nested := self._properties(columns, records):
+            decoder, objects = nested
+            inner = decoder.reader.read(objects)
+            picked = pick(self.settings, decoder.reader, inner)
+            for role, column in decoder._as_text(picked, objects.data, verdicts).items():
+                found = only(column, inner.faults == 0)
+                columns[role] = either(found, columns.get(role, found))
+        if isinstance(self.reader, DelimitedReader):
+            for role in sorted(columns.keys() & {"visitor", "user_id", "event_id"}):
+                verdicts.reject(is_rounded(columns[role]), "malformed", _ROUNDED)
+                columns[role] = without_zero_fraction(columns[role])
+        return columns
+
+    def _properties(
+        self, columns: dict[str, Strings], records: RawRecords
+    ) -> tuple[Decoder, RawRecords] | None:
+        """The JSON that exports hold as text, as records in which it is nested."""
+        if "properties" not in columns or not has_text(columns["properties"]):
+            return None
+        opening, closing = (
+            Strings.of([text]).take(np.zeros(records.size, np.int64))
+            for text in ('{"properties":', "}")
+        )
+        objects = joined(joined(opening, "", columns["properties"]), "", closing)
+        decoder = Decoder(named_reader("json", self.settings), self.settings)
+        return decoder, RawRecords(*objects, records.number)
 
     def _as_text(self, picked: Picked, data: Bytes, verdicts: _Verdicts) -> dict[str, Strings]:
         """Undo escapes, and make sure of UTF-8."""

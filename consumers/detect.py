@@ -22,7 +22,7 @@ FIELDS_DIRECTIVE = "#Fields:"
 
 # How a line of each format begins.
 LINE_SHAPES = {
-    "json": re.compile(rb"\s*\{"),
+    "json": re.compile(rb'\s*\{\s*"'),
     "alb": re.compile(rb"\w+ \d{4}-\d\d-\d\dT\S+ \S+ \S+:\d+ "),
     "elb": re.compile(rb"\d{4}-\d\d-\d\dT\S+ \S+ \S+:\d+ "),
     "cloudfront": re.compile(rb"\d{4}-\d\d-\d\d\t[\d:]{8}\t[A-Z]{3}\d[^\t]*\t\d+\t"),
@@ -101,7 +101,9 @@ def _checked(reader: Reader, settings: InputSettings) -> Reader:
     """`reader`, if it has the fields that the settings name."""
     present = {"auto", *map(plain_name, reader.names)}
     for role in ("visitor", "time", "page", "event", "event_id", "user_id", "value"):
-        if (names := set_names(settings, role)) and present.isdisjoint(map(plain_name, names)):
+        names = set_names(settings, role)
+        columns = ("properties" if name.startswith("properties.") else name for name in names)
+        if names and present.isdisjoint(map(plain_name, (*names, *columns))):
             fields = listed(reader.names)
             raise UserError(f"input.{role} names {listed(names)}, but the fields are {fields}")
     return reader
@@ -115,7 +117,8 @@ def unknown_columns(names: Sequence[str]) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    shown = ", ".join(repr(name[:40]) for name in names[:20])
+    # Where a table has no header, the names are its first row, and a query may hold a secret.
+    shown = ", ".join(repr(name[:40].partition("?")[0]) for name in names[:20])
     return shown + (f" and {len(names) - 20} more" if len(names) > 20 else "")
 
 

@@ -22,13 +22,13 @@ from consumers.times import DATE_ORDERS, INVALID, parse_spelled
 
 __all__ = ["Chunk", "CutOffError", "Position", "cut_file", "expand", "read_chunks"]
 
-
 _PROBE_RECORDS = 16
 _NUMERIC_DATE = r"(?:^|\s)\d\d?[-/. ]+\d\d?[-/. ]+\d\d"
+_DATE_ALONE = r"\d{8}|\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}"
 
 
 def expand(paths: Iterable[Path | str]) -> list[Path]:
-    """The files meant, each once. A folder stands for all below it that aren't hidden.
+    """The files meant, each once. A folder stands for all below it but hidden ones and READMEs.
 
     Within a folder, a rotated set comes oldest first: `access.log.2.gz`, `access.log.1`, ...
     """
@@ -48,7 +48,8 @@ def expand(paths: Iterable[Path | str]) -> list[Path]:
 
 def _visible_files(folder: Path) -> Iterator[Path]:
     for file in filter(Path.is_file, folder.rglob("*")):
-        if not any(part[0] in "._" for part in file.relative_to(folder).parts):
+        is_hidden = any(part[0] in "._" for part in file.relative_to(folder).parts)
+        if not is_hidden and file.stem.upper() != "README":
             yield file
 
 
@@ -71,6 +72,7 @@ def read_chunks(
     date_order = None
     for chunk in cut_file(path, settings, known):
         if len(chunk) and date_order is None:
+            _refuse_dates_alone(chunk)
             date_order = _date_order(path, chunk)
         if date_order not in (None, settings.date_order):
             ordered = settings.model_copy(update={"date_order": date_order})
@@ -105,6 +107,20 @@ def _nothing_parses(chunk: Chunk, causes: Counter[str]) -> str:
         hint = f"; if {listed(lists[:1])} holds the events, save that array alone" if lists else ""
         return f"{message} (the first record's fields are {listed(list(record))}{hint})"
     return message
+
+
+def _refuse_dates_alone(chunk: Chunk) -> None:
+    """Where the time of day is in a field of an unknown name, all would happen at midnight."""
+    if chunk.decoder.settings.time != "auto":
+        return
+    for records in (chunk.records.take(slice(_PROBE_RECORDS)), chunk.records):
+        times = list(filter(None, chunk.decoder.time_text(records).to_list()))
+        if not times or not all(re.fullmatch(_DATE_ALONE, time) for time in times):
+            return
+    raise UserError(
+        f"{chunk.source}: times such as {times[0]!r} have no time of day; set input.time to the "
+        "field that has it or, if there is none, to that of the date"
+    )
 
 
 def _date_order(path: Path, first: Chunk) -> str:

@@ -27,7 +27,8 @@ def plain_name(name: str) -> str:
 USUAL = {
     "visitor": "visitor_id anonymous_id anon_id visitor cookie_id client_id distinct_id device_id "
     "vid uid_got uid_set cookie_visitor_id cookie_uid cookie_ajs_anonymous_id cookie__ga",
-    "user_id": "user_id user uid customer_id member_id account_id remote_user username user.name",
+    "user_id": "user_id user.id user uid customer_id member_id account_id remote_user username "
+    "user.name",
     "address": "remote_addr client_ip ip ip_address remote_ip remote_address remote_host "
     "client_address source.ip",
     "forwarded_for": "http_x_forwarded_for x_forwarded_for forwarded_for xff "
@@ -52,6 +53,7 @@ USUAL = {
     "status": "status status_code http_status response_status response_code response "
     "http.response.status_code",
     "value": "value revenue amount price",
+    "properties": "properties",  # Where it is JSON within text, as in PostHog's exports.
 }
 
 _SEGMENT = {
@@ -94,7 +96,7 @@ FORMATS = (
     ),
     Format(
         "PostHog",
-        "distinct_id properties.distinct_id",
+        "distinct_id properties.distinct_id properties.$current_url properties.$device_id",
         {
             "visitor": "properties.$device_id distinct_id properties.distinct_id",
             "user_id": "properties.$user_id",

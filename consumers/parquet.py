@@ -36,11 +36,22 @@ def cut_parquet(
             raise UserError(f"{source}: {unknown_columns(names)}")
         for batch in table.iter_batches(_CHUNK_ROWS, columns=columns, use_threads=False):
             first, done = done, done + len(batch)
-            records = frame_records(pl.DataFrame(batch).slice(max(resume - first, 0)), settings)
+            records = frame_records(_frame(batch).slice(max(resume - first, 0)), settings)
             records = records._replace(number=records.number + max(resume, first) + 1)
             position = Position(max(done, resume), head, tail)
             disk_bytes = size * done // rows - size * first // rows
             yield Chunk(source, records, decoder, position, resume > 0, disk_bytes)
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, pl.exceptions.PolarsError, OSError) as error:
         cause = str(error).splitlines()[0]
         raise CutOffError(f"{source}: the Parquet file is damaged ({cause})") from None
+
+
+def _frame(batch: pa.RecordBatch) -> pl.DataFrame:
+    """Polars refuses zones such as +05:30, which pandas writes. UTC names the same instants."""
+    fields = [
+        field.with_type(pa.timestamp(field.type.unit, "UTC"))
+        if getattr(field.type, "tz", None)
+        else field
+        for field in batch.schema
+    ]
+    return pl.DataFrame(batch.cast(pa.schema(fields)))

@@ -5,13 +5,14 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
-from consumers.content import read_blocks, source_name
+from consumers.content import read_blocks
 from consumers.errors import UserError
 
 PARQUET_MAGIC = b"PAR1"
@@ -73,16 +74,13 @@ def _first_full(rows: list[Header]) -> tuple[int, Header]:
     return (width - 1) * widths[width], first
 
 
-def read_table(path: Path) -> pl.DataFrame:
-    return parse_table(read_content(path), source_name(path))
-
-
 def read_content(path: Path) -> bytes:
     return b"".join(block.data for block, _ in read_blocks(path))
 
 
-def parse_table(content: bytes, source: str) -> pl.DataFrame:
+def parse_table(content: bytes, source: str, lines_above: int = 0) -> pl.DataFrame:
     """A whole CSV, TSV or Parquet file. The cells of text files are stripped strings, or null."""
+    header = None
     try:
         if content.startswith(PARQUET_MAGIC):
             return pl.read_parquet(content)
@@ -97,6 +95,21 @@ def parse_table(content: bytes, source: str) -> pl.DataFrame:
             infer_schema=False,
         )
     except pl.exceptions.PolarsError as error:
-        raise UserError(f"{source}: not a table: {str(error).splitlines()[0]}") from None
+        cause = f"not a table: {str(error).splitlines()[0]}"
+        if header and (row := _first_wider(content, header)):
+            cause = (
+                f"line {lines_above + row.line} has {len(row.names)} fields, "
+                f"but the table has {len(header.names)} columns"
+            )
+        raise UserError(f"{source}: {cause}") from None
     frame = frame.select(pl.all().str.strip_chars().replace("", None)).rename(str.strip)
     return frame.filter(~pl.all_horizontal(pl.all().is_null()))
+
+
+def _first_wider(content: bytes, header: Header) -> Header | None:
+    """Polars doesn't say which row has more fields than the header."""
+    with suppress(csv.Error):
+        for row in _rows(content.decode(errors="replace"), header.separator):
+            if row.line > header.line and len(row.names) > len(header.names):
+                return row
+    return None

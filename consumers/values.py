@@ -107,7 +107,7 @@ def events_from_frame(frame: pl.DataFrame, settings: InputSettings) -> Events:
 
 def useful_columns(names: Sequence[str], settings: InputSettings) -> dict[str, str]:
     """The columns that hold or lead to wanted fields, each with its known spelling."""
-    paths = wanted_fields(settings)
+    paths = wanted_fields(settings)[::-1]  # So that the first spelling of a name wins.
     known = {plain_name(name): name for name in (*(path.split(".")[0] for path in paths), *paths)}
     chosen = {plain_name(name): name for name in reversed(names)}
     return {name: known[plain] for plain, name in chosen.items() if plain in known}
@@ -127,7 +127,7 @@ def frame_records(frame: pl.DataFrame, settings: InputSettings) -> RawRecords:
         naive.dt.replace_time_zone(settings.timezone, ambiguous="earliest", non_existent="null")
     ).with_columns(
         instants.dt.epoch("us"),
-        *map(_as_text, frame.select(cs.binary())),
+        *map(_as_text, frame.select(cs.binary() | cs.struct())),
         # Whole ids are floats in a column that once had gaps.
         cs.float().cast(pl.String).str.strip_suffix(".0"),
     )
@@ -139,6 +139,10 @@ def frame_records(frame: pl.DataFrame, settings: InputSettings) -> RawRecords:
 
 def _as_text(column: pl.Series) -> pl.Series:
     """Some writers don't mark text as text. Other bytes are ids."""
+    if column.dtype == pl.Struct and column.struct.fields:
+        return pl.DataFrame(map(_as_text, column.struct.unnest())).to_struct(column.name)
+    if column.dtype != pl.Binary:
+        return column
     try:
         return column.cast(pl.String)
     except pl.exceptions.PolarsError:

@@ -8,7 +8,10 @@ from consumers.scan import ANY_CASE, SPACE, skip_space, trim_space
 from consumers.strings import tail_word, u64, word_at
 
 # What programs write where they have no value. Case doesn't matter, nor bytes after the eighth.
-_NOTHING = ("-", "null", "none", "nan", "n/a", "\\N", "(null)", "undefined", "[object Object]")
+_NOTHING = (
+    *("-", "null", "none", "nan", "n/a", "na", "<NA>", "\\N", "(null)", "(not set)"),
+    *("undefined", "[object Object]"),
+)
 _LENGTHS = np.array([len(word) for word in _NOTHING])
 _WORDS = np.array(
     [u64(int.from_bytes(word[:8].encode(), "little")) | ANY_CASE for word in _NOTHING]

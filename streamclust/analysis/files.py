@@ -10,7 +10,7 @@ from consumers.content import source_name
 from consumers.errors import UserError
 from consumers.tables import PARQUET_MAGIC, SEPARATORS, find_header, parse_table, read_content
 from streamclust.analysis.headers import HEAD_LINES, head, mostly_numbers, refuse_title, with_header
-from streamclust.analysis.request import Request
+from streamclust.analysis.request import Request, guarded
 
 FEATURES = "features."  # How the columns of a session's features begin.
 
@@ -66,7 +66,7 @@ def flat(frame: pl.DataFrame) -> pl.DataFrame:
 def find_column(frame: pl.DataFrame, name: str, source: str, prefer_features: bool = True) -> str:
     """The column that a user means: letter case and the prefix of features may be left out."""
     by_lower_case = {column.lower(): column for column in frame.columns}
-    for spelling in (FEATURES + name, name) if prefer_features else (name,):
+    for spelling in map(guarded, (FEATURES + name, name) if prefer_features else (name,)):
         if spelling in frame.columns:
             return spelling
         if spelling.lower() in by_lower_case:
@@ -81,9 +81,9 @@ def _is_structured(content: bytes) -> bool:
 
 def _table(content: bytes, source: str, header_lines: int | None) -> pl.DataFrame:
     if not _is_structured(content):
-        frame = parse_table(
-            with_header(_spaces_as_tabs(content, source), source, header_lines), source
-        )
+        headed = with_header(_spaces_as_tabs(content, source), source, header_lines)
+        lines_above = content.rstrip().count(b"\n") - headed.rstrip().count(b"\n")
+        frame = parse_table(headed, source, lines_above)
     elif content.startswith(PARQUET_MAGIC):
         frame = parse_table(content, source)
     else:
@@ -97,7 +97,7 @@ def _table(content: bytes, source: str, header_lines: int | None) -> pl.DataFram
         frame = frame.head(-1)
     if frame.is_empty():
         raise UserError(f"{source}: the table has no rows")
-    return frame
+    return frame.rename(guarded)
 
 
 def _lines(content: bytes, source: str) -> pl.Series:

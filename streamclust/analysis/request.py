@@ -46,9 +46,14 @@ class Result(NamedTuple):
     plot: Callable[[Path], None]
 
 
+def guarded(name: str) -> str:
+    """Polars takes `*` and `^...$` for patterns, even as a series' name, but not before a space."""
+    return f"{name} " if name == "*" or (name[:1], name[-1:]) == ("^", "$") else name
+
+
 def with_labels(frame: pl.DataFrame, **labels: pl.Series) -> pl.DataFrame:
     """`frame` with these columns last. Any of the same name is kept as `previous_...`."""
-    renamed = {}
+    renamed = {name: name[:-1] for name in frame.columns if name == guarded(name[:-1]) != name[:-1]}
     for name in labels.keys() & set(frame.columns):
         renamed[name] = name
         while renamed[name] in frame.columns:

@@ -15,11 +15,12 @@ _TOP_PAGES = 10
 
 
 def print_survey(survey: Survey) -> None:
+    from streamclust.report.wording import counted
+
     kept = survey.read - survey.dropped.total()
     click.echo(_printable(f"{survey.source}: {'; '.join(survey.formats) or 'no records'}"))
-    click.echo(
-        f"{survey.read:,} records looked at, {kept:,} kept, from {len(survey.visitors):,} visitors"
-    )
+    records, visitors = counted(survey.read, "record"), counted(len(survey.visitors), "visitor")
+    click.echo(f"{records} looked at, {kept:,} kept, from {visitors}")
     fields = [(role.replace("_", " "), ", ".join(names)) for role, names in survey.fields.items()]
     _print_table(["Field", "Read from"], fields)
     _print_table(["Time (UTC)", "Visitor", "Page", "Event", "Outcome"], survey.examples)

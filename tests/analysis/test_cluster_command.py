@@ -297,3 +297,24 @@ def test_the_papers_experiment_gives_the_reference_counts(run, public_data, caps
     assert "Clustered 81,832 transactions" in shown
     for counts in ("0.4 9,445 489 71,704", "0.6 55,046 3,803 417", "0.8 73,431 1,834 118"):
         assert counts in shown
+
+
+@pytest.mark.parametrize("name", ["^b$", "*", "^.*$"])
+def test_a_column_may_be_named_like_a_pattern(run, name):
+    text = f"a;{name}\n" + "".join(f"{at % 3};{at % 2},5\n" for at in range(12))
+    written = run("kmeans", text, "-k", 2, "--columns", name, out="out.csv").read_text()
+    header, first, second, third, *_ = written.splitlines()
+    assert header == f"a,{name},cluster"
+    assert first.startswith("0,0.5,")
+    assert first[-1] == third[-1] != second[-1]
+    assert run("rough", text, "--by", name, "--items", "a").columns == [name, "items", "cluster"]
+    assert run("rough", text, "--by", "a", "--items", name)["items"][0][0] == "0,5"
+
+
+@pytest.mark.parametrize(
+    ("top", "options"),
+    [("a,b\n1,2\n", []), ("Title\na,b\n", ["--header-lines", 2]), ("1,2\n1,2\n", [])],
+)
+def test_a_row_with_too_many_fields_is_named_by_its_line(run, top, options):
+    with pytest.raises(UserError, match="line 6 has 3 fields, but the table has 2 columns"):
+        run("kmeans", top + "3,4\n\n5,6\n7,8,9\n1,2\n", *options)

@@ -24,7 +24,7 @@ LOG = lines(*(log_line(url=url) for url in URLS)).encode()
 PACKERS = {
     "gzip": gzip.compress,
     "zstd": zstandard.compress,
-    "bz2": bz2.compress,
+    "bz2": lambda content: bz2.compress(content, 1),
     "xz": lzma.compress,
 }
 
@@ -193,7 +193,13 @@ def test_a_folder_gives_its_rotated_files_oldest_first(tmp_path, save):
     paths = [save("", name) for name in names]
     save("", ".hidden")
     save("", "_SUCCESS")
+    save("Logs of March.", "README.md")
     assert expand([tmp_path, paths[0]]) == paths
+
+
+def test_a_binary_file_is_not_taken_for_broken_json(save):
+    with pytest.raises(UserError, match="format is not recognised"):
+        read(save(b"\0" + random.Random(0).randbytes(300_000)))
 
 
 def test_a_missing_file_and_an_empty_folder_are_errors(tmp_path):

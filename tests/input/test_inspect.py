@@ -19,7 +19,7 @@ def test_inspect_shows_what_was_understood_and_what_is_left_out(save):
     output = invoke("inspect", path)
     assert {
         f"{path}: Common or Combined log",
-        "34 records looked at, 31 kept, from 1 visitors",
+        "34 records looked at, 31 kept, from 1 visitor",
         "time time_local",
         "2026-01-05 10:00:00 203.0.113.9 /p/0 kept",
         "/p/7 2",
@@ -45,6 +45,15 @@ def test_the_starting_config_works_with_every_suggestion_taken(save):
     assert "/p/{id} 30" in words_of(
         invoke("inspect", path, "--config", save(config, "config.toml"))
     )
+
+
+def test_fields_within_text_are_shown_and_can_be_set(save):
+    properties = '"{""$device_id"": ""d"", ""$current_url"": ""/a""}"'
+    path = save(lines("distinct_id,timestamp,properties", f"ann,2026-01-05 10:00,{properties}"))
+    output = invoke("inspect", path)
+    assert "page properties.$current_url" in words_of(output)
+    config = save(output[output.index("[input]") :].replace("# ", ""), "config.toml")
+    assert "2026-01-05 10:00:00 d /a kept" in words_of(invoke("inspect", path, "--config", config))
 
 
 def test_text_from_the_input_cannot_steer_the_terminal_and_ids_stay_hidden(save):

@@ -204,3 +204,8 @@ def test_a_broken_element_of_an_array_costs_only_itself(save):
     events = read(save("[\n" + ",\n".join(elements) + "\n]"))
     assert events.visitor.to_list() == ["a", "b", "c"]
     assert reasons_of(events) == {2: "malformed", 3: "malformed", 5: "too_large"}
+
+
+def test_two_users_of_one_name_are_told_apart_by_their_nested_id():
+    records = [{"user": {"id": at, "name": "Ann"}, "ts": TEN, "url": "/"} for at in (1, 2)]
+    assert decode(*map(json.dumps, records)).visitor.to_list() == ["1", "2"]

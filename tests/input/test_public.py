@@ -1,12 +1,15 @@
 import json
+import random
 from datetime import datetime
 from urllib.parse import unquote
 
 import pytest
 
 from consumers.files import expand
+from consumers.tables import read_content
 from tests.input.reading import micros, read, reasons_of, rows_of
 from tests.input.test_intake import new_intake
+from tests.replay.running import invoke, summary_in
 
 
 def test_every_sample_is_read_whole_with_no_settings(public_data):
@@ -42,6 +45,19 @@ def test_the_nasa_log_is_accepted_whole(public_data):
     parts = [read(path) for path in expand([public_data / "logs" / "nasa"])]
     assert sum(len(intake.take(events).clicks) for events in parts) == 267_838
     assert len({visitor for events in parts for visitor in events.visitor.to_list()}) == 19_045
+
+
+def test_the_shuffled_nasa_log_gives_the_same_sessions_in_any_memory(public_data, tmp_path):
+    def sessions(source, memory_mb):
+        settings = ["--set", "filters.enabled=false", "--set", f"replay.memory_mb={memory_mb}"]
+        invoke("replay", source, "--out", tmp_path / "out", "--sessions-only", *settings)
+        assert summary_in(tmp_path / "out")["sessions"] == 25_579
+        return (tmp_path / "out" / "sessions.jsonl").read_bytes()
+
+    ordered, shuffled = public_data / "logs" / "nasa", tmp_path / "shuffled.log"
+    lines = [line for path in expand([ordered]) for line in read_content(path).split(b"\n")]
+    shuffled.write_bytes(b"\n".join(random.Random(0).sample(lines, len(lines))))
+    assert len({sessions(ordered, 256), sessions(shuffled, 256), sessions(shuffled, 1)}) == 1
 
 
 def test_the_blog_log_loses_only_its_cut_line(public_data):

@@ -1,9 +1,12 @@
 import csv
 import gzip
 import io
+import json
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +14,7 @@ from hypothesis import strategies as st
 from consumers.errors import UserError
 from consumers.files import read_chunks
 from consumers.settings import InputSettings
-from consumers.tables import read_table
+from consumers.tables import parse_table, read_content
 from consumers.values import events_from_frame
 from tests.input.reading import TEN, decode, lines, micros, read, reasons_of
 
@@ -64,7 +67,7 @@ def test_a_table_as_people_save_it_gives_the_clean_events(save, name):
 
 @pytest.mark.parametrize("name", MESSY)
 def test_a_table_as_people_save_it_gives_the_clean_frame(save, name):
-    frame = read_table(save(gzip.compress(MESSY[name].encode())))
+    frame = parse_table(read_content(save(gzip.compress(MESSY[name].encode()))), name)
     assert frame.equals(pl.read_csv(table().encode(), infer_schema=False))
 
 
@@ -167,3 +170,44 @@ def test_a_parquet_file_is_read_once_and_noticed_when_cut_off(tmp_path, save):
     assert not len(read(save(gzip.compress(path.read_bytes())), known=[chunks[-1].position]))
     with pytest.raises(UserError, match="Parquet file is damaged"):
         read(save(path.read_bytes()[:-20]))
+
+
+def test_parquet_may_have_a_zone_without_a_name_and_nested_bytes(tmp_path):
+    columns = {
+        "user_id": [1],
+        "ts": pa.array([START], pa.timestamp("ms", "+05:30")),
+        "page": [{"url": b"/a", "hash": b"\xff"}],
+    }
+    pq.write_table(pa.table(columns), tmp_path / "clicks")
+    assert clicks_in(read(tmp_path / "clicks")) == [("1", TEN, "/a")]
+
+
+@pytest.mark.parametrize("write", ["write_parquet", "write_csv", "write_ndjson"])
+def test_posthogs_properties_may_be_json_within_text(tmp_path, write):
+    view = json.dumps({"$current_url": '/"é"', "$device_id": "device"})
+    frame = pl.DataFrame({"properties": [view, "{}", None, view[:-1]]}).with_columns(
+        distinct_id=pl.lit("ann"), timestamp=TEN, event=pl.lit("$pageview")
+    )
+    getattr(frame, write)(tmp_path / "events")
+    expected = [("device", TEN, '/"é"'), *[("ann", TEN, "")] * 3]
+    assert clicks_in(read(tmp_path / "events")) == expected
+
+
+def test_ids_that_were_taken_for_numbers_neither_split_nor_merge_visitors(save):
+    ids = ["12", "12.0", "1.23457E+15", "NA", "<NA>", "(not set)"]
+    events = read(save(lines("user_id,ts,url", *(f"{each},{TEN},/" for each in ids))))
+    assert events.visitor.to_list() == events.user_id.to_list() == ["12", "12"]
+    assert reasons_of(events) == {4: "malformed", **dict.fromkeys((5, 6, 7), "missing_field")}
+
+
+def test_a_time_of_day_under_an_unknown_name_is_not_taken_for_midnight(save):
+    path = save(lines("user,date,uhrzeit,url", "a,2026-01-05,10:00,/"))
+    with pytest.raises(UserError, match=r"'2026-01-05' have no time of day; set input\.time"):
+        read(path)
+    assert read(path, time="uhrzeit").time.tolist() == [TEN]
+    assert read(path, time="date").time.tolist() == [micros(START.replace(hour=0))]
+
+
+def test_a_table_without_a_header_is_refused_without_showing_a_query(save):
+    with pytest.raises(UserError, match="'/a'; name them"):
+        read(save(lines(*[f"7,{TEN},/a?token=secret"] * 3)))

@@ -1,3 +1,6 @@
+import locale
+import shutil
+import subprocess
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
@@ -76,6 +79,29 @@ def test_the_zone_applies_to_naive_times_only():
     assert parse("2026-07-05 12:00", **berlin) == parse("2026-07-05T10:00:00Z")
     assert parse("2026-10-25 02:30:00", **berlin) == parse("2026-10-25T00:30:00Z")
     assert parse("2026-03-29 02:30:00", **berlin) == INVALID
+
+
+@pytest.fixture
+def german(tmp_path, monkeypatch):
+    """Few machines have the locale installed, so it is built."""
+    if shutil.which("localedef"):
+        build = ["localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "de_DE"]
+        subprocess.run(build, capture_output=True, check=False)
+        monkeypatch.setenv("LOCPATH", str(tmp_path))
+    before = locale.setlocale(locale.LC_TIME)
+    try:
+        locale.setlocale(locale.LC_TIME, "de_DE")
+    except locale.Error:
+        pytest.skip("there is no German locale")
+    yield
+    locale.setlocale(locale.LC_TIME, before)
+
+
+@pytest.mark.usefixtures("german")
+def test_english_month_names_are_read_under_a_german_locale():
+    moment = datetime(2026, 10, 5, 10, tzinfo=UTC)
+    assert moment.strftime("%b") == "Okt"
+    assert parse("05/Oct/2026:12:00:00 +0200") == parse("October 5, 2026 10:00") == micros(moment)
 
 
 zones = st.integers(-14 * 60, 14 * 60).map(lambda minutes: timezone(timedelta(minutes=minutes)))
