@@ -58,9 +58,9 @@ class Segmenter:
         """Close and return the open sessions, and reconcile over all that are retained."""
         return self._step(EndOfInput(close_sessions=True))
 
-    def visitor(self, visitor_id: str) -> answers.Visitor | None:
+    def visitor(self, visitor_id: str | int) -> answers.Visitor | None:
         """The answer of `GET /v1/visitors/{id}`, or `None` for an unknown visitor."""
-        return answers.look_up(self._engine, self._engine.learner.model, [visitor_id])[0]
+        return answers.look_up(self._engine, self._engine.learner.model, [str(visitor_id)])[0]
 
     def assign(self, events: EventsLike) -> answers.Assigned:
         """The answer of `POST /v1/assign`: labels for these events alone. It learns nothing."""

@@ -44,6 +44,8 @@ def main() -> None:
         streamclust()
     except UserError as error:
         sys.exit(f"streamclust: {error}")
+    except FileExistsError as error:
+        sys.exit(f"streamclust: {error.filename} is a file, and a folder is needed")
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"streamclust: {place}{error.strerror or error}")

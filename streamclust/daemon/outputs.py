@@ -52,6 +52,7 @@ def resized(description: dict[str, Any], counts: Counter[str]) -> dict[str, Any]
     return {
         **description,
         "sessions": counts["sessions"],
+        "profiled_sessions": description["sessions"],
         "site": sized(description["site"], "sessions"),
         "unassigned": sized(description["unassigned"], f"segment {UNASSIGNED}"),
         "segments": listed("segment"),

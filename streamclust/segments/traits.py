@@ -17,6 +17,7 @@ from streamclust.sessions.feature_settings import BUILT_IN, HISTORY, FeatureSett
 
 _CHOICES = {"device": DEVICES, "channel": CHANNELS}
 _NONE = -1
+_LEAST_WEIGHT = 1e-6  # Any less counts as 0: it changes no distance, and its square may vanish.
 _NEVER_SEEN_DAYS = 30.0  # The recency of a first visit, and the most for any.
 
 # Values are rounded to so many steps a unit, 3% on a log scale. That makes most sessions equal
@@ -82,9 +83,10 @@ class Traits:
             weights |= dict.fromkeys(choices or [name], weight)
         names = (*BUILT_IN, *features.counters)
         Traits(weights, names)  # A misspelt name is refused even if its weight is 0.
-        if not any(weights.values()):
+        weights = {name: weight for name, weight in weights.items() if weight >= _LEAST_WEIGHT}
+        if not weights:
             raise UserError("segments.features: at least one feature needs a weight above 0")
-        return Traits({name: weight for name, weight in weights.items() if weight}, names)
+        return Traits(weights, names)
 
     def plain(self, rows: Records, features: NDArray[Any]) -> Floats:
         """A column for each trait, in plain units. `rows` are of `SESSION`."""

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import threading
 from concurrent.futures import Future
 
@@ -18,7 +19,7 @@ from streamclust.engine import Engine, Erase
 from streamclust.segments import reconcile
 from streamclust.sessions.erasures import Erasure
 from streamclust.settings import Settings
-from tests.replay.running import click, invoke, replay
+from tests.replay.running import click, in_a_process, invoke, replay
 
 NOON, HOUR, YEAR_2199 = 1_767_614_400, 3600, 7_240_000_000
 
@@ -169,3 +170,30 @@ def test_frozen_needs_a_model(state, tmp_path):
     replay(visits(50), tmp_path / "out", "--state", state, "--sessions-only")
     with pytest.raises(UserError, match="no Model"):
         replay(visits(50), tmp_path / "frozen", "--state", state, "--frozen")
+
+
+def test_the_report_adds_up_once_some_sessions_have_expired(tmp_path):
+    out = replay(visits(300), tmp_path / "out", "--set", "retention.sessions=200")
+    text = " ".join((out / "report.html").read_text(encoding="utf-8").split())
+    assert "The sizes count 300 visits. The other figures describe 200 visits from" in text
+    row = text.partition('id="interests"')[2].partition("<tbody>")[2].partition("</tr>")[0]
+    shares = re.findall(r">([\d.]+)%</td>", row)
+    assert sum(map(float, shares)) == pytest.approx(100, abs=3)
+
+
+def test_a_vanishing_weight_counts_as_none(tmp_path):
+    out = replay(visits(50), tmp_path / "out", "--set", "segments.features.pages=1e-300")
+    features = json.loads((out / "segments.json").read_bytes())["features"]
+    assert [each["feature"] for each in features] == ["dwell", "revisits/pages"]
+
+
+def test_a_numeric_id_is_looked_up_as_it_was_given():
+    segmenter = Segmenter()
+    segmenter.process([json.loads(click(7, NOON))])
+    assert segmenter.visitor(7)["visitor_id"] == "7"
+
+
+def test_a_file_in_place_of_a_folder_is_named(tmp_path):
+    (log := tmp_path / "log").write_bytes(click("a", NOON))
+    ended = in_a_process("replay", log, "--out", log, text=True)
+    assert ended.stderr == f"streamclust: {log} is a file, and a folder is needed\n"

@@ -119,6 +119,17 @@ def test_a_failed_reconcile_is_counted_and_the_next_one_runs(sessions):
     assert learner.erasures_completed == 1
 
 
+def test_a_failed_fit_still_expires_and_is_repeated_from_what_was_stored(sessions):
+    learner = taught(sessions.take(slice(300)), {"retention.sessions": 200}, paced=False)
+    learner.learn(sessions.take(slice(300, 320)))
+    model, job = learner.model, learner.obey(ReconcileNow()).job
+    learner.adopt(job.run(unpack(pack(job.only_expire().fit))))
+    found = stats(learner)
+    assert (learner.model, found.failed_reconciles, found.retained) == (model, 1, 200)
+    list(teach(learner, sessions.take(slice(320, 400))))
+    assert learner.model.version > model.version
+
+
 def test_a_given_name_lasts_and_a_refused_command_changes_nothing(sessions):
     learner = taught(sessions.take(slice(300)))
     obey(learner, Rename("segment", 0, "Gone at once"))
