@@ -10,7 +10,7 @@ import polars as pl
 import polars.selectors as cs
 import pyarrow as pa
 
-from consumers.errors import UserError
+from consumers.errors import UserError, writing
 
 FORMATS = ("jsonl", "parquet", "csv")
 _ROW_GROUP = 1 << 16
@@ -53,12 +53,13 @@ class TableWriter:
             self._copy_start(keep)
 
     def write(self, frame: pl.DataFrame) -> None:
-        if self._parquet:
-            self._parquet.write(frame)
-            self.length += len(frame)
-        else:
-            write_text(frame, self._format, self._file, is_first=not self.length)
-            self.length = self._file.tell()
+        with writing(self._path):
+            if self._parquet:
+                self._parquet.write(frame)
+                self.length += len(frame)
+            else:
+                write_text(frame, self._format, self._file, is_first=not self.length)
+                self.length = self._file.tell()
 
     def _copy_start(self, length: int) -> None:
         if self._parquet:
@@ -74,7 +75,7 @@ class TableWriter:
 
     def __exit__(self, error_type: type[BaseException] | None, *error: object) -> None:
         try:
-            with self._file:
+            with writing(self._path), self._file:
                 if self._parquet:
                     self._parquet.close()
             if error_type is None:

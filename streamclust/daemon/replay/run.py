@@ -91,8 +91,8 @@ class Replay:
         ledger = Ledger.of(self._stored, sessions_path)
         before = self._engine.tally()
         with (
-            TableWriter(sessions_path, ledger.sessions_length) as sessions,
             TableWriter(plan.out / "rejected.jsonl", ledger.rejected_length) as rejected,
+            TableWriter(sessions_path, ledger.sessions_length) as sessions,
         ):
             size = sum(path.stat().st_size for path in plan.files if path.is_file())
             chunks = files.chunks(progress("Reading", size or None))

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from consumers.errors import writing
 from consumers.strings import Strings
 
 Batch: TypeAlias = dict[str, Any]  # Of arrays and `Strings`.
@@ -25,7 +26,7 @@ class Scratch:
 
     def __init__(self, folder: Path, memory_bytes: int) -> None:
         self.memory_bytes = memory_bytes
-        self._held_bytes = 0
+        self._folder, self._held_bytes = folder, 0
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
 
     def keep(self, batch: Batch) -> Ticket:
@@ -33,8 +34,9 @@ class Scratch:
         return (lambda: batch) if self._held_bytes <= self.memory_bytes else self.spill(batch)
 
     def spill(self, batch: Batch) -> Ticket:
-        readers = {name: self._write(column) for name, column in batch.items()}
-        self._file.flush()
+        with writing(self._folder):
+            readers = {name: self._write(column) for name, column in batch.items()}
+            self._file.flush()
         return lambda: {name: read() for name, read in readers.items()}
 
     def _write(self, column: NDArray[Any] | Strings) -> Callable[[], NDArray[Any] | Strings]:
@@ -58,7 +60,8 @@ class Scratch:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._file.close()
+        with writing(self._folder):
+            self._file.close()
 
 
 def size_of(batch: Batch) -> int:
