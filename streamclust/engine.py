@@ -235,12 +235,16 @@ class Engine:
         return self.learner.restore(state["learner"])
 
     def start_from(self, state: State) -> None:
-        """Begin a new engine with only the Model and ids of another's `to_state`."""
-        self._refuse_changed_settings({**state, "key_fingerprint": self.key_fingerprint})
+        """Begin a new engine with only the Model, ids and erasures of another's `to_state`."""
+        erasures = [Erasure(*entry) for entry in state["shard"]["erasures"]]
+        # Of all these, only the erasures depend on the privacy key.
+        key = state["key_fingerprint"] if erasures else self.key_fingerprint
+        self._refuse_changed_settings({**state, "key_fingerprint": key})
         model = Model.from_state(state["learner"]["model"])
         if model.behaviour is None:
             raise UserError("the stored state has no Model yet: replay some sessions into it first")
-        self.learner.start_from(model)
+        self.shard.erase(erasures)
+        self.learner.start_from(model, len(erasures))
 
     def _refuse_changed_settings(self, state: State) -> None:
         changed = refused_changes(stored_settings(state).features, self.settings.features)

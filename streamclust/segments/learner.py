@@ -155,8 +155,9 @@ class Learner:
         self.progress.erasures, self.progress.is_wanted = len(erasures), True
         return self._proceed()
 
-    def start_from(self, model: Model) -> None:
-        """Begin with what another learner found."""
+    def start_from(self, model: Model, erasures: int = 0) -> None:
+        """Begin with what another learner found, and after the erasures that it had."""
+        self.progress.erasures = self.progress.erasures_completed = erasures
         self.publisher.model = model
         self.publisher.publish(model)
         self._start_online(None)

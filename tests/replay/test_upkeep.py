@@ -166,6 +166,14 @@ def test_a_setting_given_to_a_command_applies_to_the_folder_or_is_refused(state,
         invoke("segments", "reconcile", "--state", state, "--set", "features.outcome.page=/1")
 
 
+def test_frozen_does_not_bring_an_erased_visitor_back(state, tmp_path):
+    replay(visits(50), tmp_path / "out", "--state", state)
+    invoke("erase", "visitor-7.", "--state", state)
+    frozen = replay(visits(50), tmp_path / "frozen", "--state", state, "--frozen")
+    assert b"visitor-7." not in stored_bytes(frozen)
+    assert b"visitor-8." in stored_bytes(frozen)
+
+
 def test_frozen_needs_a_model(state, tmp_path):
     replay(visits(50), tmp_path / "out", "--state", state, "--sessions-only")
     with pytest.raises(UserError, match="no Model"):
