@@ -17,8 +17,9 @@ from consumers.decoder import Decoder
 from consumers.detect import FIELDS_DIRECTIVE, Layout, detect, named_reader
 from consumers.errors import UserError
 from consumers.events import Events
-from consumers.formats import IIS_FIELDS, plain_name
-from consumers.mapping import wanted_fields
+from consumers.formats import FORMATS, IIS_FIELDS, plain_name
+from consumers.ids import ID_ROLES, is_rounded, without_zero_fraction
+from consumers.mapping import candidates, wanted_fields
 from consumers.records import MAX_RECORD_BYTES, RawRecords
 from consumers.scan import HASH
 from consumers.settings import InputSettings
@@ -76,16 +77,25 @@ class Chunk:
         raw, reader = self.records.to_list(), self.decoder.reader
         if reader.stands_alone or not raw:
             return raw
-        cells = reader.read(self.records)
-        known = {plain_name(name): name for name in wanted_fields(self.decoder.settings)[::-1]}
+        cells, settings = reader.read(self.records), self.decoder.settings
+        known = {plain_name(name): name for name in wanted_fields(settings)[::-1]}
+        ids = {
+            plain_name(name)
+            for form in FORMATS
+            for role in ID_ROLES
+            for name in candidates(settings, form, role)
+        }
         good, columns = cells.faults == 0, {}
         for column, field in sorted(enumerate(cells.fields), key=lambda pair: -pair[1]):
             text = cells.column(column)
             text = unescaped(text, reader.escape) if reader.escape else text
             invalid = invalid_rows(text)
             good &= ~invalid | reader.is_log
-            name = known[plain_name(reader.names[field])]
-            columns[name] = percent_encoded(text, invalid).to_series()
+            text, name = percent_encoded(text, invalid), plain_name(reader.names[field])
+            if name in ids and not reader.is_log:
+                good &= ~is_rounded(text)
+                text = without_zero_fraction(text)
+            columns[known[name]] = text.to_series()
         objects = pl.DataFrame(columns).write_ndjson().encode().split(b"\n")
         return [objects[row] if good[row] and columns else raw[row] for row in range(len(raw))]
 

@@ -13,7 +13,7 @@ from consumers.arrays import Bools, Bytes, Floats
 from consumers.detect import named_reader
 from consumers.distinct import Distinct
 from consumers.events import Events, Rejection
-from consumers.ids import is_rounded, without_zero_fraction
+from consumers.ids import ID_ROLES, is_rounded, without_zero_fraction
 from consumers.mapping import Picked, pick, set_names
 from consumers.readers.cells import TOO_DEEP, Reader
 from consumers.readers.delimited import DelimitedReader
@@ -167,7 +167,7 @@ class Decoder:
                 found = only(column, inner.faults == 0)
                 columns[role] = either(found, columns.get(role, found))
         if isinstance(self.reader, DelimitedReader):
-            for role in sorted(columns.keys() & {"visitor", "user_id", "event_id"}):
+            for role in columns.keys() & ID_ROLES:
                 verdicts.reject(is_rounded(columns[role]), "malformed", _ROUNDED)
                 columns[role] = without_zero_fraction(columns[role])
         return columns

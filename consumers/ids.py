@@ -6,6 +6,8 @@ from consumers.arrays import Bools
 from consumers.scan import DOT, PLUS
 from consumers.strings import Strings
 
+ID_ROLES = ("visitor", "user_id", "event_id")
+
 
 def is_rounded(ids: Strings) -> Bools:
     """Which have lost their last digits, so that several visitors would share them.

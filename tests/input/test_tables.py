@@ -195,9 +195,17 @@ def test_posthogs_properties_may_be_json_within_text(tmp_path, write):
 
 def test_ids_that_were_taken_for_numbers_neither_split_nor_merge_visitors(save):
     ids = ["12", "12.0", "1.23457E+15", "NA", "<NA>", "(not set)"]
-    events = read(save(lines("user_id,ts,url", *(f"{each},{TEN},/" for each in ids))))
+    path = save(lines("user_id,ts,url", *(f"{each},{TEN},/" for each in ids)))
+    events = read(path)
+    values = [value for chunk in read_chunks(path, InputSettings()) for value in chunk.values()]
+    assert decode(*values).visitor.to_list() == ["12", "12"]
     assert events.visitor.to_list() == events.user_id.to_list() == ["12", "12"]
     assert reasons_of(events) == {4: "malformed", **dict.fromkeys((5, 6, 7), "missing_field")}
+
+
+def test_an_id_that_is_not_text_costs_only_its_row(save):
+    events = read(save(f"user_id,ts,url\n\xff.0,{TEN},/\n1.0,{TEN},/\n".encode("latin-1")))
+    assert (events.visitor.to_list(), reasons_of(events)) == (["1"], {2: "malformed"})
 
 
 def test_a_time_of_day_under_an_unknown_name_is_not_taken_for_midnight(save):
