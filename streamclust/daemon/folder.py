@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from consumers.errors import UserError
+from consumers.errors import UserError, writing
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.ledger import finish_appends
 from streamclust.daemon.service import Service
@@ -76,13 +76,11 @@ def write_durably(path: Path, content: bytes) -> None:
     """Replace the file in one step, so that a crash or a full disk leaves the old one."""
     unfinished = path.with_name(f".{path.name}.part")
     try:
-        with unfinished.open("wb") as file:
+        with writing(path), unfinished.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(path)
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}") from error
     finally:
         unfinished.unlink(missing_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)

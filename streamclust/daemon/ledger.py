@@ -8,6 +8,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from consumers.errors import writing
 from streamclust.state import State
 from streamclust.tables import length_of
 
@@ -53,7 +54,8 @@ def finish_appends(appends: list[State]) -> None:
     `run --follow` stores output in a snapshot before it appends it, so this may be repeated.
     """
     for append in appends:
-        with Path(append["path"]).open("ab") as file:
+        path = Path(append["path"])
+        with writing(path), path.open("ab") as file:
             # A file that is shorter than it was has been rotated away.
             file.write(append["content"][max(file.tell() - append["start"], 0) :].tobytes())
             file.flush()
