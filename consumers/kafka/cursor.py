@@ -77,7 +77,10 @@ class Cursor:
             self.fill(_POLL_SECONDS, held)
             if self._reader.positions() != before:
                 return
-        raise KafkaError(f"Kafka, while reading {self.topic.name}: no answer in time")
+        raise KafkaError(
+            f"Kafka, while reading {self.topic.name}: nothing comes after the offsets {before}; "
+            "if the brokers are up, a transaction is hanging there"
+        )
 
     def close(self) -> None:
         self._reader.close()
