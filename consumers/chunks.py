@@ -16,10 +16,11 @@ from consumers.arrays import Bytes, Ints
 from consumers.decoder import Decoder
 from consumers.detect import FIELDS_DIRECTIVE, Layout, detect, named_reader
 from consumers.errors import UserError
-from consumers.events import Events
+from consumers.events import Events, Rejection
 from consumers.formats import FORMATS, IIS_FIELDS, plain_name
 from consumers.ids import ID_ROLES, is_rounded, without_zero_fraction
 from consumers.mapping import candidates, wanted_fields
+from consumers.readers.delimited import DelimitedReader
 from consumers.records import MAX_RECORD_BYTES, RawRecords
 from consumers.scan import HASH
 from consumers.settings import InputSettings
@@ -70,7 +71,20 @@ class Chunk:
 
     def decode(self) -> Events:
         """May be called on any thread."""
-        return self.decoder.decode(self.records)
+        events = self.decoder.decode(self.records)
+        if events.rejected and isinstance(self.decoder.reader, DelimitedReader):
+            self._refuse_another_header(self.decoder.reader, events.rejected)
+        return events
+
+    def _refuse_another_header(self, reader: DelimitedReader, rejected: list[Rejection]) -> None:
+        """Tables that were joined end to end would be read by the first one's columns."""
+        rows = self.numbers.searchsorted([rejection.record for rejection in rejected])
+        for rejection, line in zip(rejected, self.records.take(rows).to_list(), strict=True):
+            if reader.is_another_header(line):
+                raise UserError(
+                    f"{self.source}: line {rejection.record} is a header with other columns "
+                    "than the first; give each table as a file of its own"
+                )
 
     def values(self) -> list[bytes]:
         """Each record as a Kafka value: as it is or, if it needs its file's header, as JSON."""

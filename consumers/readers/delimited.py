@@ -1,5 +1,6 @@
 """Rows of CSV and its kin."""
 
+import codecs
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -21,10 +22,16 @@ class DelimitedReader(Reader):
     def __init__(self, header: Sequence[str], separator: str, wanted: Collection[str]) -> None:
         self.description = f"table of {len(header)} columns separated by {separator!r}"
         self.names = tuple(header)
+        self._header = [name.encode().lower() for name in header]
         self._separator = np.uint8(ord(separator))
         self._fields = np.array(
             [at for at, name in enumerate(header) if plain_name(name) in wanted] + [-1]
         )
+
+    def is_another_header(self, line: bytes) -> bool:
+        cells = line.removeprefix(codecs.BOM_UTF8).split(bytes([self._separator]))
+        names = [cell.strip(b'" ').lower() for cell in cells]
+        return len(set(names) & set(self._header) - {b""}) > 1 and names != self._header
 
     def _fill(self, records: RawRecords, cells: Cells) -> None:
         _read_rows(records, self._separator, self._fields, cells)

@@ -5,7 +5,7 @@ import numpy as np
 from consumers.arrays import Bytes, Ints
 from consumers.jit import inlined, kernel
 from consumers.scan import ANY_CASE, SPACE, skip_space, trim_space
-from consumers.strings import tail_word, u64, word_at
+from consumers.strings import same_bytes, tail_word, u64, word_at
 
 # What programs write where they have no value. Case doesn't matter, nor bytes after the eighth.
 _NOTHING = (
@@ -26,6 +26,10 @@ _SUSPECT = np.array(
 )
 _SUSPECT[: SPACE + 1] = -1
 
+# What a phone that limits tracking gives as its id.
+_NIL_UUID = np.frombuffer(b"00000000-0000-0000-0000-000000000000", np.uint8)
+_SUSPECT[_NIL_UUID[0]] |= 1 << len(_NIL_UUID)
+
 
 @inlined
 def is_suspect(data: Bytes, start: int, end: int) -> int:
@@ -45,4 +49,6 @@ def tidy(data: Bytes, starts: Ints, ends: Ints) -> None:
             for index in range(len(_WORDS)):
                 if word | ANY_CASE == _WORDS[index] and end - start == _LENGTHS[index]:
                     end = start
+            if end - start == len(_NIL_UUID) and same_bytes(data, start, _NIL_UUID, 0, end - start):
+                end = start
             starts[row], ends[row] = start, end

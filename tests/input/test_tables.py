@@ -219,3 +219,16 @@ def test_a_time_of_day_under_an_unknown_name_is_not_taken_for_midnight(save):
 def test_a_table_without_a_header_is_refused_without_showing_a_query(save):
     with pytest.raises(UserError, match="'/a'; name them"):
         read(save(lines(*[f"7,{TEN},/a?token=secret"] * 3)))
+
+
+def test_the_all_zero_uuid_is_no_id(save):
+    nil = "00000000-0000-0000-0000-000000000000"
+    rows = [f"{device},ann,{TEN},/" for device in (nil, nil[:-1] + "1")]
+    events = read(save(lines("device_id,user_id,ts,url", *rows)))
+    assert events.visitor.to_list() == ["ann", nil[:-1] + "1"]
+
+
+def test_joined_tables_are_refused_only_if_their_columns_differ(save):
+    assert len(read(save(table() + "\ufeff" + table()))) == 2 * len(ROWS)
+    with pytest.raises(UserError, match="line 42 is a header with other columns"):
+        read(save(table() + table(header=("page_url", "ts", "user_id"))))
