@@ -70,7 +70,7 @@ class ConfluentCluster:
             asked, request_timeout=self._seconds
         ).items():
             with _translated("looking up topics", ignoring=Code.UNKNOWN_TOPIC_OR_PART):
-                topic = answer.result()
+                topic = answer.result(self._seconds)
                 topic_id = uuid.UUID(bytes=base64.b64decode(f"{topic.topic_id}=="))
                 found[name] = Topic(name, str(topic_id), len(topic.partitions))
         return found
@@ -79,14 +79,16 @@ class ConfluentCluster:
         asked = ConfigResource("topic", name)
         with _translated(f"looking up {name}"):
             found = self._admin.describe_configs([asked], request_timeout=self._seconds)[asked]
-            return {key: entry.value for key, entry in found.result().items()}
+            return {key: entry.value for key, entry in found.result(self._seconds).items()}
 
     def create(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
         wanted = NewTopic(
             name, partitions, self._settings.replication_factor or -1, config=dict(config)
         )
         with _translated(f"creating {name}", ignoring=Code.TOPIC_ALREADY_EXISTS):
-            self._admin.create_topics([wanted], request_timeout=self._seconds)[name].result()
+            self._admin.create_topics([wanted], request_timeout=self._seconds)[name].result(
+                self._seconds
+            )
 
     def first_offsets(self, topic: Topic) -> list[int]:
         return self._offsets(topic, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
@@ -98,13 +100,13 @@ class ConfluentCluster:
         asked = {TopicPartition(topic.name, number): which for number in range(topic.partitions)}
         with _translated(f"looking up {topic.name}"):
             found = self._admin.list_offsets(asked, request_timeout=self._seconds)
-            return [found[partition].result().offset for partition in asked]
+            return [found[partition].result(self._seconds).offset for partition in asked]
 
     def trim(self, name: str, before: int) -> None:
         asked = [TopicPartition(name, 0, before)]
         with _translated(f"trimming {name}"):
             for answer in self._admin.delete_records(asked, request_timeout=self._seconds).values():
-                answer.result()
+                answer.result(self._seconds)
 
     def reader(self, name: str, offsets: Sequence[int]) -> _Reader:
         options = {
@@ -291,6 +293,8 @@ class _Writer:
 def _translated(doing: str, ignoring: int | None = None) -> Iterator[None]:
     try:
         yield
+    except TimeoutError:  # An admin request may outlast its own timeout.
+        raise KafkaError(f"Kafka, while {doing}: no answer in time") from None
     except (KafkaException, SystemError) as exception:
         # A fatal error that strikes between two callbacks comes wrapped in a `SystemError`.
         cause = exception.__cause__ or exception

@@ -38,7 +38,7 @@ _CAUSES = {
     r"refused": "the connection was refused",
     r"resolve|dns|name or service": "the host name is unknown",
     r"ssl|disconnect|reset|closed|lost|are down|invalid (response|frame)": "the broker hung up: "
-    "check kafka.security_protocol",
+    "check kafka.security_protocol and, with SASL, kafka.password",
 }
 
 

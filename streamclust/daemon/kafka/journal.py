@@ -89,7 +89,7 @@ def recall(noted: State, job: ReconcileJob | None) -> Input | None:
         case {"idle": idle, "elapsed_us": elapsed_us}:
             return Tick(tuple(idle), elapsed_us)
         case {"fit": fit}:
-            return job and Reconciled(fit and job.run(fit))
+            return Reconciled(fit and job.run(fit)) if job else None
         case {"erasures": erasures}:
             return Erase(tuple(Erasure(*erasure) for erasure in erasures))
         case {"close_sessions": close_sessions}:

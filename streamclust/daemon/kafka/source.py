@@ -62,7 +62,8 @@ class Source:
 
     @property
     def lag(self) -> Ints:
-        return (self._ends - self.positions).clip(min=0)
+        lag: Ints = (self._ends - self.positions).clip(min=0)
+        return lag
 
     def check(self, ends: list[int], asked_at: int) -> None:
         """Note the topic's end offsets, as they were no earlier than `asked_at`."""
