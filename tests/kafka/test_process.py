@@ -34,7 +34,7 @@ def test_one_session_lasts_through_a_freeze_a_kill_an_outage_and_a_stop(site):
     with site.process(*QUICK) as first:
         await_events(first, 1)
         assert first.http.get("/v1/visitors/a").json()["provisional"]
-        assert "lag_records{" in first.http.get("/metrics").text
+        eventually(lambda: "lag_records{" in first.http.get("/metrics").text)
         with site.process(*QUICK) as second:
             eventually(lambda: "standing by" in second.log)
             first.send_signal(signal.SIGSTOP)
