@@ -58,4 +58,6 @@ def demo(
         out.mkdir(parents=True, exist_ok=True)
         with (out / "clicks.jsonl").open("wb") as file:
             shop_demo.write_events(shop, file, live=False)
-        run_replay(Plan([out / "clicks.jsonl"], out), shop_demo.with_shop_features(settings), listen)
+        run_replay(
+            Plan([out / "clicks.jsonl"], out), shop_demo.with_shop_features(settings), listen
+        )

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from consumers.section import Section
 
@@ -29,7 +29,7 @@ class Match(Section):
 
 
 class FeatureSettings(Section):
-    counters: dict[str, Match] = {}
+    counters: dict[str, Match] = Field({})
     """Further features that count events: `{products = {page = "/p/*"}}`."""
 
     outcome: Match = Match()
