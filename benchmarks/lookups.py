@@ -62,6 +62,7 @@ def some_visitors(service: Service) -> list[str]:
     """Equally many with an open session and with only closed ones, in no order."""
     shard = service.engine.shard
     live = shard.describe(shard.sessionizer.open_slots()[:5000]).visitors.to_list()
+    live = [visitor for visitor in live if visitor[0] == "v"]  # A bot is unknown once it closes.
     closed = [
         v for b in retained_view(service.engine.learner).batches() for v in b[0].visitors.to_list()
     ]

@@ -7,8 +7,9 @@ from itertools import pairwise
 import numpy as np
 from typing_extensions import TypedDict  # On Python 3.11 pydantic documents only this one.
 
-from consumers.arrays import Codes, Ints
+from consumers.arrays import Codes
 from consumers.events import Events
+from consumers.rfc3339 import spell_times
 from consumers.strings import Strings
 from streamclust.engine import Engine
 from streamclust.segments.labels import REASONS, UNASSIGNED, Labelled
@@ -129,7 +130,7 @@ def _assignments(labelled: Labelled, model: Model) -> list[Assignment]:
     rows = zip(
         zip(*map(Strings.to_list, (sessions.visitors, sessions.users, sessions.ids)), strict=True),
         sessions.rows[["ending", "events"]].tolist(),
-        _rfc3339(sessions.rows["end"]),
+        spell_times(sessions.rows["end"]).to_list(),
         labels.tolist(),
         components.tolist(),
         strict=True,
@@ -157,11 +158,6 @@ def _assignments(labelled: Labelled, model: Model) -> list[Assignment]:
             }
         )
     return found
-
-
-def _rfc3339(times: Ints) -> list[str]:
-    texts = np.datetime_as_string(times.astype("M8[us]")).tolist()
-    return [f"{text.removesuffix('000').removesuffix('.000')}Z" for text in texts]
 
 
 def _mixes(past: Visitors, model: Model) -> list[Mix]:

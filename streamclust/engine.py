@@ -50,6 +50,12 @@ class Ordered(NamedTuple):
     newest: int  # The newest time so far, which a stray time in the future does not count as.
 
 
+class Closed(NamedTuple):
+    """Sessions from `Engine.sessionize`, for the other half of the engine."""
+
+    sessions: Sessions
+
+
 class Tick(NamedTuple):
     """Which of the partitions are idle, and the wall time since the tick before."""
 
@@ -73,7 +79,7 @@ class EndOfInput(NamedTuple):
     close_sessions: bool
 
 
-Input: TypeAlias = Arrivals | Ordered | Tick | Reconciled | Erase | EndOfInput | Command
+Input: TypeAlias = Arrivals | Ordered | Closed | Tick | Reconciled | Erase | EndOfInput | Command
 
 
 @dataclass
@@ -130,10 +136,10 @@ class Engine:
         match given:
             case Arrivals():
                 return self._arrive(given)
-            case Ordered(clicks, newest):
-                times = np.minimum(np.append(clicks.rows["time"], newest), newest)
-                found = self.watermarks.observe(np.zeros(len(times), np.int32), times)
-                return self._advance(clicks, found[:-1], capped=False)
+            case Ordered():
+                return self.step(self.sessionize(given))
+            case Closed(sessions):
+                return self._learn(sessions)
             case Tick(idle, elapsed_us):
                 self.watermarks.tick(idle, elapsed_us)
                 return self._advance(Clicks.empty(), np.empty(0, np.int64), capped=False)
@@ -146,6 +152,13 @@ class Engine:
                 return self._learn(closed, last=True)
             case _:
                 return self._emit(self.learner.obey(given))
+
+    def sessionize(self, ordered: Ordered) -> Closed:
+        """The first half of the step of `ordered`. It may run beside the step of a `Closed`."""
+        clicks, newest = ordered
+        times = np.minimum(np.append(clicks.rows["time"], newest), newest)
+        found = self.watermarks.observe(np.zeros(len(times), np.int32), times)
+        return Closed(self.shard.advance(clicks, found[:-1], self.watermarks.watermark).closed)
 
     def _arrive(self, arrivals: Arrivals) -> Outputs:
         events = arrivals.events

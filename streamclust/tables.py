@@ -11,6 +11,7 @@ import polars.selectors as cs
 import pyarrow as pa
 
 from consumers.errors import UserError, writing
+from consumers.rfc3339 import spell_times
 
 FORMATS = ("jsonl", "parquet", "csv")
 _ROW_GROUP = 1 << 16
@@ -124,8 +125,12 @@ def write_text(frame: pl.DataFrame, text_format: str, file: BinaryIO, is_first: 
 
 
 def with_text_times(frame: pl.DataFrame) -> pl.DataFrame:
-    """UTC times as RFC 3339, with a fraction of a second only where there is one."""
-    return frame.with_columns(cs.datetime(time_zone="UTC").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ"))
+    """UTC times, of which none may be null, as RFC 3339."""
+    return frame.with_columns(
+        spell_times(times.to_physical().to_numpy()).to_series().alias(times.name)
+        for times in frame
+        if times.dtype == pl.Datetime("us", "UTC")
+    )
 
 
 def _for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:

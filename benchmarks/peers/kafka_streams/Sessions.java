@@ -52,7 +52,7 @@ public class Sessions {
         .reduce(
             (pages, page) -> pages + " " + page,
             Materialized.<String, String>as(
-                    Stores.inMemorySessionStore("open", Duration.ofMinutes(62)))
+                    Stores.inMemorySessionStore("open", Duration.ofHours(12)))
                 .withKeySerde(text)
                 .withValueSerde(text))
         .toStream()
@@ -66,6 +66,8 @@ public class Sessions {
     settings.put("processing.guarantee", "exactly_once_v2");
     settings.put("num.stream.threads", "2");
     settings.put("commit.interval.ms", "1000");
+    // Closed windows are looked for by the wall clock, and lost if they leave the store first.
+    settings.put("__emit.interval.ms.kstreams.windowed.aggregation__", "100");
     settings.put("producer.compression.type", "lz4");
     settings.put("producer.batch.size", "524288");
     try (var streams = new KafkaStreams(builder.build(), settings)) {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -28,7 +29,7 @@ from streamclust.daemon.replay.scratch import Scratch
 from streamclust.daemon.replay.sorting import ClickSorter
 from streamclust.daemon.replay.threads import map_in_order, one_ahead
 from streamclust.daemon.service import Service
-from streamclust.engine import EndOfInput, Engine, Ordered, Outputs
+from streamclust.engine import Closed, EndOfInput, Engine, Ordered, Outputs
 from streamclust.records import labelled_frame
 from streamclust.segments.labels import Labelled
 from streamclust.sessions.batch import Sessions
@@ -136,10 +137,16 @@ class Replay:
                     rejected.write(rejection_frame(source, prepared.rejected))
             horizon = reading.newest_plausible(newest, records)
             advance = progress("Learning" if self._plan.learns else "Sessionizing", sorter.count)
-            for clicks in one_ahead(sorter.batches()):
+
+            def sessionize(clicks: Clicks) -> Closed:
                 reached = min(int(clicks.rows["time"][-1]), horizon)
-                yield from self._driver.step(Ordered(clicks, reached))
                 advance(len(clicks))
+                # Only HTTP could see it half done, and the lock would keep the learner waiting.
+                with self.service.lock if self._plan.serve else nullcontext():
+                    return self._engine.sessionize(Ordered(clicks, reached))
+
+            for closed in one_ahead(map(sessionize, one_ahead(sorter.batches()))):
+                yield from self._driver.step(closed)
         yield from self._driver.step(Ordered(Clicks.empty(), horizon))
 
     def _as_recorded(
