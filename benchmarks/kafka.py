@@ -129,7 +129,8 @@ def main():
             print(f"| Kafka Streams, sessions only | {peer_rate:,.0f} | 1.00 |")
             for site.driver in ("confluent-kafka", "kafka-python"):
                 rate, sessions = run_ours(site)
-                if abs(sessions - peer_sessions) > 0.01 * sessions:
+                # The peer is stopped at its last record, with up to a second's output unwritten.
+                if abs(sessions - peer_sessions) > 0.03 * sessions:
                     sys.exit(f"streamclust closed {sessions} sessions and the peer {peer_sessions}")
                 print(f"| streamclust, {site.driver} | {rate:,.0f} | {rate / peer_rate:.2f} |")
                 rates[site.driver] = rate

@@ -39,8 +39,13 @@ def best(module, *arguments):
 
 def replay(source, out, *options):
     """The best run, and the summary of what it found."""
-    timed = best("streamclust", "replay", source, "--out", out, *options)
-    return timed, json.loads((out / "summary.json").read_text())
+    runs = []
+    for _ in range(RUNS):
+        # A new folder each time: the file system flushes a file at once if it replaces another.
+        with tempfile.TemporaryDirectory(dir=out) as folder:
+            runs.append(run("streamclust", "replay", source, "--out", folder, *options))
+            summary = json.loads(Path(folder, "summary.json").read_text())
+    return min(runs), summary
 
 
 def check_agreement(ours, theirs):
