@@ -8,7 +8,7 @@ demo: .venv/.product  ## Run the whole product on generated shop traffic
 	$(BIN)/streamclust demo
 
 test: lint  ## Lint, type-check and test
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -103,7 +103,7 @@ def test_dbscan_tells_core_border_and_noise(run):
     "content",
     [
         TIDY,
-        gzip.compress(TIDY.encode()),
+        gzip.compress(TIDY.encode(), mtime=0),
         "\ufeffVisits in May\r\n\r\n" + TIDY.replace(",", "\t").replace("\n", "\r\n\r\n"),
         "name;pages;spent\nann;1;-0,5\nbob;2;1,5\ncy;1.100;2.250,25\n",
         'name,pages,spent\nann,1,\N{MINUS SIGN}0.5\nbob,2,1.5\ncy,"1,100","2,250.25"\n',
@@ -122,7 +122,12 @@ def test_a_table_reads_the_same_however_it_was_saved(run, content):
     ("content", "options"),
     [
         ("1 2 3\n\n2 3\n4\n", []),
-        (gzip.compress(b"@CONVERTED_FROM_TEXT\n1 -1 2 -1 3 -1 -2\n2 -1 3 -1 -2\n4 -1 -2\n"), []),
+        (
+            gzip.compress(
+                b"@CONVERTED_FROM_TEXT\n1 -1 2 -1 3 -1 -2\n2 -1 3 -1 -2\n4 -1 -2\n", mtime=0
+            ),
+            [],
+        ),
         ('\ufeff1, "2", 3\r\n2,3,\r\n4,,\r\n', []),
         ("```\n1 2 3\n2 3\n4\n```\n", []),
         ("items,page\nx,1\nx,2\nx,3\ny,2\ny,3\nz,4\n", ["--items", "page", "--by", "items"]),

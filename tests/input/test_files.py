@@ -112,7 +112,9 @@ def test_an_endless_line_is_rejected_in_bounded_memory(save, good):
     assert peak < 64 << 20
 
 
-@pytest.mark.parametrize("text", ["", "\n \n", "\ufeff", "[]", "user,ts,url\n", gzip.compress(b"")])
+@pytest.mark.parametrize(
+    "text", ["", "\n \n", "\ufeff", "[]", "user,ts,url\n", gzip.compress(b"", mtime=0)]
+)
 def test_a_file_without_records_gives_nothing(save, text):
     events = read(save(text))
     assert not len(events) + len(events.rejected)
