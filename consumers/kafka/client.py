@@ -123,6 +123,21 @@ class Writer(Protocol):
     def close(self) -> None: ...
 
 
+class Markers(Protocol):
+    """Sees to it that each transaction of one id ends on every partition that it wrote to."""
+
+    def mend(self) -> None:
+        """End what the brokers left open, as they decided it. Call it before making the writer."""
+
+    def watch(self) -> None:
+        """A transaction has just been committed."""
+
+    def confirm(self) -> None:
+        """Wait until no transaction is open on the topics."""
+
+    def close(self) -> None: ...
+
+
 class Cluster(Protocol):
     def describe(self, names: Sequence[str]) -> dict[str, Topic]:
         """Those of the topics that exist."""
@@ -143,6 +158,8 @@ class Cluster(Protocol):
     def reader(self, name: str, offsets: Sequence[int]) -> Reader: ...
 
     def join(self, group: str, name: str) -> Group: ...
+
+    def markers(self, transactional_id: str, topics: Sequence[Topic]) -> Markers: ...
 
     def writer(self, transactional_id: str | None = None) -> Writer:
         """With an id, this fences the id's last writer and ends its open transaction."""

@@ -33,6 +33,7 @@ from consumers.kafka.client import (
     group_polls,
 )
 from consumers.kafka.faults import failure, unreachable, unusable_tls_files
+from consumers.kafka.markers import BrokerMarkers
 from consumers.kafka.settings import KafkaSettings
 from consumers.section import SECOND
 
@@ -47,7 +48,7 @@ _muted.disabled = True
 
 class ConfluentCluster:
     def __init__(self, brokers: str, settings: KafkaSettings) -> None:
-        self._settings = settings
+        self._brokers, self._settings = brokers, settings
         self._seconds = settings.timeout / SECOND
         self._options = _connection_options(brokers, settings)
         reported: deque[str] = deque(maxlen=50)
@@ -137,6 +138,10 @@ class ConfluentCluster:
             "check.crcs": True,
         }
         return confluent.Consumer(self._options | safe | options)
+
+    def markers(self, transactional_id: str, topics: Sequence[Topic]) -> BrokerMarkers:
+        # confluent-kafka has no calls for this.
+        return BrokerMarkers(self._brokers, self._settings, transactional_id, topics)
 
     def writer(self, transactional_id: str | None = None) -> _Writer:
         options = self._options | {

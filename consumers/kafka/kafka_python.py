@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import logging
-import ssl
-from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import wait
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import repeat
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+from kafka import KafkaConsumer, KafkaProducer, errors
 from kafka.admin import ConfigResource, OffsetSpec
 from kafka.consumer.subscription_state import ConsumerRebalanceListener
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
@@ -24,49 +20,24 @@ from consumers.kafka.client import (
     Batch,
     Committed,
     Fetched,
-    KafkaError,
     Membership,
     Topic,
     close_soon,
     group_polls,
 )
-from consumers.kafka.faults import failure, unreachable, unusable_tls_files
+from consumers.kafka.kafka_python_calls import Calls, connection_options, open_admin, translated
+from consumers.kafka.markers import BrokerMarkers
 from consumers.kafka.partitioner import partitions_of
 from consumers.kafka.settings import KafkaSettings
 from consumers.section import SECOND
-from consumers.threads import on_a_thread
-
-T = TypeVar("T")
-
-
-class _RecentLog(logging.Handler):
-    """Takes over the library's log, which names why a connection failed, and may hold secrets."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.lines: deque[str] = deque(maxlen=50)
-        logger = logging.getLogger("kafka")
-        logger.setLevel(logging.WARNING)
-        logger.propagate = False
-        logger.addHandler(self)
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.lines.append(record.getMessage())
-
-
-_recent_log = _RecentLog()
 
 
 class KafkaPythonCluster:
     def __init__(self, brokers: str, settings: KafkaSettings) -> None:
-        self._settings = settings
-        self._calls = _Calls(settings.timeout / SECOND)
-        self._options = _connection_options(brokers, settings)
-        _recent_log.lines.clear()
-        try:
-            self._admin = KafkaAdminClient(**self._options)
-        except (errors.KafkaError, OSError) as error:
-            raise unreachable(brokers, [*_recent_log.lines, repr(error)]) from None
+        self._brokers, self._settings = brokers, settings
+        self._calls = Calls(settings.timeout / SECOND)
+        self._options = connection_options(brokers, settings)
+        self._admin = open_admin(self._options)
 
     def describe(self, names: Sequence[str]) -> dict[str, Topic]:
         def look_up() -> Iterator[Topic]:
@@ -144,6 +115,9 @@ class KafkaPythonCluster:
             "connecting", lambda: KafkaConsumer(**self._options | safe | options)
         )
 
+    def markers(self, transactional_id: str, topics: Sequence[Topic]) -> BrokerMarkers:
+        return BrokerMarkers(self._brokers, self._settings, transactional_id, topics)
+
     def writer(self, transactional_id: str | None = None) -> _Writer:
         settings = self._settings
         options = self._options | {
@@ -153,6 +127,8 @@ class KafkaPythonCluster:
             "compression_type": None if settings.compression == "none" else settings.compression,
             "batch_size": 512 * 1024,
             "linger_ms": 1000,  # Every send is followed by a flush.
+            # A batch that outlived its transaction would make the library take the id again.
+            "delivery_timeout_ms": settings.timeout // 1000 + 1000,
             "allow_auto_create_topics": False,
             "metrics_enabled": False,
         }
@@ -174,12 +150,12 @@ class _Reader:
             consumer.seek(partition, offset)
 
     def poll(self, seconds: float) -> dict[int, Fetched]:
-        with _translated(self._doing):
+        with translated(self._doing):
             polled = self._consumer.poll(timeout_ms=1000 * seconds)
         return {partition.partition: _fetched(records) for partition, records in polled.items()}
 
     def positions(self) -> list[int]:
-        with _translated(self._doing):
+        with translated(self._doing):
             for number, partition in enumerate(self._partitions):
                 known = self._consumer.position(partition, timeout_ms=0)
                 self._positions[number] = known or self._positions[number]
@@ -194,7 +170,7 @@ class _Reader:
 
 
 class _Group(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, consumer: Any, name: str, calls: _Calls) -> None:
+    def __init__(self, consumer: Any, name: str, calls: Calls) -> None:
         self._consumer, self._calls = consumer, calls
         consumer.subscribe([name], listener=self)
         # Metadata that came during the first join would leave it rebalancing for good.
@@ -208,7 +184,7 @@ class _Group(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def poll(self, seconds: float) -> Membership | None:
         for patience in group_polls(seconds):
-            with _translated("joining the group"):
+            with translated("joining the group"):
                 self._consumer.poll(timeout_ms=1000 * patience)
             proof = self._consumer.group_metadata()
             # A member that was thrown out has generation -1, which the broker would accept.
@@ -233,7 +209,7 @@ class _Group(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class _Writer:
-    def __init__(self, producer: Any, calls: _Calls, *, transactional: bool) -> None:
+    def __init__(self, producer: Any, calls: Calls, *, transactional: bool) -> None:
         self._producer, self._calls = producer, calls
         self._sent: list[Any] = []
         if transactional:
@@ -244,12 +220,12 @@ class _Writer:
                 raise
 
     def begin(self) -> None:
-        with _translated("beginning a transaction"):
+        with translated("beginning a transaction"):
             self._producer.begin_transaction()
 
     def send(self, batch: Batch) -> None:
         topics, absent = repeat(batch.topic), repeat(None)
-        with _translated(f"writing to {batch.topic}"):
+        with translated(f"writing to {batch.topic}"):
             if batch.keys is None:
                 self._sent += map(self._producer.send, topics, batch.values)
                 return
@@ -294,58 +270,6 @@ class _Writer:
                     return
 
         close_soon(close)
-
-
-class _Calls:
-    """Puts a deadline on calls that have none, some of which hang for good after an outage."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-
-    def run(self, doing: str, call: Callable[[], T]) -> T:
-        answer = on_a_thread(call)
-        if not wait([answer], self._seconds).done:
-            raise KafkaError(f"Kafka, while {doing}: no answer in time")
-        with _translated(doing):
-            return answer.result()
-
-
-@contextmanager
-def _translated(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except (errors.KafkaError, OSError) as error:
-        raise failure(doing, getattr(error, "errno", None), type(error).__name__) from None
-
-
-def _connection_options(brokers: str, settings: KafkaSettings) -> dict[str, Any]:
-    options = {
-        "bootstrap_servers": brokers.split(","),
-        "client_id": "streamclust",
-        "bootstrap_timeout_ms": settings.timeout // 1000,
-        "request_timeout_ms": settings.timeout // 1000,
-        "retry_backoff_ms": 5,
-        "reconnect_backoff_max_ms": 1000,
-        "security_protocol": settings.security_protocol,
-    }
-    if settings.uses_tls:
-        options["ssl_context"] = _tls_context(settings)
-    if settings.password:
-        options["sasl_mechanism"] = settings.sasl_mechanism
-        options["sasl_plain_username"] = settings.username
-        options["sasl_plain_password"] = settings.password.get_secret_value()
-    return options
-
-
-def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=settings.ca_file)
-        if settings.certificate_file:
-            password = settings.key_password.get_secret_value() if settings.key_password else ""
-            context.load_cert_chain(settings.certificate_file, settings.key_file, password)
-    except ssl.SSLError:
-        raise unusable_tls_files() from None
-    return context
 
 
 def _partitions(name: str, count: int) -> list[Any]:

@@ -183,6 +183,9 @@ class FakeCluster(_Client):
     def join(self, group, name):
         return FakeGroup(self.world)
 
+    def markers(self, transactional_id, topics):
+        return FakeMarkers(self.world)
+
     @_call
     def writer(self, transactional_id):
         if self.world.writer:
@@ -235,6 +238,13 @@ class FakeGroup(_Client):
     @_call
     def committed(self, topic):
         return dict(self.world.offsets)
+
+
+class FakeMarkers(_Client):
+    def mend(self):
+        """The fake log leaves out no marker."""
+
+    watch = confirm = mend
 
 
 class FakeWriter(_Client):

@@ -148,13 +148,18 @@ class Simulation:
     def _on_call(self, *point):
         if self._running:
             self._check_recovery(self._running[-1])
+            if point == ("Cluster.writer", "before"):
+                self._running[-1].has_frozen = False
         if self._armed and self._armed[0] == point:
             (_, fault), self._armed = self._armed, None
             self.faults[fault.__name__.strip("_"), point] += 1
             fault()
 
     def _check_recovery(self, instance):
-        """An instance that has just become ready has the Model that was published last."""
+        """An instance that has just become ready has the Model that was published last.
+
+        One that froze during this very recovery cannot know yet that it has been replaced.
+        """
         is_ready = not instance.service.status.not_ready
         if is_ready and not instance.was_ready and not instance.has_frozen:
             model = json.loads(json.dumps(instance.service.model.describe()))

@@ -29,8 +29,9 @@ class Seat:
         self.topics = prepare_topics(cluster, name, name)
         self.group = clients.enter_context(closing(cluster.join(name, self.topics.journal.name)))
         self.membership = eventually(lambda: self.group.poll(1))
+        self.markers = clients.enter_context(closing(cluster.markers(name, self.topics.written)))
         self.writer = clients.enter_context(closing(cluster.writer(name)))
-        self.committer = Committer(self.writer, self.group, self.topics, patience=10)
+        self.committer = Committer(self.writer, self.markers, self.group, self.topics, patience=10)
 
     def commit(self, step, *values, pause=None):
         def outputs():
@@ -87,6 +88,7 @@ def test_a_record_that_the_broker_refuses_commits_nothing(cluster, name, seat, o
 def test_a_batch_that_is_not_delivered_in_time_commits_no_offsets(broker, seat, outcome):
     with seat(timeout="2s") as owner:
         owner.commit(1, b"first")
+        owner.markers.confirm()
         with broker.frozen(), pytest.raises(KafkaError, match="while writing"):
             owner.commit(2, b"lost")
     assert outcome() == ([b"first"], 1)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from itertools import chain
 
-from consumers.kafka.client import Batch, Committed, Group, KafkaError, Membership, Writer
+from consumers.kafka.client import Batch, Committed, Group, KafkaError, Markers, Membership, Writer
 from streamclust.daemon.kafka.journal import Entry
 from streamclust.daemon.kafka.topics import Topics
 
@@ -19,14 +19,18 @@ _MAX_UNCONFIRMED_BYTES = 16 << 20
 
 
 class Committer:
-    def __init__(self, writer: Writer, group: Group, topics: Topics, patience: float) -> None:
+    def __init__(
+        self, writer: Writer, markers: Markers, group: Group, topics: Topics, patience: float
+    ) -> None:
         """`patience` is how many seconds a rebalance may take."""
         self._writer, self._group, self.topics = writer, group, topics
-        self._patience = patience
+        self._markers, self._patience = markers, patience
 
     def commit(self, outputs: Iterable[Batch], chunks: Iterable[bytes], entry: Entry) -> None:
         """Make a step durable, with any `chunks` of a snapshot."""
         writer = self._writer
+        # What the last transaction left open would share this one's fate.
+        self._markers.confirm()
         writer.begin()
         self._send(
             chain(
@@ -41,6 +45,7 @@ class Committer:
         metadata = f"{_METADATA}{entry.step}"
         writer.send_offsets(self.topics.input.name, entry.offsets, metadata, self.membership())
         writer.commit()
+        self._markers.watch()
 
     def _send(self, batches: Iterable[Batch]) -> None:
         """The producer has no limit of its own, so a slow broker is waited for here."""

@@ -51,8 +51,12 @@ class Daemon:
 
         self._not_ready("recovering")
         self._serve(Engine(plan.settings))  # The old engine's memory is needed for the new.
-        writer = clients.enter_context(closing(cluster.writer(f"streamclust.{plan.group}")))
-        committer = Committer(writer, group, topics, plan.settings.kafka.max_rebalance / SECOND)
+        transactional_id = f"streamclust.{plan.group}"
+        markers = clients.enter_context(closing(cluster.markers(transactional_id, topics.written)))
+        markers.mend()
+        writer = clients.enter_context(closing(cluster.writer(transactional_id)))
+        patience = plan.settings.kafka.max_rebalance / SECOND
+        committer = Committer(writer, markers, group, topics, patience)
         try:
             recovered = Recovery(cluster, topics, plan, self._runtime).run(group)
         except UserError:

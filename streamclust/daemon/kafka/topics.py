@@ -34,6 +34,10 @@ class Topics(NamedTuple):
     def names(self) -> list[str]:
         return [topic.name for topic in self]
 
+    @property
+    def written(self) -> tuple[Topic, ...]:
+        return self[1:]
+
 
 def prepare_topics(cluster: Cluster, input_name: str, group: str) -> Topics:
     """Look the topics up, having created those of the group that are missing."""

@@ -1,0 +1,99 @@
+"""Connecting with kafka-python, and calling it with a deadline and plain errors."""
+
+from __future__ import annotations
+
+import logging
+import ssl
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from kafka import KafkaAdminClient, errors
+
+from consumers.kafka.client import KafkaError
+from consumers.kafka.faults import failure, unreachable, unusable_tls_files
+from consumers.kafka.settings import KafkaSettings
+from consumers.threads import on_a_thread
+
+T = TypeVar("T")
+
+
+class _RecentLog(logging.Handler):
+    """Takes over the library's log, which names why a connection failed, and may hold secrets."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: deque[str] = deque(maxlen=50)
+        logger = logging.getLogger("kafka")
+        logger.setLevel(logging.WARNING)
+        logger.propagate = False
+        logger.addHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append(record.getMessage())
+
+
+_recent_log = _RecentLog()
+
+
+def open_admin(options: dict[str, Any]) -> Any:
+    _recent_log.lines.clear()
+    try:
+        return KafkaAdminClient(**options)
+    except (errors.KafkaError, OSError) as error:
+        brokers = ",".join(options["bootstrap_servers"])
+        raise unreachable(brokers, [*_recent_log.lines, repr(error)]) from None
+
+
+class Calls:
+    """Puts a deadline on calls that have none, some of which hang for good after an outage."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+
+    def run(self, doing: str, call: Callable[[], T]) -> T:
+        answer = on_a_thread(call)
+        if not wait([answer], self._seconds).done:
+            raise KafkaError(f"Kafka, while {doing}: no answer in time")
+        with translated(doing):
+            return answer.result()
+
+
+@contextmanager
+def translated(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (errors.KafkaError, OSError) as error:
+        raise failure(doing, getattr(error, "errno", None), type(error).__name__) from None
+
+
+def connection_options(brokers: str, settings: KafkaSettings) -> dict[str, Any]:
+    options = {
+        "bootstrap_servers": brokers.split(","),
+        "client_id": "streamclust",
+        "bootstrap_timeout_ms": settings.timeout // 1000,
+        "request_timeout_ms": settings.timeout // 1000,
+        "retry_backoff_ms": 5,
+        "reconnect_backoff_max_ms": 1000,
+        "security_protocol": settings.security_protocol,
+    }
+    if settings.uses_tls:
+        options["ssl_context"] = _tls_context(settings)
+    if settings.password:
+        options["sasl_mechanism"] = settings.sasl_mechanism
+        options["sasl_plain_username"] = settings.username
+        options["sasl_plain_password"] = settings.password.get_secret_value()
+    return options
+
+
+def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=settings.ca_file)
+        if settings.certificate_file:
+            password = settings.key_password.get_secret_value() if settings.key_password else ""
+            context.load_cert_chain(settings.certificate_file, settings.key_file, password)
+    except ssl.SSLError:
+        raise unusable_tls_files() from None
+    return context

@@ -1,0 +1,169 @@
+"""Writes the commit and abort markers that a broker has left out.
+
+Some brokers take a partition without a leader for a deleted one, and complete a transaction
+without its marker there (KAFKA-20734). Readers then wait at those records, and the id's next
+transaction takes them in: its commit shows aborted records, and its abort loses committed ones.
+
+So no transaction begins until the last has all its markers. Then only the last can hang, and the
+coordinator knows how that ended for as long as nobody takes the id again.
+"""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from kafka import TopicPartition, errors
+from kafka.admin import TransactionState
+from kafka.net import KafkaNetClient
+from kafka.protocol.producer.transaction import WriteTxnMarkersRequest
+
+from consumers.kafka.client import KafkaError, Topic, close_soon
+from consumers.kafka.kafka_python_calls import Calls, connection_options, open_admin
+from consumers.kafka.settings import KafkaSettings
+from consumers.section import SECOND
+from consumers.threads import on_a_thread
+
+log = logging.getLogger(__name__)
+
+_OFFSETS = "__consumer_offsets"
+_ENDING = "waiting for the last transaction to end"
+_PAUSE_SECONDS = 0.005  # Markers follow a commit by about this much.
+
+
+class _Open(NamedTuple):
+    """A transaction on one partition that has no marker yet."""
+
+    partition: Any
+    first_offset: int
+    producer_id: int
+    producer_epoch: int
+    coordinator_epoch: int
+
+
+class BrokerMarkers:
+    def __init__(
+        self, brokers: str, settings: KafkaSettings, transactional_id: str, topics: Sequence[Topic]
+    ) -> None:
+        self._id = transactional_id
+        self._partitions = [TopicPartition(t.name, n) for t in topics for n in range(t.partitions)]
+        self._seconds = settings.timeout / SECOND
+        self._calls = Calls(self._seconds)
+        self._options = connection_options(brokers, settings)
+        self._admin = open_admin(self._options)
+        self._watched: Future[None] | None = None
+
+    def mend(self) -> None:
+        self._calls.run("ending the last transaction", self._mend)
+
+    def watch(self) -> None:
+        self._watched = on_a_thread(partial(self._calls.run, _ENDING, self._await_markers))
+
+    def confirm(self) -> None:
+        if self._watched:
+            self._watched.result()
+        else:
+            self._calls.run(_ENDING, self._await_markers)
+
+    def close(self) -> None:
+        close_soon(self._admin.close)
+
+    def _await_markers(self) -> None:
+        deadline = time.monotonic() + self._seconds
+        while time.monotonic() < deadline:
+            time.sleep(_PAUSE_SECONDS)
+            if not self._open_on(self._partitions):
+                return
+        raise KafkaError(f"Kafka, while {_ENDING}: no answer in time")
+
+    def _mend(self) -> None:
+        if not (before := self._open_anywhere()):
+            return
+        try:
+            last = self._admin.describe_transactions([self._id])[self._id]
+        except errors.TransactionalIdNotFoundError:
+            return
+        if last.state == TransactionState.ONGOING:
+            return  # The next writer aborts it.
+        # Only what was open both before and after the coordinator's answer is known to hang.
+        hanging = [
+            it for it in before & self._open_anywhere() if it.producer_id == last.producer_id
+        ]
+        if not hanging:
+            return
+        where = ", ".join(sorted("{}-{}".format(*it.partition) for it in hanging))
+        if last.state == TransactionState.EMPTY:
+            # The offsets only follow the topics, so losing a commit of theirs does no harm.
+            if any(it.partition.topic != _OFFSETS for it in hanging):
+                raise KafkaError(
+                    f"a transaction hangs on {where}, and Kafka no longer knows how it ended"
+                )
+        elif last.state not in (TransactionState.COMPLETE_COMMIT, TransactionState.COMPLETE_ABORT):
+            raise KafkaError(f"Kafka is still ending the last transaction on {where}")
+        commit = last.state == TransactionState.COMPLETE_COMMIT
+        missing = f"Kafka left out the {'commit' if commit else 'abort'} marker on {where}"
+        try:
+            self._write(hanging, commit=commit)
+        except errors.ClusterAuthorizationFailedError:
+            raise KafkaError(f"{missing}: to write it, grant Alter on the cluster") from None
+        log.warning("%s; it is written now", missing)
+
+    def _open_anywhere(self) -> set[_Open]:
+        found = self._open_on(self._partitions)
+        with suppress(errors.TopicAuthorizationFailedError):
+            found |= self._open_on(self._leaders([_OFFSETS]))
+        return found
+
+    def _open_on(self, partitions: Collection[Any]) -> set[_Open]:
+        try:
+            found = self._admin.describe_producers(partitions)
+        except errors.UnsupportedVersionError:  # Brokers before 3.0 cannot tell.
+            return set()
+        return {
+            _Open(partition, first, it.producer_id, it.producer_epoch, it.coordinator_epoch)
+            for partition, state in found.items()
+            for it in state.active_producers
+            if (first := it.current_transaction_start_offset) >= 0
+        }
+
+    def _leaders(self, names: Collection[str]) -> dict[Any, int]:
+        return {
+            TopicPartition(topic["name"], it["partition_index"]): it["leader_id"]
+            for topic in self._admin.describe_topics(list(names))
+            for it in topic["partitions"]
+            if it["leader_id"] >= 0
+        }
+
+    def _write(self, hanging: Sequence[_Open], *, commit: bool) -> None:
+        """The admin client can only abort, so this sends its request by hand."""
+        leaders = self._leaders({it.partition.topic for it in hanging})
+        with closing(KafkaNetClient(**self._options)) as client:
+            client.check_version()
+            for it in hanging:
+                if it.partition not in leaders:
+                    raise errors.LeaderNotAvailableError
+                answer = client.send_and_receive(leaders[it.partition], _request(it, commit=commit))
+                if code := answer.markers[0].topics[0].partitions[0].error_code:
+                    raise errors.for_code(code)
+
+
+def _request(hanging: _Open, *, commit: bool) -> Any:
+    """With the old epoch in it, a partition that a later writer has reached refuses it."""
+    marker = WriteTxnMarkersRequest.WritableTxnMarker
+    name, number = hanging.partition
+    return WriteTxnMarkersRequest(
+        markers=[
+            marker(
+                producer_id=hanging.producer_id,
+                producer_epoch=hanging.producer_epoch,
+                transaction_result=commit,
+                topics=[marker.WritableTxnMarkerTopic(name=name, partition_indexes=[number])],
+                coordinator_epoch=hanging.coordinator_epoch,
+            )
+        ]
+    )
