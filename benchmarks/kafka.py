@@ -1,11 +1,9 @@
 """The whole job from Kafka to Kafka, beside Kafka Streams; and the delay from click to label."""
 
 import json
-import re
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from contextlib import closing
 from itertools import islice
@@ -66,7 +64,7 @@ def run_peer(site):
 
 def run_ours(site):
     """Events a second from being ready until the offsets of all are committed, and the sessions."""
-    group = site.driver
+    group = f"backlog-{site.driver}"
     with site.process("filters.enabled=false", flags=["--group", group]) as daemon:
         eventually(daemon.is_ready, seconds=600)
         started = time.perf_counter()
@@ -80,9 +78,9 @@ def run_ours(site):
 
 
 def measure_delays(site, rate):
-    """Seconds from sending a new visitor's click to its label, over HTTP and on the topic."""
+    """Seconds from sending a new visitor's click until it is served over HTTP."""
     ensure_topic(site.cluster, site.name, 6)
-    sent, over_http, on_topic, done = {}, [], [], threading.Event()
+    sent, over_http = {}, []
 
     def send():
         with json_clicks().open("rb") as lines, closing(site.cluster.writer()) as writer:
@@ -96,26 +94,17 @@ def measure_delays(site, rate):
                 writer.send(Batch(site.name, values))
                 writer.flush()
 
-    def watch_topic():
-        with closing(site.cluster.reader(f"{site.name}.assignments", [0] * 6)) as reader:
-            while not done.is_set():
-                for fetched in reader.poll(0.1).values():
-                    for number in re.findall(rb'"probe(\d+)', b"".join(fetched.values)):
-                        on_topic.append(time.perf_counter() - sent[int(number)])
-
     with site.process(f"kafka.client={site.name}") as daemon:
         eventually(daemon.is_ready, seconds=600)
-        sending, watching = on_a_thread(send), on_a_thread(watch_topic)
+        sending = on_a_thread(send)
         while not sending.done():
             time.sleep(0.05)
             number = len(sent) - 1
             while daemon.http.get(f"/v1/visitors/probe{number}").is_error:
                 time.sleep(0.01)
             over_http.append(time.perf_counter() - sent[number])
-        eventually(lambda: len(on_topic) >= len(sent))
-        done.set()
-        sending.result(), watching.result()
-    return over_http, on_topic
+        sending.result()
+    return over_http
 
 
 def main():
@@ -135,12 +124,12 @@ def main():
                 print(f"| streamclust, {site.driver} | {rate:,.0f} | {rate / peer_rate:.2f} |")
                 rates[site.driver] = rate
 
-        print("\n| Click to label | Events/s | Over HTTP, ms: median, p99 | On the topic |")
+        print("\n| Click to HTTP answer | Events/s | Median, ms | p99, ms |")
         print("|---|--:|--:|--:|")
         for driver, top_rate in rates.items():
             with open_site(broker, "auto", driver) as site:
                 delays = measure_delays(site, rate := int(top_rate / 2))
-            cells = ["{:.0f}, {:.0f}".format(*1000 * np.percentile(d, [50, 99])) for d in delays]
+            cells = [f"{delay:.0f}" for delay in 1000 * np.percentile(delays, [50, 99])]
             print(f"| {driver} | {rate:,} | {' | '.join(cells)} |", flush=True)
 
 
