@@ -11,7 +11,7 @@ from consumers.content import source_name
 from consumers.errors import UserError
 from streamclust.analysis.columns import with_numbers
 from streamclust.analysis.files import read_transactions
-from streamclust.analysis.request import Request, Result, counted, with_labels
+from streamclust.analysis.request import Request, Result, with_labels
 from streamclust.analysis.summary import SHOWN_CLUSTERS, density_note, roles, sizes_table
 from streamclust.cluster.dbscan_sets import fit_set_dbscan
 from streamclust.cluster.jaccard import component_roots
@@ -19,6 +19,7 @@ from streamclust.cluster.mixture import fit_mixture
 from streamclust.cluster.points import NOISE, as_floats, renumber
 from streamclust.cluster.sets import Sets, distinct_sets
 from streamclust.cluster.thresholds import threshold_for
+from streamclust.report.wording import counted
 
 _DEFAULT_THRESHOLD = 0.8
 _SHOWN_ITEMS = 4

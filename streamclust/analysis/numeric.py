@@ -11,7 +11,7 @@ from consumers.content import source_name
 from consumers.errors import UserError
 from streamclust.analysis.columns import Table, numeric_table, scaled
 from streamclust.analysis.files import is_sessions, read_rows
-from streamclust.analysis.request import Request, Result, counted, with_labels
+from streamclust.analysis.request import Request, Result, with_labels
 from streamclust.analysis.summary import density_note, roles, sizes_table
 from streamclust.cluster.methods import (
     METHODS,
@@ -24,6 +24,7 @@ from streamclust.cluster.methods import (
 )
 from streamclust.cluster.points import NOISE, merge_equal, moments
 from streamclust.cluster.projected import ProjectedFit, ProjectedRules
+from streamclust.report.wording import counted
 
 _AXIS_NAMES = {"none": "{}", "standard": "{}, standardised", "log": "log {}, standardised"}
 _DOMINANT_SHARE = 0.9  # Of the variance, beyond which a column all but decides the clusters.

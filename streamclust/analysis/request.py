@@ -59,11 +59,3 @@ def with_labels(frame: pl.DataFrame, **labels: pl.Series) -> pl.DataFrame:
         while renamed[name] in frame.columns:
             renamed[name] = f"previous_{renamed[name]}"
     return frame.rename(renamed).with_columns(**labels)
-
-
-def counted(count: int, noun: str) -> str:
-    """
-    >>> counted(1, "row"), counted(1200, "row")
-    ('1 row', '1,200 rows')
-    """
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
