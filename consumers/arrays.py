@@ -18,13 +18,17 @@ Records = NDArray[Any]  # A structured array.
 Array = TypeVar("Array", bound=NDArray[Any])
 
 
+def as_bytes(array: NDArray[Any]) -> Bytes:
+    """The array's bytes, as a view if it is contiguous. Records are copied faster that way."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
 def grown(array: Array, length: int, fill: int = 0) -> Array:
     """`array` if it has `length` rows already, else a longer copy with room to grow further."""
     if len(array) >= length:
         return array
     longer = np.zeros((max(length, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
-    # As bytes, because NumPy copies a structured array field by field.
-    longer[: len(array)].view(np.uint8)[:] = np.ascontiguousarray(array).view(np.uint8)
+    as_bytes(longer[: len(array)])[:] = as_bytes(array)
     if fill:
         longer[len(array) :] = fill
     return longer  # type: ignore[return-value]

@@ -17,11 +17,11 @@ from streamclust.daemon.service import Service
 from streamclust.engine import Engine, Erase, stored_settings
 from streamclust.segments.commands import Command, ReconcileNow
 from streamclust.settings import Settings
-from streamclust.state import DamagedStateError, State, pack, unpack
+from streamclust.state import PIECE_BYTES, DamagedStateError, Piece, State, decode, encode
 
 log = logging.getLogger(__name__)
 
-_SNAPSHOTS = "snapshot-" + "[0-9]" * 12 + ".zip"
+_SNAPSHOTS = "snapshot-" + "[0-9]" * 12 + ".state"
 
 
 class StateFolder:
@@ -43,11 +43,10 @@ class StateFolder:
 
     def save(self, state: State, erasures_completed: int = 0) -> None:
         """Add a snapshot. After an erasure it is written twice, so that no older one is kept."""
-        packed = pack(state)
         for _ in range(2 if erasures_completed > self._erasures_purged else 1):
             older = _snapshots(self._path)
             number = int(older[0].stem.removeprefix("snapshot-")) + 1 if older else 1
-            write_durably(self._path / f"snapshot-{number:012}.zip", packed)
+            write_durably(self._path / f"snapshot-{number:012}.state", encode(state))
             for path in older[1:]:
                 path.unlink()
         self._erasures_purged = erasures_completed
@@ -66,18 +65,19 @@ def read_state(folder: Path) -> State:
         raise _no_state(folder)
     for path in snapshots:
         try:
-            return unpack(path.read_bytes())
+            with path.open("rb", buffering=0) as file:
+                return decode(iter(lambda: file.read(PIECE_BYTES), b""))
         except DamagedStateError as error:
             log.warning("%s: %s", path, error)
     raise UserError(f"every snapshot in {folder} is damaged: restore a backup, or replay anew")
 
 
-def write_durably(path: Path, content: bytes) -> None:
+def write_durably(path: Path, content: bytes | Iterator[Piece]) -> None:
     """Replace the file in one step, so that a crash or a full disk leaves the old one."""
     unfinished = path.with_name(f".{path.name}.part")
     try:
         with writing(path), unfinished.open("wb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(path)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.arrays import Bools, Codes, Ints, Records, grown, offsets_of, ranges
+from consumers.arrays import Bools, Codes, Ints, Records, as_bytes, grown, offsets_of, ranges
 from consumers.jit import kernel
 from consumers.section import DAY
 from consumers.strings import Strings
@@ -185,9 +185,9 @@ class Retained:
         buffer = self._buffers.get(name, column)
         if len(buffer) < length:
             buffer = self._buffers[name] = np.empty((2 * length, *column.shape[1:]), column.dtype)
-            _as_bytes(buffer[: len(column)])[:] = _as_bytes(column)
+            as_bytes(buffer[: len(column)])[:] = as_bytes(column)
         if added.dtype.names:
-            _as_bytes(buffer[len(column) : length])[:] = _as_bytes(added)
+            as_bytes(buffer[len(column) : length])[:] = as_bytes(added)
         else:
             buffer[len(column) : length] = added
         return buffer[:length]
@@ -236,11 +236,6 @@ class Retained:
         if graph["threshold"] != threshold:
             graph = {**graph, "threshold": threshold, "roots": np.full_like(graph["roots"], -1)}
         return Retained(Table(**state["table"]), JaccardGraph.from_state(graph))
-
-
-def _as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
-    """NumPy copies records field by field, which is several times slower."""
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 @kernel
