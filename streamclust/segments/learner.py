@@ -151,7 +151,7 @@ class Learner:
     def erase(self, erasures: Erasures) -> Learnt:
         """The sessions are hidden at once, and leave with the next reconcile, which is now due."""
         self.retained.erase(erasures)
-        self._queue = deque(_unerased(batch, erasures) for batch in self._queue)
+        self._queue = deque(unerased(batch, erasures) for batch in self._queue)
         self.progress.erasures, self.progress.is_wanted = len(erasures), True
         return self._proceed()
 
@@ -331,6 +331,6 @@ class Learner:
         return self._job
 
 
-def _unerased(sessions: Sessions, erasures: Erasures) -> Sessions:
+def unerased(sessions: Sessions, erasures: Erasures) -> Sessions:
     cutoffs = np.maximum(erasures.cutoffs(sessions.visitors), erasures.cutoffs(sessions.users))
     return sessions.take(sessions.rows["start"] > cutoffs)
