@@ -23,6 +23,13 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
         writer.write(frame)
 
 
+def as_frame(rows: pl.DataFrame | pa.Table) -> pl.DataFrame:
+    if isinstance(rows, pl.DataFrame):
+        return rows
+    # Column by column, since for a table Polars hands the work to its own threads and waits.
+    return pl.DataFrame([pl.Series(name, rows[name]) for name in rows.column_names])
+
+
 def length_of(path: Path) -> int:
     """The `TableWriter.length` of a file, or 0 if there is none."""
     if not path.exists():
@@ -53,13 +60,13 @@ class TableWriter:
         if keep:
             self._copy_start(keep)
 
-    def write(self, frame: pl.DataFrame) -> None:
+    def write(self, rows: pl.DataFrame | pa.Table) -> None:
         with writing(self._path):
             if self._parquet:
-                self._parquet.write(frame)
-                self.length += len(frame)
+                self._parquet.write(rows.to_arrow() if isinstance(rows, pl.DataFrame) else rows)
+                self.length += len(rows)
             else:
-                write_text(frame, self._format, self._file, is_first=not self.length)
+                write_text(as_frame(rows), self._format, self._file, is_first=not self.length)
                 self.length = self._file.tell()
 
     def _copy_start(self, length: int) -> None:
@@ -93,8 +100,8 @@ class _ParquetGroups:
         self._waiting: list[pa.Table] = []
         self._writer: Any = None
 
-    def write(self, frame: pl.DataFrame) -> None:
-        self._waiting.append(frame.to_arrow())
+    def write(self, rows: pa.Table) -> None:
+        self._waiting.append(rows)
         while sum(map(len, self._waiting)) > _ROW_GROUP:
             self._write_group()
 
