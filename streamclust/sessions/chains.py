@@ -39,7 +39,7 @@ _ALWAYS_LABELLED = 64
 
 
 class Store(NamedTuple):
-    """Slots are never used twice: the sessionizer builds a new store when most are dead."""
+    """Slots are handed out in order. Those of closed sessions are dead until `close_up`."""
 
     clicks: Records  # Of `CLICK`.
     next_click: Codes
@@ -134,14 +134,11 @@ def _join(store: Store, step: Step, click: int, watermark: int) -> int:
 
 
 @inlined
-def _new_chain(store: Store, step: Step, visitor: int) -> int:
-    slot = int(step.tally[0]["chains"])
-    step.tally[0]["chains"] += 1
+def _enrol(store: Store, slot: int, visitor: int) -> None:
     store.chains[slot]["visitor"] = visitor
     store.chains[slot]["filed"] = END
     store.chains[slot]["sibling"] = store.first_chain[visitor]
     store.first_chain[visitor] = slot
-    return slot
 
 
 @inlined
@@ -158,7 +155,9 @@ def add_clicks(store: Store, step: Step, first: int, watermarks: Ints) -> None:
     for click in range(first, first + len(watermarks)):
         slot = _join(store, step, click, watermarks[click - first])
         if slot == NONE:
-            slot = _new_chain(store, step, store.clicks[click]["visitor"])
+            slot = step.tally[0]["chains"]
+            step.tally[0]["chains"] += 1
+            _enrol(store, slot, store.clicks[click]["visitor"])
         chain = store.chains[slot]
         _append(store, chain, click)
         chain["changed"] |= _is_milestone(chain["length"])
@@ -185,6 +184,40 @@ def clicks_of(store: Store, chains: Records, offsets: Ints) -> Ints:
             indexes[position] = click
             click = store.next_click[click]
     return indexes
+
+
+@kernel
+def close_up(store: Store, click_count: int, slots: Codes) -> None:
+    """Move the chains at `slots`, which rise, and their clicks to the front, over all others."""
+    places = np.full(click_count, NONE, np.int32)
+    for slot in slots:
+        click = store.chains[slot]["head"]
+        while click != NONE:
+            places[click] = 0
+            click = store.next_click[click]
+    kept = 0
+    for click in range(click_count):
+        if places[click] != NONE:
+            store.clicks[kept], store.next_click[kept] = (
+                store.clicks[click],
+                store.next_click[click],
+            )
+            places[click] = kept
+            kept += 1
+    for click in range(kept):
+        if store.next_click[click] != NONE:
+            store.next_click[click] = places[store.next_click[click]]
+    for place, slot in enumerate(slots):
+        store.chains[place] = store.chains[slot]
+        chain = store.chains[place]
+        chain["head"], chain["tail"] = places[chain["head"]], places[chain["tail"]]
+
+
+@kernel
+def enrol_chains(store: Store, count: int) -> None:
+    """List the first `count` chains, unfiled, under the visitor codes that their clicks now have."""
+    for slot in range(count):
+        _enrol(store, slot, store.clicks[store.chains[slot]["head"]]["visitor"])
 
 
 @inlined

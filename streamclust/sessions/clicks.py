@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.arrays import Codes, Records
+from consumers.arrays import Codes, Ints, Records, as_bytes
 from consumers.jit import inlined, kernel
 from consumers.strings import Strings
 from consumers.vocabulary import Vocabulary
@@ -72,15 +72,19 @@ class Clicks:
         chosen = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
         return Clicks(self.rows.take(chosen), self.names)
 
+    def select(self, indexes: Ints) -> Clicks:
+        """A copy of some rows, with only the names that they use."""
+        rows = self.rows.take(indexes)
+        return Clicks(rows, self.names.take(renumber_by_use(rows, self.names.size)).compact())
+
     def compact(self) -> Clicks:
         """A copy with only the names in use."""
-        rows = np.empty(len(self), CLICK)
-        used = _renumber_by_use(self.rows, rows, self.names.size)
-        return Clicks(rows, self.names.take(used).compact())
+        return self.select(np.arange(len(self)))
 
     def copy_into(self, rows: Records, vocabulary: Vocabulary) -> None:
         """Copy the clicks to `rows`, with the codes of `vocabulary`, which gains their names."""
-        used = _renumber_by_use(self.rows, rows, self.names.size)
+        as_bytes(rows)[:] = as_bytes(self.rows)
+        used = renumber_by_use(rows, self.names.size)
         _recode(rows, vocabulary.add(self.names.take(used)))
 
 
@@ -94,15 +98,13 @@ def _code_by_use(code: int, new_code: Codes, used: Codes, count: Codes) -> int:
 
 
 @kernel
-def _renumber_by_use(source: Records, target: Records, name_count: int) -> Codes:
-    """Copy clicks with names numbered in order of use. Returns the old code of each new one."""
+def renumber_by_use(rows: Records, name_count: int) -> Codes:
+    """Number the names in `rows` in order of use. Returns the old code of each new one."""
     new_code = np.zeros(name_count, np.int32)
-    used = np.empty(min(name_count, 5 * len(source) + 1), np.int32)
+    used = np.empty(min(name_count, 5 * len(rows) + 1), np.int32)
     used[0] = NO_NAME
     count = np.ones(1, np.int32)
-    for row in range(len(source)):
-        target[row] = source[row]
-        click = target[row]
+    for click in rows:
         click["visitor"] = _code_by_use(click["visitor"], new_code, used, count)
         click["page"] = _code_by_use(click["page"], new_code, used, count)
         click["event"] = _code_by_use(click["event"], new_code, used, count)

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sortedcontainers import SortedDict
 
-from consumers.arrays import Bools, Codes, Ints, Records, grown, offsets_of
+from consumers.arrays import Bools, Codes, Ints, Records, as_bytes, grown, offsets_of
 from consumers.strings import Strings
+from consumers.vocabulary import Vocabulary
 from streamclust.sessions.batch import ENDINGS
 from streamclust.sessions.chains import (
     CHAIN,
@@ -20,9 +21,11 @@ from streamclust.sessions.chains import (
     add_clicks,
     clicks_of,
     close_chains,
+    close_up,
+    enrol_chains,
     latest_chains,
 )
-from streamclust.sessions.clicks import CLICK, Clicks, new_vocabulary
+from streamclust.sessions.clicks import CLICK, NO_NAME, Clicks, new_vocabulary, renumber_by_use
 from streamclust.sessions.settings import SessionSettings
 from streamclust.sessions.visits import Visits
 from streamclust.sessions.watermarks import BEGINNING, END
@@ -41,8 +44,7 @@ class Sessionizer:
     """The open sessions of a share of the visitors.
 
     Sessions come out in order of their deadline, so their order does not depend on how the clicks
-    were cut into batches. The whole state is the set of open clicks: a snapshot stores just those,
-    and memory is reclaimed by adding them to a new store.
+    were cut into batches. The whole state is the set of open clicks: a snapshot stores just those.
     """
 
     def __init__(self, settings: SessionSettings, open_clicks: Clicks | None = None) -> None:
@@ -52,8 +54,8 @@ class Sessionizer:
 
     def advance(self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap") -> Advance:
         """Add clicks, each under the watermark it found, then close what is due before `now`."""
-        if self._click_count - self.open_events > max(self.open_events, _DEAD_CLICKS_ALLOWED):
-            self._start_over(self.open_clicks())
+        if self._click_count - self.open_events > _dead_clicks_allowed(self.open_events):
+            self._reclaim()
         step = self._add(clicks, watermarks)
         touched = step.touched[: step.tally["touched"][0]]
         due = self._pop_due(now)
@@ -86,7 +88,7 @@ class Sessionizer:
 
     def forget(self, erased: Bools) -> None:
         """Drop the rows of `open_clicks()` marked in `erased`, and every trace of their names."""
-        self._start_over(self.open_clicks().take(~erased))
+        self._start_over(self._clicks.select(self._open_indexes()[~erased]))
 
     def latest(self, names: Strings) -> Codes:
         """The latest open session of each visitor id, or else user id; `NONE` if there is none."""
@@ -105,18 +107,44 @@ class Sessionizer:
         return remaining
 
     def open_clicks(self) -> Clicks:
-        chains = self._store.chains.take(self.open_slots())
-        indexes = clicks_of(self._store, chains, offsets_of(chains["length"]))
-        return Clicks(self._store.clicks, self._vocabulary.names).take(indexes).compact()
+        return self._clicks.select(self._open_indexes())
 
     @property
     def open_sessions(self) -> int:
         return int(np.count_nonzero(self._store.chains["length"][: self._chain_count]))
 
+    @property
+    def _clicks(self) -> Clicks:
+        return Clicks(self._store.clicks, self._vocabulary.names)
+
+    def _open_indexes(self) -> Ints:
+        chains = self._store.chains.take(self.open_slots())
+        return clicks_of(self._store, chains, offsets_of(chains["length"]))
+
+    def _reclaim(self) -> None:
+        """Free the slots and names of closed sessions: in place, unless the store is far too big."""
+        store, slots = self._store, self.open_slots()
+        if len(store.clicks) > 4 * _room_for(self.open_events):
+            self._start_over(self.open_clicks())
+            return
+        close_up(store, self._click_count, slots)
+        as_bytes(store.chains[len(slots) : self._chain_count])[:] = 0
+        self._click_count, self._chain_count = self.open_events, len(slots)
+        rows, names = store.clicks[: self.open_events], self._vocabulary.names
+        self._vocabulary = Vocabulary(names.take(renumber_by_use(rows, names.size)))
+        store.first_chain[:] = NONE
+        enrol_chains(store, len(slots))
+        self._visitor_of_user[:] = NO_NAME
+        self._visitor_of_user[rows["user"]] = rows["visitor"]
+        self._deadlines.clear()
+        self._file(self.open_slots())
+
     def _start_over(self, open_clicks: Clicks) -> None:
         no_codes = np.empty(0, np.int32)
         limits = self._settings.gap, self._settings.max_duration
-        self._store = Store(np.empty(0, CLICK), no_codes, np.empty(0, CHAIN), no_codes, *limits)
+        room = _room_for(len(open_clicks))
+        clicks, next_click = np.empty(room, CLICK), np.empty(room, np.int32)
+        self._store = Store(clicks, next_click, np.empty(0, CHAIN), no_codes, *limits)
         self._vocabulary = new_vocabulary()
         self._visitor_of_user = no_codes
         self._deadlines: SortedDict[int, list[Codes]] = SortedDict()
@@ -206,8 +234,17 @@ class Sessionizer:
 
     def _gather(self, chains: Records, endings: NDArray[np.int8]) -> Visits:
         offsets = offsets_of(chains["length"])
-        clicks = Clicks(self._store.clicks, self._vocabulary.names)
-        return Visits.gather(clicks, clicks_of(self._store, chains, offsets), offsets, endings)
+        indexes = clicks_of(self._store, chains, offsets)
+        return Visits.gather(self._clicks, indexes, offsets, endings)
 
     def _visitor_hashes(self, chains: Records) -> NDArray[np.uint64]:
         return self._vocabulary.names.take(chains["visitor"]).hashes()
+
+
+def _dead_clicks_allowed(open_events: int) -> int:
+    return max(open_events // 4, _DEAD_CLICKS_ALLOWED)
+
+
+def _room_for(open_events: int) -> int:
+    """Slots enough for a steady stream. Those that stay unwritten cost no memory."""
+    return open_events + 2 * _dead_clicks_allowed(open_events)

@@ -30,7 +30,7 @@ class Visits:
         _sort_visits(clicks.rows, clicks.names, indexes, offsets)
         _drop_duplicates(clicks.rows, indexes, offsets)
         kept = indexes[: offsets[-1]]
-        return Visits(clicks.take(kept).compact(), offsets, endings, len(indexes) - len(kept))
+        return Visits(clicks.select(kept), offsets, endings, len(indexes) - len(kept))
 
 
 @inlined
