@@ -24,7 +24,6 @@ from streamclust.daemon.server import bind, serve_app
 from streamclust.daemon.service import Service
 from streamclust.engine import Arrivals, Engine
 from streamclust.segments.commands import ReconcileNow
-from streamclust.segments.lookups import retained_view
 from streamclust.settings_loader import load_settings
 
 ROUNDS, SECONDS = 3, 3
@@ -55,19 +54,18 @@ def arrivals(retained: int) -> Iterator[list[bytes]]:
 def ingest(driver: Driver, decoder: ValueDecoder, values: list[bytes]) -> None:
     events = decoder.decode(values)
     driver.step(Arrivals(events, np.zeros(len(events), np.int32), events.time))
-    driver.service.model = driver.service.engine.learner.model
+    driver.service.mark_durable()
 
 
 def some_visitors(service: Service) -> list[str]:
-    """Equally many with an open session and with only closed ones, in no order."""
+    """Different ones in no order: all who have an open session, and as many who have none."""
     shard = service.engine.shard
-    live = shard.describe(shard.sessionizer.open_slots()[:5000]).visitors.to_list()
-    live = [visitor for visitor in live if visitor[0] == "v"]  # A bot is unknown once it closes.
-    closed = [
-        v for b in retained_view(service.engine.learner).batches() for v in b[0].visitors.to_list()
-    ]
+    live = shard.describe(shard.sessionizer.open_slots()).visitors.to_list()
+    people = {visitor for visitor in live if visitor[0] == "v"}  # A bot is unknown once it closes.
+    closed = sorted(set(service.engine.learner.retained.table.visitor_names.to_list()) - people)
     random = np.random.default_rng(0)
-    return random.permutation([*live, *random.choice(closed, len(live))]).tolist()
+    ids = [*sorted(people), *random.choice(closed, len(people), replace=False)]
+    return random.permutation(ids).tolist()
 
 
 def with_constant(app: FastAPI, body: bytes) -> FastAPI:
@@ -109,9 +107,11 @@ def ingesting(driver: Driver, batches: list[list[bytes]], reconciling: bool) -> 
 
     thread = threading.Thread(target=run)
     thread.start()
-    yield
-    stop.set()
-    thread.join()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
     driver.settle()
 
 
@@ -124,7 +124,9 @@ def main(retained: int = 300_000) -> None:
     decoder = ValueDecoder(service.engine.settings.input)
     while service.engine.shard.closed.total() < retained:
         ingest(driver, decoder, next(source))
+    driver.step(ReconcileNow())
     driver.settle()
+    service.mark_durable()
     ids = some_visitors(service)
     expected = answers.look_up(service.engine, service.model, ids[:50])
     app = with_constant(
@@ -156,6 +158,7 @@ def main(retained: int = 300_000) -> None:
         p99 = {False: [], True: []}
         for reconciling in (False, True) * ROUNDS:
             batches = [next(source) for _ in range((SECONDS + 1) * STEPS_PER_SECOND)]
+            (folder / "ids").write_text("\n".join(some_visitors(service)))
             with ingesting(driver, batches, reconciling):
                 p99[reconciling].append(load(f"{url}/v1/visitors/", folder, 16)["p99_ms"])
         alone, both = median(p99[False]), median(p99[True])

@@ -41,7 +41,7 @@ def offsets_of(lengths: NDArray[np.integer[Any]]) -> Ints:
     [0, 2, 2, 5]
     """
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, out=offsets[1:])
     return offsets
 
 

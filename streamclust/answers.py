@@ -13,9 +13,11 @@ from consumers.rfc3339 import spell_times
 from consumers.strings import Strings
 from streamclust.engine import Engine
 from streamclust.segments.labels import REASONS, UNASSIGNED, Labelled
+from streamclust.segments.learner import Learner
 from streamclust.segments.lookups import Visitors, find_visitors
 from streamclust.segments.model import Model
 from streamclust.sessions.batch import ENDINGS
+from streamclust.sessions.shard import Shard
 from streamclust.sessions.watermarks import BEGINNING
 
 _OPEN = ENDINGS.index("open")
@@ -78,19 +80,35 @@ class Assigned(TypedDict):
 def look_up(engine: Engine, model: Model, ids: Sequence[str]) -> list[Visitor | None]:
     """An answer for each visitor id or user id. Many at once cost little more than one."""
     names = Strings.of(map(engine.intake.visitor_name, ids))
-    slots = engine.shard.sessionizer.latest(names)
+    halves = find_open(engine.shard, model, names), find_closed(engine.learner, model, names)
+    return list(map(combine, *halves))
+
+
+def find_open(shard: Shard, model: Model, names: Strings) -> list[Assignment | None]:
+    """The latest open session of each visitor, or else user."""
+    slots = shard.sessionizer.latest(names)
     open_slots = slots[slots >= 0]
-    past = find_visitors(engine.learner, names, model)
-    still_open = iter(
-        _assignments(label_open(engine, model, open_slots), model) if len(open_slots) else ()
-    )
-    closed, mixes = _assignments(past.last, model), _mixes(past, model)
-    answers: list[Visitor | None] = []
-    for slot, row in zip(slots.tolist(), past.found.tolist(), strict=True):
-        latest = next(still_open) if slot >= 0 else closed[row] if row >= 0 else None
-        mix: Mix = mixes[row] if row >= 0 else {"sessions": 0, "segments": [], "interests": []}
-        answers.append(None if latest is None else {**latest, "mix": mix})
-    return answers
+    if not len(open_slots):
+        return [None] * names.size
+    found = iter(_assignments(label_open(shard, model, open_slots), model))
+    return [next(found) if slot >= 0 else None for slot in slots.tolist()]
+
+
+def find_closed(learner: Learner, model: Model, names: Strings) -> list[Visitor | None]:
+    """The answer for each visitor, or else user, if no session were open."""
+    past = find_visitors(learner, names, model)
+    if past is None:
+        return [None] * names.size
+    found = zip(_assignments(past.last, model), _mixes(past, model), strict=True)
+    visitors: list[Visitor] = [{**last, "mix": mix} for last, mix in found]
+    return [visitors[row] if row >= 0 else None for row in past.found.tolist()]
+
+
+def combine(still_open: Assignment | None, closed: Visitor | None) -> Visitor | None:
+    if still_open is None:
+        return closed
+    mix: Mix = closed["mix"] if closed else {"sessions": 0, "segments": [], "interests": []}
+    return {**still_open, "mix": mix}
 
 
 def assign(engine: Engine, model: Model, events: Events) -> Assigned:
@@ -100,10 +118,9 @@ def assign(engine: Engine, model: Model, events: Events) -> Assigned:
     shard = engine.new_shard()
     # A session is closed only by a later one of its visitor, never by another visitor's time.
     closed, changed = shard.advance(clicks, clicks.rows["time"].copy(), BEGINNING)
-    still_open = shard.describe(changed)
     assignments = [
         *_assignments(Labelled.without_components(closed, model.label(closed)), model),
-        *_assignments(Labelled.without_components(still_open, model.label_open(still_open)), model),
+        *_assignments(label_open(shard, model, changed), model),
     ]
     faults = Counter(fault.reason for fault in events.rejected)
     return {
@@ -116,8 +133,8 @@ def assign(engine: Engine, model: Model, events: Events) -> Assigned:
     }
 
 
-def label_open(engine: Engine, model: Model, slots: Codes) -> Labelled:
-    sessions = engine.shard.describe(slots)
+def label_open(shard: Shard, model: Model, slots: Codes) -> Labelled:
+    sessions = shard.describe(slots)
     return Labelled.without_components(sessions, model.label_open(sessions))
 
 

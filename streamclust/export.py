@@ -38,7 +38,7 @@ class Export:
         self._retained = retained_view(engine.learner)
         slots = engine.shard.sessionizer.open_slots()
         self._open = label_open(
-            engine, self._retained.model, slots[: None if table == "visitors" else 0]
+            engine.shard, self._retained.model, slots[: None if table == "visitors" else 0]
         )
 
     def frames(self) -> Iterator[pl.DataFrame]:

@@ -7,6 +7,8 @@ import asyncio
 from streamclust.answers import Visitor, look_up
 from streamclust.daemon.service import Service
 
+_TURNS_TO_JOIN = 3  # Of the event loop: enough for a request in a socket's buffer to be routed.
+
 
 class Lookups:
     """Nothing waits on a timer: a batch is whatever came while the last one was answered."""
@@ -26,6 +28,8 @@ class Lookups:
 
     async def _answer(self) -> list[Visitor | None]:
         async with self._one_at_a_time:
+            for _ in range(_TURNS_TO_JOIN):
+                await asyncio.sleep(0)
             ids, self._ids, self._batch = self._ids, [], None
             if self._service.lock.locked():  # The probes must be answered during a long step.
                 return await asyncio.to_thread(self._look_up, ids)

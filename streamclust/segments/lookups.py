@@ -70,10 +70,12 @@ def retained_view(learner: Learner) -> View:
     return View(learner.model, table, learner.retained.graph.components(table.nodes))
 
 
-def find_visitors(learner: Learner, names: Strings, model: Model) -> Visitors:
-    """Look each name up as a visitor id, or else as a user id."""
+def find_visitors(learner: Learner, names: Strings, model: Model) -> Visitors | None:
+    """Look each name up as a visitor id, or else as a user id. `None` if no name is known."""
     table = learner.retained.table
     rows, counts = learner.retained.rows_of(names, MAX_MIX_SESSIONS)
+    if not len(rows):
+        return None
     offsets = offsets_of(counts[counts > 0])
     sessions = table.sessions(rows)
     labels, newest = model.label(sessions), offsets[:-1]
