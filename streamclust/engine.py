@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,11 +17,12 @@ from streamclust.segments.commands import Command
 from streamclust.segments.compatibility import refused_changes
 from streamclust.segments.feed import ChangeFeed
 from streamclust.segments.labels import LABEL, Labelled
-from streamclust.segments.learner import Learner, Learnt
+from streamclust.segments.learner import Learner, Learnt, _unerased
 from streamclust.segments.lookups import stats
 from streamclust.segments.model import Model
 from streamclust.segments.reconcile import ReconcileJob, Reconciliation
 from streamclust.sessions.batch import Sessions
+from streamclust.sessions.blocks import Admitted, Block, Counts
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure
 from streamclust.sessions.features import Features
@@ -33,6 +34,8 @@ from streamclust.state import State
 
 CLOCK_SKEW_ALLOWED = 5 * MINUTE
 _NOT_STORED = {"input", "kafka", "privacy", "server"}
+
+Role: TypeAlias = Literal["all", "worker", "learner"]
 
 
 class Arrivals(NamedTuple):
@@ -50,10 +53,26 @@ class Ordered(NamedTuple):
     newest: int  # The newest time so far, which a stray time in the future does not count as.
 
 
+class Routed(NamedTuple):
+    """What workers have read for one shard. A rejection's `record` counts through the clicks."""
+
+    blocks: Sequence[Block]
+
+
+class Report(NamedTuple):
+    """A shard's figures since it was dealt out."""
+
+    shard: int
+    tally: dict[str, int]
+    closed: int
+    erasures_completed: int
+
+
 class Closed(NamedTuple):
-    """Sessions from `Engine.sessionize`, for the other half of the engine."""
+    """Sessions from `Engine.sessionize` or from workers, for the other half of the engine."""
 
     sessions: Sessions
+    reports: Sequence[Report] = ()
 
 
 class Tick(NamedTuple):
@@ -79,7 +98,9 @@ class EndOfInput(NamedTuple):
     close_sessions: bool
 
 
-Input: TypeAlias = Arrivals | Ordered | Closed | Tick | Reconciled | Erase | EndOfInput | Command
+Input: TypeAlias = (
+    Arrivals | Ordered | Routed | Closed | Tick | Model | Reconciled | Erase | EndOfInput | Command
+)
 
 
 @dataclass
@@ -91,42 +112,37 @@ class Outputs:
     job: ReconcileJob | None = None  # To be run on any thread, and answered with `Reconciled`.
 
 
-@dataclass
-class Counts:
-    """Always `read = taken + sum(dropped)`. What is taken may yet be in `Shard.discarded`."""
-
-    read: int = 0
-    dropped: Counter[str] = field(default_factory=Counter)
-    clamped: int = 0  # Events that took their receipt time.
-
-    def add(self, events: Events, dropped: Mapping[str, int]) -> None:
-        self.read += len(events) + len(events.rejected)
-        self.dropped += Counter(dropped) + Counter(fault.reason for fault in events.rejected)
-
-    def merge(self, other: Counts) -> None:
-        self.read += other.read
-        self.dropped += other.dropped
-
-
 class Engine:
     """Sessionizes, assigns and learns. Equal inputs in equal order give equal outputs.
 
     A `paced` engine, for replay, keeps no change feed and has each reconcile take effect at a
     point set by the data: while `learner.waiting`, give it the result before anything else.
-    A `frozen` one labels sessions and learns nothing.
+    A `frozen` one labels sessions and learns nothing. So does a worker's, which holds one shard
+    and is given its Models. The learner's holds no open session and is given the closed ones.
     """
 
-    def __init__(self, settings: Settings, *, paced: bool = False, frozen: bool = False) -> None:
-        self.settings = settings
-        self.frozen = frozen
+    def __init__(
+        self, settings: Settings, role: Role = "all", *, paced: bool = False, frozen: bool = False
+    ) -> None:
+        self.settings, self.role = settings, role
+        self.frozen = frozen or role == "worker"
         self.intake = Intake(settings.filters, settings.pages, settings.privacy)
         self.key_fingerprint = self.intake.visitor_name("streamclust")
         self.features = Features(settings.features)
         self.watermarks = Watermarks(settings.sessions.lateness)
         self.shard = self.new_shard()
         self.learner = Learner(settings, settings.features, paced=paced)
-        self.feed = None if paced else ChangeFeed()
+        self.feed = None if paced or role == "learner" else ChangeFeed()
         self.counts = Counts()
+        self.reports: dict[int, Report] = {}  # The learner's latest from each shard.
+
+    @property
+    def erasures_completed(self) -> int:
+        """How many erasures have left no trace here, or in any shard that reports here."""
+        if self.role == "worker":
+            return len(self.shard.erasures)
+        elsewhere = (report.erasures_completed for report in self.reports.values())
+        return min([self.learner.erasures_completed, *elsewhere])
 
     def new_shard(self) -> Shard:
         bots = self.settings.bots if self.settings.filters.enabled else None
@@ -138,8 +154,16 @@ class Engine:
                 return self._arrive(given)
             case Ordered():
                 return self.step(self.sessionize(given))
-            case Closed(sessions):
+            case Routed(blocks):
+                return self._receive(blocks)
+            case Closed(sessions, reports):
+                self.reports |= {report.shard: report for report in reports}
+                if reports and self.shard.erasures:  # A worker may not have heard of the last yet.
+                    sessions = _unerased(sessions, self.shard.erasures)
                 return self._learn(sessions)
+            case Model():
+                self.learner.publisher.model = given
+                return Outputs()
             case Tick(idle, elapsed_us):
                 self.watermarks.tick(idle, elapsed_us)
                 return self._advance(Clicks.empty(), np.empty(0, np.int64), capped=False)
@@ -160,22 +184,43 @@ class Engine:
         found = self.watermarks.observe(np.zeros(len(times), np.int32), times)
         return Closed(self.shard.advance(clicks, found[:-1], self.watermarks.watermark).closed)
 
-    def _arrive(self, arrivals: Arrivals) -> Outputs:
+    def admit(self, arrivals: Arrivals) -> Admitted:
+        """The part of the step of `arrivals` that needs no state, and so can be done anywhere."""
         events = arrivals.events
         too_fast = events.time > arrivals.receipt + CLOCK_SKEW_ALLOWED
         times = np.where(too_fast, arrivals.receipt, events.time)
-        found = self.watermarks.observe(arrivals.partition, times)
         clicks, rows, dropped = self.intake.take(events)
         clicks.rows["time"] = times[rows]
-        found = found[rows]
-        late = times[rows] + self.settings.sessions.gap < found
-        rejected = late_rejections(events.record[rows[late]], (found - times[rows])[late])
+        counts = Counts(clamped=int(too_fast.sum()))
+        counts.add(events, dropped)
+        return Admitted(clicks, rows, arrivals.partition, times, counts)
+
+    def _arrive(self, arrivals: Arrivals) -> Outputs:
+        clicks, rows, partition, times, counts = self.admit(arrivals)
+        self.counts.merge(counts)
+        found = self.watermarks.observe(partition, times)[rows]
+        outputs = self._advance_unless_late(clicks, found, arrivals.events.record[rows])
+        outputs.rejected = sorted(arrivals.events.rejected + outputs.rejected)
+        return outputs
+
+    def _receive(self, blocks: Sequence[Block]) -> Outputs:
+        for block in blocks:
+            self.counts.merge(block.counts)
+        found = np.concatenate([block.observe(self.watermarks) for block in blocks])
+        clicks = (
+            Clicks.concat([block.clicks for block in blocks]) if blocks[1:] else blocks[0].clicks
+        )
+        return self._advance_unless_late(clicks, found, np.arange(len(clicks)))
+
+    def _advance_unless_late(self, clicks: Clicks, watermarks: Ints, records: Ints) -> Outputs:
+        times = clicks.rows["time"]
+        late = times + self.settings.sessions.gap < watermarks
+        rejected = late_rejections(records[late], watermarks[late] - times[late])
         if rejected:
-            clicks, found = clicks.take(~late), found[~late]
-        self.counts.add(events, {**dropped, "late": len(rejected)})
-        self.counts.clamped += int(too_fast.sum())
-        outputs = self._advance(clicks, found, capped=True)
-        outputs.rejected = sorted(events.rejected + rejected)
+            clicks, watermarks = clicks.take(~late), watermarks[~late]
+            self.counts.dropped["late"] += len(rejected)
+        outputs = self._advance(clicks, watermarks, capped=True)
+        outputs.rejected = rejected
         return outputs
 
     def _advance(self, clicks: Clicks, watermarks: Ints, *, capped: bool) -> Outputs:
@@ -193,13 +238,15 @@ class Engine:
         self.shard.erase(erasures)
         if self.feed is not None:
             self.feed.erase(self.shard.erasures)
+        if self.role == "worker":
+            return Outputs()
         return self._emit(self.learner.erase(self.shard.erasures))
 
     def _learn(self, closed: Sessions, last: bool = False) -> Outputs:
         if not self.frozen:
             return self._emit(self.learner.learn(closed, last=last))
         labelled = Labelled.without_components(closed, self.learner.model.label(closed))
-        return Outputs(closed=[labelled])
+        return self._emit(Learnt([labelled], [], None))
 
     def _emit(self, learnt: Learnt) -> Outputs:
         changes = [] if self.feed is None else [self.feed.sift(batch) for batch in learnt.labelled]
@@ -213,7 +260,10 @@ class Engine:
     def tally(self) -> Counter[str]:
         """Every record so far: under "accepted", or the reason for which it is in no session."""
         dropped = self.counts.dropped + self.shard.discarded
-        return Counter({"accepted": self.counts.read - dropped.total(), **dropped})
+        tally = Counter({"accepted": self.counts.read - dropped.total(), **dropped})
+        for report in self.reports.values():
+            tally.update(report.tally)
+        return tally
 
     def summary(self, tally: Counter[str] | None = None) -> dict[str, Any]:
         """The content of `summary.json`: of all the input so far, or of the records in `tally`."""
@@ -222,7 +272,7 @@ class Engine:
             "read": tally.total(),
             "accepted": tally["accepted"],
             "dropped": {name: n for name, n in sorted(tally.items()) if n and name != "accepted"},
-            "sessions": self.shard.closed.total(),
+            "sessions": self.shard.closed.total() + sum(r.closed for r in self.reports.values()),
             "components": {"count": found.components, "largest": found.largest_component},
         }
 
@@ -230,7 +280,9 @@ class Engine:
         return {
             "settings": self.settings.model_dump(mode="json", exclude=_NOT_STORED),
             "key_fingerprint": self.key_fingerprint,
-            "counts": {**vars(self.counts), "dropped": dict(self.counts.dropped)},
+            "role": self.role,
+            "counts": self.counts.to_state(),
+            "reports": list(self.reports.values()),
             "watermarks": self.watermarks.to_state(),
             "shard": self.shard.to_state(),
             "learner": self.learner.to_state(),
@@ -240,7 +292,8 @@ class Engine:
     def restore(self, state: State) -> ReconcileJob | None:
         """Continue, in a new engine, from `to_state`. Returns the job that was running then."""
         self._refuse_changed_settings(state)
-        self.counts = Counts(**{**state["counts"], "dropped": Counter(state["counts"]["dropped"])})
+        self.counts = Counts.from_state(state["counts"])
+        self.reports = {report[0]: Report(*report) for report in state["reports"]}
         self.watermarks.restore(state["watermarks"])
         self.shard.restore(state["shard"])
         if self.feed is not None and state["feed"]:

@@ -2,7 +2,7 @@
 
 import re
 
-from pydantic import PositiveInt, SecretStr, field_validator
+from pydantic import Field, PositiveInt, SecretStr, field_validator
 
 from consumers.section import Section
 
@@ -10,6 +10,11 @@ from consumers.section import Section
 class ServerSettings(Section):
     token: SecretStr | None = None
     """The bearer token that callers must send. An address other than loopback needs one."""
+
+    advertise: str | None = Field(None, pattern=r"^https?://[^/?#@\s]+$")
+    """On Kafka, the URL at which the group's other instances reach this one, such as
+    `http://10.0.0.7:9464`. Unset, it is `--listen`, with the host's name for `0.0.0.0`.
+    """
 
     max_body_bytes: PositiveInt = 1 << 20
     """A request with a larger body is refused."""

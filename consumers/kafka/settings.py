@@ -30,6 +30,11 @@ class KafkaSettings(Section):
     compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = "lz4"
     """The codec of what is written. All of them are read."""
 
+    shards: int | None = Field(None, ge=1, le=1024)
+    """The most workers that can share the visitors. It is fixed when a group first runs in roles.
+    Unset, it is the input's number of partitions.
+    """
+
     replication_factor: PositiveInt | None = None
     """Of the topics that are created. Unset, the brokers' default."""
 

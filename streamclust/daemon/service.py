@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamclust.engine import Engine, Erase, Input, Outputs
+from streamclust.engine import Engine, Erase, Input, Outputs, Role
 from streamclust.segments.commands import Command
 
 MAX_WAITING_REQUESTS = 10_000
@@ -45,6 +45,7 @@ class Status:
 
     not_ready: str | None = "starting"  # Why `/readyz` fails, if it does.
     lag: dict[int, int] = field(default_factory=dict)  # Unread records of each owned partition.
+    inbox_lag: dict[int, int] = field(default_factory=dict)  # Of each shard, or the learner (0).
     erasures_completed: int = 0  # How many of `shard.erasures.entries` are gone from storage too.
     reconcile_seconds: Histogram = field(
         default_factory=lambda: Histogram(0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 120)
@@ -54,11 +55,22 @@ class Status:
     )
 
 
+class Directory(NamedTuple):
+    """The base URLs of a group's instances, as last announced. One may have died since."""
+
+    own: str | None = None
+    learner: str | None = None  # Or the active instance in the role "all".
+    shards: tuple[str | None, ...] = ()  # Each one's owner. There are none in the role "all".
+
+
 class Service:
-    """An engine behind a lock. Hold `lock` to read the engine or to replace it."""
+    """Engines behind a lock. Hold `lock` to read them or to replace them."""
 
     def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+        self.role: Role = engine.role
+        self.engine = engine  # On a worker, an empty one.
+        self.shards: dict[int, Engine] = {}  # A worker's.
+        self.directory = Directory()
         self.lock = threading.Lock()
         self.model = engine.learner.model  # The newest durable Model: answers name no other.
         self.status = Status()

@@ -1,0 +1,114 @@
+"""Clicks on their way from the worker that read them to the shards of their visitors."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from consumers.arrays import Codes, Ints, offsets_of
+from consumers.events import Events
+from consumers.jit import kernel
+from consumers.strings import Strings
+from streamclust.sessions.clicks import Clicks
+from streamclust.sessions.watermarks import BEGINNING, Watermarks
+from streamclust.state import State
+
+
+def shard_of(visitors: Strings, count: int) -> Codes:
+    """Stored sessions are placed by this, so it can never change."""
+    return (visitors.hashes(seed=3) % np.uint64(count)).astype(np.int32)
+
+
+@dataclass
+class Counts:
+    """Always `read = taken + sum(dropped)`. What is taken may yet be in `Shard.discarded`."""
+
+    read: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
+    clamped: int = 0  # Events that took their receipt time.
+
+    def add(self, events: Events, dropped: Mapping[str, int]) -> None:
+        self.read += len(events) + len(events.rejected)
+        self.dropped += Counter(dropped) + Counter(fault.reason for fault in events.rejected)
+
+    def merge(self, other: Counts) -> None:
+        self.read += other.read
+        self.dropped += other.dropped
+        self.clamped += other.clamped
+
+    def to_state(self) -> State:
+        return {**vars(self), "dropped": dict(self.dropped)}
+
+    @staticmethod
+    def from_state(state: State) -> Counts:
+        return Counts(**{**state, "dropped": Counter(state["dropped"])})
+
+
+class Admitted(NamedTuple):
+    """A batch of events after the filters."""
+
+    clicks: Clicks
+    rows: Ints  # The event that each click was.
+    partition: Codes  # This and `times` are of every event: filtered ones move the watermark too.
+    times: Ints
+    counts: Counts
+
+
+class Block(NamedTuple):
+    """One shard's share of a batch, and how far the batch took each partition."""
+
+    clicks: Clicks
+    partition: Codes  # This and the next two are of each click.
+    offset: Ints
+    newest_before: Ints  # In its partition and batch, so that lateness is judged per record.
+    newest: Ints  # By partition. `BEGINNING` for one that had no event in the batch.
+    counts: Counts
+
+    def observe(self, watermarks: Watermarks) -> Ints:
+        """Move a shard's watermark as the whole batch would, and return it as each click found it."""
+        heard = np.flatnonzero(self.newest > BEGINNING).astype(np.int32)
+        found = watermarks.observe(
+            np.append(self.partition, heard), np.append(self.newest_before, self.newest[heard])
+        )
+        return found[1 : len(self.clicks) + 1]
+
+    def to_state(self) -> State:
+        clicks = self.clicks.rows, self.clicks.names
+        return self._asdict() | {"clicks": clicks, "counts": self.counts.to_state()}
+
+    @staticmethod
+    def from_state(state: State) -> Block:
+        parts = {"clicks": Clicks(*state["clicks"]), "counts": Counts.from_state(state["counts"])}
+        return Block(**state | parts)
+
+
+def deal(admitted: Admitted, offsets: Ints, partitions: int, shards: int) -> Iterator[Block]:
+    """A block for every shard, in order. `offsets` are the events'. The first has the counts."""
+    clicks, rows, partition, times, counts = admitted
+    newest = np.full(partitions, BEGINNING)
+    newest_before = _running_newest(partition, times, newest)
+    for chosen in rows_by_shard(clicks, shards):
+        events = rows[chosen]
+        places = partition[events], offsets[events], newest_before[events]
+        yield Block(clicks.take(chosen).compact(), *places, newest, counts)
+        counts = Counts()
+
+
+def rows_by_shard(clicks: Clicks, count: int) -> list[Ints]:
+    shards = shard_of(clicks.names, count).astype(np.int16)[clicks.rows["visitor"]]
+    ends = offsets_of(np.bincount(shards, minlength=count))[1:-1]
+    return np.split(np.argsort(shards, kind="stable"), ends)
+
+
+@kernel
+def _running_newest(partition: Codes, times: Ints, newest: Ints) -> Ints:
+    """Raise `newest` record by record, and return what each found there."""
+    before = np.empty_like(times)
+    for row in range(len(times)):
+        before[row] = newest[partition[row]]
+        newest[partition[row]] = max(before[row], times[row])
+    return before
