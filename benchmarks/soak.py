@@ -12,8 +12,10 @@ from consumers.values import events_from_frame
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.memory import return_freed_memory
 from streamclust.daemon.service import Service
+from streamclust.daemon.warmup import warm_up
 from streamclust.engine import Arrivals, Engine
 from streamclust.settings import Settings
+from streamclust.state import encode
 
 BATCH = 50_000
 EVENTS_PER_SECOND = 500  # In event time.
@@ -41,28 +43,34 @@ def resident_mb():
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 2**20
 
 
-def main(events=100_000_000):
-    engine, random = Engine(Settings()), np.random.default_rng(0)
+def run_tenth(driver, firsts, random):
+    """Events per second of CPU time, the mean and peak MB, and the MB of a snapshot at the end."""
+    engine, started, memory = driver.service.engine, time.process_time(), []
+    for first in firsts:
+        batch = events_from_frame(batch_of(first, random), engine.settings.input)
+        driver.step(Arrivals(batch, np.zeros(BATCH, np.int32), batch.time))
+        memory.append(resident_mb())
+    rate = len(firsts) * BATCH / (time.process_time() - started)
+    return rate, np.mean(memory), max(memory), sum(map(len, encode(engine.to_state()))) / 2**20
+
+
+def main(events=100_000_000, retained=1_000_000):
+    engine = Engine(Settings(retention={"sessions": retained}))
     return_freed_memory()
-    driver = Driver(Service(engine))
-    print("| Tenth | Events/s | Mean MB | Peak MB | Retained | Reconciles |\n|---|" + "--:|" * 5)
-    for tenth, firsts in enumerate(np.array_split(np.arange(0, int(events), BATCH), 10), 1):
-        started, memory = time.perf_counter(), []
-        for first in firsts:
-            batch = events_from_frame(batch_of(first, random), engine.settings.input)
-            driver.step(Arrivals(batch, np.zeros(BATCH, np.int32), batch.time))
-            memory.append(resident_mb())
-        rate = len(firsts) * BATCH / (time.perf_counter() - started)
-        learner = engine.learner
-        cells = (
-            rate,
-            np.mean(memory),
-            max(memory),
-            len(learner.retained),
-            learner.progress.reconciles,
-        )
+    warm_up(engine.settings)
+    driver, random, once_full = Driver(Service(engine)), np.random.default_rng(0), []
+    print("| Tenth | Events per CPU second | Mean MB | Peak MB | Snapshot MB ", end="")
+    print("| Retained | Reconciles |\n|---|" + "--:|" * 6)
+    for tenth, firsts in enumerate(np.array_split(np.arange(0, events, BATCH), 10), 1):
+        is_full = engine.learner.learnt >= retained
+        figures = run_tenth(driver, firsts, random)
+        if is_full:
+            once_full.append(figures)
+        cells = *figures, len(engine.learner.retained), engine.learner.progress.reconciles
         print(f"| {tenth} | {' | '.join(f'{cell:,.0f}' for cell in cells)} |", flush=True)
+    changes = np.divide(once_full[-1], once_full[0]) - 1
+    print(f"| 10 against {11 - len(once_full)} | {' | '.join(f'{c:+.1%}' for c in changes)} | | |")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*map(int, sys.argv[1:]))

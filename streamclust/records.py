@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from consumers.arrays import Bools, Ints
 from consumers.strings import Strings
 from streamclust.segments.labels import REASONS, UNASSIGNED, Labelled
-from streamclust.sessions.batch import ENDINGS, Sessions
+from streamclust.sessions.batch import ENDINGS
 from streamclust.sessions.clicks import CHANNELS, DEVICES
 from streamclust.tables import as_frame
 

@@ -113,7 +113,7 @@ class JaccardGraph:
         sizes = np.bincount(parent, nodes.sets.weights, len(parent)).astype(np.int64)
         graph.count, graph.largest = int(np.count_nonzero(sizes)), int(sizes.max(initial=0))
         graph._table = SetTable(nodes.sets)
-        graph._ids, graph._parent, graph._sizes = nodes.ids.copy(), parent, sizes
+        graph._ids, graph._parent, graph._sizes = nodes.ids, parent, sizes
         graph._order_items(len(graph))
         return graph
 
@@ -132,8 +132,7 @@ class JaccardGraph:
         """
         linked = len(self)
         nodes = self._table.add(offsets, items)
-        self._ids, self._sizes = grown(self._ids, len(self)), grown(self._sizes, len(self))
-        self._parent = grown(self._parent, len(self))
+        self._grow(len(self))
         self._parent[linked : len(self)] = np.arange(linked, len(self))
         is_first = nodes > np.maximum.accumulate(np.concatenate([[linked - 1], nodes]))[:-1]
         self._ids[linked : len(self)] = serials[is_first]
@@ -148,6 +147,11 @@ class JaccardGraph:
         self.count -= int(forest.merges[0])
         self.largest = int(_pick(self._sizes, found, missing=0).max(initial=self.largest))
         return nodes, self._ids_of(found)
+
+    def make_room(self) -> None:
+        """Do now the copying that the next `add` would."""
+        self._table.make_room(1, 1)
+        self._grow(len(self) + 1)
 
     def look_up(self, sets: Sets) -> Ints:
         """The id of the component that each set would be in if it were added; -1 for a new one."""
@@ -177,6 +181,10 @@ class JaccardGraph:
     def from_state(state: State) -> JaccardGraph:
         nodes = Nodes(Sets(*state["sets"]), state["ids"], state["roots"])
         return JaccardGraph.of(state["threshold"], nodes)
+
+    def _grow(self, size: int) -> None:
+        self._ids, self._sizes = grown(self._ids, size), grown(self._sizes, size)
+        self._parent = grown(self._parent, size)
 
     def _forest(self) -> Forest:
         return Forest(self._table.view, self._parent, self._sizes, np.zeros(1, np.int64))

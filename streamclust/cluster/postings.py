@@ -6,6 +6,7 @@ import numpy as np
 
 from consumers.arrays import Ints, Records, grown
 from consumers.jit import inlined, kernel
+from streamclust.cluster.lanes import count_bits
 
 _HEADER = np.dtype(
     [
@@ -18,18 +19,20 @@ _HEADER = np.dtype(
 )
 _POSTING = np.dtype([("signature", np.uint64), ("node", np.int32), ("size", np.int32)])
 
-_LISTS, _POSTINGS = range(2)
+_LISTS, _POSTINGS, _VACATED = range(3)
 
 
 class Lists(NamedTuple):
     headers: Records  # Open addressing, a power of two long and at most half full.
     postings: Records
-    used: Ints  # Indexed by `_LISTS` and `_POSTINGS`.
+    # How many lists and postings are taken. Then, at `_VACATED + n`, the end of a block of `2**n`
+    # postings that a list has outgrown, or 0. Its last signature leads to the next such block.
+    used: Ints
 
 
 def empty_lists(lists: int, postings: int) -> Lists:
     headers = np.zeros(1 << (2 * lists + 16).bit_length(), _HEADER)
-    return Lists(headers, np.zeros(postings + 16, _POSTING), np.zeros(2, np.int64))
+    return Lists(headers, np.zeros(postings + 16, _POSTING), np.zeros(_VACATED + 32, np.int64))
 
 
 def with_more_room(lists: Lists) -> Lists:
@@ -52,6 +55,23 @@ def slot_of(headers: Records, key: np.uint64) -> np.uint64:
 
 
 @inlined
+def _vacated(room: int) -> int:
+    return int(_VACATED + count_bits(np.uint64(room - 1)))
+
+
+@inlined
+def _block(lists: Lists, room: int) -> int:
+    """Take a vacated block of `room` postings, or else a new one. Returns its start."""
+    _, postings, used = lists
+    end = used[_vacated(room)]
+    if end:
+        used[_vacated(room)] = postings[end - 1].signature
+        return int(end - room)
+    used[_POSTINGS] += room
+    return int(used[_POSTINGS] - room)
+
+
+@inlined
 def append(lists: Lists, slot: np.uint64, key: np.uint64) -> int:
     """Lengthen a list by one posting, and return its place, or -1 if there is no room."""
     headers, postings, used = lists
@@ -60,11 +80,14 @@ def append(lists: Lists, slot: np.uint64, key: np.uint64) -> int:
         room = max(1, 2 * header.length)
         if used[_POSTINGS] + room > len(postings) or 2 * used[_LISTS] >= len(headers):
             return -1
+        start = _block(lists, room)
         for at in range(header.length):
-            postings[used[_POSTINGS] + at] = postings[header.start + at]
+            postings[start + at] = postings[header.start + at]
+        if header.length:
+            vacated, end = _vacated(room // 2), header.start + header.length
+            postings[end - 1].signature, used[vacated] = used[vacated], end
         used[_LISTS] += not header.key
-        header.key, header.start = key, used[_POSTINGS]
-        used[_POSTINGS] += room
+        header.key, header.start = key, start
     header.length += 1
     return int(header.start + header.length - 1)
 

@@ -69,16 +69,14 @@ class SetTable:
     """Numbers sets in order of first appearance, and keeps their items in that order too."""
 
     def __init__(self, sets: Sets | None = None) -> None:
-        empty = Sets(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0))
-        slots = np.full(2, NO_SET, np.int32)
-        self._table = _Table(empty, np.zeros(0, np.uint64), slots, np.zeros(0, np.int64))
+        """`sets` are distinct and not empty. Their items are shared until more are added."""
+        offsets, items, weights = sets or (np.zeros(1, np.int64), np.zeros(0, np.int32), [])
+        offsets, items = as_sequences(offsets, items[: offsets[-1]])
+        sets = Sets(offsets, items, np.array(weights, np.float64))
         self._sequences, self._seed = 0, SEED
-        self.size = 0
-        if sets is not None:
-            self.add(sets.offsets, sets.items)
-            if self.size != sets.size:
-                raise ValueError("the sets must be distinct and not empty")
-            self._table.sets.weights[: self.size] = sets.weights
+        self.size = sets.size
+        marks = np.zeros(items.max(initial=-1) + 1, np.int64)
+        self._table = _Table(sets, _hashes(sets, self._seed), np.empty(0, np.int32), marks)
 
     @property
     def view(self) -> Sets:
@@ -96,23 +94,25 @@ class SetTable:
         """The set of each sequence, or `NO_SET` if it is empty. Negative items are left out."""
         offsets, items = as_sequences(offsets, items)
         rows = np.empty(len(offsets) - 1, np.int32)
-        self._make_room(len(rows), items[offsets[0] : offsets[-1]])
+        added = items[offsets[0] : offsets[-1]]
+        self.make_room(len(rows), len(added), int(added.max(initial=-1)))
         self.size = _add(self._table, self.size, offsets, items, rows, self._sequences, self._seed)
         self._sequences += len(rows)
         return rows
 
-    def _make_room(self, count: int, items: Codes) -> None:
+    def make_room(self, count: int, length: int, highest_item: int = -1) -> None:
+        """For `count` more sets with `length` items in all."""
         sets, hashes, slots, marks = self._table
         count += self.size
         sets = Sets(
             grown(sets.offsets, count + 1),
-            grown(sets.items, int(sets.offsets[self.size]) + len(items)),
+            grown(sets.items, int(sets.offsets[self.size]) + length),
             grown(sets.weights, count),
         )
         if 2 * count > len(slots):
-            slots = np.full(1 << (3 * count).bit_length(), NO_SET, np.int32)
+            slots = np.full(1 << (2 * count).bit_length(), NO_SET, np.int32)
             _place(hashes[: self.size], slots)
-        marks = grown(marks, int(items.max(initial=-1)) + 1)
+        marks = grown(marks, highest_item + 1)
         self._table = _Table(sets, grown(hashes, count), slots, marks)
 
 
@@ -122,6 +122,15 @@ def scrambled(number: Any) -> np.uint64:
     bits = np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
     return bits ^ (bits >> np.uint64(32))
+
+
+@kernel
+def _hashes(sets: Sets, seed: int) -> Hashes:
+    hashes = np.zeros(len(sets.weights), np.uint64)
+    for row in range(len(hashes)):
+        for at in range(sets.offsets[row], sets.offsets[row + 1]):
+            hashes[row] += scrambled(seed + sets.items[at])
+    return hashes
 
 
 @kernel

@@ -2,11 +2,25 @@
 
 import ctypes
 import platform
+import time
+from functools import cache
+
+from consumers.threads import on_a_thread
 
 _M_MMAP_THRESHOLD = -3
+_TRIM_SECONDS = 2
 
 
+@cache
 def return_freed_memory() -> None:
-    """By default glibc comes to keep arrays of up to 32 MB in its heap, which then only grows."""
+    """By default glibc keeps freed arrays of up to 32 MB, in a heap for each thread."""
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        on_a_thread(lambda: _keep_trimming(libc))
+
+
+def _keep_trimming(libc: ctypes.CDLL) -> None:
+    while True:
+        time.sleep(_TRIM_SECONDS)
+        libc.malloc_trim(0)

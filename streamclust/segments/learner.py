@@ -252,7 +252,6 @@ class Learner:
         progress, retained = self.progress, self.retained
         progress.is_wanted = progress.is_overruled = False
         progress.reconciled, progress.is_draft = progress.learnt, is_draft
-        retained.trim_early()
         self._job = ReconcileJob(
             self.rules,
             retained.table,

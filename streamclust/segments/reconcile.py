@@ -67,8 +67,12 @@ class ReconcileJob:
 
     def run(self, fit: State | None = None) -> Reconciliation:
         """Reconcile. Given the `fit` of an earlier run, repeat that one without fitting."""
-        if fit and fit["failed"]:
-            return self.only_expire()
+        result = self.only_expire() if fit and fit["failed"] else self._run(fit)
+        if result.retained is not None:
+            result.retained.make_room()  # Only now, when the fit has let go of its memory.
+        return result
+
+    def _run(self, fit: State | None) -> Reconciliation:
         table, nodes, rebuilding = self.table, self.nodes, None
         now, kept = self._kept()
         if len(kept) < table.size:
@@ -102,6 +106,7 @@ class ReconcileJob:
         return {
             "sessions": self.table.size,
             "erased": np.flatnonzero(self.table.erased),
+            "early": self.table.early,
             "model": self.model.to_state(),
             "erasures": [self.erasures, self.is_erasing],
             "proposed": self.proposed,
@@ -112,7 +117,9 @@ class ReconcileJob:
     def from_state(state: State, rules: Rules, retained: Retained) -> ReconcileJob:
         erased = np.zeros(state["sessions"], np.bool_)
         erased[state["erased"]] = True
-        table = retained.table.first(state["sessions"])._replace(erased=erased)
+        table = retained.table.first(state["sessions"])._replace(
+            erased=erased, early=state["early"]
+        )
         nodes, _ = retained.graph.nodes.retain(table.nodes)
         nodes = JaccardGraph.of(retained.graph.threshold, nodes).nodes
         model = Model.from_state(state["model"])

@@ -18,7 +18,7 @@ from streamclust.sessions.erasures import Erasures
 from streamclust.sessions.features import widened
 from streamclust.state import State
 
-EARLY_SESSIONS = 32_768  # Only so many of the newest keep their early features past a reconcile.
+EARLY_SESSIONS = 32_768  # Only so many of the newest keep their early features.
 _NO_ROW = -1
 
 
@@ -72,17 +72,16 @@ class Table(NamedTuple):
         )
 
     def first(self, count: int) -> Table:
-        """The table when it had `count` rows, but for erasures and some unused names."""
+        """The table when it had `count` rows, but for erasures, `early` and some unused names."""
         columns = {name: getattr(self, name)[:count] for name in _PER_SESSION}
         return self._replace(
             **columns,
             page_offsets=self.page_offsets[: count + 1],
             pages=self.pages[: self.page_offsets[count]],
-            early=self.early[: len(self.early) - (self.size - count)],
         )
 
     def only(self, kept: Ints, nodes: Nodes) -> tuple[Table, Nodes]:
-        """A copy of some rows and of their graph, without the names that no longer occur."""
+        """Some rows and their graph, without the names that no longer occur."""
         offsets, pages = self._pages_of(kept)
         pages, used_pages = by_first_use(pages, self.page_names.size)
         visitors, used_visitors = by_first_use(self.visitors[kept], self.visitor_names.size)
@@ -91,13 +90,11 @@ class Table(NamedTuple):
         new_codes = np.empty(self.page_names.size, np.int32)
         new_codes[used_pages] = np.arange(len(used_pages))
         table = Table(
-            self.rows.take(kept),
-            self.features.take(kept, axis=0),
-            self.serials[kept],
+            *(_taken(column, kept) for column in (self.rows, self.features, self.serials)),
             *(visitors, users, session_nodes),
             np.zeros(len(kept), np.bool_),
             *(offsets, pages),
-            self._early_of(kept[kept >= self.size - len(self.early)]),
+            self._early_of(kept),
             self.visitor_names.take(used_visitors),
             self.user_names.take(used_users),
             self.page_names.take(used_pages),
@@ -106,12 +103,23 @@ class Table(NamedTuple):
 
     def _pages_of(self, chosen: Ints) -> tuple[Ints, Codes]:
         starts, ends = self.page_offsets[chosen], self.page_offsets[chosen + 1]
-        if len(chosen) and (np.diff(chosen) == 1).all():
+        if _is_run(chosen):
             return np.append(starts, ends[-1]) - starts[0], self.pages[starts[0] : ends[-1]]
         return offsets_of(ends - starts), self.pages[ranges(starts, ends)]
 
     def _early_of(self, chosen: Ints) -> NDArray[np.float32]:
-        return self.early.take(chosen - (self.size - len(self.early)), axis=0)
+        """Of those chosen rows that still have them, which are the last."""
+        places = chosen - (self.size - len(self.early))
+        return self.early.take(places[places >= 0], axis=0)
+
+
+def _is_run(rows: Ints) -> bool:
+    return bool(len(rows) and (np.diff(rows) == 1).all())
+
+
+def _taken(column: NDArray[Any], rows: Ints) -> NDArray[Any]:
+    """A view if it can be, so that a reconcile does not hold the column twice."""
+    return column[rows[0] : rows[-1] + 1] if _is_run(rows) else column.take(rows, axis=0)
 
 
 _PER_SESSION = Table._fields[: Table._fields.index("page_offsets")]
@@ -172,25 +180,39 @@ class Retained:
             "erased": np.zeros(len(sessions), np.bool_),
             "page_offsets": sessions.page_offsets[1:] + len(table.pages),
             "pages": pages,
-            "early": sessions.early,
+            "early": sessions.early[-EARLY_SESSIONS:],
         }
         table = table._replace(**{name: self._extend(name, new) for name, new in added.items()})
         _fill_history(table.rows, table.erased, self._visitors.previous, first)
         self.table = self._with_names(table)
         return table.rows[first:].copy(), components
 
+    def make_room(self) -> None:
+        """Do now the copying that the next `add` would, while others may be waiting for that."""
+        for name in (*_PER_SESSION, "page_offsets", "pages"):
+            length = len(getattr(self.table, name))
+            self.table = self.table._replace(**{name: self._buffer(name, length + 1)[:length]})
+        self.graph.make_room()
+
+    def _buffer(self, name: str, length: int) -> Any:
+        """An array of at least `length` rows that begins with the column."""
+        column = getattr(self.table, name)
+        if len(self._buffers.setdefault(name, column)) < length:
+            buffer = self._buffers[name] = np.empty((2 * length, *column.shape[1:]), column.dtype)
+            as_bytes(buffer[: len(column)])[:] = as_bytes(column)
+        return self._buffers[name]
+
     def _extend(self, name: str, added: NDArray[Any]) -> Any:
         column = getattr(self.table, name)
         length = len(column) + len(added)
-        buffer = self._buffers.get(name, column)
-        if len(buffer) < length:
-            buffer = self._buffers[name] = np.empty((2 * length, *column.shape[1:]), column.dtype)
-            as_bytes(buffer[: len(column)])[:] = as_bytes(column)
+        buffer = self._buffer(name, length)
         if added.dtype.names:
             as_bytes(buffer[len(column) : length])[:] = as_bytes(added)
         else:
             buffer[len(column) : length] = added
-        return buffer[:length]
+        dropped = max(length - EARLY_SESSIONS, 0) if name == "early" else 0
+        self._buffers[name] = buffer[dropped:]
+        return buffer[dropped:length]
 
     def _with_names(self, table: Table) -> Table:
         return table._replace(
@@ -198,13 +220,6 @@ class Retained:
             user_names=self._users.vocabulary.names,
             page_names=self.pages.names,
         )
-
-    def _set(self, name: str, column: Any) -> None:
-        self._buffers.pop(name, None)
-        self.table = self.table._replace(**{name: column})
-
-    def trim_early(self) -> None:
-        self._set("early", self.table.early[-EARLY_SESSIONS:].copy())
 
     def erase(self, erasures: Erasures) -> None:
         """Hide the erased sessions. An erased user takes along the visitors who logged in so."""
@@ -219,7 +234,8 @@ class Retained:
     def hide(self, rows: Ints) -> None:
         erased = self.table.erased.copy()
         erased[rows] = True
-        self._set("erased", erased)
+        self._buffers.pop("erased", None)
+        self.table = self.table._replace(erased=erased)
 
     def rows_of(self, names: Strings, limit: int) -> tuple[Ints, Ints]:
         """The newest rows of each visitor, or else user, newest first, and how many each has."""

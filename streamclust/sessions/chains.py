@@ -198,10 +198,8 @@ def close_up(store: Store, click_count: int, slots: Codes) -> None:
     kept = 0
     for click in range(click_count):
         if places[click] != NONE:
-            store.clicks[kept], store.next_click[kept] = (
-                store.clicks[click],
-                store.next_click[click],
-            )
+            store.clicks[kept] = store.clicks[click]
+            store.next_click[kept] = store.next_click[click]
             places[click] = kept
             kept += 1
     for click in range(kept):
@@ -215,7 +213,7 @@ def close_up(store: Store, click_count: int, slots: Codes) -> None:
 
 @kernel
 def enrol_chains(store: Store, count: int) -> None:
-    """List the first `count` chains, unfiled, under the visitor codes that their clicks now have."""
+    """List the first `count` chains, unfiled, under the visitor codes of their clicks."""
     for slot in range(count):
         _enrol(store, slot, store.clicks[store.chains[slot]["head"]]["visitor"])
 

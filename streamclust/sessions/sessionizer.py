@@ -122,7 +122,7 @@ class Sessionizer:
         return clicks_of(self._store, chains, offsets_of(chains["length"]))
 
     def _reclaim(self) -> None:
-        """Free the slots and names of closed sessions: in place, unless the store is far too big."""
+        """Free the slots and names of closed sessions, in place unless the store is too big."""
         store, slots = self._store, self.open_slots()
         if len(store.clicks) > 4 * _room_for(self.open_events):
             self._start_over(self.open_clicks())

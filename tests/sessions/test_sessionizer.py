@@ -1,4 +1,5 @@
 from itertools import pairwise
+from unittest.mock import patch
 
 import numpy as np
 from hypothesis import given, settings
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 
 from consumers.section import DAY, HOUR, MINUTE
 from consumers.strings import Strings
+from streamclust.sessions import sessionizer
 from streamclust.sessions.batch import ENDINGS, Sessions
 from streamclust.sessions.erasures import Erasure
 from streamclust.sessions.feature_settings import FeatureSettings
@@ -65,9 +67,10 @@ cuts = st.lists(st.integers(0, 80), max_size=12)
 
 
 @settings(max_examples=200)
-@given(disordered(delay=40, partitions=2), cuts, st.booleans())
-def test_any_disorder_and_batches_give_the_naive_sessions(arrivals, cuts, restore):
-    sessions, late = run(arrivals, cuts, partitions=2, restore=restore)
+@given(disordered(delay=40, partitions=2), cuts, st.booleans(), st.sampled_from([0, 5, 100]))
+def test_any_disorder_and_batches_give_the_naive_sessions(arrivals, cuts, restore, dead_allowed):
+    with patch.object(sessionizer, "_DEAD_CLICKS_ALLOWED", dead_allowed):
+        sessions, late = run(arrivals, cuts, partitions=2, restore=restore)
     expected, expected_late = naive.stream(arrivals, 2, lateness=SMALL.lateness, **LIMITS)
     assert sorted(outlines(sessions)) == sorted(map(naive.outline, expected))
     assert late == expected_late
@@ -152,9 +155,13 @@ def test_sessions_too_fast_or_too_long_are_counted_as_bots():
     assert shard.discarded == {"bot_rate": 60, "bot_length": 101}
 
 
-def test_an_open_session_is_found_by_visitor_or_user_id():
+def test_an_open_session_is_found_by_visitor_or_user_id(monkeypatch):
+    monkeypatch.setattr(sessionizer, "_DEAD_CLICKS_ALLOWED", 2)
     shard = new_shard()
+    add(shard, [Hit(-50, visitor, user="nobody") for visitor in "abc"])
     add(shard, [Hit(1, "cookie"), Hit(2, "cookie", user="u7"), Hit(50, "other"), Hit(1, "other")])
+    assert len(add(shard, [], now=0)) == 3
+    add(shard, [])  # Reclaims those three, and so gives the others new codes.
     slots = shard.sessionizer.latest(Strings.of(["u7", "other", "", "/", "nobody"]))
     expected = [("cookie", 1, 2, ["/", "/"]), ("other", 50, 50, ["/"])]
     assert outlines(shard.describe(slots[:2])) == expected
