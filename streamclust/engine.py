@@ -17,7 +17,7 @@ from streamclust.segments.commands import Command
 from streamclust.segments.compatibility import refused_changes
 from streamclust.segments.feed import ChangeFeed
 from streamclust.segments.labels import LABEL, Labelled
-from streamclust.segments.learner import Learner, Learnt, _unerased
+from streamclust.segments.learner import Learner, Learnt, unerased
 from streamclust.segments.lookups import stats
 from streamclust.segments.model import Model
 from streamclust.segments.reconcile import ReconcileJob, Reconciliation
@@ -159,7 +159,7 @@ class Engine:
             case Closed(sessions, reports):
                 self.reports |= {report.shard: report for report in reports}
                 if reports and self.shard.erasures:  # A worker may not have heard of the last yet.
-                    sessions = _unerased(sessions, self.shard.erasures)
+                    sessions = unerased(sessions, self.shard.erasures)
                 return self._learn(sessions)
             case Model():
                 self.learner.publisher.model = given

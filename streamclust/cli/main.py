@@ -49,3 +49,5 @@ def main() -> None:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"streamclust: {place}{error.strerror or error}")
+    finally:
+        gc.freeze()  # Or Python would spend half a second taking numba's objects apart.

@@ -46,6 +46,10 @@ class Nodes(NamedTuple):
     ids: Ints  # The serial number of the first session that had the set.
     roots: Codes  # The first node of the component, or -1 if that must be worked out again.
 
+    @property
+    def are_joined(self) -> bool:
+        return bool((self.roots != _UNKNOWN).all())
+
     def retain(self, session_nodes: Codes) -> tuple[Nodes, Codes]:
         """The nodes of these sessions alone, weighted by them, and each session's new node."""
         weights = np.bincount(session_nodes + 1, minlength=len(self.ids) + 1)[1:]
@@ -98,6 +102,7 @@ class JaccardGraph:
         self.threshold = threshold
         self.count = 0  # Of components.
         self.largest = 0  # The sessions in the largest component.
+        self._is_joined = True
         self._table = SetTable()
         self._ids = np.zeros(0, np.int64)
         self._parent = np.zeros(0, np.int32)
@@ -117,18 +122,29 @@ class JaccardGraph:
         graph._order_items(len(graph))
         return graph
 
+    @staticmethod
+    def unjoined(threshold: float, nodes: Nodes) -> JaccardGraph:
+        """The graph of `nodes` as `add` without `join` leaves it."""
+        graph = JaccardGraph(threshold)
+        graph._table, graph._ids, graph._is_joined = SetTable(nodes.sets), nodes.ids, False
+        return graph
+
     def __len__(self) -> int:
         return self._table.size
 
     @property
     def nodes(self) -> Nodes:
         size = len(self)
-        return Nodes(self._table.sets, self._ids[:size], roots(self._parent[:size]))
+        found = roots(self._parent[:size]) if self._is_joined else np.full(size, _UNKNOWN, np.int32)
+        return Nodes(self._table.sets, self._ids[:size], found)
 
-    def add(self, offsets: Ints, items: Codes, serials: Ints) -> tuple[Codes, Ints]:
+    def add(
+        self, offsets: Ints, items: Codes, serials: Ints, *, join: bool = True
+    ) -> tuple[Codes, Ints]:
         """Add sessions, whose serial numbers rise. Their items may repeat, in any order.
 
         Returns each one's node, and its component just after it was added; -1 if it is empty.
+        Without `join`, the graph has only `nodes` from then on: `of` joins them in one batch.
         """
         linked = len(self)
         nodes = self._table.add(offsets, items)
@@ -136,6 +152,9 @@ class JaccardGraph:
         self._parent[linked : len(self)] = np.arange(linked, len(self))
         is_first = nodes > np.maximum.accumulate(np.concatenate([[linked - 1], nodes]))[:-1]
         self._ids[linked : len(self)] = serials[is_first]
+        self._is_joined &= join
+        if not self._is_joined:
+            return nodes, np.full(len(nodes), NO_COMPONENT)
         forest, found = self._forest(), np.full(len(nodes), NO_SET, np.int32)
         self.count += len(self) - linked
         for start in range(0, len(nodes), _STRIDE):

@@ -63,8 +63,9 @@ class Learner:
     No result depends on how the sessions were cut into batches. A `paced` learner queues sessions
     while a reconcile runs, so none depends on how long that takes either.
 
-    Set `is_unwatched` if only the last Model will be read. Sessions then get no labels as they
-    close, and the reconciles before the last are drafts, which only carry the segments on.
+    Set `is_unwatched` if only the last Model will be read. Sessions then get no labels or
+    components as they close, and the reconciles before the last are drafts, which only carry the
+    segments on.
     """
 
     def __init__(
@@ -151,7 +152,7 @@ class Learner:
     def erase(self, erasures: Erasures) -> Learnt:
         """The sessions are hidden at once, and leave with the next reconcile, which is now due."""
         self.retained.erase(erasures)
-        self._queue = deque(unerased(batch, erasures) for batch in self._queue)
+        self._queue = deque(filter(len, (unerased(batch, erasures) for batch in self._queue)))
         self.progress.erasures, self.progress.is_wanted = len(erasures), True
         return self._proceed()
 
@@ -165,17 +166,7 @@ class Learner:
     def _proceed(self) -> Learnt:
         progress, labelled, running = self.progress, [], self._job
         while self._queue and not (self._paced and self._job):
-            sessions = self._queue.popleft()
-            ends, done = sessions.rows["end"], 0
-            while done < len(ends) and not (self._paced and self._job):
-                count = self._schedule.sessions_until_due(
-                    self.learnt, ends[done:], reconciling=self._job is not None
-                )
-                labelled.append(self._learn(sessions.take(slice(done, done + count))))
-                done += count
-                self._do_what_is_due(int(ends[done - 1]))
-            if done < len(ends):
-                self._queue.appendleft(sessions.take(slice(done, None)))
+            labelled.append(self._learn_next_batch())
         if self._job is None:
             is_stale = progress.learnt > progress.reconciled or progress.is_draft
             if progress.is_wanted or (progress.is_ending and is_stale):
@@ -185,12 +176,29 @@ class Learner:
         models, self.publisher.unsent = self.publisher.unsent, []
         return Learnt(labelled, models, None if self._job is running else self._job)
 
-    def _learn(self, sessions: Sessions) -> Labelled:
-        first_row = len(self.retained)
-        rows, components = self.retained.add(sessions, self.learnt + np.arange(len(sessions)))
+    def _learn_next_batch(self) -> Labelled:
+        """Learn it piece by piece. A paced learner puts back what follows a reconcile's start."""
+        sessions, pieces = self._queue.popleft(), []
+        ends, done = sessions.rows["end"], 0
+        while done < len(ends) and not (self._paced and self._job):
+            count = self._schedule.sessions_until_due(
+                self.learnt, ends[done:], reconciling=self._job is not None
+            )
+            pieces.append(self._learn(sessions.take(slice(done, done + count))))
+            done += count
+            self._do_what_is_due(int(ends[done - 1]))
+        if done < len(ends):
+            self._queue.appendleft(sessions.take(slice(done, None)))
+            sessions = sessions.take(slice(done))
+        rows, labels, components = map(np.concatenate, zip(*pieces, strict=True))
+        return Labelled(replace(sessions, rows=rows), labels, components)
+
+    def _learn(self, sessions: Sessions) -> tuple[Records, Records, Ints]:
+        """The sessions' rows with their visitors' history, their labels and their components."""
+        first_row, serials = len(self.retained), self.learnt + np.arange(len(sessions))
+        rows, components = self.retained.add(sessions, serials, join=not self.is_unwatched)
         self.progress.learnt += len(sessions)
-        sessions = replace(sessions, rows=rows)
-        return Labelled(sessions, self._learn_online(sessions, first_row), components)
+        return rows, self._learn_online(replace(sessions, rows=rows), first_row), components
 
     def _learn_online(self, sessions: Sessions, first_row: int) -> Records:
         """Label the table's last rows, and add them to the tree and the interests."""

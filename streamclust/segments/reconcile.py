@@ -25,6 +25,7 @@ from streamclust.segments.traits import Traits
 from streamclust.state import State
 
 ENOUGH_SESSIONS = 5000  # So many can replace a Model that was fitted on any number.
+_DRAFT_EXCESS = 1 / 6  # Expiry copies all that stays, so a draft waits until this share can go.
 
 
 class Rules(NamedTuple):
@@ -43,7 +44,7 @@ class Fitted(NamedTuple):
 @dataclass
 class Reconciliation:
     fitted: Fitted
-    retained: Retained | None  # Unless no session left.
+    retained: Retained | None  # Unless it would be the same as before.
     tree: CFTree | None  # Unless there is no Model yet, or the fit failed.
 
     @property
@@ -77,6 +78,7 @@ class ReconcileJob:
         now, kept = self._kept()
         if len(kept) < table.size:
             table, nodes = table.only(kept, nodes)
+        if len(kept) < self.table.size or not (self.is_draft or self.nodes.are_joined):
             rebuilding = on_a_thread(lambda: self._rebuilt(table, nodes))
         pages, tree = Vocabulary(table.page_names), None
         if fit is None and self._may_refit(table, now):
@@ -129,7 +131,8 @@ class ReconcileJob:
         )
 
     def _rebuilt(self, table: Table, nodes: Nodes) -> Retained:
-        return Retained(table, JaccardGraph.of(self.rules.settings.graph.threshold, nodes))
+        build = JaccardGraph.unjoined if self.is_draft else JaccardGraph.of
+        return Retained(table, build(self.rules.settings.graph.threshold, nodes))
 
     def _held(self, pages: Vocabulary, now: int) -> Fitted:
         """A Model that is not refitted keeps pages that no session has, until an erasure."""
@@ -145,7 +148,9 @@ class ReconcileJob:
         retention, ends = self.rules.settings.retention, self.table.rows["end"]
         now = data_time(ends, retention.age) if len(ends) else 0
         kept = np.flatnonzero((ends >= now - retention.age) & ~self.table.erased)
-        return now, kept[-retention.sessions :]
+        kept = kept[-retention.sessions :]
+        may_wait = self.is_draft and len(kept) > (1 - _DRAFT_EXCESS) * len(ends)
+        return now, np.arange(len(ends)) if may_wait else kept
 
     def _may_refit(self, table: Table, now: int) -> bool:
         """The first few sessions after a pause or a move must not overturn what many taught."""

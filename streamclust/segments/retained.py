@@ -165,11 +165,11 @@ class Retained:
     def __len__(self) -> int:
         return self.table.size
 
-    def add(self, sessions: Sessions, serials: Ints) -> tuple[Records, Ints]:
+    def add(self, sessions: Sessions, serials: Ints, *, join: bool = True) -> tuple[Records, Ints]:
         """Returns the sessions' rows with their visitors' history, and their components."""
         table, first = self.table, len(self)
         pages = sessions.coded_pages(self.pages.add)
-        nodes, components = self.graph.add(sessions.page_offsets, pages, serials)
+        nodes, components = self.graph.add(sessions.page_offsets, pages, serials, join=join)
         added = {
             "rows": sessions.rows,
             "features": sessions.features,

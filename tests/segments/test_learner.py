@@ -9,6 +9,7 @@ from consumers.errors import UserError
 from consumers.section import DAY
 from consumers.strings import Strings
 from streamclust.cluster.jaccard import component_roots
+from streamclust.cluster.points import renumber
 from streamclust.cluster.sets import distinct_sets
 from streamclust.segments.commands import Pin, ReconcileNow, Rename, Unpin
 from streamclust.segments.lookups import find_visitors, retained_view, stats
@@ -183,6 +184,20 @@ def test_an_unwatched_learner_ends_with_a_whole_model_and_the_same_segments(sess
     assert np.mean(model.label(sessions)["interest"] >= 0) > 0.95
     assert model.describe()["sessions"] == watched.describe()["sessions"]
     assert model.label_open(sessions)["confidence"].all()
+
+
+@pytest.mark.parametrize("retained", [500, 1900, 10_000])
+def test_an_unwatched_learner_ends_with_the_same_components(
+    sessions, retained
+):
+    sessions, found = sessions.take(slice(2000)), []
+    for is_unwatched in (False, True):
+        learner = new_learner({**SETTINGS, "retention": {"sessions": retained}})
+        learner.is_unwatched = is_unwatched
+        list(teach(learner, sessions))
+        assert len(learner.retained) == min(retained, 2000)
+        found.append((renumber(learner.components(0, 2000)).tolist(), learner.retained.graph.count))
+    assert found[0] == found[1]
 
 
 @pytest.mark.parametrize("count", [1, 2, 45])

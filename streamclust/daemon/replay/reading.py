@@ -17,7 +17,8 @@ from consumers.section import DAY
 from consumers.settings import InputSettings
 from streamclust.daemon.replay.sorting import in_time_order
 from streamclust.daemon.replay.threads import map_in_order
-from streamclust.engine import Arrivals, Counts, Engine, late_rejections
+from streamclust.engine import Arrivals, Engine, late_rejections
+from streamclust.sessions.blocks import Counts
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.watermarks import BEGINNING
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
 
 from consumers.errors import UserError
 from consumers.files import Chunk, Position
@@ -30,7 +30,7 @@ from streamclust.daemon.replay.sorting import ClickSorter
 from streamclust.daemon.replay.threads import map_in_order, one_ahead
 from streamclust.daemon.service import Service
 from streamclust.engine import Closed, EndOfInput, Engine, Ordered, Outputs
-from streamclust.records import labelled_frame
+from streamclust.records import labelled_table
 from streamclust.segments.labels import Labelled
 from streamclust.sessions.batch import Sessions
 from streamclust.sessions.clicks import Clicks
@@ -100,11 +100,11 @@ class Replay:
             steps = self._as_recorded if plan.as_recorded else self._in_time_order
             closed = self._closed(steps(chunks, rejected, progress))
             if plan.learns and not plan.as_recorded:
-                frames = self._relabelled(closed, progress)
+                tables = self._relabelled(closed, progress)
             else:
-                frames = map_in_order(self._frame, one_ahead(closed))
-            for frame, counts in frames:
-                sessions.write(frame)
+                tables = map_in_order(self._table, one_ahead(closed))
+            for table, counts in tables:
+                sessions.write(table)
                 ledger.labels.update(counts)
         ledger.tally.update(self._engine.tally())
         ledger.tally.subtract(before)
@@ -170,17 +170,17 @@ class Replay:
 
     def _relabelled(
         self, closed: Iterator[Labelled], progress: Progress
-    ) -> Iterator[tuple[pl.DataFrame, Counter[str]]]:
+    ) -> Iterator[tuple[pa.Table, Counter[str]]]:
         """Hold all the sessions back, then label them by the final Model."""
         learner = self._engine.learner
         first = serial = learner.learnt
 
-        def relabel(held: tuple[int, Callable[[], State]]) -> tuple[pl.DataFrame, Counter[str]]:
+        def relabel(held: tuple[int, Callable[[], State]]) -> tuple[pa.Table, Counter[str]]:
             serial, ticket = held
             sessions = Sessions.from_state(ticket())
             with self.service.lock:
                 components = learner.components(serial, len(sessions))
-            return self._frame(Labelled(sessions, learner.model.label(sessions), components))
+            return self._table(Labelled(sessions, learner.model.label(sessions), components))
 
         # The learner needs the memory more: these are read back just once, in order.
         with self._scratch(share=1 / 8) as scratch:
@@ -190,12 +190,12 @@ class Replay:
                 held.append((serial, scratch.keep(lean.to_state())))
                 serial += len(sessions)
             advance = progress("Writing", serial - first)
-            for frame, counts in map_in_order(relabel, held):
-                advance(len(frame))
-                yield frame, counts
+            for table, counts in map_in_order(relabel, held):
+                advance(len(table))
+                yield table, counts
 
-    def _frame(self, labelled: Labelled) -> tuple[pl.DataFrame, Counter[str]]:
-        return labelled_frame(labelled, self._engine.features.names), count_labels(labelled.labels)
+    def _table(self, labelled: Labelled) -> tuple[pa.Table, Counter[str]]:
+        return labelled_table(labelled, self._engine.features.names), count_labels(labelled.labels)
 
     def _describe(self, ledger: Ledger, cut_off: list[UserError]) -> Result:
         out, learner = self._plan.out, self._engine.learner

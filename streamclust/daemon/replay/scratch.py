@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from consumers.arrays import as_bytes
 from consumers.errors import writing
 from consumers.strings import Strings
 
@@ -35,23 +36,23 @@ class Scratch:
 
     def spill(self, batch: Batch) -> Ticket:
         with writing(self._folder):
-            readers = {name: self._write(column) for name, column in batch.items()}
+            readers = {key: self._write(array) for key, array in _arrays_of(batch).items()}
             self._file.flush()
-        return lambda: {name: read() for name, read in readers.items()}
+        keys = {name: list(map(id, _parts(column))) for name, column in batch.items()}
 
-    def _write(self, column: NDArray[Any] | Strings) -> Callable[[], NDArray[Any] | Strings]:
-        if isinstance(column, Strings):
-            parts = [self._write_array(part) for part in column]
-            return lambda: Strings(*(read() for read in parts))
-        return self._write_array(column)
+        def read() -> Batch:
+            arrays = {key: reader() for key, reader in readers.items()}
+            return {name: _column([arrays[key] for key in keys[name]]) for name in keys}
 
-    def _write_array(self, array: NDArray[Any]) -> Callable[[], NDArray[Any]]:
+        return read
+
+    def _write(self, array: NDArray[Any]) -> Callable[[], NDArray[Any]]:
         offset, shape, dtype = self._file.tell(), array.shape, array.dtype
-        self._file.write(_bytes_of(np.ascontiguousarray(array)))
+        self._file.write(as_bytes(array).data)
 
         def read() -> NDArray[Any]:
             copy = np.empty(shape, dtype)
-            os.preadv(self._file.fileno(), [_bytes_of(copy)], offset)
+            os.preadv(self._file.fileno(), [as_bytes(copy).data], offset)
             return copy
 
         return read
@@ -65,11 +66,17 @@ class Scratch:
 
 
 def size_of(batch: Batch) -> int:
-    arrays: dict[int, NDArray[Any]] = {}
-    for column in batch.values():
-        arrays |= {id(part): part for part in (column if isinstance(column, Strings) else [column])}
-    return sum(array.nbytes for array in arrays.values())
+    return sum(array.nbytes for array in _arrays_of(batch).values())
 
 
-def _bytes_of(array: NDArray[Any]) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
+def _arrays_of(batch: Batch) -> dict[int, NDArray[Any]]:
+    """Each only once: columns of text often share their buffer."""
+    return {id(part): part for column in batch.values() for part in _parts(column)}
+
+
+def _parts(column: NDArray[Any] | Strings) -> Sequence[NDArray[Any]]:
+    return column if isinstance(column, Strings) else [column]
+
+
+def _column(parts: Sequence[NDArray[Any]]) -> NDArray[Any] | Strings:
+    return Strings(*parts) if len(parts) > 1 else parts[0]

@@ -12,6 +12,7 @@ from streamclust.sessions.clicks import CLICK, Clicks
 from streamclust.sessions.watermarks import END
 
 _OVERLAP_ALLOWED = 3  # Blocks that overlap no more than this are as good as a sorted run.
+_SPILLED_TOGETHER = 12
 
 
 class _Block(NamedTuple):
@@ -52,11 +53,15 @@ class ClickSorter:
         return _merge(blocks, self._batch_clicks)
 
     def _spill(self) -> None:
-        held, self._held, self._held_bytes = self._held, [], 0
-        if _greatest_overlap(held) <= _OVERLAP_ALLOWED:
-            spill = self._scratch.spill
-            self._spilled += [block._replace(ticket=spill(block.ticket())) for block in held]
+        """Write the newest few blocks as they are or, if they are in disorder, all as one run."""
+        newest = self._held[-_SPILLED_TOGETHER:]
+        if _greatest_overlap(newest) <= _OVERLAP_ALLOWED:
+            del self._held[-_SPILLED_TOGETHER:]
+            for block in newest:
+                self._held_bytes -= size_of(block.ticket())
+                self._spilled.append(block._replace(ticket=self._scratch.spill(block.ticket())))
             return
+        held, self._held, self._held_bytes = self._held, [], 0
         for batch in _merge(held, self._block_clicks):
             columns = {"rows": batch.rows, "names": batch.names}
             self._spilled.append(_block(batch, self._scratch.spill(columns)))
