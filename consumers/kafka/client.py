@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import wait
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import polars as pl
 
@@ -46,11 +46,12 @@ class Fetched(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Records to write. A key picks the partition as in the Java client."""
+    """Records to write. Unless a partition is given, a key picks it as in the Java client."""
 
     topic: str
     values: Sequence[bytes]
     keys: Strings | None = None
+    partition: int | None = None
 
     def key_bytes(self) -> list[bytes]:
         return [] if self.keys is None else self.keys.to_series().cast(pl.Binary).to_list()
@@ -60,6 +61,8 @@ class Membership(NamedTuple):
     """A place in one generation of a group."""
 
     partitions: frozenset[int]
+    revoked: frozenset[int]  # Taken from it since the last poll, even if given back.
+    member: str  # One that was thrown out and has joined again has another.
     proof: Any  # The driver's own. With it the broker refuses offsets from a former member.
 
 
@@ -68,13 +71,16 @@ class Committed(NamedTuple):
     metadata: str
 
 
+Offsets: TypeAlias = Mapping[tuple[str, int], Committed]  # By topic and partition.
+
+
 class Reader(Protocol):
-    """Reads the committed records of all of a topic's partitions. It never skips or commits."""
+    """Reads the committed records of some of a topic's partitions. It never skips or commits."""
 
     def poll(self, seconds: float) -> dict[int, Fetched]:
         """What has come, by partition, waiting up to `seconds` for it."""
 
-    def positions(self) -> list[int]:
+    def positions(self) -> dict[int, int]:
         """For each partition, the offset before which `poll` has given everything."""
 
     def pause(self, partitions: Collection[int]) -> None:
@@ -114,9 +120,7 @@ class Writer(Protocol):
     def flush(self) -> None:
         """Wait for all that was sent, and raise unless every record was stored."""
 
-    def send_offsets(
-        self, topic: str, offsets: Sequence[int], metadata: str, membership: Membership
-    ) -> None: ...
+    def send_offsets(self, offsets: Offsets, membership: Membership) -> None: ...
 
     def commit(self) -> None: ...
 
@@ -133,7 +137,7 @@ class Markers(Protocol):
         """A transaction has just been committed."""
 
     def confirm(self) -> None:
-        """Wait until no transaction is open on the topics."""
+        """Wait until no transaction of this id is open on the topics."""
 
     def close(self) -> None: ...
 
@@ -152,10 +156,10 @@ class Cluster(Protocol):
     def end_offsets(self, topic: Topic) -> list[int]:
         """The high watermarks, which lie beyond any open transaction."""
 
-    def trim(self, name: str, before: int) -> None:
-        """Delete the first records of a topic with one partition."""
+    def trim(self, before: Mapping[tuple[str, int], int]) -> None:
+        """Delete the records before an offset, by topic and partition."""
 
-    def reader(self, name: str, offsets: Sequence[int]) -> Reader: ...
+    def reader(self, name: str, offsets: Mapping[int, int]) -> Reader: ...
 
     def join(self, group: str, name: str) -> Group: ...
 

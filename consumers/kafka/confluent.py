@@ -28,6 +28,7 @@ from consumers.kafka.client import (
     Fetched,
     KafkaError,
     Membership,
+    Offsets,
     Topic,
     close_soon,
     group_polls,
@@ -103,13 +104,13 @@ class ConfluentCluster:
             found = self._admin.list_offsets(asked, request_timeout=self._seconds)
             return [found[partition].result(self._seconds).offset for partition in asked]
 
-    def trim(self, name: str, before: int) -> None:
-        asked = [TopicPartition(name, 0, before)]
-        with _translated(f"trimming {name}"):
+    def trim(self, before: Mapping[tuple[str, int], int]) -> None:
+        asked = [TopicPartition(*place, offset) for place, offset in before.items()]
+        with _translated("trimming the state topics"):
             for answer in self._admin.delete_records(asked, request_timeout=self._seconds).values():
                 answer.result(self._seconds)
 
-    def reader(self, name: str, offsets: Sequence[int]) -> _Reader:
+    def reader(self, name: str, offsets: Mapping[int, int]) -> _Reader:
         options = {
             "group.id": name,  # The library wants one, though a reader joins no group.
             "enable.partition.eof": True,
@@ -165,12 +166,12 @@ class ConfluentCluster:
 
 
 class _Reader:
-    def __init__(self, consumer: confluent.Consumer, name: str, offsets: Sequence[int]) -> None:
+    def __init__(self, consumer: confluent.Consumer, name: str, offsets: Mapping[int, int]) -> None:
         self._consumer, self._name = consumer, name
-        self._positions = list(offsets)
+        self._positions = dict(offsets)
         self._paused: set[int] = set()
         self._fault: Code | None = None
-        consumer.assign([TopicPartition(name, *place) for place in enumerate(offsets)])
+        consumer.assign([TopicPartition(name, *place) for place in offsets.items()])
 
     def poll(self, seconds: float) -> dict[int, Fetched]:
         with _translated(f"reading {self._name}"):
@@ -200,7 +201,7 @@ class _Reader:
     def _advance(self, partition: int, position: int) -> None:
         self._positions[partition] = max(self._positions[partition], position)
 
-    def positions(self) -> list[int]:
+    def positions(self) -> dict[int, int]:
         return self._positions.copy()
 
     def pause(self, partitions: Collection[int]) -> None:
@@ -219,14 +220,21 @@ class _Group:
     def __init__(self, consumer: confluent.Consumer, name: str, seconds: float) -> None:
         self._consumer, self._seconds = consumer, seconds
         self._joined = False
-        consumer.subscribe([name], on_assign=self._on_assign, on_lost=self._on_lost)
+        self._revoked: frozenset[int] = frozenset()
+        consumer.subscribe(
+            [name], on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost
+        )
 
     def _on_assign(self, consumer: confluent.Consumer, partitions: list[TopicPartition]) -> None:
         consumer.incremental_assign(partitions)
         consumer.pause(partitions)
         self._joined = True
 
+    def _on_revoke(self, consumer: confluent.Consumer, partitions: list[TopicPartition]) -> None:
+        self._revoked |= {p.partition for p in partitions}
+
     def _on_lost(self, consumer: confluent.Consumer, partitions: list[TopicPartition]) -> None:
+        self._on_revoke(consumer, partitions)
         self._joined = False
 
     def poll(self, seconds: float) -> Membership | None:
@@ -236,7 +244,10 @@ class _Group:
                     raise KafkaException(message.error())
                 if self._joined:
                     partitions = frozenset(p.partition for p in self._consumer.assignment())
-                    return Membership(partitions, self._consumer.consumer_group_metadata())
+                    proof = self._consumer.consumer_group_metadata()
+                    revoked, self._revoked = self._revoked, frozenset()
+                    # The id is read after the proof, so that it shows an expulsion before it.
+                    return Membership(partitions, revoked, self._consumer.memberid() or "", proof)
         return None
 
     def committed(self, topic: Topic) -> dict[int, Committed]:
@@ -266,9 +277,11 @@ class _Writer:
             self._producer.begin_transaction()
 
     def send(self, batch: Batch) -> None:
-        keys = batch.key_bytes() or repeat(None)
+        columns: list[Any] = [repeat(batch.topic), batch.values, batch.key_bytes() or repeat(None)]
+        if batch.partition is not None:
+            columns.append(repeat(batch.partition))
         with _translated(f"writing to {batch.topic}"):
-            deque(map(self._producer.produce, repeat(batch.topic), batch.values, keys), maxlen=0)
+            deque(map(self._producer.produce, *columns), maxlen=0)
 
     def flush(self) -> None:
         with _translated("writing"):
@@ -278,10 +291,8 @@ class _Writer:
         if unanswered:
             raise KafkaError("Kafka, while writing: no answer in time")
 
-    def send_offsets(
-        self, topic: str, offsets: Sequence[int], metadata: str, membership: Membership
-    ) -> None:
-        marked = [TopicPartition(topic, *place, metadata) for place in enumerate(offsets)]
+    def send_offsets(self, offsets: Offsets, membership: Membership) -> None:
+        marked = [TopicPartition(*place, *committed) for place, committed in offsets.items()]
         with _translated("committing offsets"):
             self._producer.send_offsets_to_transaction(marked, membership.proof, self._seconds)
 

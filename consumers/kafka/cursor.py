@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from itertools import chain
 
 import numpy as np
 
-from consumers.arrays import Bools, Ints
 from consumers.kafka.client import Cluster, Fetched, KafkaError, Topic
 
 _BUFFERED_RECORDS = 600_000  # Shared among the partitions that are held back.
@@ -23,54 +22,53 @@ class Cursor:
     """
 
     def __init__(
-        self, cluster: Cluster, topic: Topic, offsets: Sequence[int], timeout_seconds: float
+        self, cluster: Cluster, topic: Topic, offsets: Mapping[int, int], timeout_seconds: float
     ) -> None:
         self.topic = topic
-        self.share = max(_BUFFERED_RECORDS // len(offsets), 1000)  # One partition's, in records.
+        self.share = max(_BUFFERED_RECORDS // topic.partitions, 1000)  # One partition's records.
         self._reader = cluster.reader(topic.name, offsets)
         self._patience = timeout_seconds / _POLL_SECONDS
-        self._buffers: list[list[Fetched]] = [[] for _ in offsets]
+        self._buffers: dict[int, list[Fetched]] = {partition: [] for partition in offsets}
 
-    @property
-    def buffered(self) -> Ints:
-        return np.array([sum(len(part.values) for part in parts) for parts in self._buffers])
+    def buffered(self, partition: int) -> int:
+        return sum(len(part.values) for part in self._buffers[partition])
 
-    def positions(self) -> list[int]:
+    def positions(self) -> dict[int, int]:
         """For each partition, the offset before which everything has been taken."""
-        return [
-            int(parts[0].offsets[0]) if parts else position
-            for parts, position in zip(self._buffers, self._reader.positions(), strict=True)
-        ]
+        waiting = {n: int(parts[0].offsets[0]) for n, parts in self._buffers.items() if parts}
+        return self._reader.positions() | waiting
 
-    def fill(self, seconds: float, held: Bools) -> int:
-        """Poll once, and return how many records came."""
-        self._reader.pause(np.flatnonzero(held & (self.buffered >= self.share)).tolist())
+    def fill(self, seconds: float, held: Iterable[int] = ()) -> dict[int, Fetched]:
+        """Poll once, and return what came."""
+        self._reader.pause([n for n in held if self.buffered(n) >= self.share])
         polled = self._reader.poll(seconds)
         for partition, fetched in polled.items():
             self._buffers[partition].append(fetched)
-        return sum(len(fetched.values) for fetched in polled.values())
+        return polled
 
-    def take(self, partitions: Iterable[int]) -> dict[int, Fetched]:
-        """Empty these partitions' buffers."""
-        taken = {n: join(self._buffers[n]) for n in partitions if self._buffers[n]}
-        for partition in taken:
-            self._buffers[partition] = []
-        return taken
-
-    def take_before(self, offsets: Sequence[int]) -> dict[int, Fetched]:
-        """Every record before `offsets`, which must exist, however long it takes to read them."""
-        while not (reached := np.array(self._reader.positions()) >= offsets).all():
-            self.advance(held=reached)
+    def take(
+        self, partitions: Iterable[int], limit: Callable[[int, Fetched], int] | None = None
+    ) -> dict[int, Fetched]:
+        """Empty these partitions' buffers, or take as many records of each as `limit` says."""
         taken = {}
-        for partition, fetched in self.take(range(len(offsets))).items():
-            count = int(np.searchsorted(fetched.offsets, offsets[partition]))
+        for partition in filter(self._buffers.get, partitions):
+            fetched = join(self._buffers[partition])
+            count = limit(partition, fetched) if limit else len(fetched.values)
+            is_all = count == len(fetched.values)
+            self._buffers[partition] = [] if is_all else [fetched.part(slice(count, None))]
             if count:
-                taken[partition] = fetched.part(slice(count))
-            if count < len(fetched.values):
-                self._buffers[partition] = [fetched.part(slice(count, None))]
+                taken[partition] = fetched if is_all else fetched.part(slice(count))
         return taken
 
-    def advance(self, held: Bools) -> None:
+    def take_before(self, offsets: Mapping[int, int]) -> dict[int, Fetched]:
+        """Every record before `offsets`, which must exist, however long it takes to read them."""
+        while True:
+            reached = [n for n, at in self._reader.positions().items() if at >= offsets[n]]
+            if len(reached) == len(self._buffers):
+                return self.take(reached, lambda n, it: int(it.offsets.searchsorted(offsets[n])))
+            self.advance(held=reached)
+
+    def advance(self, held: Collection[int] = ()) -> None:
         """Poll until the reader has moved, where there is known to be more."""
         before = self._reader.positions()
         for _ in range(int(self._patience)):
@@ -86,11 +84,6 @@ class Cursor:
         self._reader.close()
 
 
-def padded(offsets: Sequence[int], first_offsets: Sequence[int]) -> list[int]:
-    """`offsets`, and the beginning of each partition that was added since."""
-    return [*offsets, *first_offsets[len(offsets) :]]
-
-
 def join(parts: Sequence[Fetched]) -> Fetched:
     if len(parts) == 1:
         return parts[0]
@@ -99,14 +92,14 @@ def join(parts: Sequence[Fetched]) -> Fetched:
 
 
 def read_values(
-    cluster: Cluster, topic: Topic, start: int, timeout_seconds: float
+    cluster: Cluster, topic: Topic, partition: int, start: int, timeout_seconds: float
 ) -> Generator[bytes]:
-    """The values of a topic with one partition, from `start` to the end, past open transactions."""
-    [end] = cluster.end_offsets(topic)
+    """The values of one partition from `start` to the end, past any open transaction."""
+    end = cluster.end_offsets(topic)[partition]
     if start >= end:
         return
-    with closing(Cursor(cluster, topic, [start], timeout_seconds)) as cursor:
-        while cursor.positions()[0] < end:
-            cursor.advance(held=np.zeros(1, np.bool_))
-            for fetched in cursor.take([0]).values():
+    with closing(Cursor(cluster, topic, {partition: start}, timeout_seconds)) as cursor:
+        while cursor.positions()[partition] < end:
+            cursor.advance()
+            for fetched in cursor.take([partition]).values():
                 yield from filter(None, fetched.values)

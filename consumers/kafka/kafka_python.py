@@ -21,6 +21,7 @@ from consumers.kafka.client import (
     Committed,
     Fetched,
     Membership,
+    Offsets,
     Topic,
     close_soon,
     group_polls,
@@ -84,11 +85,11 @@ class KafkaPythonCluster:
         )
         return [found[partition].offset for partition in asked]
 
-    def trim(self, name: str, before: int) -> None:
-        asked = {TopicPartition(name, 0): before}
-        self._calls.run(f"trimming {name}", lambda: self._admin.delete_records(asked))
+    def trim(self, before: Mapping[tuple[str, int], int]) -> None:
+        asked = {TopicPartition(*place): offset for place, offset in before.items()}
+        self._calls.run("trimming the state topics", lambda: self._admin.delete_records(asked))
 
-    def reader(self, name: str, offsets: Sequence[int]) -> _Reader:
+    def reader(self, name: str, offsets: Mapping[int, int]) -> _Reader:
         return _Reader(self._consumer(fetch_max_wait_ms=100), name, offsets)
 
     def join(self, group: str, name: str) -> _Group:
@@ -140,29 +141,29 @@ class KafkaPythonCluster:
 
 
 class _Reader:
-    def __init__(self, consumer: Any, name: str, offsets: Sequence[int]) -> None:
+    def __init__(self, consumer: Any, name: str, offsets: Mapping[int, int]) -> None:
         self._consumer = consumer
         self._doing = f"reading {name}"
-        self._partitions = _partitions(name, len(offsets))
-        self._positions = list(offsets)
-        consumer.assign(self._partitions)
-        for partition, offset in zip(self._partitions, offsets, strict=True):
-            consumer.seek(partition, offset)
+        self._partitions = {number: TopicPartition(name, number) for number in offsets}
+        self._positions = dict(offsets)
+        consumer.assign(list(self._partitions.values()))
+        for number, offset in offsets.items():
+            consumer.seek(self._partitions[number], offset)
 
     def poll(self, seconds: float) -> dict[int, Fetched]:
         with translated(self._doing):
             polled = self._consumer.poll(timeout_ms=1000 * seconds)
         return {partition.partition: _fetched(records) for partition, records in polled.items()}
 
-    def positions(self) -> list[int]:
+    def positions(self) -> dict[int, int]:
         with translated(self._doing):
-            for number, partition in enumerate(self._partitions):
+            for number, partition in self._partitions.items():
                 known = self._consumer.position(partition, timeout_ms=0)
                 self._positions[number] = known or self._positions[number]
         return self._positions.copy()
 
     def pause(self, partitions: Collection[int]) -> None:
-        self._consumer.resume(*self._partitions)
+        self._consumer.resume(*self._partitions.values())
         self._consumer.pause(*(self._partitions[number] for number in partitions))
 
     def close(self) -> None:
@@ -172,6 +173,7 @@ class _Reader:
 class _Group(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, consumer: Any, name: str, calls: Calls) -> None:
         self._consumer, self._calls = consumer, calls
+        self._revoked: frozenset[int] = frozenset()
         consumer.subscribe([name], listener=self)
         # Metadata that came during the first join would leave it rebalancing for good.
         calls.run("joining the group", consumer.topics)
@@ -180,7 +182,7 @@ class _Group(ConsumerRebalanceListener):  # type: ignore[misc]
         self._consumer.pause(*assigned)
 
     def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
-        pass
+        self._revoked |= {p.partition for p in revoked}
 
     def poll(self, seconds: float) -> Membership | None:
         for patience in group_polls(seconds):
@@ -189,9 +191,9 @@ class _Group(ConsumerRebalanceListener):  # type: ignore[misc]
             proof = self._consumer.group_metadata()
             # A member that was thrown out has generation -1, which the broker would accept.
             if proof.state == MemberState.STABLE and proof.generation_id >= 0:
-                return Membership(
-                    frozenset(p.partition for p in self._consumer.assignment()), proof
-                )
+                partitions = frozenset(p.partition for p in self._consumer.assignment())
+                revoked, self._revoked = self._revoked, frozenset()
+                return Membership(partitions, revoked, proof.member_id, proof)
         return None
 
     def committed(self, topic: Topic) -> dict[int, Committed]:
@@ -224,15 +226,14 @@ class _Writer:
             self._producer.begin_transaction()
 
     def send(self, batch: Batch) -> None:
-        topics, absent = repeat(batch.topic), repeat(None)
+        keys, partitions = batch.key_bytes() or repeat(None), repeat(batch.partition)
         with translated(f"writing to {batch.topic}"):
-            if batch.keys is None:
-                self._sent += map(self._producer.send, topics, batch.values)
-                return
-            # The library's own hash, in plain Python, would be a third of the cost of a record.
-            count = len(self._producer.partitions_for(batch.topic))
-            keys, partitions = batch.key_bytes(), partitions_of(batch.keys, count).tolist()
-            self._sent += map(self._producer.send, topics, batch.values, keys, absent, partitions)
+            if batch.keys is not None and batch.partition is None:
+                # The library's own hash, in plain Python, would be a third of a record's cost.
+                count = len(self._producer.partitions_for(batch.topic))
+                partitions = partitions_of(batch.keys, count).tolist()
+            columns = repeat(batch.topic), batch.values, keys, repeat(None), partitions
+            self._sent += map(self._producer.send, *columns)
 
     def flush(self) -> None:
         sent, self._sent = self._sent, []
@@ -246,12 +247,10 @@ class _Writer:
 
         self._calls.run("writing", confirm)
 
-    def send_offsets(
-        self, topic: str, offsets: Sequence[int], metadata: str, membership: Membership
-    ) -> None:
+    def send_offsets(self, offsets: Offsets, membership: Membership) -> None:
         marked = {
-            TopicPartition(topic, number): OffsetAndMetadata(offset, metadata, -1)
-            for number, offset in enumerate(offsets)
+            TopicPartition(*place): OffsetAndMetadata(*committed, -1)
+            for place, committed in offsets.items()
         }
         self._calls.run(
             "committing offsets",

@@ -57,6 +57,7 @@ class BrokerMarkers:
         self._options = connection_options(brokers, settings)
         self._admin = open_admin(self._options)
         self._watched: Future[None] | None = None
+        self._producers: dict[int, bool] = {}  # Whether each that was seen is this id's.
 
     def mend(self) -> None:
         self._calls.run("ending the last transaction", self._mend)
@@ -77,9 +78,16 @@ class BrokerMarkers:
         deadline = time.monotonic() + self._seconds
         while time.monotonic() < deadline:
             time.sleep(_PAUSE_SECONDS)
-            if not self._open_on(self._partitions):
+            if not any(map(self._is_ours, self._open_on(self._partitions))):
                 return
         raise KafkaError(f"Kafka, while {_ENDING}: no answer in time")
+
+    def _is_ours(self, found: _Open) -> bool:
+        """Others write to the same partitions. A producer is renumbered when its epochs run out."""
+        if found.producer_id not in self._producers:
+            ours = self._admin.describe_transactions([self._id])[self._id].producer_id
+            self._producers |= {found.producer_id: False, ours: True}
+        return self._producers[found.producer_id]
 
     def _mend(self) -> None:
         if not (before := self._open_anywhere()):

@@ -13,8 +13,9 @@ from streamclust.cli.options import PATH, listen_option, settings_options
 if TYPE_CHECKING:
     from streamclust.settings import Settings
 
-_KAFKA = ("brokers", "topic", "group", "until_end", "start_from", "accept_loss")
+_KAFKA = ("brokers", "topic", "group", "role", "until_end", "start_from", "accept_loss")
 _FOLLOW = ("follow", "state", "out")
+_NOT_IN_ROLE = {"all": (), "learner": ("until_end",), "worker": ("until_end", "start_from")}
 
 
 @click.command()
@@ -26,6 +27,13 @@ _FOLLOW = ("follow", "state", "out")
     show_default=True,
     metavar="NAME",
     help="The consumer group, which also starts the names of the topics written.",
+)
+@click.option(
+    "--role",
+    type=click.Choice(["all", "worker", "learner"]),
+    default="all",
+    show_default=True,
+    help="To scale out, run any number of workers and at least one learner.",
 )
 @click.option("--until-end", is_flag=True, help="Read to the end, close every session and exit.")
 @click.option(
@@ -46,6 +54,8 @@ def run(listen: str, settings: Settings, **options: Any) -> None:
         follow(options["follow"], options["state"], options["out"], settings, listen)
     else:
         _check(options, "reading Kafka", needs=("brokers", "topic"), excludes=_FOLLOW)
+        role = options["role"]
+        _check(options, f"--role {role}", needs=(), excludes=_NOT_IN_ROLE[role])
         _run_on_kafka(options, settings, listen)
 
 
@@ -59,6 +69,7 @@ def _run_on_kafka(options: dict[str, Any], settings: Settings, listen: str) -> N
         options["topic"],
         options["group"],
         settings,
+        role=options["role"],
         until_end=options["until_end"],
         start_from=read_state(folder)["engine"] if folder else None,
         accept_loss=options["accept_loss"],

@@ -127,10 +127,14 @@ def survey_topic(brokers: str, name: str, limit: int, settings: Settings) -> Sur
             raise UserError(f"the topic {name} does not exist")
         ends = np.array(cluster.end_offsets(topic))
         starts = np.maximum(cluster.first_offsets(topic), ends - max(limit // topic.partitions, 1))
-        with closing(cluster.reader(name, starts.tolist())) as reader:
+        with closing(cluster.reader(name, dict(enumerate(starts.tolist())))) as reader:
             # An open transaction holds the reader short of the end.
             patience = settings.kafka.timeout / 1e6
-            while (reader.positions() < ends).any() and len(values) < limit and patience > 0:
+            while (
+                len(values) < limit
+                and patience > 0
+                and (ends > [*reader.positions().values()]).any()
+            ):
                 fetched = reader.poll(0.5)
                 values += [value for part in fetched.values() for value in part.values]
                 patience -= 0 if fetched else 0.5

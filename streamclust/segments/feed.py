@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from consumers.arrays import Bools, Codes, Records, grown
 from consumers.jit import inlined, kernel
 from consumers.section import DAY
-from consumers.strings import u64
+from consumers.strings import Strings, u64
 from consumers.vocabulary import Vocabulary
 from streamclust.segments.labels import UNASSIGNED, Labelled
 from streamclust.sessions.batch import ENDINGS
@@ -64,6 +65,18 @@ class ChangeFeed:
         spared = erasures.cutoffs(self._visitors.names) == BEGINNING
         said = self._said[: self._visitors.size]
         self._keep_only(spared & spared[said["user"]])
+
+    def share(self, is_chosen: Callable[[Strings], Bools]) -> State:
+        """The part of `to_state` that is about some of the visitors."""
+        return self._entries(is_chosen(self._visitors.names))
+
+    def absorb(self, state: State) -> None:
+        """Add the `to_state` of a feed of other visitors."""
+        codes, said = self._visitors.add(state["visitors"]), state["said"].copy()
+        said["user"] = codes[said["user"]]
+        is_live = said["segments"] | said["interests"] != 0
+        self._said = grown(self._said, self._visitors.size)
+        self._said[codes[is_live]] = said[is_live]
 
     def _keep_only(self, kept: Bools) -> None:
         self.restore(self._entries(kept))

@@ -57,6 +57,11 @@ class Admitted(NamedTuple):
     times: Ints
     counts: Counts
 
+    @staticmethod
+    def nothing() -> Admitted:
+        none = np.empty(0, np.int64)
+        return Admitted(Clicks.empty(), none, none.astype(np.int32), none, Counts())
+
 
 class Block(NamedTuple):
     """One shard's share of a batch, and how far the batch took each partition."""
@@ -69,7 +74,7 @@ class Block(NamedTuple):
     counts: Counts
 
     def observe(self, watermarks: Watermarks) -> Ints:
-        """Move a shard's watermark as the whole batch would, and return it as each click found it."""
+        """Move a shard's watermark as the whole batch would. Returns it as each click found it."""
         heard = np.flatnonzero(self.newest > BEGINNING).astype(np.int32)
         found = watermarks.observe(
             np.append(self.partition, heard), np.append(self.newest_before, self.newest[heard])
@@ -82,8 +87,8 @@ class Block(NamedTuple):
 
     @staticmethod
     def from_state(state: State) -> Block:
-        parts = {"clicks": Clicks(*state["clicks"]), "counts": Counts.from_state(state["counts"])}
-        return Block(**state | parts)
+        clicks, counts = Clicks(*state["clicks"]), Counts.from_state(state["counts"])
+        return Block(**state)._replace(clicks=clicks, counts=counts)
 
 
 def deal(admitted: Admitted, offsets: Ints, partitions: int, shards: int) -> Iterator[Block]:

@@ -57,6 +57,10 @@ class Shard:
     def describe(self, slots: Codes) -> Sessions:
         return self._features.describe(self.sessionizer.visits(slots))
 
+    def reopen(self, clicks: Clicks) -> None:
+        """Hold the sessions of these clicks open, in place of any others."""
+        self.sessionizer = Sessionizer(self._settings, clicks)
+
     def erase(self, erasures: Iterable[Erasure]) -> None:
         for erasure in erasures:
             self.erasures.add(erasure)
@@ -98,7 +102,7 @@ class Shard:
         }
 
     def restore(self, state: State) -> None:
-        self.sessionizer = Sessionizer(self._settings, Clicks(state["clicks"], state["names"]))
+        self.reopen(Clicks(state["clicks"], state["names"]))
         for entry in state["erasures"]:
             self.erasures.add(Erasure(*entry))
         self.discarded, self.closed = Counter(state["discarded"]), Counter(state["closed"])

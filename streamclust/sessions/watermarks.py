@@ -53,6 +53,7 @@ class Watermarks:
         self._know(len(idle))
         was_all_idle = bool(self.idle.all())
         self.idle[: len(idle)] = idle
+        self.idle[len(idle) :] = True  # The group may once have read a topic with more partitions.
         if self.idle.all():
             self._all_idle_us += elapsed_us * was_all_idle
         else:

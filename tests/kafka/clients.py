@@ -21,8 +21,10 @@ def eventually(attempt, seconds=60):
 def read_all(cluster, name):
     """A topic's committed records, by partition."""
     topic = cluster.describe([name])[name]
-    with closing(Cursor(cluster, topic, cluster.first_offsets(topic), 60)) as cursor:
-        return cursor.take_before(cluster.end_offsets(topic))
+    with closing(
+        Cursor(cluster, topic, dict(enumerate(cluster.first_offsets(topic))), 60)
+    ) as cursor:
+        return cursor.take_before(dict(enumerate(cluster.end_offsets(topic))))
 
 
 def read_json(cluster, name):

@@ -61,9 +61,9 @@ class Site:
 
     def _daemon(self, pairs, **plan):
         settings = load_settings(pairs=[f"kafka.client={self.driver}", *pairs])
-        service, stopping = Service(Engine(settings)), threading.Event()
-        connecting = partial(connect, self.broker.address, settings.kafka)
         plan = Plan(self.name, self.name, settings, **plan)
+        service, stopping = Service(Engine(settings, plan.role)), threading.Event()
+        connecting = partial(connect, self.broker.address, settings.kafka)
         return Daemon(connecting, service, plan, Runtime(stopping)), service, stopping
 
     def options(self, *pairs):

@@ -3,13 +3,14 @@
 import random
 import threading
 import uuid
+from collections import defaultdict
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import wraps
 
 import numpy as np
 
-from consumers.kafka.client import Committed, Fetched, KafkaError, Membership, Topic
+from consumers.kafka.client import Fetched, KafkaError, Membership, Topic
 from consumers.section import SECOND
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.engine import Reconciled
@@ -59,8 +60,10 @@ class World:
         self.random = random.Random(seed)
         self.now = START
         self.logs, self.ids, self.configs = {}, {}, {}
-        self.offsets = {}
-        self.owner = self.writer = None
+        self.offsets = {}  # By group, topic and partition.
+        self.members = defaultdict(list)  # Of each group.
+        self.writers = {}  # The one that holds each transactional id.
+        self.current = None  # The instance that is running.
         self.agenda = []  # Pairs of a time and what happens then, soonest first.
         self.on_call = lambda name, moment: None
 
@@ -72,6 +75,11 @@ class World:
         self.now += int(length)
         while self.agenda and self.agenda[0][0] <= self.now:
             self.agenda.pop(0)[1]()
+
+    def throw_out(self, instance):
+        """Its sessions time out."""
+        for members in self.members.values():
+            members[:] = [member for member in members if member.instance is not instance]
 
     def create(self, name, partitions, config=None):
         self.logs[name] = [Log() for _ in range(partitions)]
@@ -104,7 +112,9 @@ class FakeRuntime(Runtime):
         return future.done()
 
     def in_background(self, work):
-        return _Later(self._world, work, self._world.random.randrange(SECOND))
+        done = Future()
+        done.set_result(work())
+        return done
 
     def reconcile(self, job, seconds):
         length = self._world.random.uniform(0.5, 2) * self.RECONCILE_TIME
@@ -172,38 +182,40 @@ class FakeCluster(_Client):
         return [len(log) for log in _logs(self.world, topic.name)[: topic.partitions]]
 
     @_call
-    def trim(self, name, before):
-        [log] = _logs(self.world, name)
-        log.first = max(log.first, before)
+    def trim(self, before):
+        for (name, partition), offset in before.items():
+            log = _logs(self.world, name)[partition]
+            assert offset <= len(log)
+            log.first = max(log.first, offset)
 
     def reader(self, name, offsets):
         return FakeReader(self.world, name, offsets)
 
     @_call
     def join(self, group, name):
-        return FakeGroup(self.world)
+        return FakeGroup(self.world, group, name)
 
     def markers(self, transactional_id, topics):
         return FakeMarkers(self.world)
 
     @_call
     def writer(self, transactional_id):
-        if self.world.writer:
-            self.world.writer.end("aborted")
-        self.world.writer = FakeWriter(self.world)
-        return self.world.writer
+        if last := self.world.writers.get(transactional_id):
+            last.end("aborted")
+        self.world.writers[transactional_id] = FakeWriter(self.world)
+        return self.world.writers[transactional_id]
 
 
 class FakeReader(_Client):
     def __init__(self, world, name, offsets):
         super().__init__(world)
-        self._name, self._positions, self._paused = name, list(offsets), ()
+        self._name, self._positions, self._paused = name, dict(offsets), ()
 
     @_call
     def poll(self, seconds):
         """Gives some records of one partition, so that partitions drift apart."""
         logs = _logs(self.world, self._name)
-        numbers = [n for n in range(len(self._positions)) if n not in self._paused]
+        numbers = [n for n in self._positions if n not in self._paused]
         for number in self.world.random.sample(numbers, len(numbers)):
             log, start = logs[number], self._positions[number]
             if not log.first <= start <= len(log):
@@ -225,19 +237,35 @@ class FakeReader(_Client):
 
 
 class FakeGroup(_Client):
-    """The last to join is the owner, as if the others' sessions had timed out."""
+    """A partition moves only once its owner has given it up in a poll, or has been thrown out."""
 
-    def __init__(self, world):
+    def __init__(self, world, name, topic):
         super().__init__(world)
-        world.owner = self
+        self.name, self._members = name, world.members[name]
+        self._all = frozenset(range(len(world.logs[topic])))
+        self.held, self.id = frozenset(), None
+        self.instance = world.current
 
     @_call
     def poll(self, seconds):
-        return Membership(frozenset([0] if self.world.owner is self else []), self)
+        before, members = self.held, self._members
+        if self not in members:
+            members.append(self)
+            self.held, self.id = frozenset(), uuid.uuid4().hex
+        share = len(sorted(self._all)[members.index(self) :: len(members)])
+        free = self._all.difference(*(member.held for member in members))
+        kept = frozenset(sorted(self.held)[:share])
+        self.held = kept | frozenset(sorted(free)[: share - len(kept)])
+        return Membership(self.held, before - kept, self.id, (self, self.id))
 
     @_call
     def committed(self, topic):
-        return dict(self.world.offsets)
+        offsets = self.world.offsets.items()
+        return {n: at for (*place, n), at in offsets if place == [self.name, topic.name]}
+
+    def close(self):
+        if self in self._members:
+            self._members.remove(self)
 
 
 class FakeMarkers(_Client):
@@ -261,29 +289,30 @@ class FakeWriter(_Client):
 
     @_call
     def send(self, batch):
-        self._unsent += [(batch.topic, value) for value in batch.values]
+        self._unsent += [(batch.topic, batch.partition or 0, value) for value in batch.values]
 
     @_call
     def flush(self):
         self._refuse_if_fenced()
         unsent, self._unsent = self._unsent, []
-        for name, value in unsent:
-            log = _logs(self.world, name)[0]
+        for name, partition, value in unsent:
+            log = _logs(self.world, name)[partition]
             log.append(Record(value, transaction=self._transaction))
             if not any(log is known for known in self._transaction.logs):
                 self._transaction.logs.append(log)
 
     @_call
-    def send_offsets(self, topic, offsets, metadata, membership):
+    def send_offsets(self, offsets, membership):
         self._refuse_if_fenced()
-        if membership.proof is not self.world.owner:
+        group, member = membership.proof
+        if group not in self.world.members[group.name] or group.id != member:
             raise KafkaError("unknown member")
-        self._transaction.offsets = {n: Committed(at, metadata) for n, at in enumerate(offsets)}
+        self._transaction.offsets |= {(group.name, *place): at for place, at in offsets.items()}
 
     @_call
     def commit(self):
         self._unsent = []
-        if self._transaction.state == "open" and self.world.writer is self:
+        if self._transaction.state == "open" and self in self.world.writers.values():
             self.world.offsets |= self._transaction.offsets
             self.end("committed")
         elif self._transaction.offsets:
@@ -296,7 +325,7 @@ class FakeWriter(_Client):
                 log.append(MARKER)
 
     def _refuse_if_fenced(self):
-        if self.world.writer is not self:
+        if self not in self.world.writers.values():
             raise KafkaError("fenced")
 
 

@@ -27,8 +27,7 @@ COMMIT_ORDER = (
 )
 CRASH_POINTS = [(call, moment) for call in COMMIT_ORDER for moment in ("before", "after")]
 _OTHER_CALLS = ("Cluster.writer", "Cluster.end_offsets", "Group.committed", "Reader.poll")
-_POINTS = [*CRASH_POINTS, *((call, "after") for call in _OTHER_CALLS)]
-_LENGTH = 80 * SECOND
+POINTS = [*CRASH_POINTS, *((call, "after") for call in _OTHER_CALLS)]
 _SETTINGS = {
     "sessions.gap": "8s",
     "sessions.lateness": "6s",
@@ -46,13 +45,20 @@ class Instance:
     """One process of the daemon in a fake world."""
 
     def __init__(self, world, settings, **plan):
+        plan = Plan("in", "g", settings, **plan)
+        self.world, self.role = world, plan.role
         self.runtime = FakeRuntime(world)
-        self.service = Service(Engine(settings))
-        connect = partial(FakeCluster, world)
-        self.run = Daemon(
-            connect, self.service, Plan("in", "g", settings, **plan), self.runtime
-        ).run
+        self.service = Service(Engine(settings, plan.role))
+        self._daemon = Daemon(partial(FakeCluster, world), self.service, plan, self.runtime)
         self.stop = self.runtime.stopping.set
+
+    def run(self):
+        before, self.world.current = self.world.current, self
+        try:
+            self._daemon.run()
+        finally:
+            self.world.throw_out(self)
+            self.world.current = before
 
     def ask(self, change):
         self.service.requests.put(request := Request(change, Future()))
@@ -67,6 +73,38 @@ def outputs(world, kind):
     return list(map(json.loads, world.values(f"g.{kind}")))
 
 
+class Traffic:
+    """Short visits, some out of order, with a lull in which every partition goes idle."""
+
+    def __init__(self, world, scale=1):
+        self._world, self._second = world, scale * SECOND
+        self._clicks, self._junk = [], 5
+        random, second, length = world.random, self._second, 80 * self._second
+        self.some_time = partial(random.randrange, START, START + length)
+        self.end = START + length + 10 * second
+        lull = self.some_time()
+        for _ in range(110):
+            visitor, time = f"v{random.randrange(60)}", self.some_time()
+            for _ in range(random.choice([1, 2, 3, 6])):
+                time += random.randrange(random.choice([1, 9]) * second)
+                if time < START + length and not lull < time < lull + 22 * second:
+                    self._clicks.append(checks.click(visitor, time, f"/{random.randrange(6)}"))
+                    self._send_at(time + random.randrange(2 * second), self._clicks[-1])
+        for _ in range(self._junk):
+            self._send_at(self.some_time(), b"\xff")
+
+    def _send_at(self, time, value):
+        world, partitions = self._world, self._world.logs["in"]
+        world.at(time, lambda: world.append("in", world.random.randrange(len(partitions)), value))
+
+    def check(self):
+        sessions = outputs(self._world, "sessions")
+        assert checks.outline(sessions) == checks.naive_sessions(self._clicks, 8 * self._second)
+        checks.assert_ids_keep_their_meaning(outputs(self._world, "models"), sessions)
+        places = [(r["partition"], r["offset"]) for r in outputs(self._world, "rejected")]
+        assert len(places) == len(set(places)) == self._junk
+
+
 class Simulation:
     def __init__(self, seed):
         self.world = World(seed)
@@ -75,66 +113,37 @@ class Simulation:
         self.faults = Counter()
         self._running = []  # All but the last are frozen.
         self._armed = None
-        self._clicks, self._junk = [], 0
         self.world.create("in", self.random.randint(1, 4))
         self.world.on_call = self._on_call
-        self._plan_traffic()
+        self.traffic = Traffic(self.world)
         self._plan_trouble(seed)
 
     def run(self):
-        while self.world.now < START + _LENGTH + 10 * SECOND:
-            self._run_instance(until=START + _LENGTH + 10 * SECOND)
+        while self.world.now < self.traffic.end:
+            self._run_instance(until=self.traffic.end)
             self.world.pass_time(self.random.choice([0, SECOND, 12 * SECOND]))
         self._armed, self.world.agenda = None, []
         Instance(self.world, self.settings, until_end=True).run()
-
-        sessions = outputs(self.world, "sessions")
-        assert checks.outline(sessions) == checks.naive_sessions(self._clicks, 8 * SECOND)
-        checks.assert_ids_keep_their_meaning(outputs(self.world, "models"), sessions)
-        places = [(r["partition"], r["offset"]) for r in outputs(self.world, "rejected")]
-        assert len(places) == len(set(places)) == self._junk
+        self.traffic.check()
         return self.faults
-
-    def _plan_traffic(self):
-        """Short visits, some out of order, with a lull in which every partition goes idle."""
-        lull = self.random.randrange(_LENGTH)
-        for _ in range(110):
-            visitor, time = f"v{self.random.randrange(60)}", self.random.randrange(_LENGTH)
-            for _ in range(self.random.choice([1, 2, 3, 6])):
-                time += self.random.randrange(self.random.choice([1, 9]) * SECOND)
-                if time < _LENGTH and not lull < time < lull + 22 * SECOND:
-                    value = checks.click(visitor, START + time, f"/{self.random.randrange(6)}")
-                    self._clicks.append(value)
-                    self._send_at(START + time + self.random.randrange(2 * SECOND), value)
-        for self._junk in range(1, 6):
-            self._send_at(self._some_time(), b"\xff")
-
-    def _send_at(self, time, value):
-        partitions = self.world.logs["in"]
-        self.world.at(
-            time, lambda: self.world.append("in", self.random.randrange(len(partitions)), value)
-        )
 
     def _plan_trouble(self, seed):
         arm = partial(setattr, self, "_armed")
         faults = [(CRASH_POINTS[seed % len(CRASH_POINTS)], kill)]
-        for fault in self.random.choices([kill, kill, _fail, self._freeze, self._stop], k=5):
-            faults.append((self.random.choice(_POINTS), fault))
+        for fault in self.random.choices([kill, kill, fail, self._freeze, self._stop], k=5):
+            faults.append((self.random.choice(POINTS), fault))
         self._queue = faults
         for _ in faults:
-            self.world.at(self._some_time(), lambda: arm(self._armed or self._queue.pop(0)))
+            self.world.at(self.traffic.some_time(), lambda: arm(self._armed or self._queue.pop(0)))
         changes = [
             *(ReconcileNow(), Rename("segment", 1, "renamed"), Pin(), Unpin()),
             Erase((Erasure.of("nobody", START),)),
         ]
         for change in self.random.sample(changes, 2):
-            self.world.at(self._some_time(), partial(self._ask, change))
-        self.world.at(self._some_time(), partial(damage_newest_snapshot, self.world))
+            self.world.at(self.traffic.some_time(), partial(self._ask, change))
+        self.world.at(self.traffic.some_time(), partial(damage_newest_snapshot, self.world))
         if self.random.random() < 0.3:
-            self.world.at(self._some_time(), lambda: self.world.logs["in"].append(Log()))
-
-    def _some_time(self):
-        return START + self.random.randrange(_LENGTH)
+            self.world.at(self.traffic.some_time(), lambda: self.world.logs["in"].append(Log()))
 
     def _run_instance(self, until):
         instance = Instance(self.world, self.settings)
@@ -169,6 +178,7 @@ class Simulation:
     def _freeze(self):
         """A standby takes over for a while, and then the frozen instance goes on where it was."""
         self._running[-1].has_frozen = True
+        self.world.throw_out(self._running[-1])
         self._run_instance(until=self.world.now + self.random.randrange(10 * SECOND))
         self.world.at(self.world.now + 3 * SECOND, self._running[-1].stop)
 
@@ -180,17 +190,20 @@ class Simulation:
             self._running[-1].ask(change)
 
 
-def _fail():
+def fail():
     raise KafkaError("no answer in time")
 
 
-def damage_newest_snapshot(world):
+def damage_newest_snapshot(world, prefix="g.", partition=0):
     """Only where an older one can stand in."""
-    bookmarks = [e.bookmark for e in read_entries(world.values("g.journal")) if e.bookmark]
-    if len(bookmarks) > 1:
-        [log] = world.logs["g.snapshots"]
+    if f"{prefix}journal" not in world.logs:
+        return
+    entries = list(read_entries(world.logs[f"{prefix}journal"][partition].values()))
+    bookmarks = [entry.bookmark for entry in entries if entry.bookmark]
+    if len(bookmarks) > 1 and not any(entry.is_handover for entry in entries):
+        log = world.logs[f"{prefix}snapshots"][partition]
         record = log[log.readable(bookmarks[-1].chunks_from)[0][0]]
-        record.value = record.value[:1] + record.value[500:]
+        record.value = record.value[:3] + record.value[500:]
 
 
 def main(seeds, first=0):

@@ -5,33 +5,37 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from kafka.admin import MemberToRemove
 from kafka.partitioner import murmur2
 
 from consumers.errors import UserError
-from consumers.kafka.client import Batch, KafkaError
+from consumers.kafka.client import Batch, Committed, KafkaError
 from consumers.kafka.connect import connect
 from consumers.kafka.cursor import Cursor, read_values
 from consumers.kafka.partitioner import partitions_of
 from consumers.kafka.produce import ensure_topic
 from consumers.kafka.settings import KafkaSettings
 from consumers.strings import Strings
-from streamclust.daemon.kafka.commit import Committer, last_committed_step
+from streamclust.daemon.kafka.commit import Committer, Sealed, last_committed_step
 from streamclust.daemon.kafka.journal import Entry
+from streamclust.daemon.kafka.seat import Seat
 from streamclust.daemon.kafka.topics import prepare_topics
-from tests.kafka.clients import delete_topic, eventually, read_all
+from tests.kafka.clients import admin, delete_topic, eventually, read_all
 
 
-class Seat:
+class Owner:
     """What an elected instance holds, with the production commit order on top."""
 
     def __init__(self, cluster, name, clients):
         ensure_topic(cluster, name, 1)
         self.topics = prepare_topics(cluster, name, name)
         self.group = clients.enter_context(closing(cluster.join(name, self.topics.journal.name)))
-        self.membership = eventually(lambda: self.group.poll(1))
+        self.seat = Seat(self.group, patience=10)
+        eventually(lambda: self.seat.take() or self.seat.partitions)
+        self.membership = self.seat.confirm()
         self.markers = clients.enter_context(closing(cluster.markers(name, self.topics.written)))
         self.writer = clients.enter_context(closing(cluster.writer(name)))
-        self.committer = Committer(self.writer, self.markers, self.group, self.topics, patience=10)
+        self.committer = Committer(self.writer, self.markers, name)
 
     def commit(self, step, *values, pause=None):
         def outputs():
@@ -39,7 +43,8 @@ class Seat:
             if pause:
                 pause()
 
-        self.committer.commit(outputs(), [], Entry(step, [step], [], 0, None))
+        entry = Entry(step, {0: step}, 0, [], 0, None)
+        self.committer.commit(outputs(), [Sealed(self.topics.home(), entry, seat=self.seat)])
 
 
 @pytest.fixture
@@ -48,7 +53,7 @@ def seat(broker, driver, name):
     def take(**settings):
         kafka = KafkaSettings(client=driver, **settings)
         with ExitStack() as clients:
-            yield Seat(
+            yield Owner(
                 clients.enter_context(closing(connect(broker.address, kafka))), name, clients
             )
 
@@ -61,8 +66,8 @@ def outcome(seat, cluster):
 
     def look():
         with seat() as successor:
-            step = last_committed_step(successor.group.committed(successor.topics.input))
-            return list(read_values(cluster, successor.topics.sessions, 0, 20)), step
+            step = last_committed_step(successor.group.committed(successor.topics.input).values())
+            return list(read_values(cluster, successor.topics.sessions, 0, 0, 20)), step
 
     return look
 
@@ -99,7 +104,7 @@ def test_a_timed_out_transaction_fails_aloud(cluster, seat, outcome):
 
         def outlast_the_timeout():
             owner.writer.flush()
-            list(read_values(cluster, owner.topics.sessions, 0, 20))  # Waits for the abort.
+            list(read_values(cluster, owner.topics.sessions, 0, 0, 20))  # Waits for the abort.
 
         with pytest.raises(KafkaError):
             owner.commit(1, b"slow", pause=outlast_the_timeout)
@@ -118,7 +123,7 @@ def test_a_fenced_writer_fails_even_with_nothing_to_write(cluster, name, seat, o
 def test_a_former_member_cannot_commit_though_its_writer_is_not_fenced(cluster, name, outcome):
     with ExitStack() as clients:
         with ExitStack() as membership:
-            former = Seat(cluster, name, membership)
+            former = Owner(cluster, name, membership)
         writer = clients.enter_context(closing(cluster.writer(name)))
         successor = clients.enter_context(closing(cluster.join(name, former.topics.journal.name)))
         eventually(lambda: successor.poll(1))
@@ -126,8 +131,25 @@ def test_a_former_member_cannot_commit_though_its_writer_is_not_fenced(cluster, 
         writer.send(Batch(former.topics.sessions.name, [b"stale"]))
         writer.flush()
         with pytest.raises(KafkaError, match="committing offsets"):
-            writer.send_offsets(name, [1], "", former.membership)
+            writer.send_offsets({(name, 0): Committed(1, "")}, former.membership)
     assert outcome() == ([], 0)
+
+
+def test_a_member_that_was_thrown_out_cannot_commit_on_joining_again(broker, name, seat, outcome):
+    """Its writer is not fenced, and the broker would take both generation -1 and the new one."""
+    with seat(session_timeout="2s") as owner:
+        owner.commit(1, b"first")
+
+        def be_thrown_out():
+            with admin(broker) as client:
+                client.remove_group_members(name, [MemberToRemove(owner.membership.member)])
+            eventually(
+                lambda: (now := owner.group.poll(0.1)) and now.member != owner.membership.member
+            )
+
+        with pytest.raises(KafkaError, match="lost its place"):
+            owner.commit(2, b"stale", pause=be_thrown_out)
+    assert outcome() == ([b"first"], 1)
 
 
 def test_a_commit_that_the_broker_does_not_answer_ends_at_its_deadline(broker, seat, outcome):
@@ -136,7 +158,7 @@ def test_a_commit_that_the_broker_does_not_answer_ends_at_its_deadline(broker, s
         owner.writer.send(Batch(owner.topics.sessions.name, [b"maybe"]))
         owner.writer.flush()
         owner.writer.send_offsets(
-            owner.topics.input.name, [1], "streamclust step 1", owner.membership
+            {(owner.topics.input.name, 0): Committed(1, "streamclust step 1")}, owner.membership
         )
         with broker.frozen(), pytest.raises(KafkaError, match="committing"):
             owner.writer.commit()
@@ -173,10 +195,10 @@ def test_reading_passes_aborted_records_and_never_skips_deleted_ones(cluster, na
             if commits:
                 writer.commit()
     cluster.writer(name).close()
-    assert list(read_values(cluster, topic, 0, 20)) == [b"a", b"b"]
-    cluster.trim(name, 2)
+    assert list(read_values(cluster, topic, 0, 0, 20)) == [b"a", b"b"]
+    cluster.trim({(name, 0): 2})
     with pytest.raises(KafkaError, match=r"(?i)offset"):
-        list(read_values(cluster, topic, 0, 20))
+        list(read_values(cluster, topic, 0, 0, 20))
 
 
 def test_a_partition_that_was_paused_goes_on_without_a_gap_or_a_repeat(cluster, name):
@@ -187,10 +209,10 @@ def test_a_partition_that_was_paused_goes_on_without_a_gap_or_a_repeat(cluster, 
         writer.flush()
     topic = cluster.describe([name])[name]
     ends = cluster.end_offsets(topic)
-    with closing(Cursor(cluster, topic, [0, 0], 20)) as cursor:
+    with closing(Cursor(cluster, topic, {0: 0, 1: 0}, 20)) as cursor:
         cursor.share = 1
         stages = [[10, 10], [10, ends[1] // 2], [ends[0], ends[1] // 2], ends]
-        taken = [cursor.take_before(offsets) for offsets in stages]
+        taken = [cursor.take_before(dict(enumerate(offsets))) for offsets in stages]
     for partition, end in enumerate(ends):
         parts = [stage[partition].offsets for stage in taken if partition in stage]
         assert [offset for part in parts for offset in part] == list(range(end))
@@ -244,4 +266,4 @@ def test_reading_goes_on_past_a_restart_of_the_broker(broker, name):
     for driver in "kafka-python", "auto":
         with closing(connect(broker.address, KafkaSettings(client=driver))) as cluster:
             topic = cluster.describe([name])[name]
-            assert list(read_values(cluster, topic, 0, 5)) == [b"before", b"after"]
+            assert list(read_values(cluster, topic, 0, 0, 5)) == [b"before", b"after"]

@@ -169,7 +169,7 @@ def _make_the_input_again_longer(site):
 
 def _let_retention_delete_input(site):
     site.send([click("lost", START + 1)] * 3)
-    site.cluster.trim(site.name, 4)
+    site.cluster.trim({(site.name, 0): 4})
 
 
 @pytest.mark.parametrize(

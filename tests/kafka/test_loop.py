@@ -9,7 +9,7 @@ from consumers.errors import UserError
 from consumers.kafka import cursor
 from consumers.kafka.client import KafkaError
 from consumers.section import HOUR, MINUTE, SECOND
-from streamclust.daemon.kafka import journal, snapshots
+from streamclust.daemon.kafka import chunks, snapshots
 from streamclust.engine import Erase
 from streamclust.segments.commands import Rename
 from streamclust.segments.lookups import stats
@@ -128,8 +128,8 @@ def test_a_partition_hours_ahead_is_held_back(world, monkeypatch):
     running, leads = instance(world, "kafka.commit_interval=1ms", until_end=True), [0]
 
     def watch(call, moment):
-        if world.offsets and world.offsets[0].offset < len(dense):
-            leads.append(world.offsets[1].offset)
+        if world.offsets and world.offsets["g", "in", 0].offset < len(dense):
+            leads.append(world.offsets["g", "in", 1].offset)
 
     world.on_call = watch
     monkeypatch.setattr("streamclust.daemon.kafka.source.MAX_STEP_RECORDS", 1000)
@@ -176,7 +176,7 @@ def test_settings_that_cannot_apply_are_refused_by_name(world):
 
 
 def test_a_damaged_snapshot_falls_back_to_the_one_before(world, monkeypatch, caplog):
-    monkeypatch.setattr(journal, "CHUNK_BYTES", 3000)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 3000)
     monkeypatch.setattr(snapshots, "CHUNKS_PER_STEP", 4)
     clicks = [click(f"v{at % 7}", START + at) for at in range(0, 2 * HOUR, 311 * SECOND)]
     for number, value in enumerate(clicks):
@@ -191,7 +191,7 @@ def test_a_damaged_snapshot_falls_back_to_the_one_before(world, monkeypatch, cap
 
 def test_the_state_topics_do_not_grow(world):
     run(world, 2 * HOUR)
-    assert len(list(journal.rejoin(world.values("g.snapshots")))) <= snapshots.KEPT + 1
+    assert len(list(chunks.each_of(world.values("g.snapshots")))) <= snapshots.KEPT + 1
     assert len(world.values("g.journal")) < 50
 
 

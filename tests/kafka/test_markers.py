@@ -120,7 +120,7 @@ def test_no_transaction_begins_while_the_last_one_hangs(sites):
     ):
         markers.watch()
         with pytest.raises(KafkaError, match="the last transaction to end"):
-            Committer(None, markers, None, topics, 0).commit([], [], None)
+            Committer(None, markers, site.name).commit([], [])
 
 
 def test_an_ending_that_kafka_forgot_is_not_guessed_and_an_abort_by_hand_mends_it(sites):

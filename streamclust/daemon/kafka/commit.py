@@ -1,49 +1,58 @@
 """The order of a commit. Nothing else writes to Kafka.
 
-One transaction holds a step's outputs, its journal entry and the input's offsets, so each is
-visible only with the others. After any failure the engine is ahead of Kafka, or may be: it is
-thrown away with the clients, and recovery finds out which.
+One transaction holds a step's outputs, its journal entries and its offsets, so each is visible
+only with the others. After any failure the engines are ahead of Kafka, or may be: they are thrown
+away with the clients, and recovery finds out which.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from typing import NamedTuple
 
-from consumers.kafka.client import Batch, Committed, Group, KafkaError, Markers, Membership, Writer
+from consumers.kafka.client import Batch, Committed, Markers, Offsets, Writer
+from streamclust.daemon.kafka.chunks import to_chunks
 from streamclust.daemon.kafka.journal import Entry
-from streamclust.daemon.kafka.topics import Topics
+from streamclust.daemon.kafka.seat import Seat
+from streamclust.daemon.kafka.topics import Home
 
 _METADATA = "streamclust step "
 _MAX_UNCONFIRMED_BYTES = 16 << 20
 
 
-class Committer:
-    def __init__(
-        self, writer: Writer, markers: Markers, group: Group, topics: Topics, patience: float
-    ) -> None:
-        """`patience` is how many seconds a rebalance may take."""
-        self._writer, self._group, self.topics = writer, group, topics
-        self._markers, self._patience = markers, patience
+class Sealed(NamedTuple):
+    """One engine's part of a transaction."""
 
-    def commit(self, outputs: Iterable[Batch], chunks: Iterable[bytes], entry: Entry) -> None:
-        """Make a step durable, with any `chunks` of a snapshot."""
+    home: Home
+    entry: Entry
+    chunks: Iterable[bytes] = ()  # Of a snapshot.
+    seat: Seat | None = None  # Its place in the group that has its offsets.
+
+    def batches(self) -> Iterator[Batch]:
+        partition, journal, snapshots, _ = self.home
+        for chunk in self.chunks:
+            yield Batch(snapshots.name, [chunk], partition=partition)
+        yield Batch(journal.name, list(to_chunks(self.entry._asdict())), partition=partition)
+
+
+class Committer:
+    def __init__(self, writer: Writer, markers: Markers, input_name: str) -> None:
+        self._writer, self._markers, self._input_name = writer, markers, input_name
+
+    def commit(self, outputs: Iterable[Batch], sealed: Sequence[Sealed]) -> None:
         writer = self._writer
         # What the last transaction left open would share this one's fate.
         self._markers.confirm()
         writer.begin()
-        self._send(
-            chain(
-                outputs,
-                (Batch(self.topics.snapshots.name, [chunk]) for chunk in chunks),
-                [Batch(self.topics.journal.name, entry.to_chunks())],
-            )
-        )
-        # A commit does not notice a lost record, so every one is confirmed first.
+        self._send(chain(outputs, *map(Sealed.batches, sealed)))
+        # A commit does not notice a lost record, so every one is confirmed first. And from here
+        # on, whoever is given one of these engines waits in its journal for this transaction.
         writer.flush()
         # Even unchanged offsets are sent: that is what fails for a fenced or timed-out writer.
-        metadata = f"{_METADATA}{entry.step}"
-        writer.send_offsets(self.topics.input.name, entry.offsets, metadata, self.membership())
+        for seat in dict.fromkeys(part.seat for part in sealed if part.seat):
+            offsets = self._offsets(part for part in sealed if part.seat is seat)
+            writer.send_offsets(offsets, seat.confirm())
         writer.commit()
         self._markers.watch()
 
@@ -57,14 +66,17 @@ class Committer:
             self._writer.send(batch)
             unconfirmed += sum(map(len, batch.values))
 
-    def membership(self) -> Membership:
-        membership = self._group.poll(self._patience)
-        if not membership or not membership.partitions:
-            raise KafkaError("this instance is no longer the active one")
-        return membership
+    def _offsets(self, sealed: Iterable[Sealed]) -> Offsets:
+        offsets: dict[tuple[str, int], Committed] = {}
+        for home, entry, *_ in sealed:
+            places = {(self._input_name, n): offset for n, offset in entry.offsets.items()}
+            if home.inbox:
+                places[home.inbox.name, home.partition] = entry.inbox
+            offsets |= {at: Committed(places[at], f"{_METADATA}{entry.step}") for at in places}
+        return offsets
 
 
-def last_committed_step(committed: Mapping[int, Committed]) -> int:
-    """The step that the group's offsets came with, or 0 if none came from a daemon."""
-    steps = [place.metadata.removeprefix(_METADATA) for place in committed.values()]
+def last_committed_step(committed: Iterable[Committed]) -> int:
+    """The step that an engine's offsets came with, or 0 if none came from a daemon."""
+    steps = [place.metadata.removeprefix(_METADATA) for place in committed]
     return max((int(step) for step in steps if step.isdecimal()), default=0)

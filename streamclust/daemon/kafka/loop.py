@@ -1,4 +1,4 @@
-"""An instance's life: stand by until Kafka elects it, recover, stream, begin again on a fault."""
+"""An instance's life: stand by until Kafka deals it work, recover, stream, and again on a fault."""
 
 from __future__ import annotations
 
@@ -7,16 +7,21 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from consumers.errors import UserError
-from consumers.kafka.client import Cluster, Group, KafkaError
+from consumers.kafka.client import Cluster, KafkaError
 from consumers.section import SECOND
-from streamclust.daemon.kafka.commit import Committer
-from streamclust.daemon.kafka.plan import Plan
-from streamclust.daemon.kafka.recovery import Recovery
+from streamclust.daemon.kafka.directory import announce_learner, announce_shards
+from streamclust.daemon.kafka.handover import clear_shards, gather_in, hand_out
+from streamclust.daemon.kafka.learning import LearnerStream, WholeStream
+from streamclust.daemon.kafka.outputs import model_batches
+from streamclust.daemon.kafka.plan import Context, Plan
 from streamclust.daemon.kafka.runtime import Runtime
-from streamclust.daemon.kafka.stream import Stream
-from streamclust.daemon.kafka.topics import Topics, prepare_topics
+from streamclust.daemon.kafka.seat import Seat
+from streamclust.daemon.kafka.takeover import join, take_learner, take_pen, take_shards
+from streamclust.daemon.kafka.task import Task
+from streamclust.daemon.kafka.topics import find_shard_count, prepare_shard_topics, prepare_topics
+from streamclust.daemon.kafka.worker import WorkerStream
 from streamclust.daemon.service import Service
-from streamclust.engine import Engine
+from streamclust.engine import Engine, Outputs
 
 log = logging.getLogger(__name__)
 
@@ -29,74 +34,118 @@ class Daemon:
     ) -> None:
         self._connect, self._service, self._plan, self._runtime = connect, service, plan, runtime
 
+    def prepare(self, cluster: Cluster) -> Context:
+        plan, shared = self._plan, None
+        topics = prepare_topics(cluster, plan.topic, plan.group)
+        if plan.role != "all":
+            shared = prepare_shard_topics(cluster, topics, plan.group, plan.settings.kafka.shards)
+        elif find_shard_count(cluster, plan.group):
+            shared = prepare_shard_topics(cluster, topics, plan.group, None)
+        return Context(plan, self._runtime, self._service, cluster, topics, shared)
+
     def run(self) -> None:
         """Return on a stop or at the planned end. Raise only for what no retry mends."""
+        attempt = self._work if self._plan.role == "worker" else self._learn
         while not self._runtime.stopping.is_set():
             with ExitStack() as clients:
                 try:
-                    return self._attempt(clients)
+                    cluster = clients.enter_context(closing(self._connect()))
+                    return attempt(self.prepare(cluster), clients)
                 except KafkaError as error:
                     self._not_ready(str(error), logging.WARNING)
             self._runtime.sleep(RETRY_AFTER)
         return None
 
-    def _attempt(self, clients: ExitStack) -> None:
-        plan = self._plan
-        cluster = clients.enter_context(closing(self._connect()))
-        topics = prepare_topics(cluster, plan.topic, plan.group)
-        # The journal has one partition, so the group gives it to one member.
-        group = clients.enter_context(closing(cluster.join(plan.group, topics.journal.name)))
-        if not self._await_election(cluster, group, topics):
+    def _learn(self, context: Context, clients: ExitStack) -> None:
+        plan, topics = self._plan, context.topics
+        seat = join(context, clients, as_worker=False)
+        if self._await_partitions(context, seat) is None:
             return
-
         self._not_ready("recovering")
-        self._serve(Engine(plan.settings))  # The old engine's memory is needed for the new.
-        transactional_id = f"streamclust.{plan.group}"
-        markers = clients.enter_context(closing(cluster.markers(transactional_id, topics.written)))
-        markers.mend()
-        writer = clients.enter_context(closing(cluster.writer(transactional_id)))
-        patience = plan.settings.kafka.max_rebalance / SECOND
-        committer = Committer(writer, markers, group, topics, patience)
-        try:
-            recovered = Recovery(cluster, topics, plan, self._runtime).run(group)
-        except UserError:
-            committer.membership()  # If it froze and was replaced, it saw the topics half changed.
-            raise
-        stream = Stream(cluster, committer, recovered, self._service, plan, self._runtime)
+        self._let_go()  # The old engine's memory is needed for the new.
+        # While it stood by, another may have begun to run the group in roles.
+        context = self.prepare(context.cluster)
+        committer = take_pen(context, clients)
+        task, is_new = take_learner(context, seat)
+        if is_new:
+            task.begin_snapshot()
+            sealed = task.seal(seat, whole=True)
+            committer.commit(
+                model_batches([Outputs([task.engine.learner.model])], topics), [sealed]
+            )
+            task.note_commit(sealed.entry)
+        if task.engine.role != plan.role:
+            (gather_in if plan.role == "all" else hand_out)(context, seat, committer, task)
+        shards = context.shared.shards if plan.role == "learner" else 0
+        if plan.role == "all" and context.shard_topics:
+            clear_shards(context)
+        stream = (LearnerStream if shards else WholeStream)(context, seat, committer, task)
         clients.callback(stream.close)
-        stream.begin()
-        self._plan = plan._replace(accept_loss=False, start_from=None)
-        self._serve(recovered.engine)
-        self._service.status.not_ready = None
-        log.info("reading %s as the group %s", plan.topic, plan.group)
-        stream.run()
+        url = self._service.directory.own
+        stream.begin(announce_learner(topics.owners, url, shards))
+        self._serve(task.engine, {}, "learning" if shards else f"reading {plan.topic}")
+        if isinstance(stream, WholeStream) and plan.until_end:
+            stream.run_to_end()
+        else:
+            stream.run()
+        if not (self._runtime.stopping.is_set() or plan.until_end):
+            raise KafkaError("this instance is no longer the active one")
 
-    def _await_election(self, cluster: Cluster, group: Group, topics: Topics) -> bool:
-        """False if asked to stop first."""
+    def _work(self, context: Context, clients: ExitStack) -> None:
+        seat = join(context, clients, as_worker=True)
+        tasks: dict[int, Task] = {}
+        while (kept := self._await_partitions(context, seat)) is not None:
+            tasks = {shard: tasks[shard] for shard in kept}
+            with self._service.lock:
+                self._service.shards = {shard: task.engine for shard, task in tasks.items()}
+            if not tasks:
+                self._not_ready("recovering")
+            with ExitStack() as own:
+                context = self.prepare(context.cluster)
+                committer, gained = take_shards(context, own, seat, seat.partitions - kept)
+                tasks = dict(sorted((tasks | gained).items()))
+                stream = WorkerStream(context, seat, committer, list(tasks.values()))
+                own.callback(stream.close)
+                url = self._service.directory.own
+                stream.begin(announce_shards(context.topics.owners, url, tasks))
+                engines = {shard: task.engine for shard, task in tasks.items()}
+                doing = f"running the shards {', '.join(map(str, tasks))}"
+                self._serve(self._service.engine, engines, doing)
+                stream.run()
+
+    def _await_partitions(self, context: Context, seat: Seat) -> frozenset[int] | None:
+        """Those that it has kept since the last time, or None if asked to stop first."""
         while not self._runtime.stopping.is_set():
-            membership = group.poll(self._plan.settings.kafka.max_rebalance / SECOND)
-            if membership is None:
-                raise KafkaError("Kafka, while joining the group: no answer in time")
-            if membership.partitions:
-                return True
+            kept = seat.take()
+            if seat.partitions:
+                return kept
             if self._not_ready("standing by"):
-                self._serve(Engine(self._plan.settings))  # What it knew is going out of date.
+                self._let_go()  # What it knew is going out of date.
             self._runtime.sleep(SECOND // 5)
             # A group is silent both about an outage and about its topic's deletion.
-            if not cluster.describe([topics.journal.name]):
-                raise KafkaError(f"the topic {topics.journal.name} was deleted")
-        return False
+            if not context.cluster.describe([context.topics.journal.name]):
+                raise KafkaError(f"the topic {context.topics.journal.name} was deleted")
+        return None
 
-    def _serve(self, engine: Engine) -> None:
+    def _serve(self, engine: Engine, shards: dict[int, Engine], doing: str) -> None:
         with self._service.lock:
-            self._service.engine, self._service.model = engine, engine.learner.model
+            self._service.engine, self._service.shards = engine, shards
+        self._plan = self._plan._replace(accept_loss=False, start_from=None)
+        self._service.status.not_ready = None
+        log.info("%s, as the group %s", doing, self._plan.group)
+
+    def _let_go(self) -> None:
+        empty = Engine(self._plan.settings, self._plan.role)
+        with self._service.lock:
+            self._service.engine, self._service.shards = empty, {}
+            self._service.model = empty.learner.model
 
     def _not_ready(self, reason: str, level: int = logging.INFO) -> bool:
         """Refuse the waiting requests, and return whether the reason is news."""
         status = self._service.status
         if is_news := status.not_ready != reason:
             log.log(level, "%s", reason)
-        status.not_ready, status.lag = reason, {}
+        status.not_ready, status.lag, status.inbox_lag = reason, {}, {}
         for request in self._service.waiting_requests():
             request.done.set_exception(UserError(f"this instance is not ready: {reason}"))
         return is_news

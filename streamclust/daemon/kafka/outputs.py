@@ -6,53 +6,82 @@ import io
 import json
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import polars as pl
 
+from consumers.arrays import Codes, Ints
 from consumers.events import Rejection
 from consumers.kafka.client import MAX_RECORD_BYTES, Batch
 from consumers.strings import Strings
-from streamclust.daemon.kafka.source import Delivery
 from streamclust.daemon.kafka.topics import Topics
 from streamclust.engine import Outputs
 from streamclust.records import assignment_frame, labelled_frame
 from streamclust.segments.labels import Labelled
+from streamclust.sessions.batch import Sessions
 from streamclust.tables import with_text_times
 
 BATCH_RECORDS = 50_000  # Bounds the memory that closing a million sessions at once takes.
 
 
-def to_batches(outputs: Outputs, topics: Topics, feature_names: Sequence[str]) -> Iterator[Batch]:
-    for model in outputs.models:
+def model_batches(outputs: Sequence[Outputs], topics: Topics) -> Iterator[Batch]:
+    for model in (model for each in outputs for model in each.models):
         yield Batch(topics.models.name, [_json(model.describe())], Strings.of(["model"]))
-    for labelled in _in_parts(outputs.closed):
+
+
+def session_batches(
+    outputs: Sequence[Outputs], topics: Topics, feature_names: Sequence[str]
+) -> Iterator[Batch]:
+    for labelled in _in_parts([batch for each in outputs for batch in each.closed]):
         lines = _json_lines(labelled_frame(labelled, feature_names))
         if max(map(len, lines)) > MAX_RECORD_BYTES:
             lines = list(map(_shortened, lines))
         yield Batch(topics.sessions.name, lines, labelled.sessions.visitors)
-    for labelled in _in_parts(outputs.changes):
+
+
+def assignment_batches(outputs: Sequence[Outputs], topics: Topics) -> Iterator[Batch]:
+    for labelled in _in_parts([batch for each in outputs for batch in each.changes]):
         lines = _json_lines(assignment_frame(labelled))
         yield Batch(topics.assignments.name, lines, labelled.sessions.visitors)
 
 
-def rejected_batch(rejected: Sequence[Rejection], delivery: Delivery, topics: Topics) -> Batch:
+def rejected_batches(
+    rejected: Sequence[Rejection], partitions: Codes, offsets: Ints, topics: Topics
+) -> Iterator[Batch]:
+    """`partitions` and `offsets` place each record."""
+    if not rejected:
+        return
     records, reasons, details = zip(*rejected, strict=True)
     frame = pl.DataFrame(
         {
             "topic": topics.input.name,
-            "partition": delivery.partitions[list(records)],
-            "offset": delivery.offsets[list(records)],
+            "partition": partitions[list(records)],
+            "offset": offsets[list(records)],
             "reason": reasons,
             "detail": details,
         }
     )
-    return Batch(topics.rejected.name, _json_lines(frame))
+    yield Batch(topics.rejected.name, _json_lines(frame))
 
 
 def _in_parts(batches: Sequence[Labelled]) -> Iterator[Labelled]:
+    """Large batches cut up, and small ones joined: a frame has a cost of its own."""
+    parts: list[Labelled] = []
     for sessions, labels, components in batches:
         for start in range(0, len(sessions), BATCH_RECORDS):
             rows = slice(start, start + BATCH_RECORDS)
-            yield Labelled(sessions.take(rows), labels[rows], components[rows])
+            parts.append(Labelled(sessions.take(rows), labels[rows], components[rows]))
+            if sum(len(part.labels) for part in parts) >= BATCH_RECORDS:
+                yield _joined(parts)
+                parts = []
+    if parts:
+        yield _joined(parts)
+
+
+def _joined(parts: Sequence[Labelled]) -> Labelled:
+    if len(parts) == 1:
+        return parts[0]
+    sessions, labels, components = zip(*parts, strict=True)
+    return Labelled(Sessions.concat(sessions), np.concatenate(labels), np.concatenate(components))
 
 
 def _json_lines(frame: pl.DataFrame) -> list[bytes]:

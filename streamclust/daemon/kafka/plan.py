@@ -1,7 +1,13 @@
-"""What a daemon was asked to do."""
+"""What a daemon was asked to do, and what it has to do it with."""
 
 from typing import NamedTuple
 
+from consumers.kafka.client import Cluster
+from consumers.section import SECOND
+from streamclust.daemon.kafka.runtime import Runtime
+from streamclust.daemon.kafka.topics import ShardTopics, Topics
+from streamclust.daemon.service import Service
+from streamclust.engine import Role
 from streamclust.settings import Settings
 from streamclust.state import State
 
@@ -10,6 +16,27 @@ class Plan(NamedTuple):
     topic: str
     group: str
     settings: Settings
+    role: Role = "all"
     until_end: bool = False
     start_from: State | None = None  # An engine's state, whose Model a new group begins with.
     accept_loss: bool = False
+
+    @property
+    def timeout_seconds(self) -> float:
+        return self.settings.kafka.timeout / SECOND
+
+
+class Context(NamedTuple):
+    """It lasts from connecting to the first `KafkaError`."""
+
+    plan: Plan
+    runtime: Runtime
+    service: Service
+    cluster: Cluster
+    topics: Topics
+    shard_topics: ShardTopics | None  # If the group has ever run in roles.
+
+    @property
+    def shared(self) -> ShardTopics:
+        assert self.shard_topics is not None
+        return self.shard_topics

@@ -3,19 +3,22 @@
 import gc
 import logging
 import os
+import re
+import socket
 from concurrent.futures import wait
 from contextlib import closing
 from functools import partial
 
 from consumers.kafka.connect import connect
 from consumers.threads import on_a_thread
+from streamclust.daemon.kafka.directory import follow_directory
 from streamclust.daemon.kafka.loop import Daemon
 from streamclust.daemon.kafka.plan import Plan
 from streamclust.daemon.kafka.runtime import Runtime
-from streamclust.daemon.kafka.topics import prepare_topics
 from streamclust.daemon.live import stop_on_signals
+from streamclust.daemon.memory import return_freed_memory
 from streamclust.daemon.server import serve
-from streamclust.daemon.service import Service
+from streamclust.daemon.service import Directory, Service
 from streamclust.daemon.warmup import warm_up
 from streamclust.engine import Engine
 
@@ -26,19 +29,22 @@ STOP_SECONDS = 25  # Kubernetes kills after 30.
 
 def run_daemon(brokers: str, plan: Plan, listen: str) -> None:
     runtime = Runtime(stop_on_signals())
-    service = Service(Engine(plan.settings))
+    service = Service(Engine(plan.settings, plan.role))
     connecting = partial(connect, brokers, plan.settings.kafka)
 
+    daemon = Daemon(connecting, service, plan, runtime)
+
     def work(url: str) -> None:
+        service.directory = Directory(own=plan.settings.server.advertise or _reachable(url))
         # Mistakes are reported before the wait for the compiler, and the group joined after it.
         with closing(connecting()) as cluster:
-            prepare_topics(cluster, plan.topic, plan.group)
+            owners = daemon.prepare(cluster).topics.owners
         log.info("serving %s", url)
+        on_a_thread(partial(follow_directory, connecting, owners.name, service, runtime))
         warm_up(plan.settings)
-        # The clients make an object for each record, and none is part of a cycle.
-        gc.freeze()
-        gc.set_threshold(100_000)
-        Daemon(connecting, service, plan, runtime).run()
+        gc.freeze()  # The clients make an object for each record, and none is part of a cycle.
+        return_freed_memory()
+        daemon.run()
 
     with serve(service, listen) as url:
         working = on_a_thread(partial(work, url))
@@ -48,3 +54,8 @@ def run_daemon(brokers: str, plan: Plan, listen: str) -> None:
             log.warning("stopping without a snapshot; the next start recovers from the journal")
             os._exit(0)  # A client may be stuck in a call, and an exit is safe at any moment.
         working.result()
+
+
+def _reachable(url: str) -> str:
+    """An address that stands for all of this machine's is of no use to another."""
+    return re.sub(r"(?<=//)(0\.0\.0\.0|\[::\])(?=:)", socket.gethostname(), url)

@@ -1,104 +1,123 @@
-"""Rebuilds the engine from Kafka: a snapshot, then the journal's steps with their outputs muted."""
+"""Rebuilds an engine from Kafka: a snapshot, then the journal's steps with their outputs muted."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext, suppress
-from dataclasses import dataclass
-
-import numpy as np
+from functools import cached_property
 
 from consumers.errors import UserError
-from consumers.kafka.client import Cluster, CorruptRecordError, Group
-from consumers.kafka.cursor import Cursor, padded, read_values
-from consumers.section import SECOND
+from consumers.kafka.client import Committed, CorruptRecordError, KafkaError, Topic
+from consumers.kafka.cursor import Cursor, read_values
 from consumers.values import ValueDecoder
 from streamclust.daemon.kafka.commit import last_committed_step
+from streamclust.daemon.kafka.inbox import Mail
 from streamclust.daemon.kafka.journal import Bookmark, Entry, count_closed, read_entries, recall
-from streamclust.daemon.kafka.plan import Plan
-from streamclust.daemon.kafka.runtime import Runtime
-from streamclust.daemon.kafka.snapshots import load_snapshot, settings_of_steps
+from streamclust.daemon.kafka.plan import Context
+from streamclust.daemon.kafka.snapshots import KEPT, Place, load_snapshot, settings_of_steps
 from streamclust.daemon.kafka.source import Delivery
-from streamclust.daemon.kafka.topics import Topics
-from streamclust.engine import Engine, Input, Outputs, Reconciled
-from streamclust.segments.reconcile import ReconcileJob
+from streamclust.daemon.kafka.task import Task
+from streamclust.daemon.kafka.topics import Home
+from streamclust.engine import Engine, Input, Reconciled
 from streamclust.state import DamagedStateError, State
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Recovered:
-    engine: Engine
-    job: ReconcileJob | None  # The reconcile to start again.
-    offsets: list[int]
-    step: int
-    kept: list[Bookmark]  # Snapshots to go on from. With none, take one before any step.
-    redo: int = 0  # How long the steps since the newest took to repeat.
-    is_new: bool = False  # Whether the engine starts afresh, with a Model not yet published.
+def read_journal(context: Context, home: Home) -> list[Entry]:
+    """The entries that count. It waits for the end of any transaction that has added one."""
+    cluster, (partition, journal, _, _) = context.cluster, home
+    start = cluster.first_offsets(journal)[partition]
+    chunks = read_values(cluster, journal, partition, start, context.plan.timeout_seconds)
+    entries: list[Entry] = []
+    for entry in read_entries(chunks):
+        if entry.is_handover:
+            entries.clear()
+        entries.append(entry)
+    return entries
+
+
+def is_vacant(entries: Sequence[Entry]) -> bool:
+    """Whether a shard's journal has no engine: none was dealt out, or it was gathered back."""
+    return not entries or (entries[-1].is_handover and not entries[-1].bookmark)
 
 
 class Recovery:
-    """Use it only while holding the transactional id, so that nobody else adds to the journal."""
+    """Use it only while holding the engine's place in its group."""
 
-    def __init__(self, cluster: Cluster, topics: Topics, plan: Plan, runtime: Runtime) -> None:
-        self._cluster, self._topics, self._plan = cluster, topics, plan
-        self._runtime = runtime
-        self._timeout = plan.settings.kafka.timeout / SECOND
-        self._first = cluster.first_offsets(topics.input)
-        self._ends = cluster.end_offsets(topics.input)
-        self._decoder = ValueDecoder(plan.settings.input)
-        self._engine = Engine(plan.settings)
-        self._job: ReconcileJob | None = None
+    def __init__(self, context: Context, home: Home) -> None:
+        self._context, self._home, self._plan = context, home, context.plan
+        self._cluster, self._input = context.cluster, context.topics.input
+        self._is_shard = home.journal != context.topics.journal
+        self._first = self._cluster.first_offsets(self._input)
+        self._ends = self._cluster.end_offsets(self._input)
         self._unbroken = True  # Whether the stored snapshots and journal lead to this engine.
         self._has_lost = False
+        self.is_new = False  # Whether the engine starts afresh, with a Model not yet published.
 
-    def run(self, group: Group) -> Recovered:
-        committed = group.committed(self._topics.input)
+    def run(self, committed: Mapping[Topic, Mapping[int, Committed]]) -> Task:
+        """With no `snapshots.kept`, the task needs a snapshot before any step."""
+        home = self._home
+        offsets = {n: at for n, at in committed[self._input].items() if self._home.reads(n)}
+        inbox = committed[home.inbox].get(home.partition) if home.inbox else None
+        step = last_committed_step([*offsets.values(), *filter(None, [inbox])])
         entries = self._read_journal()
-        journaled = entries[-1].step if entries else 0
-        step = max(journaled, last_committed_step(committed))
+        if self._is_shard and is_vacant(entries) and (entries or not step):
+            raise KafkaError("waiting for a learner to deal out the shards")
+        step = max(step, entries[-1].step if entries else 0)
         bookmarks = [entry.bookmark for entry in entries if entry.bookmark]
-        snapshot = self._newest_snapshot(bookmarks)
-        if snapshot is None:
-            if step:
-                self._lose(
-                    f"the state in {self._topics.journal.name} and {self._topics.snapshots.name} "
-                    "is gone or damaged",
-                    "go on with no open sessions and new segment ids",
-                )
-            if self._plan.start_from:
-                self._engine.start_from(self._plan.start_from)
-            offsets = [committed[n].offset if n in committed else 0 for n in range(len(self._ends))]
-            return Recovered(self._engine, None, self._within_topic(offsets), step, [], is_new=True)
+        if (snapshot := self._newest_snapshot(bookmarks)) is None:
+            known = {n: place.offset for n, place in offsets.items()}
+            return self._start_afresh(Place(step, self._input, known, inbox.offset if inbox else 0))
 
         later = [entry for entry in entries if entry.step > snapshot["step"]]
         if len(later) != step - snapshot["step"]:
-            self._lose(f"steps are missing from {self._topics.journal.name}")
-        self._job = self._engine.restore(snapshot.pop("engine"))
+            self._lose(f"steps are missing from {home.journal.name}")
+        engine = Engine(self._plan.settings, snapshot["engine"]["role"])
+        read = Topic(*snapshot["input"])
+        place = Place(step, read, snapshot["offsets"], snapshot["inbox"])
+        task = Task(self._context, home, engine, place)
+        task.job = engine.restore(snapshot.pop("engine"))
         self._check_settings(snapshot, later)
-        begun_at = self._runtime.busy()
-        offsets = self._redo(snapshot, later)
-        redo = self._runtime.busy() - begun_at
-        log.info("recovered: a snapshot and %d steps", len(later))
-        return Recovered(self._engine, self._job, offsets, step, bookmarks * self._unbroken, redo)
+        begun_at = self._context.runtime.busy()
+        self._redo(task, later)
+        task.snapshots.redo = self._context.runtime.busy() - begun_at
+        task.snapshots.kept = bookmarks[-KEPT:] * self._unbroken
+        name = f" shard {home.partition}" * self._is_shard
+        log.info("recovered%s: a snapshot and %d steps", name, len(later))
+        return task
+
+    def _start_afresh(self, place: Place) -> Task:
+        home, self.is_new = self._home, True
+        if place.step:
+            self._lose(
+                f"the state in {home.journal.name} and {home.snapshots.name} is gone or damaged",
+                "go on with no open sessions" + " and new segment ids" * (not self._is_shard),
+            )
+        engine = Engine(self._plan.settings, "worker" if self._is_shard else "all")
+        if self._plan.start_from and not self._is_shard:
+            engine.start_from(self._plan.start_from)
+        if home.inbox:
+            first = self._cluster.first_offsets(home.inbox)[home.partition]
+            place = place._replace(inbox=max(first, place.inbox))
+        return Task(
+            self._context, home, engine, place._replace(offsets=self._within(place.offsets))
+        )
 
     def _read_journal(self) -> list[Entry]:
-        journal = self._topics.journal
-        [start] = self._cluster.first_offsets(journal)
-        entries: list[Entry] = []
         try:
-            entries += read_entries(read_values(self._cluster, journal, start, self._timeout))
+            return read_journal(self._context, self._home)
         except CorruptRecordError as error:
             self._lose(str(error))
-        return entries
+            return []
 
     def _newest_snapshot(self, bookmarks: list[Bookmark]) -> State | None:
         """Bookmarks of damaged snapshots are removed."""
+        timeout = self._plan.timeout_seconds
         while bookmarks:
             try:
-                return load_snapshot(self._cluster, self._topics, bookmarks[-1], self._timeout)
+                return load_snapshot(self._cluster, self._home, bookmarks[-1], timeout)
             except (DamagedStateError, CorruptRecordError) as error:
                 log.warning("passing over the snapshot of step %d: %s", bookmarks.pop().step, error)
                 self._unbroken = False
@@ -115,67 +134,92 @@ class Recovery:
                     "start it as it was and stop it with SIGTERM first"
                 )
 
-    def _redo(self, snapshot: State, later: Sequence[Entry]) -> list[int]:
-        """Returns the offsets to go on from."""
-        topic = self._topics.input
-        if snapshot["input"]["id"] != topic.id:
+    def _redo(self, task: Task, later: Sequence[Entry]) -> None:
+        """Bring the task from its snapshot to where the journal ends."""
+        step, read, start, inbox = task.place
+        reads_input, last = task.engine.role == "all", later[-1]
+        if task.engine.role != "learner" and read.id != self._input.id:
             self._lose(
-                f"the group has been reading another topic than today's {topic.name}: "
-                f"{snapshot['input']['name']} with the id {snapshot['input']['id']}",
-                f"read {topic.name} from its beginning",
+                f"the group has been reading another topic than today's {self._input.name}: "
+                f"{read.name} with the id {read.id}",
+                f"read {self._input.name} from its beginning",
             )
-            start = last = self._first
-            later = [entry._replace(offsets=start) for entry in later]
+            start, last = {}, last._replace(offsets={})
+            later = [entry._replace(offsets={}) for entry in later]
+        self._check_offsets(start if reads_input else last.offsets, last.offsets)
+        if reads_input:
+            topic, start = self._input, self._within(start)
+            ends = [self._within(entry.offsets) for entry in later]
         else:
-            start = padded(snapshot["offsets"], self._first)
-            last = padded(later[-1].offsets, self._first)
-            self._check_offsets(start, last)
-        with closing(
-            Cursor(self._cluster, topic, self._within_topic(start), self._timeout)
-        ) as cursor:
-            for entry in later:
-                self._redo_step(entry, cursor)
-        return self._within_topic(last)
+            assert self._home.inbox is not None
+            topic, partition = self._home.inbox, self._home.partition
+            inbox, *stops = self._within_inbox(topic, [inbox, *(entry.inbox for entry in later)])
+            start, ends = {partition: inbox}, [{partition: stop} for stop in stops]
+            inbox = stops[-1]
+        with closing(Cursor(self._cluster, topic, start, self._plan.timeout_seconds)) as cursor:
+            for entry, end in zip(later, ends, strict=True):
+                self._redo_step(task, entry, cursor, end)
+        offsets = {} if task.engine.role == "learner" else self._within(last.offsets)
+        task.place = Place(step, self._input, offsets, inbox)
 
-    def _check_offsets(self, start: Sequence[int], last: Sequence[int]) -> None:
+    def _check_offsets(self, start: Mapping[int, int], last: Mapping[int, int]) -> None:
         gone = [
-            f"{low} to {high - 1} of partition {partition}"
-            for partition, (first, end) in enumerate(zip(self._first, self._ends, strict=True))
-            for low, high in ((start[partition], first), (end, last[partition]))
+            f"{low} to {high - 1} of partition {n}"
+            for n, end in last.items()
+            for low, high in ((start.get(n, self._first[n]), self._first[n]), (self._ends[n], end))
             if low < high
         ]
         if gone:
             self._lose(
-                f"{self._topics.input.name} no longer has the offsets {', '.join(gone)}",
+                f"{self._input.name} no longer has the offsets {', '.join(gone)}",
                 "go on without them",
             )
 
-    def _redo_step(self, entry: Entry, cursor: Cursor) -> None:
-        closed, read_before = 0, self._engine.counts.read
+    def _within_inbox(self, inbox: Topic, offsets: Sequence[int]) -> list[int]:
+        first = self._cluster.first_offsets(inbox)[self._home.partition]
+        end = self._cluster.end_offsets(inbox)[self._home.partition]
+        if offsets[0] < first or offsets[-1] > end:
+            self._lose(f"records are missing from {inbox.name}")
+            return [first] * len(offsets)
+        return list(offsets)
+
+    def _redo_step(self, task: Task, entry: Entry, cursor: Cursor, end: Mapping[int, int]) -> None:
+        closed, is_same = 0, True
         for noted in entry.inputs:
-            given = self._recall(noted, entry, cursor)
-            # After a loss, a command may name a segment that no longer comes about.
-            with suppress(UserError) if self._has_lost else nullcontext():
-                outputs = Outputs() if given is None else self._engine.step(given)
-                closed += count_closed(outputs)
-                self._job = outputs.job or (None if isinstance(given, Reconciled) else self._job)
-        records = sum(noted.get("records", 0) for noted in entry.inputs)
-        same = (self._engine.counts.read - read_before, closed) == (records, entry.closed)
-        if not same and not self._has_lost:
+            inputs: Iterable[Input | None] = ()
+            if "records" not in noted:
+                inputs = [recall(noted, task.job)]
+            else:
+                taken = cursor.take_before(end)
+                is_same &= sum(len(it.values) for it in taken.values()) == noted["records"]
+                if taken and cursor.topic == self._input:
+                    inputs = [Delivery.of(taken, noted["received"], self._decoder).arrivals]
+                elif taken:
+                    inputs = Mail.of(*taken.values()).inputs()
+            for given in (given for given in inputs if given is not None):
+                # After a loss, a command may name a segment that no longer comes about.
+                with suppress(UserError) if self._has_lost else nullcontext():
+                    outputs = task.engine.step(given)
+                    closed += count_closed(outputs)
+                    task.job = outputs.job or (None if isinstance(given, Reconciled) else task.job)
+        if not (is_same and closed == entry.closed) and not self._has_lost:
             self._lose(
                 f"step {entry.step} of the journal now gives another result: "
-                f"{self._topics.input.name} was compacted, or streamclust changed after a crash"
+                f"{cursor.topic.name} was compacted, or streamclust changed after a crash"
             )
 
-    def _recall(self, noted: State, entry: Entry, cursor: Cursor) -> Input | None:
-        if "received" not in noted:
-            return recall(noted, self._job)
-        taken = cursor.take_before(self._within_topic(padded(entry.offsets, self._first)))
-        return Delivery.of(taken, noted["received"], self._decoder).arrivals if taken else None
+    @cached_property
+    def _decoder(self) -> ValueDecoder:
+        return ValueDecoder(self._plan.settings.input)
 
-    def _within_topic(self, offsets: Sequence[int]) -> list[int]:
-        within: list[int] = np.clip(offsets, self._first, self._ends).tolist()
-        return within
+    def _within(self, offsets: Mapping[int, int]) -> dict[int, int]:
+        """An offset that exists for each of this engine's partitions, added ones too."""
+        bounds = enumerate(zip(self._first, self._ends, strict=True))
+        return {
+            n: min(max(offsets.get(n, first), first), end)
+            for n, (first, end) in bounds
+            if self._home.reads(n)
+        }
 
     def _lose(self, what: str, way_on: str = "go on, which may repeat or miss sessions") -> None:
         if not self._plan.accept_loss:

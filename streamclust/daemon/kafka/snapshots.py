@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 from typing import NamedTuple
 
-from consumers.kafka.client import Cluster
+from consumers.kafka.client import Cluster, Topic
 from consumers.kafka.cursor import read_values
 from consumers.section import MINUTE, SECOND
-from streamclust.daemon.kafka.journal import Bookmark, rejoin, split
+from streamclust.daemon.kafka.chunks import first_of, to_chunks
+from streamclust.daemon.kafka.journal import Bookmark
 from streamclust.daemon.kafka.runtime import Runtime
-from streamclust.daemon.kafka.topics import Topics
+from streamclust.daemon.kafka.topics import Home
 from streamclust.engine import Engine
 from streamclust.settings import Settings
-from streamclust.state import DamagedStateError, State, pack, unpack
+from streamclust.state import DamagedStateError, State, decode
 
 KEPT = 2  # The older stands in if the newer is damaged.
 CHUNKS_PER_STEP = 32
@@ -24,76 +24,96 @@ MAX_AGE = 10 * MINUTE  # Recovery needs the input since a snapshot, which retent
 ERASURE_WAIT = 2 * SECOND  # Gathers the erasures of a burst into the same snapshots.
 
 
+class Place(NamedTuple):
+    """How far an engine has come."""
+
+    step: int
+    input: Topic
+    offsets: dict[int, int]  # Of the input's partitions that go with it.
+    inbox: int
+
+
 class Piece(NamedTuple):
     """A transaction's share of a snapshot. The last has the bookmark."""
 
-    chunks: list[bytes]
-    bookmark: Bookmark | None
+    chunks: Iterable[bytes] = ()
+    bookmark: Bookmark | None = None
 
 
 class Snapshots:
-    def __init__(
-        self, cluster: Cluster, topics: Topics, runtime: Runtime, kept: list[Bookmark]
-    ) -> None:
-        self.kept = kept[-KEPT:]
+    def __init__(self, cluster: Cluster, home: Home, runtime: Runtime) -> None:
+        self.kept: list[Bookmark] = []
         self.redo = 0  # How long the steps since the newest would take to repeat.
-        self._cluster, self._topics, self._runtime = cluster, topics, runtime
+        self._cluster, self._home, self._runtime = cluster, home, runtime
         self._begun_at = runtime.monotonic()
-        self._writing: tuple[Bookmark, Future[Iterator[bytes]]] | None = None
+        self._writing: tuple[Bookmark, Iterator[bytes]] | None = None
+
+    @property
+    def is_writing(self) -> bool:
+        return self._writing is not None
+
+    @property
+    def erasures_completed(self) -> int:
+        return self.kept[0].erasures
 
     def due(self, engine: Engine) -> bool:
         age = self._runtime.monotonic() - self._begun_at
-        holds_erased = self.kept[0].erasures < engine.learner.erasures_completed
-        return self._writing is None and (
+        holds_erased = self.erasures_completed < engine.erasures_completed
+        return not self.is_writing and (
             self.redo >= engine.settings.kafka.max_redo
             or age >= (ERASURE_WAIT if holds_erased else MAX_AGE)
         )
 
-    def begin(self, engine: Engine, step: int, offsets: list[int]) -> None:
-        """Start a snapshot of an engine all of whose steps, up to `step`, are committed."""
-        [chunks_from] = self._cluster.end_offsets(self._topics.snapshots)
-        [journal_from] = self._cluster.end_offsets(self._topics.journal)
-        bookmark = Bookmark(step, chunks_from, journal_from, engine.learner.erasures_completed)
+    def begin(self, engine: Engine, place: Place) -> None:
+        """Start a snapshot, in place of any under way, of an engine with no uncommitted step."""
+        partition, journal, snapshots, _ = self._home
+        chunks, entries = (self._cluster.end_offsets(it)[partition] for it in (snapshots, journal))
+        bookmark = Bookmark(place.step, chunks, entries, place.inbox, engine.erasures_completed)
         state = {
+            **place._asdict(),
             "engine": engine.to_state(),
-            "input": self._topics.input._asdict(),
-            "step": step,
-            "offsets": offsets,
             "settings": settings_of_steps(engine.settings),
         }
-        self._writing = bookmark, self._runtime.in_background(lambda: split(pack(state)))
+        self._writing = bookmark, to_chunks(state)
         self.redo, self._begun_at = 0, self._runtime.monotonic()
 
-    def next_piece(self, *, whole: bool = False) -> Piece | None:
-        """What the next transaction should carry, if anything. Only `whole` waits for it."""
+    def abandon(self) -> None:
+        self._writing = None
+
+    def next_piece(self, *, whole: bool) -> Piece:
+        """What the next transaction should carry."""
         if self._writing is None:
-            return None
-        bookmark, packing = self._writing
-        if not whole and not packing.done():
-            return None
-        chunks = list(islice(packing.result(), None if whole else CHUNKS_PER_STEP))
-        if not whole and len(chunks) == CHUNKS_PER_STEP:
-            return Piece(chunks, None)
+            return Piece()
+        bookmark, rest = self._writing
+        chunks = rest if whole else list(islice(rest, CHUNKS_PER_STEP))
+        if isinstance(chunks, list) and len(chunks) == CHUNKS_PER_STEP:
+            return Piece(chunks)
         self._writing = None
         return Piece(chunks, bookmark)
 
     def keep(self, bookmark: Bookmark) -> None:
         self.kept = [*self.kept, bookmark][-KEPT:]
+        self.trim()
 
     def trim(self) -> None:
         """Delete what the kept snapshots make needless."""
-        self._cluster.trim(self._topics.journal.name, self.kept[0].journal_from)
-        self._cluster.trim(self._topics.snapshots.name, self.kept[0].chunks_from)
+        partition, *topics = self._home
+        oldest = self.kept[0]
+        starts = zip(
+            topics, (oldest.journal_from, oldest.chunks_from, oldest.inbox_from), strict=True
+        )
+        self._cluster.trim({(topic.name, partition): start for topic, start in starts if topic})
 
 
 def load_snapshot(
-    cluster: Cluster, topics: Topics, bookmark: Bookmark, timeout_seconds: float
+    cluster: Cluster, home: Home, bookmark: Bookmark, timeout_seconds: float
 ) -> State:
-    if cluster.first_offsets(topics.snapshots)[0] <= bookmark.chunks_from:
-        chunks = read_values(cluster, topics.snapshots, bookmark.chunks_from, timeout_seconds)
+    partition, _, topic, _ = home
+    if cluster.first_offsets(topic)[partition] <= bookmark.chunks_from:
+        chunks = read_values(cluster, topic, partition, bookmark.chunks_from, timeout_seconds)
         with closing(chunks):
-            packed = next(rejoin(chunks), None)
-        if packed and (state := unpack(packed))["step"] == bookmark.step:
+            state = decode(first_of(chunks))
+        if state["step"] == bookmark.step:
             return state
     raise DamagedStateError("its chunks are missing")
 

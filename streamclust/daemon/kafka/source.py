@@ -1,21 +1,21 @@
-"""The input topic, as the engine's inputs."""
+"""The input topic, read with its partitions abreast in event time."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from consumers.arrays import Bools, Codes, Ints
-from consumers.kafka.client import Fetched
+from consumers.kafka.client import Cluster, Fetched, Topic
 from consumers.kafka.cursor import Cursor, join
 from consumers.section import SECOND
 from consumers.values import ValueDecoder
-from streamclust.daemon.idleness import Idleness
 from streamclust.daemon.kafka.runtime import Runtime
-from streamclust.engine import Arrivals, Engine, Tick
+from streamclust.engine import Arrivals
 from streamclust.sessions.watermarks import BEGINNING
+from streamclust.settings import Settings
 
 # On a backlog a step reads this much, or for this long. Large steps spread a transaction's cost.
 MAX_STEP_RECORDS = 200_000
@@ -43,71 +43,73 @@ class Delivery(NamedTuple):
 
 
 class Source:
-    """Reads the partitions abreast in event time, and notes which are idle."""
+    """Reads the partitions in `offsets`. Its arrays are by partition, over the whole topic."""
 
     def __init__(
-        self, cursor: Cursor, ends: list[int], engine: Engine, idle_after: int, runtime: Runtime
+        self,
+        cluster: Cluster,
+        topic: Topic,
+        offsets: Mapping[int, int],
+        settings: Settings,
+        runtime: Runtime,
     ) -> None:
-        self.cursor = cursor
-        self.positions = cursor.positions()
-        self._ends = np.array(ends)
-        self._watermarks, self._settings = engine.watermarks, engine.settings
-        self._runtime = runtime
-        self._decoder = ValueDecoder(engine.settings.input)
-        self._read_at = runtime.monotonic()
-        self._taken_ahead = np.zeros(len(ends), np.int64)
-        # A restart in the night keeps the closing clock. Otherwise all begin as active.
-        asleep = engine.watermarks.idle.all() and not self.lag.any()
-        self._idleness = Idleness(np.full(len(ends), asleep), idle_after, self._read_at)
+        self.positions = dict(offsets)
+        self.is_read = np.isin(np.arange(topic.partitions), list(offsets))
+        self.read_at = runtime.monotonic()
+        self._cluster, self._settings, self._runtime = cluster, settings, runtime
+        self._ends = cluster.end_offsets(topic)
+        self._decoder = ValueDecoder(settings.input)
+        self._taken_ahead = np.zeros(topic.partitions, np.int64)
+        self._cursor = Cursor(cluster, topic, offsets, settings.kafka.timeout / SECOND)
 
     @property
-    def lag(self) -> Ints:
-        lag: Ints = (self._ends - self.positions).clip(min=0)
-        return lag
+    def lag(self) -> dict[int, int]:
+        return {n: max(self._ends[n] - position, 0) for n, position in self.positions.items()}
 
-    def check(self, ends: list[int], asked_at: int) -> None:
-        """Note the topic's end offsets, as they were no earlier than `asked_at`."""
-        self._ends = np.array(ends)
-        self._idleness.check(asked_at)
+    @property
+    def is_caught_up(self) -> Bools:
+        return np.isin(np.arange(len(self._ends)), [n for n, lag in self.lag.items() if not lag])
 
-    def read(self) -> tuple[Tick | None, Delivery | None]:
-        """The engine's next inputs, in order."""
-        ahead = self._ahead()
-        self._taken_ahead[~ahead] = 0
+    def check(self) -> None:
+        """Ask where the topic ends."""
+        self._ends = self._cluster.end_offsets(self._cursor.topic)
+
+    def read(self, newest: Ints, idle: Bools) -> Delivery | None:
+        """The next records. `newest` and `idle` may lack partitions that were added lately."""
+        self._taken_ahead[~self._ahead(newest, idle)] = 0
         # A partition may run a bounded way ahead, or a quiet one would delay all the others.
-        held = self._taken_ahead >= self.cursor.share
+        held = [n for n in self.positions if self._taken_ahead[n] >= self._cursor.share]
         self._gather(held)
-        self._taken_ahead += self.cursor.buffered * ~held
-        taken = self.cursor.take(np.flatnonzero(~held).tolist())
-        self.positions = self.cursor.positions()
+        taken = self._cursor.take(self.positions.keys() - held)
+        for partition, fetched in taken.items():
+            self._taken_ahead[partition] += len(fetched.values)
+        self.positions = self._cursor.positions()
+        return Delivery.of(taken, self._runtime.wall(), self._decoder) if taken else None
 
-        delivery = Delivery.of(taken, self._runtime.wall(), self._decoder) if taken else None
-        heard = np.zeros(len(held), np.bool_)
-        if delivery:
-            heard[delivery.arrivals.partition] = True
-        tick = self._idleness.tick(heard, self.lag == 0, self._read_at)
-        # The group may once have read a topic with more partitions.
-        vanished = (True,) * (len(self._watermarks.idle) - len(held))
-        return tick and tick._replace(idle=tick.idle + vanished), delivery
+    def close(self) -> None:
+        self._cursor.close()
 
-    def _ahead(self) -> Bools:
+    def _ahead(self, newest: Ints, idle: Bools) -> Bools:
         """Which partitions are more than a gap ahead of the slowest active one."""
-        newest = np.full(len(self._ends), BEGINNING)
-        known = self._watermarks.newest[: len(newest)]
-        newest[: len(known)] = known
-        slowest = newest[~self._idleness.idle].min(initial=newest.max())
-        ahead: Bools = newest > slowest + self._settings.sessions.gap
+        count = len(self._ends)
+        newest = np.append(newest, np.full(count, BEGINNING))[:count]
+        idle = np.append(idle, np.zeros(count, np.bool_))[:count]
+        ahead: Bools = (
+            newest > newest[~idle].min(initial=newest.max()) + self._settings.sessions.gap
+        )
         return ahead
 
-    def _gather(self, held: Bools) -> None:
+    def _gather(self, held: Sequence[int]) -> None:
         """Read until the commit interval is over, and on from there while there is a backlog."""
         started = now = self._runtime.monotonic()
-        due = self._read_at + self._settings.kafka.commit_interval
+        due = self.read_at + self._settings.kafka.commit_interval
+        backlog = sum(lag for partition, lag in self.lag.items() if partition not in held)
         count = 0
         while count < MAX_STEP_RECORDS and now < max(due, started + MAX_STEP_READING):
-            behind = self.lag[~held].sum() > count + self.cursor.share // 10
-            came = self.cursor.fill(max(due - now, 1000 + 20_000 * behind) / SECOND, held)
-            count, now = count + came, self._runtime.monotonic()
+            behind = backlog > count + self._cursor.share // 10
+            came = self._cursor.fill(max(due - now, 1000 + 20_000 * behind) / SECOND, held)
+            count += sum(len(fetched.values) for fetched in came.values())
+            now = self._runtime.monotonic()
             if now >= due and not (came and behind):
                 break
-        self._read_at = now
+        self.read_at = now

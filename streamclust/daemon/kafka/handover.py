@@ -1,0 +1,93 @@
+"""Changes a stopped group's roles. One transaction moves every open session, so none is in both."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import ExitStack, closing
+
+from consumers.errors import UserError
+from streamclust.daemon.kafka.commit import Committer, Sealed
+from streamclust.daemon.kafka.learning import LearnerStream
+from streamclust.daemon.kafka.plan import Context
+from streamclust.daemon.kafka.recovery import is_vacant, read_journal
+from streamclust.daemon.kafka.seat import Seat
+from streamclust.daemon.kafka.snapshots import Place
+from streamclust.daemon.kafka.takeover import join, take_shards
+from streamclust.daemon.kafka.task import Task
+from streamclust.daemon.kafka.worker import ShardStream
+from streamclust.shards import become_learner, become_whole, deal_out
+
+log = logging.getLogger(__name__)
+
+
+def hand_out(context: Context, seat: Seat, committer: Committer, whole: Task) -> None:
+    """Write each shard's first snapshot, from which a worker recovers as from any other."""
+    shared, cluster, sealed = context.shared, context.cluster, []
+    homes = list(map(shared.home, range(shared.shards)))
+    journals = [read_journal(context, home) for home in homes]
+    # Shards are in use already only if the learner has lost its own state.
+    if all(map(is_vacant, journals)):
+        log.info("dealing the open sessions out to %d shards", shared.shards)
+        inboxes = cluster.end_offsets(shared.shard_inbox)
+        engines = deal_out(whole.engine, shared.shards)
+        for home, entries, inbox, engine in zip(homes, journals, inboxes, engines, strict=True):
+            offsets = {n: at for n, at in whole.place.offsets.items() if home.reads(n)}
+            place = Place(entries[-1].step if entries else 0, whole.place.input, offsets, inbox)
+            sealed.append(_first_snapshot(Task(context, home, engine, place), None))
+    become_learner(whole.engine, shared.shards)
+    [first] = (cluster.end_offsets if sealed else cluster.first_offsets)(shared.closed)
+    whole.place = whole.place._replace(offsets={}, inbox=first)
+    _commit(committer, seat, whole, sealed)
+
+
+def gather_in(context: Context, seat: Seat, committer: Committer, learner: Task) -> None:
+    """Finish what the workers left on its way, then take their sessions and retire the shards."""
+    with ExitStack() as clients:
+        workers = join(context, clients, as_worker=True)
+        workers.take()
+        if len(workers.partitions) < context.shared.shards:
+            raise UserError("the group still has workers: stop them before running --role all")
+        log.info("gathering the open sessions of %d shards", context.shared.shards)
+        pen, tasks = take_shards(context, clients, workers, workers.partitions)
+        shards = list(tasks.values())
+        with closing(ShardStream(context, workers, pen, shards)) as stream:
+            stream.begin()
+            stream.drain()
+        with closing(LearnerStream(context, seat, committer, learner)) as learning:
+            learning.begin()
+            learning.drain()
+            learning.settle()
+        become_whole(learner.engine, [task.engine for task in shards])
+        offsets = {n: at for task in shards for n, at in task.place.offsets.items()}
+        learner.place = learner.place._replace(offsets=dict(sorted(offsets.items())), inbox=0)
+        for task in shards:
+            task.snapshots.abandon()
+        _commit(committer, seat, learner, [_as_handover(task.seal(workers)) for task in shards])
+
+
+def clear_shards(context: Context) -> None:
+    """Once they are gathered in, no visitor may be left in their topics for an erasure to miss."""
+    shared = context.shared
+    context.cluster.trim(
+        {
+            (topic.name, partition): end
+            for topic in (shared.closed, shared.shard_inbox, shared.shard_snapshots)
+            for partition, end in enumerate(context.cluster.end_offsets(topic))
+        }
+    )
+
+
+def _commit(committer: Committer, seat: Seat, learning: Task, shards: list[Sealed]) -> None:
+    sealed = _first_snapshot(learning, seat)
+    committer.commit((), [sealed, *shards])
+    learning.snapshots.kept = []
+    learning.note_commit(sealed.entry)
+
+
+def _first_snapshot(task: Task, seat: Seat | None) -> Sealed:
+    task.begin_snapshot()
+    return _as_handover(task.seal(seat, whole=True))
+
+
+def _as_handover(sealed: Sealed) -> Sealed:
+    return sealed._replace(entry=sealed.entry._replace(is_handover=True))

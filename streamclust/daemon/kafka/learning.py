@@ -1,0 +1,199 @@
+"""The streams of the one instance that learns: in the role "all", and in the role "learner"."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from itertools import chain
+
+import numpy as np
+
+from consumers.errors import UserError
+from consumers.kafka.client import Batch, Topic
+from consumers.section import SECOND
+from streamclust.daemon.idleness import Idleness
+from streamclust.daemon.kafka.commit import Committer
+from streamclust.daemon.kafka.inbox import LEARNER, Message, addressed
+from streamclust.daemon.kafka.outputs import (
+    assignment_batches,
+    model_batches,
+    rejected_batches,
+    session_batches,
+)
+from streamclust.daemon.kafka.plan import Context
+from streamclust.daemon.kafka.seat import Seat
+from streamclust.daemon.kafka.source import Source
+from streamclust.daemon.kafka.stream import Stream
+from streamclust.daemon.kafka.task import Task
+from streamclust.engine import EndOfInput, Erase, Outputs, Reconciled
+from streamclust.segments.commands import Command
+from streamclust.segments.model import Model
+
+MODEL_INTERVAL = SECOND  # The least time between two Models sent to the shards.
+
+
+class _Learning(Stream):
+    """Runs the reconciles, and carries out what is asked over HTTP."""
+
+    def __init__(self, context: Context, seat: Seat, committer: Committer, task: Task) -> None:
+        super().__init__(context, seat, committer, [task])
+        self._task, self._engine = task, task.engine
+        self._requests: list[Future[None]] = []
+        self._reconcile: Future[Reconciled] | None = None
+        self._reconcile_begun_at = 0
+
+    def close(self) -> None:
+        for done in self._requests:
+            done.set_exception(UserError("Kafka failed, and the change may be lost: ask again"))
+        super().close()
+
+    def settle(self) -> None:
+        """Wait until no reconcile is running."""
+        self._tend_reconcile()
+        while self._reconcile and not self._runtime.stopping.is_set():
+            if self._runtime.wait(self._reconcile, SECOND):
+                self._tend_reconcile()
+                self._commit()
+
+    def _tend_reconcile(self) -> None:
+        task, now = self._task, self._runtime.monotonic()
+        if self._reconcile and self._reconcile.done():
+            # Recovery loads the fit, but rebuilds the tree and the graph as the job did.
+            task.snapshots.redo += now - self._reconcile_begun_at
+            ended, self._reconcile = self._reconcile.result(), None
+            self._outputs += task.give(ended)
+        if task.job:
+            seconds = self._service.status.reconcile_seconds
+            self._reconcile, task.job = self._runtime.reconcile(task.job, seconds), None
+            self._reconcile_begun_at = now
+
+    def _take_requests(self) -> None:
+        for change, done in self._service.waiting_requests():
+            try:
+                self._carry_out(change)
+            except UserError as refusal:
+                done.set_exception(refusal)
+            else:
+                self._requests.append(done)
+
+    def _carry_out(self, change: Command | Erase) -> None:
+        self._outputs += self._task.give(change)
+
+    def _encode(self, outputs: Sequence[Outputs]) -> Iterable[Batch]:
+        return chain(
+            model_batches(outputs, self._topics),
+            session_batches(outputs, self._topics, self._engine.features.names),
+            assignment_batches(outputs, self._topics),
+        )
+
+    def _commit(self, *, whole: bool = False) -> None:
+        super()._commit(whole=whole)
+        self._service.status.erasures_completed = self._task.snapshots.erasures_completed
+        while self._requests:
+            self._requests.pop(0).set_result(None)
+
+
+class WholeStream(_Learning):
+    """From the input to the outputs, through one engine."""
+
+    def __init__(self, context: Context, seat: Seat, committer: Committer, task: Task) -> None:
+        super().__init__(context, seat, committer, task)
+        self._receipts = np.empty(0, np.int64)  # Of the events in the coming transaction.
+        self._open(self._topics.input)
+
+    def run_to_end(self) -> None:
+        ends = self._cluster.end_offsets(self._topics.input)
+
+        def is_at_end() -> bool:
+            if at_end := all(self._source.positions[n] >= end for n, end in enumerate(ends)):
+                self._outputs += self._task.give(EndOfInput(close_sessions=True))
+                self._commit()
+                self.settle()
+            return at_end
+
+        self.run(is_at_end)
+
+    def close(self) -> None:
+        self._source.close()
+        super().close()
+
+    def _open(self, topic: Topic) -> None:
+        settings, offsets = self._plan.settings, self._offsets_in(topic)
+        self._topics = self._topics._replace(input=topic)
+        self._source = Source(self._cluster, topic, offsets, settings, self._runtime)
+        # A restart in the night keeps the closing clock. Otherwise all begin as active.
+        asleep = self._engine.watermarks.idle.all() and self._source.is_caught_up.all()
+        # What is read to its end is over, as far as `--until-end` cares.
+        idle_after = 0 if self._plan.until_end else settings.sessions.idle_after
+        idle = np.full(topic.partitions, asleep)
+        self._idleness = Idleness(idle, idle_after, self._source.read_at)
+
+    def _check_input(self, topic: Topic) -> None:
+        if topic.partitions > self._topics.input.partitions:
+            narrower = self._source
+            self._open(topic)
+            narrower.close()
+        self._source.check()
+        self._idleness.check(self._checked_at)
+
+    def _read(self) -> None:
+        task, source, watermarks = self._task, self._source, self._engine.watermarks
+        delivery = source.read(watermarks.newest, self._idleness.idle)
+        task.place = task.place._replace(offsets=source.positions)
+        self._tend_reconcile()
+        heard = np.zeros(len(source.is_read), np.bool_)
+        if delivery:
+            heard[delivery.arrivals.partition] = True
+        if tick := self._idleness.tick(heard, source.is_caught_up, source.read_at):
+            self._outputs += task.give(tick)
+        if delivery:
+            arrivals, received, partitions, offsets = delivery
+            [outputs] = task.deliver([arrivals], {"records": len(offsets), "received": received})
+            self._outputs.append(outputs)
+            self._batches.append(
+                rejected_batches(outputs.rejected, partitions, offsets, self._topics)
+            )
+            self._receipts = arrivals.receipt
+        self._take_requests()
+        self._tend_reconcile()
+
+    def _turn(self) -> None:
+        super()._turn()
+        status = self._service.status
+        status.lag = self._source.lag
+        status.assignment_delay_seconds.observe((self._runtime.wall() - self._receipts) / SECOND)
+        self._receipts = self._receipts[:0]
+
+
+class LearnerStream(_Learning):
+    """From the workers' closed sessions to session records, and Models for the workers."""
+
+    def __init__(self, context: Context, seat: Seat, committer: Committer, task: Task) -> None:
+        super().__init__(context, seat, committer, task)
+        self._sent: Model | None = None
+        self._sent_at = self._runtime.monotonic() - MODEL_INTERVAL
+        self._read_at = self._runtime.monotonic()
+        self._open_inbox()
+
+    def _read(self) -> None:
+        interval = self._plan.settings.kafka.commit_interval
+        self._runtime.sleep(max(self._read_at + interval - self._runtime.monotonic(), 0))
+        self._read_at = self._runtime.monotonic()
+        self._tend_reconcile()
+        for mail in self._collect(interval / SECOND).values():
+            self._outputs += self._task.deliver(mail.inputs(), {"records": mail.records})
+        self._take_requests()
+        self._tend_reconcile()
+        model = self._engine.learner.model
+        if model is not self._sent and self._read_at - self._sent_at >= MODEL_INTERVAL:
+            self._sent, self._sent_at = model, self._read_at
+            self._tell_shards(model)
+
+    def _carry_out(self, change: Command | Erase) -> None:
+        super()._carry_out(change)
+        if isinstance(change, Erase):
+            self._tell_shards(change)
+
+    def _tell_shards(self, message: Message) -> None:
+        inbox = self._context.shared.shard_inbox
+        self._batches.append(addressed(message, LEARNER, inbox, *range(inbox.partitions)))
