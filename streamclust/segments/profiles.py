@@ -41,7 +41,7 @@ class Census(NamedTuple):
 
 
 def empty() -> dict[str, Any]:
-    nobody = {**_summary(np.zeros(_TRAITS), np.zeros(_TRAITS), [], False), "pages": [], "paths": []}
+    nobody = _nobody([])
     return {
         "reconciled_at": None,
         "method": None,
@@ -104,7 +104,7 @@ def profile(census: Census, behaviour: Behaviour) -> dict[str, Any]:
 
 
 def limited_to(profile: dict[str, Any], pages: Vocabulary) -> dict[str, Any]:
-    """A copy that mentions no other page."""
+    """A copy that mentions no other page, and that counts nobody if no page is left."""
 
     def known(names: list[str]) -> bool:
         return MISSING not in pages.find(Strings.of(names))
@@ -114,6 +114,10 @@ def limited_to(profile: dict[str, Any], pages: Vocabulary) -> dict[str, Any]:
     for entry in groups:
         entry["pages"] = [page for page in entry["pages"] if known([page["page"]])]
         entry["paths"] = [path for path in entry["paths"] if known(path["pages"])]
+        if not pages.size:
+            entry.update(_nobody(list(entry["means"])))
+    if not pages.size:
+        profile |= {key: empty()[key] for key in ("sessions", "timeline", "scatter", "crosstab")}
     _name_interests(profile["interests"])
     return profile
 
@@ -121,6 +125,11 @@ def limited_to(profile: dict[str, Any], pages: Vocabulary) -> dict[str, Any]:
 def time_text(time: int) -> str:
     moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=time // SECOND)
     return moment.isoformat().replace("+00:00", "Z")
+
+
+def _nobody(names: list[str]) -> dict[str, Any]:
+    sums = np.zeros(_TRAITS + len(names))
+    return {**_summary(sums, sums, names, False), "pages": [], "paths": []}
 
 
 def _name_interests(interests: list[dict[str, Any]]) -> None:

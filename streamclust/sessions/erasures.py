@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from consumers.arrays import Ints
+from consumers.errors import UserError
 from consumers.strings import Strings
 from streamclust.sessions.watermarks import BEGINNING
 
@@ -44,6 +45,14 @@ class Erasures:
         self.entries.append(erasure)
         self._by_bucket[erasure.bucket].append(erasure)
         self._bucket_used[erasure.bucket] = True
+
+    def check_room(self, count: int, limit: int) -> None:
+        """Refuse `count` more past `limit`. None ever expires, or old input could undo it."""
+        if len(self) + count > limit:
+            raise UserError(
+                f"erasing {count:,} more after {len(self):,} would pass privacy.max_erasures "
+                f"({limit:,}): raise it, at about 500 bytes of memory each"
+            )
 
     def cutoffs(self, names: Strings) -> Ints:
         """For each name, the time up to which it is erased, or `BEGINNING`."""

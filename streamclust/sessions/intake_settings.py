@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, SecretStr
+from pydantic import AfterValidator, PositiveInt, SecretStr
 
 from consumers.section import Section
 
@@ -74,3 +74,6 @@ class PrivacySettings(Section):
     key: SecretStr | None = None
     """A secret with which visitor and user ids are replaced by pseudonyms, in all state and
     outputs. Another key gives other pseudonyms."""
+
+    max_erasures: PositiveInt = 100_000
+    """The most ids that can be erased. Each is remembered for good, as a hash and a time."""

@@ -49,7 +49,8 @@ def assert_same_labels(first, second, sessions):
         np.testing.assert_array_equal(first.label(sessions)[kind], second.label(sessions)[kind])
 
 
-def test_batches_page_codes_snapshots_and_stored_fits_change_nothing(sessions):
+def test_batches_page_codes_snapshots_and_stored_fits_change_nothing(sessions, monkeypatch):
+    monkeypatch.setattr("streamclust.segments.retained.EARLY_SESSIONS", 250)
     sessions, settings = sessions.take(slice(1500)), {**SETTINGS, "retention.sessions": 1000}
     backwards = sessions.page_names.take(np.arange(sessions.page_names.size)[::-1].copy())
     recoded = replace(sessions, page_names=backwards, pages=backwards.size - 1 - sessions.pages)
@@ -60,7 +61,10 @@ def test_batches_page_codes_snapshots_and_stored_fits_change_nothing(sessions):
         job = learner.restore(state)
         while job:
             job = learner.adopt(job.run(unpack(pack(job.run().fit)))).job
-    assert learner.model.describe() == taught(sessions, settings).model.describe()
+    whole = taught(sessions, settings)
+    assert learner.model.describe() == whole.model.describe()
+    assert pack(learner.model.forecast.to_state()) == pack(whole.model.forecast.to_state())
+    np.testing.assert_array_equal(learner.retained.table.early, sessions.early[-250:])
 
 
 def test_predictions_leave_the_model_as_it_was_and_it_survives_storage(sessions):
@@ -187,9 +191,7 @@ def test_an_unwatched_learner_ends_with_a_whole_model_and_the_same_segments(sess
 
 
 @pytest.mark.parametrize("retained", [500, 1900, 10_000])
-def test_an_unwatched_learner_ends_with_the_same_components(
-    sessions, retained
-):
+def test_an_unwatched_learner_ends_with_the_same_components(sessions, retained):
     sessions, found = sessions.take(slice(2000)), []
     for is_unwatched in (False, True):
         learner = new_learner({**SETTINGS, "retention": {"sessions": retained}})
