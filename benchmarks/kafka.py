@@ -69,7 +69,7 @@ def run_ours(site):
         eventually(daemon.is_ready, seconds=600)
         started = time.perf_counter()
         with admin(site.broker) as client:
-            while committed_records(client, group) < EVENTS:
+            while committed_records(client, group, site.name) < EVENTS:
                 time.sleep(0.1)
         seconds = time.perf_counter() - started
         daemon.terminate()

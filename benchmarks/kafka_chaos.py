@@ -1,14 +1,10 @@
 """Kills, freezes and outages on a real broker; afterwards every session must be there once."""
 
-import json
 import random
 import signal
-import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
-from pathlib import Path
 
 import click
 import polars as pl
@@ -17,7 +13,7 @@ from streamclust.shop import Shop, json_lines
 from tests.kafka import checks
 from tests.kafka.broker import running_broker
 from tests.kafka.clients import eventually
-from tests.kafka.daemons import COMMAND, open_site
+from tests.kafka.daemons import open_site
 
 TRANSACTION_SECONDS = 10
 SETTINGS = (
@@ -76,11 +72,6 @@ class Chaos:
 def main(client, kills, seed):
     log = json_lines(pl.concat(Shop(sessions=2000 * (kills + 6), seed=seed).events()))
     lines = log.splitlines()
-    with tempfile.TemporaryDirectory() as out:
-        subprocess.run(
-            [*COMMAND, "replay", "-", "--out", out], input=log, check=True, capture_output=True
-        )
-        expected = list(map(json.loads, Path(out, "sessions.jsonl").read_text().splitlines()))
 
     with running_broker() as broker, open_site(broker, client, "chaos") as site:
         site.send([], partitions=6)
@@ -102,7 +93,7 @@ def main(client, kills, seed):
         site.run_to_end(*SETTINGS)
         sessions, models = site.read("sessions"), site.read("models")
 
-    assert checks.essentials(sessions) == checks.essentials(expected)
+    assert checks.essentials(sessions) == checks.essentials(checks.replayed(log))
     checks.assert_ids_keep_their_meaning(models, sessions)
     print(f"After {dict(Counter(blow.__name__ for blow in blows))}:")
     print(f"{len(sessions):,} sessions, each once and equal to replay's; {len(models)} Models.")

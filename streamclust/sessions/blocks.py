@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -92,15 +92,16 @@ class Block(NamedTuple):
 
 
 def deal(admitted: Admitted, offsets: Ints, partitions: int, shards: int) -> Iterator[Block]:
-    """A block for every shard, in order. `offsets` are the events'. The first has the counts."""
+    """A block for every shard, in order. `offsets` are the events'. The first counts the dropped too."""
     clicks, rows, partition, times, counts = admitted
     newest = np.full(partitions, BEGINNING)
     newest_before = _running_newest(partition, times, newest)
+    others = replace(counts, read=counts.read - len(clicks))
     for chosen in rows_by_shard(clicks, shards):
         events = rows[chosen]
         places = partition[events], offsets[events], newest_before[events]
-        yield Block(clicks.take(chosen).compact(), *places, newest, counts)
-        counts = Counts()
+        share, others = replace(others, read=others.read + len(chosen)), Counts()
+        yield Block(clicks.take(chosen).compact(), *places, newest, share)
 
 
 def rows_by_shard(clicks: Clicks, count: int) -> list[Ints]:

@@ -1,8 +1,12 @@
 """Clicks to send, and an independent judge of what the daemon makes of them."""
 
 import json
+import subprocess
+import sys
+import tempfile
 from collections import defaultdict
 from datetime import datetime
+from pathlib import Path
 
 from consumers.section import SECOND
 
@@ -25,6 +29,14 @@ def naive_sessions(clicks, gap):
             sessions[-1][2].append(page)
             last = time
     return sorted(sessions)
+
+
+def replayed(log):
+    """The sessions that `replay` makes of these bytes."""
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "streamclust", "replay", "-", "--out", out]
+        subprocess.run(command, input=log, check=True, capture_output=True)
+        return list(map(json.loads, Path(out, "sessions.jsonl").read_text().splitlines()))
 
 
 def outline(sessions):

@@ -36,8 +36,9 @@ def admin(broker):
     return closing(KafkaAdminClient(bootstrap_servers=broker.address))
 
 
-def committed_records(client, group):
-    return sum(place.offset for place in client.list_group_offsets(group)[group].values())
+def committed_records(client, group, topic):
+    offsets = client.list_group_offsets(group)[group]
+    return sum(place.offset for partition, place in offsets.items() if partition.topic == topic)
 
 
 def delete_topic(broker, name):

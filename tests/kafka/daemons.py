@@ -1,5 +1,6 @@
 """The daemon on a real broker, on a thread or as a process."""
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -73,6 +74,9 @@ class Site:
     def process(self, *pairs, flags=()):
         return Process(["run", "--group", self.name, *self.options(*pairs), *flags])
 
+    def member(self, role, *pairs):
+        return self.process(*pairs, flags=["--role", role])
+
 
 @contextmanager
 def open_site(broker, driver, name):
@@ -113,6 +117,11 @@ class Process(subprocess.Popen):
         with suppress(httpx.TransportError):
             return self.http.get("/readyz").is_success
         return False
+
+    def shards(self):
+        """Those that a worker has last said that it runs."""
+        lists = re.findall(r"running the shards ([\d, ]+),", self.log) if self.is_ready() else []
+        return list(map(int, lists[-1].split(","))) if lists else []
 
     def __exit__(self, *_):
         self.kill()

@@ -40,7 +40,7 @@ class Crowd:
         self.world, self.settings = world, settings
         self.instances, self.on_call = [], lambda instance, point: None
         self._back = threading.Semaphore(0)
-        self._failure = None
+        self._failures = []
         world.on_call = self._on_call
 
     def start(self, role, **plan):
@@ -59,8 +59,8 @@ class Crowd:
             self.world.current = self.world.random.choice(awake)
             self.world.current.turn.release()
             self._back.acquire()
-            if self._failure:
-                raise self._failure
+            if self._failures:
+                raise self._failures.pop()
 
     def run_for(self, length):
         until = self.world.now + length
@@ -78,7 +78,7 @@ class Crowd:
         except Killed:
             pass
         except BaseException as failure:
-            self._failure = failure
+            self._failures.append(failure)
         self.instances.remove(instance)
         self._back.release()
 

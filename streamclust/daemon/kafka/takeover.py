@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, closing
 from functools import partial
@@ -16,6 +17,8 @@ from streamclust.daemon.kafka.recovery import Recovery
 from streamclust.daemon.kafka.seat import Seat
 from streamclust.daemon.kafka.task import Task
 from streamclust.daemon.kafka.topics import Home
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -62,6 +65,8 @@ def take_shards(
     def recover(shard: int) -> Task:
         return Recovery(context, context.shared.home(shard)).run(committed)
 
+    if gained:
+        log.info("taking over the shards %s", ", ".join(map(str, sorted(gained))))
     first = min(seat.partitions)
     committer = take_pen(context, clients, first)
     _side_by_side(context, fence, set(gained) - {first})

@@ -1,0 +1,178 @@
+"""Workers and a learner: over hours of a fake clock, and on a real broker."""
+
+import json
+from collections import Counter
+from concurrent.futures import Future
+from contextlib import ExitStack
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from consumers.errors import UserError
+from consumers.section import HOUR, MINUTE, SECOND
+from consumers.settings import InputSettings
+from consumers.values import ValueDecoder
+from streamclust.daemon.kafka import chunks
+from streamclust.daemon.service import Request
+from streamclust.engine import Arrivals, EndOfInput, Engine, Erase, Routed
+from streamclust.segments.commands import Rename
+from streamclust.sessions.blocks import deal
+from streamclust.sessions.erasures import Erasure
+from streamclust.settings_loader import load_settings
+from streamclust.shop import Shop, json_lines
+from streamclust.state import decode
+from tests.kafka import checks
+from tests.kafka.checks import click
+from tests.kafka.clients import eventually, read_all
+from tests.kafka.fake import START, World
+from tests.kafka.simulation import kill, outputs
+from tests.kafka.simulation_in_roles import Crowd
+from tests.kafka.test_loop import send
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("abcde"), st.integers(0, 200), st.booleans()), min_size=1),
+    st.integers(1, 4),
+)
+def test_the_number_of_shards_changes_no_session_and_no_late_record(views, count):
+    def outline(outputs):
+        sessions = [batch.sessions for each in outputs for batch in each.closed]
+        return {it.ids.text(n): it.rows["events"][n] for it in sessions for n in range(len(it))}
+
+    settings = load_settings()
+    values = [click(v, START + at * MINUTE, "/a.gif" if skip else "/") for v, at, skip in views]
+    events = ValueDecoder(InputSettings()).decode(values)
+    arrivals = Arrivals(events, np.zeros(len(events), np.int32), events.time)
+    whole = Engine(settings, frozen=True)
+    expected = [whole.step(arrivals), whole.step(EndOfInput(close_sessions=True))]
+
+    found, late, tally = [], [], Counter()
+    for block in deal(whole.admit(arrivals), events.record, 1, count):
+        shard = Engine(settings, "worker")
+        found += [shard.step(Routed([block])), shard.step(EndOfInput(close_sessions=True))]
+        late += [block.offset[rejection.record] for rejection in found[-2].rejected]
+        tally += shard.tally()
+    assert outline(found) == outline(expected)
+    assert sorted(late) == [rejection.record for rejection in expected[0].rejected]
+    assert tally == +whole.tally()
+
+
+@given(st.lists(st.integers(0, 300), min_size=1, max_size=4), st.randoms())
+def test_the_chunks_of_several_senders_may_interleave(sizes, random):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(chunks, "CHUNK_BYTES", 100)
+        sent = [list(chunks.to_chunks({"text": "x" * size}, n)) for n, size in enumerate(sizes)]
+    senders = [n for n, each in enumerate(sent) for _ in each]
+    random.shuffle(senders)
+    log = [sent[sender].pop(0) for sender in senders]
+    cut = chunks.count_whole(log[: random.randint(0, len(log))])
+    states = [decode(pieces) for part in (log[:cut], log[cut:]) for pieces in chunks.each_of(part)]
+    assert sorted(len(state["text"]) for state in states) == sorted(sizes)
+
+
+@pytest.fixture
+def crowd():
+    world = World()
+    world.create("in", 2)
+    slow = {"kafka.commit_interval": "3s", "kafka.max_redo": "5m", "sessions.gap": "5m"}
+    crowd = Crowd(world, load_settings(base=slow))
+    for role in "learner", "worker", "worker":
+        crowd.start(role)
+    yield crowd
+    crowd.on_call = lambda *_: None
+    crowd.stop()
+
+
+def test_the_last_session_of_the_night_closes_after_gap_and_lateness(crowd):
+    send(crowd.world, 0, 0, click("a", START))
+    crowd.run_for(6 * MINUTE)
+    assert not outputs(crowd.world, "sessions")
+    crowd.run_for(3 * MINUTE)
+    assert [s["ended_by"] for s in outputs(crowd.world, "sessions")] == ["idle"]
+
+
+def test_the_clicks_of_a_worker_that_hangs_are_neither_late_nor_taken_for_silence(crowd):
+    def hang(instance, point):
+        if point == ("Writer.commit", "after") and 1 in instance.service.shards:
+            instance.frozen_until = START + 20 * MINUTE
+
+    clicks = [click("a", START + at) for at in range(0, 20 * MINUTE, 4 * MINUTE)]
+    for number, value in enumerate(clicks):
+        send(crowd.world, number * 4 * MINUTE, 1, value)
+    for at in range(0, 20 * MINUTE, 20 * SECOND):
+        send(crowd.world, at, 0, click("busy", START + at))
+    crowd.run_for(3 * MINUTE)
+    assert {len(it.service.shards) for it in crowd.instances if it.role == "worker"} == {1}
+    crowd.on_call = hang
+    crowd.run_for(27 * MINUTE)
+    assert [s["events"] for s in outputs(crowd.world, "sessions") if s["visitor_id"] == "a"] == [5]
+    assert not outputs(crowd.world, "rejected")
+
+
+def test_a_late_click_and_junk_are_rejected_with_their_place(crowd):
+    for partition in 0, 1:
+        send(crowd.world, 0, partition, click("a", START))
+    send(crowd.world, MINUTE, 1, b"junk")
+    send(crowd.world, 2 * MINUTE, 0, click("late", START - HOUR))
+    send(crowd.world, 2 * MINUTE, 1, click("a", START))
+    crowd.run_for(3 * MINUTE)
+    rejected = [
+        (r["partition"], r["offset"], r["reason"]) for r in outputs(crowd.world, "rejected")
+    ]
+    assert rejected[0][:2] == (1, 1)
+    assert rejected[1:] == [(0, 1, "late")]
+    summary = crowd.instances[0].service.engine.summary()
+    assert (summary["read"], summary["accepted"]) == (5, 3)
+
+
+def test_the_role_all_is_refused_while_workers_run(crowd):
+    crowd.run_for(MINUTE)
+    crowd.on_call = lambda instance, _: instance.role == "learner" and kill()
+    crowd.start("all")
+    with pytest.raises(UserError, match="still has workers"):
+        crowd.run_for(MINUTE)
+
+
+def test_sessions_ids_and_erasures_last_from_role_to_role_on_a_real_broker(site):
+    def await_sessions(service, count):
+        eventually(lambda: service.ended.done() or service.engine.summary()["read"] == count, 120)
+        assert not service.ended.done(), service.ended.result()
+
+    def stored():
+        kinds = "snapshots", "closed", "shard-inbox", "shard-snapshots", "shard-journal"
+        parts = (read_all(site.cluster, f"{site.name}.{kind}").values() for kind in kinds)
+        return b"".join(value for each in parts for fetched in each for value in fetched.values)
+
+    lines = json_lines(pl.concat(Shop(sessions=1500).events())).splitlines()
+    first, second = lines[: len(lines) // 2], lines[len(lines) // 2 :]
+    unwanted = click("forget-me", json.loads(second[-1])["timestamp"])
+    quick = "kafka.session_timeout=3s", "sessions.idle_after=1h"
+    site.send(first, keys=list(map(str, range(len(first)))), partitions=3)
+    with site.running(*quick) as whole:
+        await_sessions(whole, len(first))
+        eventually(lambda: whole.model.behaviour)
+        whole.requests.put(rename := Request(Rename("segment", 0, "Kept"), Future()))
+        rename.done.result(30)
+
+    site.send([*second, unwanted], keys=list(map(str, range(len(second) + 1))))
+    with ExitStack() as running:
+        learner, *workers = (
+            running.enter_context(site.running(*quick, role=role))
+            for role in ("learner", "worker", "worker")
+        )
+        await_sessions(learner, len(lines) + 1)
+        eventually(lambda: sorted(len(worker.shards) for worker in workers) == [1, 2])
+        eventually(lambda: all(w.model.version == learner.model.version for w in workers))
+        assert workers[0].model.given_names == {("segment", 0): "Kept"}
+        assert b"forget-me" in stored()
+        learner.requests.put(Request(Erase((Erasure.of("forget-me", 2 * START),)), Future()))
+        eventually(lambda: learner.status.erasures_completed)
+        assert b"forget-me" not in stored()
+
+    assert site.run_to_end().engine.summary()["read"] == len(lines) + 1
+    sessions = site.read("sessions")
+    checks.assert_ids_keep_their_meaning(site.read("models"), sessions)
+    assert checks.essentials(sessions) == checks.essentials(checks.replayed(b"\n".join(lines)))
