@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 import polars as pl
@@ -14,6 +14,7 @@ from streamclust.records import assignment_frame, labelled_frame
 from streamclust.segments.commands import KINDS
 from streamclust.segments.lookups import retained_view
 from streamclust.segments.model import Model
+from streamclust.sessions.shard import Shard
 
 Table: TypeAlias = Literal["visitors", "sessions"]
 
@@ -41,9 +42,10 @@ class Export:
             engine.shard, self._retained.model, slots[: None if table == "visitors" else 0]
         )
 
-    def frames(self) -> Iterator[pl.DataFrame]:
-        """At least one, and all of one schema."""
-        for frame in self._sessions() if self._table == "sessions" else [self._visitors()]:
+    def frames(self, open_elsewhere: Iterable[pl.DataFrame] = ()) -> Iterator[pl.DataFrame]:
+        """At least one, and all of one schema. A learner needs each shard's `open_frame`."""
+        is_sessions = self._table == "sessions"
+        for frame in self._sessions() if is_sessions else [self._visitors(open_elsewhere)]:
             if self._control is not None:
                 frame = frame.with_columns(control=self._control.holds(frame["visitor_id"]))
             yield _named(frame, self._retained.model)
@@ -53,14 +55,19 @@ class Export:
         for batch in self._retained.batches():
             yield labelled_frame(batch, self._feature_names)
 
-    def _visitors(self) -> pl.DataFrame:
+    def _visitors(self, open_elsewhere: Iterable[pl.DataFrame]) -> pl.DataFrame:
         """Each one's latest labels, as a look-up gives them, and the mix of their sessions."""
-        sessions = pl.concat(map(assignment_frame, [*self._retained.batches(), self._open]))
+        here = map(assignment_frame, [*self._retained.batches(), self._open])
+        sessions = pl.concat([*here, *open_elsewhere])
         closed = sessions.filter(~pl.col("provisional"))
         visitors = sessions.sort("provisional", "last_event").unique("visitor_id", keep="last")
         for mix in _mix(closed, self._retained.model):
             visitors = visitors.join(mix, on="visitor_id", how="left")
         return visitors.with_columns(pl.col("sessions").fill_null(0)).sort("visitor_id")
+
+
+def open_frame(shard: Shard, model: Model) -> pl.DataFrame:
+    return assignment_frame(label_open(shard, model, shard.sessionizer.open_slots()))
 
 
 def _mix(closed: pl.DataFrame, model: Model) -> Iterator[pl.DataFrame]:

@@ -17,6 +17,7 @@ Headers: TypeAlias = Mapping[bytes, bytes]
 Tally: TypeAlias = Counter[tuple[str, int]]  # Responses by route and status.
 
 OPEN_PATHS = ("/metrics", "/healthz", "/readyz")
+FROM_PEER = b"streamclust-peer"  # A header. Such a request is never passed on again.
 
 # A page that rebinds its own domain to this machine still sends that domain as the host.
 _UNFORGEABLE_HOST = re.compile(rb"(localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?", re.IGNORECASE)
@@ -37,14 +38,19 @@ class Gate:
         self._token = None if token is None else token.get_secret_value().encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        headers = dict(scope["headers"])
+
         async def send_safely(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_SAFETY_HEADERS]
-                self._tally[getattr(scope.get("route"), "name", "other"), message["status"]] += 1
+                route = getattr(scope.get("route"), "name", "other")
+                self._tally["peer" if FROM_PEER in headers else route, message["status"]] += 1
             await send(message)
 
-        answer = self._refusal(scope["path"], dict(scope["headers"])) or self._app
-        await answer(scope, receive, send_safely)
+        answer = self._refusal(scope["path"], headers) or self._app
+        return await answer(scope, receive, send_safely)
 
     def _refusal(self, path: str, headers: Headers) -> Response | None:
         follows_link = path == "/" and headers.get(b"sec-fetch-dest") == b"document"

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import starmap
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 from typing_extensions import TypedDict
 
 from consumers.strings import Strings
 from consumers.vocabulary import MISSING, Vocabulary
-from streamclust.answers import look_up
 from streamclust.daemon.live import wall_time
 from streamclust.daemon.service import Service
 from streamclust.engine import Engine, Erase
@@ -31,6 +31,14 @@ class ErasureReceipt(ErasureStatus):
     """`known` is how many of the ids had an open or retained session."""
 
     known: int
+
+
+class Traces(NamedTuple):
+    """What one engine has of some visitors or users."""
+
+    known: list[int]  # The places of those with an open or retained session.
+    activity: list[tuple[str, int]]  # See `_activity`.
+    newest: int  # The newest time of anyone's event.
 
 
 class Actions:
@@ -58,25 +66,36 @@ class Actions:
     def unpin(self) -> None:
         self._apply(Unpin())
 
-    def export(self, table: Table, control: Control | None) -> Iterator[pl.DataFrame]:
+    def export(
+        self, table: Table, control: Control | None, open_elsewhere: Iterable[pl.DataFrame] = ()
+    ) -> Iterator[pl.DataFrame]:
         with self._service.lock:
-            return Export(self._service.engine, table, control).frames()
+            return Export(self._service.engine, table, control).frames(open_elsewhere)
 
-    def erase(self, ids: Sequence[str]) -> ErasureReceipt:
+    def erase(self, ids: Sequence[str], elsewhere: Sequence[Traces] = ()) -> ErasureReceipt:
         """Erase everything these visitors or users have done until now, read yet or not."""
-        engine = self._service.engine
+        names = list(map(self._service.engine.intake.visitor_name, ids))
         with self._service.lock:
-            known = sum(map(bool, look_up(engine, self._service.model, ids)))
-            now = max(wall_time(), int(engine.watermarks.newest.max()))
-            cutoffs = dict.fromkeys(map(engine.intake.visitor_name, ids), now)
-            for visitor, time in _activity(engine, Vocabulary(Strings.of(list(cutoffs)))):
+            traces = [find_traces(self._service.engine, Strings.of(names)), *elsewhere]
+        now = max(wall_time(), *(found.newest for found in traces))
+        cutoffs = dict.fromkeys(names, now)
+        for found in traces:
+            for visitor, time in found.activity:
                 cutoffs[visitor] = max(cutoffs.get(visitor, now), time)
         self._apply(Erase(tuple(starmap(Erasure.of, cutoffs.items()))))
+        known = len({row for found in traces for row in found.known})
         return {**self.erasure(len(self._service.engine.shard.erasures)), "known": known}
 
     def erasure(self, ticket: int) -> ErasureStatus:
         """Erasures are completed in order, so a ticket is just how many there were by then."""
         return {"ticket": ticket, "completed": ticket <= self._service.status.erasures_completed}
+
+
+def find_traces(engine: Engine, names: Strings) -> Traces:
+    _, retained = engine.learner.retained.rows_of(names, 1)
+    known = np.flatnonzero((engine.shard.sessionizer.latest(names) >= 0) | (retained > 0))
+    activity = list(_activity(engine, Vocabulary(names)))
+    return Traces(known.tolist(), activity, int(engine.watermarks.newest.max()))
 
 
 def _activity(engine: Engine, ids: Vocabulary) -> Iterator[tuple[str, int]]:

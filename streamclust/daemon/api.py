@@ -1,10 +1,12 @@
 """The HTTP application: its rules, the page, the probes and the metrics."""
 
 from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, FastAPI, Request
+from fastapi import APIRouter, Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -13,6 +15,8 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from consumers.errors import UserError
 from streamclust.daemon.access import OPEN_PATHS, Gate, Tally
 from streamclust.daemon.metrics import new_registry
+from streamclust.daemon.peers import NotLeading, Peers
+from streamclust.daemon.questions import QUESTIONS
 from streamclust.daemon.routes import change_routes, model_routes, visitor_routes
 from streamclust.daemon.service import Service
 from streamclust.report.page import render
@@ -21,6 +25,13 @@ from streamclust.report.page import render
 def create_app(service: Service) -> FastAPI:
     settings = service.engine.settings.server
     tally: Tally = Counter()
+    peers = Peers(service)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await peers.close()
+
     app = FastAPI(
         title="streamclust",
         summary="Live visitor segments",
@@ -29,12 +40,18 @@ def create_app(service: Service) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         routes=[
-            *visitor_routes(service).routes,
-            *model_routes(service).routes,
-            *change_routes(service).routes,
-            *_operator_routes(service, tally).routes,
+            *visitor_routes(service, peers).routes,
+            *model_routes(service, peers).routes,
+            *change_routes(service, peers).routes,
+            *_operator_routes(service, peers, tally).routes,
+            *(question.route(service) for question in QUESTIONS),
         ],
-        exception_handlers={UserError: _refused, RequestValidationError: _malformed},
+        exception_handlers={
+            NotLeading: peers.forward,
+            UserError: _refused,
+            RequestValidationError: _malformed,
+        },
+        lifespan=lifespan,
     )
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=settings.max_body_bytes)
     app.add_middleware(Gate, token=settings.token, tally=tally)
@@ -43,11 +60,11 @@ def create_app(service: Service) -> FastAPI:
     return app
 
 
-def _operator_routes(service: Service, tally: Tally) -> APIRouter:
+def _operator_routes(service: Service, peers: Peers, tally: Tally) -> APIRouter:
     router = APIRouter(tags=["operations"])
     registry = new_registry(service, tally)
 
-    @router.get("/", response_class=HTMLResponse)
+    @router.get("/", response_class=HTMLResponse, dependencies=[Depends(peers.require_lead)])
     def page() -> str:
         """The segments, for a person."""
         with service.lock:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -40,17 +41,31 @@ class _ServiceCollector(Collector):
     def __init__(self, service: Service, responses: Tally) -> None:
         self._service, self._responses = service, responses
 
-    def collect(self) -> list[Metric]:
-        service = self._service
+    def collect(self) -> Iterable[Metric]:
+        service, families = self._service, dict[str, Metric]()
         with service.lock:
-            learnt = stats(service.engine.learner)
-            return [
-                *_events(service.engine),
-                *_sessions(service.engine, learnt),
-                *_model(service, learnt),
-                *_caps(service, learnt),
-                *_daemon(service, self._responses),
-            ]
+            for family in chain(_engines(service), _daemon(service, self._responses)):
+                if families.setdefault(family.name, family) is not family:
+                    families[family.name].samples += family.samples
+        return families.values()
+
+
+def _engines(service: Service) -> Iterator[Metric]:
+    """Each figure comes from the one instance that holds it, so sums count nothing twice."""
+    # Counts move with their shard. A worker's sum would jump, and pass for a burst of traffic.
+    for shard, engine in sorted(service.shards.items()):
+        for family in chain(_events(engine), _sessions(engine)):
+            for sample in family.samples:
+                sample.labels["shard"] = str(shard)
+            yield family
+    is_on_kafka = service.directory.own is not None
+    # A standby's zeros would jump to the stored counts when it takes over.
+    if service.role == "worker" or (is_on_kafka and service.status.not_ready):
+        return
+    if service.role == "all":
+        yield from chain(_events(service.engine), _sessions(service.engine))
+    learnt = stats(service.engine.learner)
+    yield from chain(_retained(service, learnt), _model(service, learnt))
 
 
 def _events(engine: Engine) -> Iterator[Metric]:
@@ -72,13 +87,21 @@ def _events(engine: Engine) -> Iterator[Metric]:
     yield _gauge("watermark_age_seconds", "The wall clock minus the watermark.", age)
 
 
-def _sessions(engine: Engine, learnt: Stats) -> Iterator[Metric]:
-    yield _gauge("open_sessions", "Sessions open now.", engine.shard.sessionizer.open_sessions)
+def _sessions(engine: Engine) -> Iterator[Metric]:
+    settings, sessionizer = engine.settings.sessions, engine.shard.sessionizer
+    yield _gauge("open_sessions", "Sessions open now.", sessionizer.open_sessions)
     yield _counter(
         "closed_sessions",
         "Sessions closed.",
         ended_by={ending: engine.shard.closed[ending] for ending in ENDINGS if ending != "open"},
     )
+    yield from _caps(
+        open_sessions=(sessionizer.open_sessions, settings.max_open),
+        open_events=(sessionizer.open_events, settings.max_open_events),
+    )
+
+
+def _retained(service: Service, learnt: Stats) -> Iterator[Metric]:
     yield _gauge("retained_sessions", "Closed sessions that are still known.", learnt.retained)
     yield _gauge("leaves", "Leaves of the CF-tree.", learnt.leaves)
     yield _gauge("components", "Components of the similarity graph.", learnt.components)
@@ -87,11 +110,15 @@ def _sessions(engine: Engine, learnt: Stats) -> Iterator[Metric]:
         "The largest component's share of the retained sessions.",
         learnt.largest_component / max(learnt.retained, 1),
     )
+    pending = len(service.engine.shard.erasures) - service.status.erasures_completed
+    yield _gauge("erasures_pending", "Erased ids that may still be in stored state.", pending)
+    yield from _caps(
+        **learnt.caps, waiting_changes=(service.requests.qsize(), MAX_WAITING_REQUESTS)
+    )
 
 
 def _model(service: Service, learnt: Stats) -> Iterator[Metric]:
     model = service.model
-    yield _gauge("model_version", "The version of the Model in use.", model.version)
     yield _gauge("model_pinned", "1 while the Model is pinned.", model.pinned)
     yield _gauge(
         "segment_sessions",
@@ -121,14 +148,7 @@ def _model(service: Service, learnt: Stats) -> Iterator[Metric]:
     yield _counter("drifts", "Changes in behaviour that called for a reconcile.", learnt.drifts)
 
 
-def _caps(service: Service, learnt: Stats) -> Iterator[Metric]:
-    settings, sessionizer = service.engine.settings, service.engine.shard.sessionizer
-    caps = {
-        "open_sessions": (sessionizer.open_sessions, settings.sessions.max_open),
-        "open_events": (sessionizer.open_events, settings.sessions.max_open_events),
-        "waiting_changes": (service.requests.qsize(), MAX_WAITING_REQUESTS),
-        **learnt.caps,
-    }
+def _caps(**caps: tuple[int, int]) -> Iterator[Metric]:
     used, limits = ({cap: pair[side] for cap, pair in caps.items()} for side in (0, 1))
     yield _gauge("cap_used", "How much of each bounded table or queue is in use.", cap=used)
     yield _gauge("cap_limit", "The bound of each table or queue.", cap=limits)
@@ -136,15 +156,26 @@ def _caps(service: Service, learnt: Stats) -> Iterator[Metric]:
 
 def _daemon(service: Service, responses: Tally) -> Iterator[Metric]:
     status = service.status
-    yield _gauge("ready", "1 while /readyz succeeds.", status.not_ready is None)
+    yield _gauge(
+        "ready", "1 while /readyz succeeds.", role={service.role: status.not_ready is None}
+    )
+    yield _gauge("model_version", "The version of the Model in use.", service.model.version)
+    yield _gauge("shards", "The shards of a group with workers.", len(service.directory.shards))
+    yield _gauge("owned_shards", "The shards that this worker holds.", len(service.shards))
     yield _gauge("lag_records", "Unread records of each owned partition.", partition=status.lag)
+    yield _gauge(
+        "inbox_lag_records",
+        "Unread internal records of each owned shard, or of the learner.",
+        inbox={
+            shard if service.role == "worker" else "learner": lag
+            for shard, lag in status.inbox_lag.items()
+        },
+    )
     yield _histogram(
         "assignment_delay_seconds",
         "Time from an event's receipt to its committed label.",
         status.assignment_delay_seconds,
     )
-    pending = len(service.engine.shard.erasures) - status.erasures_completed
-    yield _gauge("erasures_pending", "Erased ids that may still be in stored state.", pending)
     answered = CounterMetricFamily(
         "streamclust_http_responses", "HTTP responses.", labels=["route", "status"]
     )

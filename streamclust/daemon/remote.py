@@ -103,7 +103,12 @@ class RemoteActions:
 def _explain(response: http.client.HTTPResponse) -> str:
     if response.status == 401:
         return "set STREAMCLUST_SERVER_TOKEN to the daemon's token"
+    return detail_of(response.status, response.read())
+
+
+def detail_of(status: int, body: bytes) -> str:
+    """The cause that an error's body names, if it comes from streamclust."""
     try:
-        return str(json.loads(response.read())["detail"])
+        return str(json.loads(body)["detail"])
     except (ValueError, KeyError, TypeError):
-        return f"{response.status} {response.reason}"
+        return f"{status} {http.client.responses.get(status, '')}"

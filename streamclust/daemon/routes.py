@@ -3,7 +3,7 @@
 import io
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from queue import Full
@@ -11,7 +11,8 @@ from typing import Annotated, Any
 
 import polars as pl
 import pyarrow as pa
-from fastapi import APIRouter, Body, HTTPException, Path, Query
+from fastapi import APIRouter, Body, Depends, HTTPException, Path, Query
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response, StreamingResponse
 from pydantic import StringConstraints
 from pydantic_core import to_json
@@ -21,7 +22,9 @@ from typing_extensions import TypedDict
 from consumers.values import ValueDecoder
 from streamclust import answers
 from streamclust.daemon.actions import Actions, ErasureReceipt, ErasureStatus
-from streamclust.daemon.lookups import Lookups
+from streamclust.daemon.lookups import SplitLookups, WholeLookups
+from streamclust.daemon.peers import Peers
+from streamclust.daemon.questions import OPEN_TABLE, TRACES, require_ready
 from streamclust.daemon.service import Request, Service
 from streamclust.engine import Erase
 from streamclust.export import Control, Table
@@ -56,25 +59,30 @@ class _AnyText(PathConvertor):
 register_url_convertor("text", _AnyText())
 
 
-def _router(tag: str) -> APIRouter:
+def _router(tag: str, *checks: Callable[[], Awaitable[None]]) -> APIRouter:
     problem = {"model": Problem, "description": "`detail` names the cause"}
-    return APIRouter(prefix="/v1", tags=[tag], responses={"4XX": problem})
+    return APIRouter(
+        prefix="/v1", tags=[tag], responses={"4XX": problem}, dependencies=[*map(Depends, checks)]
+    )
 
 
-def visitor_routes(service: Service) -> APIRouter:
+def visitor_routes(service: Service, peers: Peers) -> APIRouter:
     router = _router("visitors")
-    lookups = Lookups(service)
+    lookups = (WholeLookups if service.role == "all" else SplitLookups)(service, peers)
+
+    async def require_model() -> None:
+        if service.status.not_ready:
+            await peers.require_lead()
 
     @router.get("/visitors/{id:text}", response_model=answers.Visitor)
     async def get_visitor(id: str) -> Response:
         """The labels of a visitor or user id, which is percent-encoded. 404 if it is unknown."""
         visitor = await lookups.find(id)
         if visitor is None:
-            _require_ready(service)
             raise HTTPException(404, "no open or retained session has this visitor or user id")
         return Response(to_json(visitor), media_type="application/json")
 
-    @router.post("/assign")
+    @router.post("/assign", dependencies=[Depends(require_model)])
     def assign(
         events: Annotated[list[Any], Body(embed=True, examples=[[_EXAMPLE_EVENT]])],
     ) -> answers.Assigned:
@@ -87,8 +95,8 @@ def visitor_routes(service: Service) -> APIRouter:
     return router
 
 
-def model_routes(service: Service) -> APIRouter:
-    router = _router("model")
+def model_routes(service: Service, peers: Peers) -> APIRouter:
+    router = _router("model", peers.require_lead)
     actions = Actions(service, partial(_submit, service))
 
     @router.get("/segments")
@@ -117,21 +125,24 @@ def model_routes(service: Service) -> APIRouter:
         return actions.history()
 
     @router.get("/export/{table}", response_class=StreamingResponse)
-    def export(
+    async def export(
         table: Table,
         control: Annotated[float | None, Query(gt=0, lt=1)] = None,
         experiment: str = "",
     ) -> Response:
         """An Arrow stream of the table. `control` is the share of visitors in a control group."""
-        _require_ready(service)
-        frames = actions.export(table, None if control is None else Control(control, experiment))
+        require_ready(service)
+        group = None if control is None else Control(control, experiment)
+        tables = await peers.survey(OPEN_TABLE, []) if table == "visitors" else []
+        elsewhere = map(pl.read_ipc_stream, tables)
+        frames = await run_in_threadpool(actions.export, table, group, elsewhere)
         return StreamingResponse(_arrow_stream(frames), media_type=ARROW_STREAM)
 
     return router
 
 
-def change_routes(service: Service) -> APIRouter:
-    router = _router("changes")
+def change_routes(service: Service, peers: Peers) -> APIRouter:
+    router = _router("changes", peers.require_lead)
     actions = Actions(service, partial(_submit, service))
 
     @router.put("/{kind}s/{id}/name", status_code=204)
@@ -155,42 +166,39 @@ def change_routes(service: Service) -> APIRouter:
         actions.unpin()
 
     @router.post("/erasures", status_code=202)
-    def erase_visitors(
+    async def erase_visitors(
         ids: Annotated[
             list[Annotated[str, StringConstraints(min_length=1)]], Body(embed=True, min_length=1)
         ],
         response: Response,
     ) -> ErasureReceipt:
         """Erase visitor or user ids, known or not. `Location` is where to check completion."""
-        status = actions.erase(ids)
+        elsewhere = await peers.survey(TRACES, [*map(service.engine.intake.visitor_name, ids)])
+        status = await run_in_threadpool(actions.erase, ids, elsewhere)
+        if not await peers.have_erased(status["ticket"]):
+            raise _unconfirmed()
         response.headers["location"] = f"/v1/erasures/{status['ticket']}"
         return status
 
     @router.delete("/visitors/{id:text}", status_code=202)
-    def erase_visitor(id: str, response: Response) -> ErasureReceipt:
+    async def erase_visitor(id: str, response: Response) -> ErasureReceipt:
         """Erase one visitor or user id, known or not. `Location` is where to check completion."""
-        return erase_visitors([id], response)
+        return await erase_visitors([id], response)
 
     @router.get("/erasures/{ticket}")
     def get_erasure(ticket: Number) -> ErasureStatus:
         """Whether an erasure is completed."""
         if not 0 < ticket <= len(service.engine.shard.erasures):
-            _require_ready(service)
+            require_ready(service)
             raise HTTPException(404, f"no erasure has the ticket {ticket}")
         return actions.erasure(ticket)
 
     return router
 
 
-def _require_ready(service: Service) -> None:
-    """A standby knows nobody and can change nothing, which must not pass for an answer."""
-    if reason := service.status.not_ready:
-        raise HTTPException(503, f"not ready: {reason}")
-
-
 def _submit(service: Service, change: Command | Erase) -> None:
     """Hand a change to the loop, and wait until it is durable."""
-    _require_ready(service)
+    require_ready(service)
     request = Request(change, Future())
     try:
         service.requests.put_nowait(request)
@@ -198,7 +206,11 @@ def _submit(service: Service, change: Command | Erase) -> None:
     except Full:
         raise HTTPException(503, "too many changes are waiting: try again later") from None
     except TimeoutError:
-        raise HTTPException(504, "the change is not confirmed yet: it is safe to repeat") from None
+        raise _unconfirmed() from None
+
+
+def _unconfirmed() -> HTTPException:
+    return HTTPException(504, "the change is not confirmed yet: it is safe to repeat")
 
 
 def _arrow_stream(frames: Iterator[pl.DataFrame]) -> Iterator[bytes]:

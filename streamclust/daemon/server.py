@@ -64,7 +64,7 @@ def serve_app(app: ASGIApp, listener: socket.socket) -> Iterator[str]:
         app,
         http=_Protocol,
         ws="none",
-        lifespan="off",
+        lifespan="on",
         log_config=None,
         log_level="error",
         access_log=False,  # Paths hold visitor ids.

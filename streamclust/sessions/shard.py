@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from consumers.arrays import Bools, Codes, Ints
+from consumers.strings import Strings
 from streamclust.sessions.batch import ENDINGS, Sessions
 from streamclust.sessions.bots import find_bots
 from streamclust.sessions.clicks import Clicks
@@ -18,6 +19,8 @@ from streamclust.sessions.sessionizer import Sessionizer
 from streamclust.sessions.settings import BotSettings, SessionSettings
 from streamclust.sessions.visits import Visits
 from streamclust.state import State
+
+_NAME_BUCKETS = 1 << 14
 
 
 class Progress(NamedTuple):
@@ -36,6 +39,7 @@ class Shard:
         self.erasures = Erasures()
         self.discarded: Counter[str] = Counter()  # Clicks that ended up in no session, by reason.
         self.closed: Counter[str] = Counter()  # Sessions, by how they ended.
+        self._closed_when = np.zeros(_NAME_BUCKETS, np.int64)
 
     def advance(
         self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap", capped: bool = False
@@ -60,6 +64,9 @@ class Shard:
     def reopen(self, clicks: Clicks) -> None:
         """Hold the sessions of these clicks open, in place of any others."""
         self.sessionizer = Sessionizer(self._settings, clicks)
+    def closed_when(self, names: Strings) -> Ints:
+        """For each visitor or user, a count of closed sessions that takes in all of their own."""
+        return self._closed_when[names.hashes() % _NAME_BUCKETS]
 
     def erase(self, erasures: Iterable[Erasure]) -> None:
         for erasure in erasures:
@@ -85,6 +92,8 @@ class Shard:
             human &= ~is_bot
         endings = np.bincount(sessions.rows["ending"][human]).tolist()
         self.closed.update(dict(zip(ENDINGS, endings, strict=False)))
+        for names in sessions.visitors, sessions.users:
+            self._closed_when[names.hashes() % _NAME_BUCKETS] = self.closed.total()
         return sessions if human.all() else sessions.take(human)
 
     def _discard(self, reason: str, clicks: int) -> None:
@@ -106,3 +115,4 @@ class Shard:
         for entry in state["erasures"]:
             self.erasures.add(Erasure(*entry))
         self.discarded, self.closed = Counter(state["discarded"]), Counter(state["closed"])
+        self._closed_when[:] = self.closed.total()

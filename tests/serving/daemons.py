@@ -6,6 +6,7 @@ import shutil
 import threading
 from contextlib import contextmanager
 from functools import cache
+from urllib.parse import quote
 
 import httpx
 import numpy as np
@@ -22,6 +23,12 @@ from streamclust.daemon.service import Service
 from streamclust.engine import Arrivals, EndOfInput, Engine
 from streamclust.settings_loader import load_settings
 from streamclust.state import pack, unpack
+
+ODD_IDS = ["a", "a/", "a/b", "/a", "a\n", "a\nb", "a b+c", "50%", "a%2Fb", "a?b#c", "ü/日本", "::1"]
+
+
+def visitor_path(visitor):
+    return f"/v1/visitors/{quote(visitor, safe='')}"
 
 
 def program(name):
@@ -78,13 +85,13 @@ def learnt_service(*pairs):
 
 
 @contextmanager
-def daemon(service, listen="127.0.0.1:0"):
+def daemon(service, listen="127.0.0.1:0", carry_out=apply):
     """A client of a real server, behind which a loop carries out the changes."""
 
     def loop():
         while request := service.requests.get():
             try:
-                apply(service, request.change)
+                carry_out(service, request.change)
                 service.mark_durable()
                 request.done.set_result(None)
             except UserError as refusal:

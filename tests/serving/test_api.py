@@ -1,6 +1,5 @@
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import quote
 
 import httpx
 import polars as pl
@@ -13,14 +12,9 @@ from streamclust.records import assignment_frame
 from streamclust.segments.lookups import retained_view
 from streamclust.state import pack
 from streamclust.tables import with_text_times
-from tests.serving.daemons import clicks, daemon, new_service, send
+from tests.serving.daemons import ODD_IDS, clicks, daemon, new_service, send, visitor_path
 
 PAGES = ("/shoes/product/1", "/shoes/product/2", "/shoes/product/1")
-ODD_IDS = ["a", "a/", "a/b", "/a", "a\n", "a\nb", "a b+c", "50%", "a%2Fb", "a?b#c", "ü/日本", "::1"]
-
-
-def visitor_path(visitor):
-    return f"/v1/visitors/{quote(visitor, safe='')}"
 
 
 def let_sessions_close(service):

@@ -1,0 +1,203 @@
+"""Reaches the other instances of a group, at the addresses in its directory."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TypeVar
+
+import httpx
+from fastapi import HTTPException, Request
+from fastapi.responses import Response, StreamingResponse
+from pydantic import ValidationError
+
+from streamclust.daemon.access import FROM_PEER
+from streamclust.daemon.questions import CLOSED, ERASURES, Question, require_ready, taken
+from streamclust.daemon.remote import detail_of
+from streamclust.daemon.service import Service
+
+T = TypeVar("T")
+
+LOOK_UP_SECONDS = 5.0
+WORK_SECONDS = 30.0
+_FORWARDED_SECONDS = 4 * WORK_SECONDS  # An erasure waits that long for each of its steps.
+_CONNECT_SECONDS = 2.0
+_KEEP_ALIVE_SECONDS = 3.0  # Less than the server's 5, so that no request meets a closing socket.
+_POLL_SECONDS = 0.05
+_ANSWER_HEADERS = ("content-type", "location")
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # It would log paths, with their visitor ids.
+
+
+class NotLeading(Exception):
+    """The request is for the active learner, or for the active instance in the role "all"."""
+
+
+class Peers:
+    """Whatever keeps an answer from being complete raises a 503 that names the cause."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    @cached_property
+    def _client(self) -> httpx.AsyncClient:
+        """It follows no redirect and uses no proxy, so the token goes only to the group."""
+        headers = {FROM_PEER: b"1"}
+        if token := self._service.engine.settings.server.token:
+            headers[b"authorization"] = f"Bearer {token.get_secret_value()}".encode()
+        # With a limit on connections, a frozen instance could take them all.
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS)
+        return httpx.AsyncClient(
+            headers=headers, limits=limits, verify=ssl.create_default_context(), trust_env=False
+        )
+
+    async def close(self) -> None:
+        if "_client" in vars(self):
+            await self._client.aclose()
+
+    async def require_lead(self) -> None:
+        own, learner, _ = self._service.directory
+        if self._service.role == "worker" or learner not in (None, own):
+            raise NotLeading
+        if own is not None:  # On Kafka, an instance that is not ready has an empty engine.
+            require_ready(self._service)
+
+    def learner(self) -> str:
+        if url := self._service.directory.learner:
+            return url
+        raise HTTPException(503, "no learner is active yet")
+
+    def owners(self) -> Sequence[str | None]:
+        if owners := self._service.directory.shards:
+            return owners
+        raise HTTPException(503, "no worker is active yet")
+
+    async def ask(self, url: str, question: Question[T], names: list[str], seconds: float) -> T:
+        if url == self._service.directory.own:
+            return await question.put_to(self._service, names)
+        with _reaching(url):
+            reply = await self._client.post(
+                url + question.path, json=names, timeout=_timeout(seconds)
+            )
+            if not reply.is_success:
+                raise _refusal(url, reply)
+            return question.codec.validate_json(reply.content)
+
+    async def ask_every_shard(
+        self, question: Question[dict[int, T]], names: list[str]
+    ) -> dict[int, T]:
+        if self._service.role == "all":
+            return {}
+        return await from_owners(
+            dict(enumerate(self.owners())), lambda url: self.ask(url, question, names, WORK_SECONDS)
+        )
+
+    async def survey(self, question: Question[dict[int, T]], names: list[str]) -> list[T]:
+        """Every shard's answer, once this learner has the sessions that they had closed by then."""
+        answers = await self.ask_every_shard(question, names)
+        closed = await self.ask_every_shard(CLOSED, [])
+        async for _ in attempts(WORK_SECONDS):
+            if has_caught_up(taken(self._service.engine), closed):
+                return list(answers.values())
+        raise learner_is_behind()
+
+    async def have_erased(self, ticket: int) -> bool:
+        """Wait until every shard has heard of an erasure, which outlasts any of them failing."""
+        async for _ in attempts(WORK_SECONDS):
+            with suppress(HTTPException):
+                heard = await self.ask_every_shard(ERASURES, [])
+                if all(count >= ticket for count in heard.values()):
+                    return True
+        return False
+
+    async def forward(self, request: Request, _: NotLeading) -> Response:
+        """The leader's answer to the same request, passed on as it comes."""
+        url = self.learner()
+        if FROM_PEER in dict(request.headers.raw) or url == self._service.directory.own:
+            raise HTTPException(503, f"{self._service.directory.own} is no longer active")
+        # The path as it was sent: a URL parser would make `..` or `a%2Fb` another visitor's.
+        path, query = request.scope["raw_path"], request.scope["query_string"]
+        with _reaching(url):
+            passed_on = self._client.build_request(
+                request.method,
+                url,
+                headers=[pair for pair in request.headers.raw if pair[0] == b"content-type"],
+                content=await request.body(),
+                timeout=_timeout(_FORWARDED_SECONDS),
+                extensions={"target": path + b"?" + query},
+            )
+            reply = await self._client.send(passed_on, stream=True)
+            if reply.status_code in (401, 403) or reply.is_redirect:
+                await reply.aread()
+                raise _refusal(url, reply)
+            kept = {key: reply.headers[key] for key in _ANSWER_HEADERS if key in reply.headers}
+            if "chunked" in reply.headers.get("transfer-encoding", ""):
+                return StreamingResponse(_chunks(reply), reply.status_code, kept)
+            return Response(await reply.aread(), reply.status_code, kept)
+
+
+async def from_owners(
+    owners: dict[int, str | None], ask: Callable[[str], Awaitable[dict[int, T]]]
+) -> dict[int, T]:
+    """An answer for each of these shards, and for any others that their owners have."""
+    for shard, url in owners.items():
+        if url is None:
+            raise HTTPException(503, f"shard {shard} has no owner at the moment")
+    replies = await asyncio.gather(*map(ask, set(filter(None, owners.values()))))
+    answers = {shard: answer for reply in replies for shard, answer in reply.items()}
+    for shard in sorted(owners.keys() - answers.keys()):
+        raise HTTPException(503, f"shard {shard} is moving: {owners[shard]} does not have it")
+    return answers
+
+
+async def attempts(seconds: float) -> AsyncIterator[None]:
+    """Yield at once, then after each pause until the time is up."""
+    deadline = time.monotonic() + seconds
+    yield
+    while time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_SECONDS)
+        yield
+
+
+def has_caught_up(taken: dict[int, int], closed: dict[int, int]) -> bool:
+    return all(taken.get(shard, 0) >= count for shard, count in closed.items())
+
+
+def learner_is_behind() -> HTTPException:
+    return HTTPException(503, "the learner is behind the workers: try again later")
+
+
+def _timeout(seconds: float) -> httpx.Timeout:
+    return httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
+
+
+@contextmanager
+def _reaching(url: str) -> Iterator[None]:
+    try:
+        yield
+    except httpx.TimeoutException:
+        raise HTTPException(503, f"no answer from {url}: it timed out") from None
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        cause = str(error) or "the connection broke"
+        raise HTTPException(503, f"no answer from {url}: {cause}") from None
+    except ValidationError:
+        raise HTTPException(503, f"{url} is not this version of streamclust") from None
+
+
+def _refusal(url: str, reply: httpx.Response) -> HTTPException:
+    if reply.status_code == 401:
+        return HTTPException(503, f"{url} has another server.token")
+    return HTTPException(503, f"{url}: {detail_of(reply.status_code, reply.content)}")
+
+
+async def _chunks(reply: httpx.Response) -> AsyncIterator[bytes]:
+    try:
+        async for chunk in reply.aiter_bytes():
+            yield chunk
+    finally:
+        await reply.aclose()

@@ -1,0 +1,128 @@
+"""What the instances of a group ask each other. Each answers from its own state alone."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from fastapi import HTTPException
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from consumers.strings import Strings
+from streamclust.answers import Assignment, Visitor, find_closed, find_open
+from streamclust.daemon.actions import Traces, find_traces
+from streamclust.daemon.service import Service
+from streamclust.engine import Engine
+from streamclust.export import open_frame
+from streamclust.segments.model import Model
+
+T = TypeVar("T")
+
+_MAX_QUESTION_BYTES = 1 << 28  # The longest id from each connection that a server may have.
+_NAMES = TypeAdapter(list[str])
+_BYTES_AS_TEXT = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Question(Generic[T]):
+    """Takes the stored names of some visitors or users. `answer` needs the service's lock."""
+
+    def __init__(self, name: str, kind: Any, answer: Callable[[Service, Strings], T]) -> None:
+        self.path = f"/internal/{name}"
+        self.codec: TypeAdapter[T] = TypeAdapter(kind, config=_BYTES_AS_TEXT)
+        self._answer = answer
+
+    async def put_to(self, service: Service, names: list[str]) -> T:
+        def locked() -> T:
+            with service.lock:
+                return self._answer(service, Strings.of(names))
+
+        return await run_in_threadpool(locked)
+
+    def route(self, service: Service) -> Route:
+        async def reply(request: Request) -> Response:
+            try:
+                names = _NAMES.validate_json(await request.body())
+            except ValidationError:
+                raise HTTPException(422, "expected a list of names") from None
+            answer = await self.put_to(service, names)
+            return Response(self.codec.dump_json(answer), media_type="application/json")
+
+        return Route(self.path, reply, methods=["POST"], max_body_size=_MAX_QUESTION_BYTES)
+
+
+class Opened(NamedTuple):
+    """What a shard knows of one name."""
+
+    session: Assignment | None
+    closed_when: int  # The learner has all its closed sessions once it has so many of the shard's.
+
+
+class Retained(NamedTuple):
+    """What the learner knows of one name."""
+
+    visitor: Visitor | None
+    taken: dict[int, int]  # How many closed sessions it had from each shard by then.
+
+
+def require_ready(service: Service) -> None:
+    """An instance that is not ready may know nobody, which must not pass for an answer."""
+    if reason := service.status.not_ready:
+        raise HTTPException(503, f"not ready: {reason}")
+
+
+def taken(learner: Engine) -> dict[int, int]:
+    return {shard: report.closed for shard, report in learner.reports.copy().items()}
+
+
+def _retained(service: Service, names: Strings) -> list[Retained]:
+    require_ready(service)
+    if service.role != "learner":
+        raise HTTPException(503, f"its role is now {service.role}")
+    counts = taken(service.engine)
+    found = find_closed(service.engine.learner, service.model, names)
+    return [Retained(visitor, counts) for visitor in found]
+
+
+def _opened(engine: Engine, model: Model, names: Strings) -> list[Opened]:
+    counts = engine.shard.closed_when(names).tolist()
+    return list(map(Opened, find_open(engine.shard, model, names), counts))
+
+
+def _open_table(engine: Engine, model: Model, _: Strings) -> bytes:
+    table = io.BytesIO()
+    open_frame(engine.shard, model).write_ipc_stream(table, compression="lz4")
+    return table.getvalue()
+
+
+def _of_each_shard(
+    answer: Callable[[Engine, Model, Strings], T], service: Service, names: Strings
+) -> dict[int, T]:
+    """A worker may still hold a shard that the directory has given to another."""
+    own, _, owners = service.directory
+    return {
+        shard: answer(engine, service.model, names)
+        for shard, engine in service.shards.items()
+        if owners[shard : shard + 1] == (own,)
+    }
+
+
+def _to_shards(
+    name: str, kind: Any, answer: Callable[[Engine, Model, Strings], T]
+) -> Question[dict[int, T]]:
+    return Question(name, dict[int, kind], partial(_of_each_shard, answer))
+
+
+RETAINED = Question("retained", list[Retained], _retained)
+OPENED = _to_shards("opened", list[Opened], _opened)
+OPEN_TABLE = _to_shards("open-table", bytes, _open_table)
+TRACES = _to_shards("traces", Traces, lambda engine, _, names: find_traces(engine, names))
+CLOSED = _to_shards("closed", int, lambda engine, *_: engine.shard.closed.total())
+ERASURES = _to_shards("erasures", int, lambda engine, *_: len(engine.shard.erasures))
+
+QUESTIONS: tuple[Question[Any], ...] = (RETAINED, OPENED, OPEN_TABLE, TRACES, CLOSED, ERASURES)

@@ -1,0 +1,91 @@
+"""A learner, a standby and two workers on real servers, with this module in Kafka's place."""
+
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+
+from consumers.strings import Strings
+from streamclust.daemon.folder import apply
+from streamclust.daemon.service import Directory, Service
+from streamclust.engine import Closed, Engine, Erase, Report
+from streamclust.sessions.blocks import shard_of
+from streamclust.state import pack, unpack
+from tests.serving.daemons import daemon
+
+SHARDS = 4
+
+
+def standby(settings, role):
+    service = Service(Engine(settings, role))
+    service.status.not_ready = "standing by"
+    return service
+
+
+def url_of(client):
+    return str(client.base_url).rstrip("/")
+
+
+def _part(whole, role, shard):
+    engine = Engine(whole.settings, role)
+    if role == "learner":
+        engine.restore(unpack(pack(whole.to_state())))
+        engine.reports = {n: Report(n, {}, 0, 0) for n in range(SHARDS)}
+    else:
+        engine.step(whole.learner.model)
+        engine.watermarks.restore(whole.watermarks.to_state())
+    clicks = whole.shard.sessionizer.open_clicks()
+    mine = shard_of(clicks.names, SHARDS)[clicks.rows["visitor"]] == shard
+    engine.shard.sessionizer = type(engine.shard.sessionizer)(
+        whole.settings.sessions, clicks.take(mine)
+    )
+    return engine
+
+
+class Group(SimpleNamespace):
+    """`services` and `clients` are by name. Worker `w0` has the even shards, and `w1` the odd."""
+
+    def announce(self, **changes):
+        for service in self.services.values():
+            service.directory = service.directory._replace(**changes)
+
+    def home(self, visitor):
+        return int(shard_of(Strings.of([visitor]), SHARDS)[0])
+
+    def report(self, shard, sessions):
+        """Bring the learner the sessions that a shard has closed."""
+        engine = self.shards[shard]
+        report = Report(shard, {}, engine.shard.closed.total(), engine.erasures_completed)
+        self.services["learner"].step(Closed(sessions, [report]))
+
+    def carry_out(self, learner, change):
+        apply(learner, change)
+        for shard, engine in self.shards.items():
+            worker = self.services[f"w{shard % 2}"]
+            with worker.lock:
+                engine.step(change if isinstance(change, Erase) else learner.engine.learner.model)
+                worker.model = learner.engine.learner.model
+            self.report(shard, engine.no_sessions().sessions)
+
+
+@contextmanager
+def split(whole):
+    """The state of the service `whole`, which stays as it is, in a group's hands."""
+    settings = whole.engine.settings
+    shards = {n: _part(whole.engine, "worker", n) for n in range(SHARDS)}
+    services = {
+        "learner": Service(_part(whole.engine, "learner", None)),
+        "w0": Service(Engine(settings, "worker")),
+        "w1": Service(Engine(settings, "worker")),
+    }
+    for service in services.values():
+        service.status.not_ready, service.model = None, whole.model
+    for number, engine in shards.items():
+        services[f"w{number % 2}"].shards[number] = engine
+    services["standby"] = standby(settings, "learner")
+    group = Group(services=services, shards=shards, clients={})
+    with ExitStack() as stack:
+        for name, service in services.items():
+            client = stack.enter_context(daemon(service, carry_out=group.carry_out))
+            group.clients[name], service.directory = client, Directory(url_of(client))
+        owners = tuple(url_of(group.clients[f"w{n % 2}"]) for n in range(SHARDS))
+        group.announce(learner=url_of(group.clients["learner"]), shards=owners)
+        yield group
