@@ -74,14 +74,16 @@ class Actions:
 
     def erase(self, ids: Sequence[str], elsewhere: Sequence[Traces] = ()) -> ErasureReceipt:
         """Erase everything these visitors or users have done until now, read yet or not."""
-        names = list(map(self._service.engine.intake.visitor_name, ids))
+        engine = self._service.engine
+        names = list(map(engine.intake.visitor_name, ids))
         with self._service.lock:
-            traces = [find_traces(self._service.engine, Strings.of(names)), *elsewhere]
+            traces = [find_traces(engine, Strings.of(names)), *elsewhere]
         now = max(wall_time(), *(found.newest for found in traces))
         cutoffs = dict.fromkeys(names, now)
         for found in traces:
             for visitor, time in found.activity:
                 cutoffs[visitor] = max(cutoffs.get(visitor, now), time)
+        engine.shard.erasures.check_room(len(cutoffs), engine.settings.privacy.max_erasures)
         self._apply(Erase(tuple(starmap(Erasure.of, cutoffs.items()))))
         known = len({row for found in traces for row in found.known})
         return {**self.erasure(len(self._service.engine.shard.erasures)), "known": known}

@@ -22,6 +22,7 @@ from prometheus_client.utils import floatToGoString
 from consumers.events import REJECTION_REASONS
 from consumers.section import SECOND
 from streamclust.daemon.access import Tally
+from streamclust.daemon.questions import owned_shards
 from streamclust.daemon.service import MAX_WAITING_REQUESTS, Histogram, Service
 from streamclust.engine import Engine
 from streamclust.segments.lookups import Stats, stats
@@ -53,7 +54,7 @@ class _ServiceCollector(Collector):
 def _engines(service: Service) -> Iterator[Metric]:
     """Each figure comes from the one instance that holds it, so sums count nothing twice."""
     # Counts move with their shard. A worker's sum would jump, and pass for a burst of traffic.
-    for shard, engine in sorted(service.shards.items()):
+    for shard, engine in owned_shards(service).items():
         for family in chain(_events(engine), _sessions(engine)):
             for sample in family.samples:
                 sample.labels["shard"] = str(shard)
@@ -110,10 +111,13 @@ def _retained(service: Service, learnt: Stats) -> Iterator[Metric]:
         "The largest component's share of the retained sessions.",
         learnt.largest_component / max(learnt.retained, 1),
     )
-    pending = len(service.engine.shard.erasures) - service.status.erasures_completed
+    erasures = len(service.engine.shard.erasures)
+    pending = erasures - service.status.erasures_completed
     yield _gauge("erasures_pending", "Erased ids that may still be in stored state.", pending)
     yield from _caps(
-        **learnt.caps, waiting_changes=(service.requests.qsize(), MAX_WAITING_REQUESTS)
+        **learnt.caps,
+        erasures=(erasures, service.engine.settings.privacy.max_erasures),
+        waiting_changes=(service.requests.qsize(), MAX_WAITING_REQUESTS),
     )
 
 
@@ -161,7 +165,7 @@ def _daemon(service: Service, responses: Tally) -> Iterator[Metric]:
     )
     yield _gauge("model_version", "The version of the Model in use.", service.model.version)
     yield _gauge("shards", "The shards of a group with workers.", len(service.directory.shards))
-    yield _gauge("owned_shards", "The shards that this worker holds.", len(service.shards))
+    yield _gauge("owned_shards", "The shards that this worker holds.", len(owned_shards(service)))
     yield _gauge("lag_records", "Unread records of each owned partition.", partition=status.lag)
     yield _gauge(
         "inbox_lag_records",

@@ -64,7 +64,7 @@ class Peers:
         own, learner, _ = self._service.directory
         if self._service.role == "worker" or learner not in (None, own):
             raise NotLeading
-        if own is not None:  # On Kafka, an instance that is not ready has an empty engine.
+        if own and not self._service.model.version:  # Its engine may be waiting for the real one.
             require_ready(self._service)
 
     def learner(self) -> str:

@@ -76,6 +76,12 @@ def require_ready(service: Service) -> None:
         raise HTTPException(503, f"not ready: {reason}")
 
 
+def owned_shards(service: Service) -> dict[int, Engine]:
+    """A worker that was cut off may still hold a shard that another has taken over."""
+    own, _, owners = service.directory
+    return {n: engine for n, engine in service.shards.items() if owners[n : n + 1] == (own,)}
+
+
 def taken(learner: Engine) -> dict[int, int]:
     return {shard: report.closed for shard, report in learner.reports.copy().items()}
 
@@ -103,13 +109,7 @@ def _open_table(engine: Engine, model: Model, _: Strings) -> bytes:
 def _of_each_shard(
     answer: Callable[[Engine, Model, Strings], T], service: Service, names: Strings
 ) -> dict[int, T]:
-    """A worker may still hold a shard that the directory has given to another."""
-    own, _, owners = service.directory
-    return {
-        shard: answer(engine, service.model, names)
-        for shard, engine in service.shards.items()
-        if owners[shard : shard + 1] == (own,)
-    }
+    return {n: answer(engine, service.model, names) for n, engine in owned_shards(service).items()}
 
 
 def _to_shards(

@@ -116,6 +116,7 @@ def model_routes(service: Service, peers: Peers) -> APIRouter:
         with service.lock:
             found = find_component(service.engine.learner, id)
         if found is None:
+            require_ready(service)
             raise HTTPException(404, f"component {id} is unknown or has expired")
         return {"id": found.id, "sessions": found.sessions, "pages": found.pages}
 

@@ -64,6 +64,7 @@ class Shard:
     def reopen(self, clicks: Clicks) -> None:
         """Hold the sessions of these clicks open, in place of any others."""
         self.sessionizer = Sessionizer(self._settings, clicks)
+
     def closed_when(self, names: Strings) -> Ints:
         """For each visitor or user, a count of closed sessions that takes in all of their own."""
         return self._closed_when[names.hashes() % _NAME_BUCKETS]

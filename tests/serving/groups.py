@@ -8,6 +8,7 @@ from streamclust.daemon.folder import apply
 from streamclust.daemon.service import Directory, Service
 from streamclust.engine import Closed, Engine, Erase, Report
 from streamclust.sessions.blocks import shard_of
+from streamclust.shards import become_learner, deal_out
 from streamclust.state import pack, unpack
 from tests.serving.daemons import daemon
 
@@ -22,22 +23,6 @@ def standby(settings, role):
 
 def url_of(client):
     return str(client.base_url).rstrip("/")
-
-
-def _part(whole, role, shard):
-    engine = Engine(whole.settings, role)
-    if role == "learner":
-        engine.restore(unpack(pack(whole.to_state())))
-        engine.reports = {n: Report(n, {}, 0, 0) for n in range(SHARDS)}
-    else:
-        engine.step(whole.learner.model)
-        engine.watermarks.restore(whole.watermarks.to_state())
-    clicks = whole.shard.sessionizer.open_clicks()
-    mine = shard_of(clicks.names, SHARDS)[clicks.rows["visitor"]] == shard
-    engine.shard.sessionizer = type(engine.shard.sessionizer)(
-        whole.settings.sessions, clicks.take(mine)
-    )
-    return engine
 
 
 class Group(SimpleNamespace):
@@ -70,9 +55,11 @@ class Group(SimpleNamespace):
 def split(whole):
     """The state of the service `whole`, which stays as it is, in a group's hands."""
     settings = whole.engine.settings
-    shards = {n: _part(whole.engine, "worker", n) for n in range(SHARDS)}
+    shards, learner = dict(enumerate(deal_out(whole.engine, SHARDS))), Engine(settings)
+    learner.restore(unpack(pack(whole.engine.to_state())))
+    become_learner(learner, SHARDS)
     services = {
-        "learner": Service(_part(whole.engine, "learner", None)),
+        "learner": Service(learner),
         "w0": Service(Engine(settings, "worker")),
         "w1": Service(Engine(settings, "worker")),
     }

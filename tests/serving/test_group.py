@@ -1,6 +1,7 @@
 """Any instance of a group answers as one instance in the role "all" would, or says why not."""
 
 import logging
+import re
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -219,7 +220,11 @@ def test_metrics_count_everything_once_and_end_with_their_shard(client, group):
     answered = [key for each in scrapes for key in each if key[0] == "http_responses_total"]
     assert sorted(key[1] for key in answered if key[1] != "peer") == ["get_segments", "get_visitor"]
 
+    def shards_shown():
+        return set(re.findall(r'shard="(\d)"', group.clients["w1"].get("/metrics").text))
+
+    assert shards_shown() == {"1", "3"}
     del group.services["w1"].shards[1]
-    text = group.clients["w1"].get("/metrics").text
-    assert 'shard="3"' in text
-    assert 'shard="1"' not in text
+    assert shards_shown() == {"3"}
+    group.announce(shards=(url_of(group.clients["w0"]),) * SHARDS)
+    assert not shards_shown()
