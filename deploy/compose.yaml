@@ -49,6 +49,8 @@ services:
       STREAMCLUST_SERVER_TOKEN: ${STREAMCLUST_SERVER_TOKEN:?set it to a secret of your choice}
     volumes: ["./shop.toml:/etc/shop.toml:ro"]
     ports: ["127.0.0.1:9464:9464"]
+    networks:
+      default: {aliases: [instances]}  # Prometheus scrapes every address of this name.
     stop_grace_period: 1m
 
   prometheus:

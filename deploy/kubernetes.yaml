@@ -21,6 +21,7 @@ spec:
   selector:
     matchLabels: &labels
       app.kubernetes.io/name: streamclust
+      app.kubernetes.io/component: all
   template:
     metadata:
       labels: *labels
@@ -28,7 +29,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
     spec:
-      # The Service would add variables such as STREAMCLUST_PORT, and unknown settings stop the start.
+      # The Service would add variables such as STREAMCLUST_PORT, which would stop the start.
       enableServiceLinks: false
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 60
@@ -42,7 +43,8 @@ spec:
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
-            matchLabels: *labels
+            matchLabels: {app.kubernetes.io/name: streamclust}
+          matchLabelKeys: [app.kubernetes.io/component]
       initContainers:
         # Numba must be able to write to its cache, even when it compiles nothing.
         - name: kernels
@@ -58,8 +60,17 @@ spec:
       containers:
         - name: streamclust
           image: *image
-          args: [run, --brokers=$(BROKERS), --topic=$(TOPIC), "--listen=0.0.0.0:9464"]
+          args:
+            [run, --role=$(ROLE), --brokers=$(BROKERS), --topic=$(TOPIC), "--listen=0.0.0.0:9464"]
           env:
+            - name: ROLE
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.labels['app.kubernetes.io/component']"}
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            # Other pods cannot resolve this one's host name.
+            - {name: STREAMCLUST_SERVER_ADVERTISE, value: "http://$(POD_IP):9464"}
             - {name: NUMBA_CACHE_DIR, value: /tmp/kernels}
           envFrom:
             - configMapRef: {name: streamclust}

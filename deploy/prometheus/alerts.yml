@@ -12,11 +12,18 @@ groups:
       - alert: StreamclustNotReady
         expr: >-
           max by (job) (up{job=~"streamclust.*"})
-          unless max by (job) (streamclust_ready) == 1
+          unless max by (job) (streamclust_ready{role!="worker"}) == 1
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No instance is active. /readyz says why.
+          summary: No instance is active as the learner or in the role all. /readyz says why.
+
+      - alert: StreamclustShardsUnowned
+        expr: max by (job) (streamclust_shards) - sum by (job) (streamclust_owned_shards) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} shards have no worker, so their visitors get no labels."
 
       - alert: StreamclustFallingBehind
         expr: >-
@@ -27,6 +34,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over a minute of input is unread, and the backlog is not shrinking.
+
+      - alert: StreamclustInboxFallingBehind
+        expr: >-
+          sum by (job, inbox) (streamclust_inbox_lag_records) > 500
+          and sum by (job, inbox) (deriv(streamclust_inbox_lag_records[10m])) >= 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The inbox {{ $labels.inbox }} has a backlog that is not shrinking."
 
       - alert: StreamclustNoInput
         expr: >-
@@ -70,7 +86,7 @@ groups:
           summary: A reconcile failed, and the old Model stays. The log has the cause.
 
       - alert: StreamclustErasureOverdue
-        expr: streamclust_erasures_pending > 0 and streamclust_ready == 1
+        expr: streamclust_erasures_pending > 0
         for: 1h
         labels: {severity: warning}
         annotations:

@@ -7,5 +7,5 @@ rule_files:
 
 scrape_configs:
   - job_name: streamclust
-    static_configs:
-      - targets: ["streamclust:9464"]
+    dns_sd_configs:
+      - {names: [instances], type: A, port: 9464, refresh_interval: 5s}

@@ -5,11 +5,13 @@ import re
 import subprocess
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 
 from tests.serving.daemons import program
 
+DEPLOY = Path(__file__).parents[2] / "deploy"
 PATIENCE_SECONDS = 600  # The target may have to compile its kernels first.
 
 
@@ -28,9 +30,22 @@ def started(command, log, announcement):
         process.wait()
 
 
-def await_data(target, queries, folder):
-    """Scrape `target`, which is HOST:PORT, until each query has returned a number."""
-    job = {"job_name": "streamclust", "static_configs": [{"targets": [target]}]}
+def deployed_queries():
+    """Those of the dashboard, and the name of each metric that an alert reads."""
+    panels = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
+    queries = {
+        target["expr"].replace("$job", "streamclust").replace("$__rate_interval", "1m")
+        for panel in panels
+        for target in panel["targets"]
+    }
+    return queries | {
+        *re.findall(r"streamclust_\w+", (DEPLOY / "prometheus/alerts.yml").read_text())
+    }
+
+
+def await_data(targets, queries, folder):
+    """Scrape `targets`, each HOST:PORT, until each query has returned a number."""
+    job = {"job_name": "streamclust", "static_configs": [{"targets": targets}]}
     config = folder / "prometheus.yml"
     config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
     command = [

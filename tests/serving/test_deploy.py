@@ -1,11 +1,10 @@
 """The files in `deploy/`, against the product and a real Prometheus."""
 
-import json
 import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
+from string import Template
 
 import pytest
 import yaml
@@ -14,9 +13,7 @@ from streamclust import shop
 from streamclust.cli.main import streamclust
 from streamclust.settings_loader import load_settings
 from tests.serving.daemons import program
-from tests.serving.prometheus import await_data, started
-
-DEPLOY = Path(__file__).parents[2] / "deploy"
+from tests.serving.prometheus import DEPLOY, await_data, deployed_queries, started
 
 
 def test_the_alert_rules_pass_their_unit_tests():
@@ -25,26 +22,34 @@ def test_the_alert_rules_pass_their_unit_tests():
 
 
 def test_every_dashboard_query_and_alerted_metric_has_data_on_the_demo(tmp_path):
-    panels = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
-    queries = {
-        target["expr"].replace("$job", "streamclust").replace("$__rate_interval", "1m")
-        for panel in panels
-        for target in panel["targets"]
-    }
-    queries |= set(re.findall(r"streamclust_\w+", (DEPLOY / "prometheus/alerts.yml").read_text()))
+    queries = deployed_queries() - {"streamclust_inbox_lag_records"}  # Only roles have inboxes.
     demo = [sys.executable, "-m", "streamclust", "demo", "--serve", "--listen", "127.0.0.1:0"]
     with started(demo, tmp_path / "demo.log", r"http://(\S+:\d+)\s") as target:
-        await_data(target, queries, tmp_path)
+        await_data([target], queries, tmp_path)
+
+
+def kubernetes_objects():
+    single = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
+    return [*single, *yaml.safe_load((DEPLOY / "kubernetes.roles.yaml").read_text())["items"]]
+
+
+def pods():
+    return [it["spec"]["template"] for it in kubernetes_objects() if it["kind"] == "Deployment"]
 
 
 def command_lines():
     services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
     yield shlex.split(services["streamclust"]["command"])
     yield from (shlex.split(part)[1:] for part in services["traffic"]["command"][0].split("|"))
-    _, deployment, _ = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
-    yield deployment["spec"]["template"]["spec"]["containers"][0]["args"]
-    unit = (DEPLOY / "streamclust.service").read_text()
-    yield shlex.split(re.search(r"^ExecStart=\S+(.*)", unit, re.MULTILINE)[1])
+    roles = yaml.load((DEPLOY / "compose.roles.yaml").read_text(), yaml.BaseLoader)["services"]
+    yield from (shlex.split(service["command"]) for service in roles.values())
+    for pod in pods():
+        role = pod["metadata"]["labels"]["app.kubernetes.io/component"]
+        yield [part.replace("$(ROLE)", role) for part in pod["spec"]["containers"][0]["args"]]
+    unit = (DEPLOY / "streamclust@.service").read_text()
+    defaults = dict(re.findall(r"(\w+)=(\S+)", re.search(r"^Environment=(.*)", unit, re.M)[1]))
+    line = re.search(r"^ExecStart=\S+(.*)", unit, re.M)[1]
+    yield shlex.split(Template(line).safe_substitute(defaults))
 
 
 @pytest.mark.parametrize("line", list(command_lines()), ids=lambda line: line[0])
@@ -55,5 +60,12 @@ def test_each_command_line_is_one_that_the_product_takes(line):
 
 def test_the_settings_are_ones_that_the_product_takes():
     assert load_settings(DEPLOY / "shop.toml") == load_settings(base=shop.SETTINGS)
-    config_map, *_ = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
-    assert load_settings(environment=config_map["data"]) == load_settings()
+    for config_map in (it for it in kubernetes_objects() if it["kind"] == "ConfigMap"):
+        assert load_settings(environment=config_map["data"]) == load_settings()
+    variables = {it["name"]: it.get("value") for it in pods()[0]["spec"]["containers"][0]["env"]}
+    assert load_settings(environment=variables).server.advertise == "http://$(POD_IP):9464"
+
+
+def test_every_role_runs_in_the_same_pod():
+    whole, learner, worker = pods()
+    assert whole["spec"] == learner["spec"] == worker["spec"]
