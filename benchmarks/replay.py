@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -38,14 +39,23 @@ def best(module, *arguments):
 
 
 def replay(source, out, *options):
-    """The best run, and the summary of what it found."""
-    runs = []
+    """The best run, and the summary of what it found. The results are left in `out / "ours"`."""
+    runs, folder = [], out / "ours"
     for _ in range(RUNS):
         # A new folder each time: the file system flushes a file at once if it replaces another.
-        with tempfile.TemporaryDirectory(dir=out) as folder:
-            runs.append(run("streamclust", "replay", source, "--out", folder, *options))
-            summary = json.loads(Path(folder, "summary.json").read_text())
-    return min(runs), summary
+        shutil.rmtree(folder, ignore_errors=True)
+        runs.append(run("streamclust", "replay", source, "--out", folder, *options))
+    return min(runs), json.loads((folder / "summary.json").read_text())
+
+
+def check_same_sessions(ours, theirs):
+    """Nearly all must match. The peer ignores time zones, so lengths stand in for times."""
+    length = (pl.col("end").cast(pl.Int64) - pl.col("start").cast(pl.Int64)).alias("length")
+    events, pages = pl.col("events").cast(pl.Int64), pl.col("pages").list.first()
+    ours = pl.scan_parquet(ours).select(length, events, pages, visitor="visitor_id").collect()
+    theirs = pl.scan_parquet(theirs).select(length, events, pages, "visitor").collect()
+    check_agreement(len(ours), len(theirs))
+    check_agreement(len(ours.join(theirs, on=ours.columns, how="semi")), len(theirs))
 
 
 def check_agreement(ours, theirs):
@@ -78,10 +88,9 @@ def beside_bytewax(out):
 
 def beside_duckdb(name, source, out):
     peer = best("benchmarks.peers.duckdb_sessions", source, out / "peer.parquet")
-    peer_sessions = pl.scan_parquet(out / "peer.parquet").select(pl.len()).collect().item()
     for work, options in [("Sessions only", ["--sessions-only"]), ("Full replay", [])]:
         ours, summary = replay(source, out, "--set", "output.format=parquet", *options)
-        check_agreement(summary["sessions"], peer_sessions)
+        check_same_sessions(out / "ours" / "sessions.parquet", out / "peer.parquet")
         read = summary["read"]
         print_row(f"{work}, {name}", ours, read, "DuckDB, sessions only", read / peer.seconds)
 

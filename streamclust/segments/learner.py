@@ -232,6 +232,9 @@ class Learner:
         behaviour, table = self.model.behaviour, self.retained.table
         if not (self.rules.settings.reconcile.on_drift and behaviour and len(behaviour.centers)):
             return False
+        # A draft only has to see each new behaviour while it is among the newest eighth.
+        if self.is_unwatched and self.learnt - self.progress.reconciled < len(self.retained) // 8:
+            return False
         first = np.searchsorted(table.serials, self._schedule.checked)
         longer = first + np.flatnonzero(table.rows["events"][first:] > 1)[-_DRIFT_SAMPLE:]
         points = behaviour.space.points(
