@@ -34,7 +34,7 @@ _PASSES = 8
 
 
 class Summary(NamedTuple):
-    """The sessions as a few thousand weighted points, such as the leaves of a CF-tree."""
+    """The sessions as weighted points. `choose` takes a few thousand: the leaves of a CF-tree."""
 
     points: Floats
     weights: Floats

@@ -24,10 +24,7 @@ _MATURE_PASSES = 3
 
 
 class Problem(NamedTuple):
-    points: Floats
-    weights: Floats
-    oldest: Floats  # The part of each weight that is from the oldest sessions.
-    newest: Floats
+    sessions: Summary  # With only equal ones as one point.
     feature_weights: Floats
     before: Ints  # The cluster that the last Model gives each point.
     leaves: Leaves
@@ -42,7 +39,7 @@ class Solution(NamedTuple):
 
 
 def solve(problem: Problem, settings: LearnerSettings) -> Solution:
-    points, weights, oldest, newest, _, before, leaves, proposed = problem
+    (points, weights, oldest, newest), _, before, leaves, proposed = problem
     if not len(points):
         return Solution(before, before)
     point_leaves = Nearest(leaves.means).find(points).astype(np.int64)
@@ -76,13 +73,14 @@ def solve(problem: Problem, settings: LearnerSettings) -> Solution:
 
 def _projected(problem: Problem, summary: Summary, choice: Choice, point_leaves: Ints) -> Solution:
     """Moves are chosen by k-means, so each is checked against what a projected run makes of it."""
-    weights = tuple(problem.feature_weights**2)
-    rules = ProjectedRules(variance_floor=VARIANCE_FLOOR, prior=False, feature_weights=weights)
+    points, weights, *_ = problem.sessions
+    squares = tuple(problem.feature_weights**2)
+    rules = ProjectedRules(variance_floor=VARIANCE_FLOOR, prior=False, feature_weights=squares)
     if summary.weights.sum() >= YOUNG_SESSIONS:
         rules = rules._replace(max_iter=_MATURE_PASSES)
 
     def run(start: Ints) -> Solution:
-        fit, clusters = fit_projected(problem.points, problem.weights, start, rules)
+        fit, clusters = fit_projected(points, weights, start, rules)
         return Solution(clusters, fit.label(summary.points), fit, choice.proposed)
 
     if choice.labels is None:

@@ -43,6 +43,11 @@ class Model:
         """Whether it only carries the segments on, with no forecast or profiles to match them."""
         return self.behaviour is not None and self.forecast is None
 
+    @property
+    def has_lasting_ids(self) -> bool:
+        """Not if there have only been drafts, whose ids nobody has seen."""
+        return self.interests is not None
+
     def label(self, sessions: Sessions) -> Records:
         """The `LABEL` of each closed session."""
         labels = self._with_interests(sessions)

@@ -28,7 +28,9 @@ class Publisher:
     def publish(self, model: Model, events: list[Event] | None = None) -> None:
         """With `events`, it has other segments or interests than the current Model."""
         current, version = self.model, self.model.version + 1
-        lineage = current.lineage
+        lineage, used = current.lineage, current.next_ids
+        if events and not current.has_lasting_ids:
+            lineage, used = (), model.next_ids
         if events:
             lineage = extended(lineage, events, version, model.profile["reconciled_at"])
             if current.behaviour and not current.is_draft:
@@ -38,9 +40,7 @@ class Publisher:
                 model,
                 version=version,
                 lineage=lineage,
-                next_ids={
-                    kind: max(current.next_ids[kind], model.next_ids[kind]) for kind in KINDS
-                },
+                next_ids={kind: max(used[kind], model.next_ids[kind]) for kind in KINDS},
                 given_names=current.given_names,
             )
         )

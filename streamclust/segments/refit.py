@@ -13,7 +13,7 @@ from streamclust.cluster.mixture import fit_mixture
 from streamclust.cluster.points import NOISE, merge_equal, moments, weighted_sample
 from streamclust.cluster.sets import Sets
 from streamclust.segments.behaviour import Behaviour, Space
-from streamclust.segments.counts import YOUNG_SESSIONS
+from streamclust.segments.counts import YOUNG_SESSIONS, Summary
 from streamclust.segments.fitting import Problem, solve
 from streamclust.segments.interests import Interests
 from streamclust.segments.labels import UNASSIGNED
@@ -87,12 +87,15 @@ def refit_behaviour(
     tree = population.tree(space, settings.segments.max_leaves)
     before = population.point_clusters(old) if old else np.full(len(points), NOISE)
     leaves = tree.leaves
-    problem = Problem(points, weights, *population.ages(), space.weights, before, leaves, proposed)
-    found = solve(problem, settings)
+    sessions = Summary(points, weights, *population.ages())
+    found = solve(Problem(sessions, space.weights, before, leaves, proposed), settings)
     count = found.fit.count if found.fit else found.clusters.max(initial=NOISE) + 1
 
     *old_ids, bounce_id = old.ids.tolist() if old else [UNASSIGNED]
-    next_id, bounce_events = model.next_ids["segment"], [Event("segment", "continued", bounce_id)]
+    next_id = model.next_ids["segment"]
+    if not model.has_lasting_ids:
+        old_ids, bounce_id, next_id = [UNASSIGNED] * len(old_ids), UNASSIGNED, 0
+    bounce_events = [Event("segment", "continued", bounce_id)]
     if bounce_id == UNASSIGNED:
         bounce_events = []
         if len(population.members) < population.table.size:

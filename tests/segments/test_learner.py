@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
 
 from consumers.errors import UserError
 from consumers.section import DAY
@@ -184,7 +185,9 @@ def test_an_unwatched_learner_ends_with_a_whole_model_and_the_same_segments(sess
     unwatched.is_unwatched = True
     list(teach(unwatched, sessions))
     model = unwatched.model
-    assert np.mean(model.label(sessions)["segment"] == watched.label(sessions)["segment"]) > 0.98
+    assert adjusted_rand_score(*(m.label(sessions)["segment"] for m in (model, watched))) > 0.96
+    assert sorted(model.ids("segment")) == list(range(model.next_ids["segment"]))
+    assert {entry["event"] for entry in model.lineage} == {"born"}
     assert np.mean(model.label(sessions)["interest"] >= 0) > 0.95
     assert model.describe()["sessions"] == watched.describe()["sessions"]
     assert model.label_open(sessions)["confidence"].all()
