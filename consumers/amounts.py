@@ -8,38 +8,49 @@ from consumers.jit import kernel
 from consumers.scan import DASH, DOT, peek, read_digits
 from consumers.strings import Strings
 
+_IN_DOUBT = r"^-?[1-9]\d{0,2}[.,]\d{3}$"
 
-def parse_amounts(column: Strings) -> Floats:
-    """Text that is no number gives 0. NaN stands for one whose comma could mean two things.
+
+def parse_amounts(column: Strings, decimal_mark: str = "auto", is_local: bool = False) -> Floats:
+    """Text that is no number gives 0. NaN stands for one whose mark could mean two things.
+
+    A bare 1.234 is in doubt only if the source `is_local`: written by the habits of some country.
 
     >>> parse_amounts(Strings.of(["12.5", "$1,234.50", "1.234,5 €", "red", "1,234"])).tolist()
     [12.5, 1234.5, 1234.5, 0.0, nan]
     """
-    amounts = _plain_decimals(column)
+    amounts = _plain_decimals(column, is_local or decimal_mark == ",")
     rows = np.flatnonzero(np.isnan(amounts))
     if len(rows):
-        text = pl.first().str.replace_all(r"[\p{Sc}\s'\u2019]|^[A-Z]{3}|[A-Z]{3}$", "")
-        text = text.str.replace("\N{MINUS SIGN}", "-", literal=True).str.replace(
-            r"^\((.*)\)$", "-${1}"
-        )
-        has_decimal_comma = text.str.contains(r"^[^,]*,\d+$|^-?\d+(\.\d{3}){2,}$")
-        with_point = text.str.replace_all(".", "", literal=True).str.replace(",", ".")
-        plain = pl.when(has_decimal_comma).then(with_point).otherwise(text.str.replace_all(",", ""))
-        number = plain.cast(pl.Float64, strict=False)
-        amount = (
-            pl.when(text.str.contains(r"^-?[1-9]\d{0,2},\d{3}$"))
-            .then(np.nan)
-            .when(number.is_finite())
-            .then(number)
-            .otherwise(0.0)
-        )
-        amounts[rows] = column.take(rows).to_series().to_frame().select(amount).to_series()
+        texts = column.take(rows).to_series().to_frame()
+        amounts[rows] = texts.select(_spelled_amount(pl.first(), decimal_mark)).to_series()
     return amounts
 
 
+def _spelled_amount(text: pl.Expr, decimal_mark: str) -> pl.Expr:
+    text = text.str.replace_all(r"[\p{Sc}\s'\u2019]|^[A-Z]{3}|[A-Z]{3}$", "")
+    text = text.str.replace("\N{MINUS SIGN}", "-", literal=True).str.replace(r"^\((.*)\)$", "-${1}")
+    by_mark = {
+        ".": text.str.replace_all(",", ""),
+        ",": text.str.replace_all(".", "", literal=True).str.replace(",", "."),
+        "auto": pl.lit(None, pl.String),
+    }
+    is_in_doubt = text.str.contains(_IN_DOUBT)
+    has_decimal_comma = text.str.contains(r"^[^,]*,\d+$|^-?\d+(\.\d{3}){2,}$")
+    plain = pl.when(has_decimal_comma).then(by_mark[","]).otherwise(by_mark["."])
+    number = plain.cast(pl.Float64, strict=False)
+    return (
+        pl.when(is_in_doubt)
+        .then(by_mark[decimal_mark].cast(pl.Float64, strict=False).fill_null(np.nan))
+        .when(number.is_finite())
+        .then(number)
+        .otherwise(0.0)
+    )
+
+
 @kernel
-def _plain_decimals(column: Strings) -> Floats:
-    """Numbers such as -12.50, 0 for no text, and NaN for any other."""
+def _plain_decimals(column: Strings, may_group: bool) -> Floats:
+    """Numbers such as -12.50, 0 for no text, and NaN for any other or, `may_group`, 1.234."""
     data, start, end = column
     values = np.zeros(len(start))
     for row in range(len(start)):
@@ -51,10 +62,7 @@ def _plain_decimals(column: Strings) -> Floats:
                 fraction, stop = read_digits(data, point + 1, end[row])
                 for _ in range(stop - point - 1):
                     scale *= 10
-            value = (
-                (digits * scale + fraction) / scale
-                if stop == end[row] and stop - first < 16
-                else np.nan
-            )
+            is_plain = stop == end[row] and stop - first < 16 and not (may_group and scale == 1000)
+            value = (digits * scale + fraction) / scale if is_plain else np.nan
             values[row] = -value if first > start[row] else value
     return values

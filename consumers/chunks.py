@@ -100,6 +100,9 @@ class Chunk:
             for name in candidates(settings, form, role)
         }
         good, columns = cells.faults == 0, {}
+        if reader.is_local:  # In JSON, a value such as 1.234 would no longer be in doubt.
+            rejected = self.decoder.decode(self.records).rejected
+            good &= ~np.isin(self.numbers, [r.record for r in rejected if r.reason == "malformed"])
         for column, field in sorted(enumerate(cells.fields), key=lambda pair: -pair[1]):
             text = cells.column(column)
             text = unescaped(text, reader.escape) if reader.escape else text

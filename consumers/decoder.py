@@ -125,7 +125,7 @@ class Decoder:
             visitor=self._visitor(columns) or blank,
             url=_url(columns) or blank,
             status=statuses(status) if status else np.zeros(records.size, np.int16),
-            value=_amounts(value, verdicts) if value else np.zeros(records.size),
+            value=self._amounts(value, verdicts) if value else np.zeros(records.size),
             rejected=[],
             **{role: columns.get(role, blank) for role in _PLAIN_ROLES},
         )
@@ -209,6 +209,14 @@ class Decoder:
             )
         return time
 
+    def _amounts(self, text: Strings, verdicts: _Verdicts) -> Floats:
+        amounts = parse_amounts(text, self.settings.decimal_mark, self.reader.is_local)
+        doubt = "has a mark that may be for decimals or thousands; set input.decimal_mark"
+        verdicts.reject(
+            np.isnan(amounts), "malformed", lambda row: f"the value {text.text(row)!r} {doubt}"
+        )
+        return amounts
+
     def _visitor(self, columns: dict[str, Strings]) -> Strings | None:
         """The first identifier that each record has."""
         visitor = None
@@ -289,13 +297,3 @@ def _url(columns: dict[str, Strings]) -> Strings | None:
     if "query" not in columns:
         return url
     return joined(url, "?", only(columns["query"], ~holds(url, QUESTION) & (url.lengths > 0)))
-
-
-def _amounts(column: Strings, verdicts: _Verdicts) -> Floats:
-    amounts = parse_amounts(column)
-    verdicts.reject(
-        np.isnan(amounts),
-        "malformed",
-        lambda row: f"the comma in the value {column.text(row)!r} may mark decimals or thousands",
-    )
-    return amounts

@@ -93,6 +93,10 @@ class InputSettings(Section):
     """How to read a date such as 01/02/2026. `auto` takes the one order that fits the whole file,
     and never guesses between two."""
 
+    decimal_mark: Literal["auto", ".", ","] = "auto"
+    """How to read a value that could be meant in two ways: 1,234, or 1.234 beside a currency or in
+    a table separated by semicolons. `auto` rejects such a record."""
+
     trusted_proxies: tuple[Annotated[str, AfterValidator(_network)], ...] = ()
     """Addresses or networks of your public proxies and CDN. The client is then the last
     forwarded-for address that is neither one of these nor private. With none, the header is

@@ -65,6 +65,7 @@ class Reader(ABC):
     names: tuple[str, ...]
     escape: np.uint8 | None = BACKSLASH  # The byte that escapes begin with.
     is_log = False  # Logs hold the bytes that clients sent, which need not be text.
+    is_local = False  # Whether it is what spreadsheets write where the comma marks decimals.
     is_keyed = False  # Whether each record names its own fields.
     stands_alone = True  # Whether a record can be read without its file's header.
     fallback: Reader | None = None  # For the records that this one finds malformed.

@@ -21,7 +21,7 @@ class DelimitedReader(Reader):
 
     def __init__(self, header: Sequence[str], separator: str, wanted: Collection[str]) -> None:
         self.description = f"table of {len(header)} columns separated by {separator!r}"
-        self.names = tuple(header)
+        self.names, self.is_local = tuple(header), separator == ";"
         self._header = [name.encode().lower() for name in header]
         self._separator = np.uint8(ord(separator))
         self._fields = np.array(

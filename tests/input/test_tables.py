@@ -91,6 +91,27 @@ def test_date_and_time_may_be_two_columns(save):
     assert reasons_of(events) == {3: "missing_field"}
 
 
+@pytest.mark.parametrize(
+    ("separator", "mark", "values"),
+    [
+        (";", "auto", [0.125, 12.5, 1234.5]),
+        (";", ",", [1234, 2500, 1.234, 0.125, 12.5, 1234.5]),
+        (";", ".", [1.234, 2.5, 1234, 0.125, 12.5, 1234.5]),
+        (",", "auto", [1.234, 0.125, 12.5, 1234.5]),
+    ],
+)
+def test_a_value_in_doubt_is_rejected_unless_the_mark_is_set(save, separator, mark, values):
+    cells = ["1.234", "2.500 €", '"1,234"', "0.125", "12.50", '"1.234,50"']
+    rows = [("user", "ts", "url", "value"), *(("a", str(TEN), "/", cell) for cell in cells)]
+    path = save(lines(*map(separator.join, rows)))
+    events = read(path, decimal_mark=mark)
+    assert events.value.tolist() == values
+    assert all("input.decimal_mark" in rejection.detail for rejection in events.rejected)
+    chunks = read_chunks(path, InputSettings(decimal_mark=mark))
+    sent = [value for chunk in chunks for value in chunk.values()]
+    assert decode(*sent, decimal_mark=mark).value.tolist() == values
+
+
 def test_a_broken_row_costs_only_itself(save):
     good = f'a,{TEN},"/x\n/y"'
     rows = [good, f'b,{TEN},"/open', good, f"c,{TEN},/too,many", "d", f'e,{TEN},/5"', good]
