@@ -4,6 +4,7 @@ Samples are gathered and handed to the kernels in small batches.
 """
 
 import math
+from bisect import bisect
 from collections.abc import Callable, Hashable, Mapping
 from itertools import repeat
 from numbers import Real
@@ -58,6 +59,9 @@ class Birch(base.Clusterer):
         self._waiting: list[float] = []  # Rows, one after another.
         self._seen, self._due = 0, 1
         self._centers: dict[int, tuple[float, ...]] = {}
+        # One feature's value suggests a centre. A sample within its reach is nearer to no other.
+        self._axis, self._cuts = 0, list[float]()
+        self._guesses: list[tuple[int, tuple[float, ...], float]] = []
         self._fresh_seen, self._fresh_cost = 0, 0.0  # At the last k-means run from scratch.
 
     @property
@@ -89,6 +93,10 @@ class Birch(base.Clusterer):
             row = self._sparse_values(x)
         nearest, least = -1, math.inf
         try:
+            if self._cuts:
+                guess, center, reach = self._guesses[bisect(self._cuts, row[self._axis])]
+                if math.dist(row, center) < reach:
+                    return guess
             for number, center in self._centers.items():
                 if (distance := math.dist(row, center)) < least:
                     nearest, least = number, distance
@@ -109,6 +117,7 @@ class Birch(base.Clusterer):
         if len(self._names) > 1:  # With one name it would give no tuple.
             self._values = itemgetter(*self._names)
         self._centers = {number: row + (0.0,) * len(names) for number, row in self._centers.items()}
+        self._cuts = []
         weights, *columns = self._tree.leaves
         wider = (np.pad(column, ((0, 0), (0, len(names)))) for column in columns)
         self._tree = CFTree(len(self._names), self._tree.threshold, self.max_leaves)
@@ -134,6 +143,16 @@ class Birch(base.Clusterer):
             if self._seen >= 2 * self._fresh_seen or cost > 1.1 * self._fresh_cost:
                 centers = self._fresh_centers(leaves, centers, cost)
         self._centers = dict(enumerate(map(tuple, centers.tolist())))
+        self._plan_guesses(centers)
+
+    def _plan_guesses(self, centers: Floats) -> None:
+        if len(centers) > 1:
+            gaps = np.diff(np.sort(centers, axis=0), axis=0)
+            self._axis = int(np.sqrt(gaps).sum(axis=0).argmax())  # Wide and even gaps are best.
+            order = centers[:, self._axis].argsort()
+            self._cuts = (centers[order[1:], self._axis] - gaps[:, self._axis] / 2).tolist()
+            reach = (0.499 * np.partition(cdist(centers, centers), 1)[:, 1]).tolist()
+            self._guesses = [(at, self._centers[at], reach[at]) for at in order.tolist()]
 
     def _fresh_centers(self, leaves: Leaves, centers: Floats, cost: float) -> Floats:
         seeding = {"sample_weight": leaves.weights, "random_state": self._random}

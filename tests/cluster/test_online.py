@@ -1,3 +1,4 @@
+import math
 import pickle
 
 import numpy as np
@@ -89,3 +90,14 @@ def test_rough_clustering_is_exact():
     for row in rows:
         model.learn_one(row)
     assert list(map(model.predict_one, rows)) == first_rows(similar_pairs(rows, 0.6)).tolist()
+
+
+@pytest.mark.parametrize("spread", [0.5, 10])
+def test_birch_predicts_the_nearest_centre(spread):
+    random, model = np.random.default_rng(0), online.Birch(n_clusters=6)
+    points = random.normal(size=(6, 3))[random.integers(6, size=1500)] * spread
+    for row in (points + random.normal(size=points.shape)).tolist():
+        sample = dict(enumerate(row))
+        distances = {n: math.dist(row, c.values()) for n, c in model.centers.items()}
+        assert model.predict_one(sample) == min(distances, key=distances.get, default=-1)
+        model.learn_one(sample)
