@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 BENCHMARKS = (
-    "replay", "formats", "cftree", "graph", "dbscan", "lookups", "kafka", "segments", "interests",
+    "replay", "growth", "formats", "cftree", "graph", "dbscan", "lookups", "kafka", "segments",
+    "interests",
 )  # fmt: skip
 NEED_PUBLIC_DATA = {"graph", "interests"}
 
