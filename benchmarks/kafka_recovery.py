@@ -62,6 +62,17 @@ def sizes(daemon):
     return [float(re.search(rf"^streamclust_{name} (.+)", metrics, re.M)[1]) for name in names]
 
 
+def erase_one(daemon):
+    """The most that is ever held at once: everything is rebuilt, reconciled and stored."""
+    ticket = daemon.http.delete(f"/v1/visitors/{SESSIONS // 2:v>16}").json()["ticket"]
+    eventually(lambda: daemon.http.get(f"/v1/erasures/{ticket}").json()["completed"], seconds=600)
+
+
+def report(daemon, event, seconds):
+    cells = " | ".join(f"{size:,.0f}" for size in sizes(daemon) + megabytes(daemon))
+    print(f"| {event} | {seconds:.1f} | {cells} |", flush=True)
+
+
 def measure(site, writer, client):
     def send(values):
         writer.send(Batch(site.name, values))
@@ -70,8 +81,8 @@ def measure(site, writer, client):
     random = np.random.default_rng(0)
     send_history(send, random)
     topic = site.cluster.describe([site.name])[site.name]
-    print("| Start | Seconds to ready | Open | Retained | MB | Peak MB |\n|---|" + "--:|" * 5)
-    for start in ["first", *["after a kill"] * KILLS]:
+    print("| Until | Seconds | Open | Retained | MB | Peak MB |\n|---|" + "--:|" * 5)
+    for kills in range(KILLS + 1):
         started = time.perf_counter()
         with site.process() as daemon:
             eventually(daemon.is_ready, seconds=600)
@@ -80,8 +91,11 @@ def measure(site, writer, client):
             while committed_records(client, site.name) < records:
                 time.sleep(0.5)
             send_traffic(send, random)
-            cells = " | ".join(f"{size:,.0f}" for size in sizes(daemon) + megabytes(daemon))
-            print(f"| {start} | {seconds:.1f} | {cells} |", flush=True)
+            report(daemon, "ready after a kill" if kills else "ready at first", seconds)
+            if kills == KILLS:
+                started = time.perf_counter()
+                erase_one(daemon)
+                report(daemon, "an erasure is completed", time.perf_counter() - started)
 
 
 def main():

@@ -62,6 +62,12 @@ class Nodes(NamedTuple):
         sets = sets._replace(weights=weights[kept].astype(np.float64))
         return Nodes(sets, self.ids[kept], new_roots[self.roots[kept]]), renumbered[session_nodes]
 
+    def joined(self, threshold: float) -> Nodes:
+        """The same nodes with a copy of their roots, none of them unknown."""
+        found, unknown = self.roots.copy(), np.flatnonzero(self.roots == _UNKNOWN)
+        found[unknown] = unknown[component_roots(self.sets.take(unknown), threshold)]
+        return self._replace(roots=found)
+
     def renumbered(self, new_codes: Codes) -> Nodes:
         """The same nodes with item `i` as `new_codes[i]`."""
         items = new_codes[self.sets.items].astype(np.int32, copy=False)
@@ -113,8 +119,7 @@ class JaccardGraph:
     def of(threshold: float, nodes: Nodes) -> JaccardGraph:
         """The graph of `nodes`, which were taken from a graph of the same threshold."""
         graph = JaccardGraph(threshold)
-        parent, unknown = nodes.roots.copy(), np.flatnonzero(nodes.roots == _UNKNOWN)
-        parent[unknown] = unknown[component_roots(nodes.sets.take(unknown), threshold)]
+        parent = nodes.joined(threshold).roots
         sizes = np.bincount(parent, nodes.sets.weights, len(parent)).astype(np.int64)
         graph.count, graph.largest = int(np.count_nonzero(sizes)), int(sizes.max(initial=0))
         graph._table = SetTable(nodes.sets)

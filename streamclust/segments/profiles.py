@@ -117,7 +117,9 @@ def limited_to(profile: dict[str, Any], pages: Vocabulary) -> dict[str, Any]:
         if not pages.size:
             entry.update(_nobody(list(entry["means"])))
     if not pages.size:
-        profile |= {key: empty()[key] for key in ("sessions", "timeline", "scatter", "crosstab")}
+        profile |= {key: empty()[key] for key in ("sessions", "timeline", "scatter")}
+        crosstab = profile["crosstab"]
+        crosstab["sessions"] = [[0] * len(row) for row in crosstab["sessions"]]
     _name_interests(profile["interests"])
     return profile
 

@@ -123,7 +123,7 @@ class ReconcileJob:
             erased=erased, early=state["early"]
         )
         nodes, _ = retained.graph.nodes.retain(table.nodes)
-        nodes = JaccardGraph.of(retained.graph.threshold, nodes).nodes
+        nodes = nodes.joined(retained.graph.threshold)
         model = Model.from_state(state["model"])
         erasures, is_erasing = state["erasures"]
         return ReconcileJob(

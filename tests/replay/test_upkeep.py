@@ -16,10 +16,11 @@ from streamclust.daemon import live
 from streamclust.daemon.folder import StateFolder, read_state
 from streamclust.daemon.service import Request, Service
 from streamclust.engine import Engine, Erase
+from streamclust.report.page import render
 from streamclust.segments import reconcile
 from streamclust.sessions.erasures import Erasure
 from streamclust.settings import Settings
-from tests.replay.running import click, in_a_process, invoke, replay
+from tests.replay.running import click, in_a_process, invoke, replay, summary_in
 
 NOON, HOUR, YEAR_2199 = 1_767_614_400, 3600, 7_240_000_000
 
@@ -83,6 +84,33 @@ def test_components_are_exact_after_expiry_and_erasure(state, tmp_path, break_fi
     assert_components_are_brute_force(after)
     stored = stored_bytes(state)
     assert [v for v in before["visitor_id"] if v.encode() not in stored] == gone.to_list()
+
+
+@pytest.mark.parametrize("can_fit", [True, False])
+def test_erasing_everybody_leaves_no_count(state, tmp_path, break_fitting, can_fit):
+    replay(visits(300), tmp_path / "out", "--state", state, "--final")
+    if not can_fit:
+        break_fitting()
+    invoke("erase", *exported(state, "sessions")["visitor_id"], "--state", state)
+    found = described(state)
+    assert {entry["sessions"] for entry in [*found["segments"], *found["interests"]]} == {0}
+    assert b"visitor-" not in stored_bytes(state)
+    stored = read_state(state)["engine"]["learner"]
+    for model in stored["model"], *stored["kept"]:
+        profile = json.loads(model["profile"])
+        assert (profile["sessions"], profile["scatter"]["points"]) == (0, [])
+    page = render(Segmenter.load(state).describe(), summary_in(tmp_path / "out"), live=False)
+    assert found["segments"][0]["name"] in page.lower()
+
+
+def test_erasures_past_the_cap_are_refused_whole(state, tmp_path):
+    replay(visits(50), tmp_path / "out", "--state", state, "--final")
+    options = "--state", state, "--set", "privacy.max_erasures=2"
+    invoke("erase", "visitor-1.", *options)
+    with pytest.raises(UserError, match=r"privacy\.max_erasures"):
+        invoke("erase", "visitor-2.", "visitor-3.", *options)
+    invoke("erase", "visitor-2.", *options)
+    assert len(exported(state, "sessions")) == 48
 
 
 def test_erasing_a_user_takes_the_anonymous_sessions_of_their_visitors(state, tmp_path):
