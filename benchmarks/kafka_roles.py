@@ -1,11 +1,11 @@
 """What running in roles costs: processor time for each event, and the time to take shards over."""
 
+import os
 import sys
 import time
 from contextlib import ExitStack, closing
 from itertools import product
-
-import psutil
+from pathlib import Path
 
 from benchmarks.kafka import EVENTS, json_clicks
 from consumers.kafka.client import Batch
@@ -24,7 +24,8 @@ NO_FILTERS = "filters.enabled=false"
 
 
 def cpu_seconds(members):
-    return sum(sum(psutil.Process(member.pid).cpu_times()[:2]) for member in members)
+    stats = [Path(f"/proc/{member.pid}/stat").read_text().split() for member in members]
+    return sum(int(stat[13]) + int(stat[14]) for stat in stats) / os.sysconf("SC_CLK_TCK")
 
 
 def start(site, processes, workers, *settings):

@@ -92,7 +92,7 @@ class Block(NamedTuple):
 
 
 def deal(admitted: Admitted, offsets: Ints, partitions: int, shards: int) -> Iterator[Block]:
-    """A block for every shard, in order. `offsets` are the events'. The first counts the dropped too."""
+    """A block for each shard, of which the first counts the dropped. `offsets` are by event."""
     clicks, rows, partition, times, counts = admitted
     newest = np.full(partitions, BEGINNING)
     newest_before = _running_newest(partition, times, newest)
