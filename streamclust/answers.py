@@ -79,7 +79,11 @@ class Assigned(TypedDict):
 
 def look_up(engine: Engine, model: Model, ids: Sequence[str]) -> list[Visitor | None]:
     """An answer for each visitor id or user id. Many at once cost little more than one."""
-    names = Strings.of(map(engine.intake.visitor_name, ids))
+    return find(engine, model, Strings.of(map(engine.intake.visitor_name, ids)))
+
+
+def find(engine: Engine, model: Model, names: Strings) -> list[Visitor | None]:
+    """Like `look_up`, for the names that the ids are stored under."""
     halves = find_open(engine.shard, model, names), find_closed(engine.learner, model, names)
     return list(map(combine, *halves))
 

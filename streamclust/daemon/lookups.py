@@ -18,7 +18,15 @@ from streamclust.daemon.peers import (
     has_caught_up,
     learner_is_behind,
 )
-from streamclust.daemon.questions import OPENED, RETAINED, Opened, Retained, require_ready
+from streamclust.daemon.questions import (
+    OPENED,
+    RETAINED,
+    VISITORS,
+    Opened,
+    Question,
+    leads,
+    require_ready,
+)
 from streamclust.daemon.service import Service
 from streamclust.sessions.blocks import shard_of
 
@@ -56,11 +64,13 @@ class WholeLookups:
     """For the role "all", whose engine has both the open and the retained sessions."""
 
     def __init__(self, service: Service, peers: Peers) -> None:
-        self._service, self._peers = service, peers
+        self._service = service
         self._batches = _Batches(self._answer)
+        self._active = _Batches(partial(_ask_leader, peers, VISITORS))
 
     async def find(self, visitor_id: str) -> Visitor | None:
-        await self._peers.require_lead()
+        if not leads(self._service):
+            return await self._active.ask(self._service.engine.intake.visitor_name(visitor_id))
         visitor = await self._batches.ask(visitor_id)
         if visitor is None:
             require_ready(self._service)
@@ -81,7 +91,7 @@ class SplitLookups:
 
     def __init__(self, service: Service, peers: Peers) -> None:
         self._service, self._peers = service, peers
-        self._learner = _Batches(self._ask_learner)
+        self._learner = _Batches(partial(_ask_leader, peers, RETAINED))
         # Each has batches of its own, so a slow one holds up only the look-ups that need it.
         self._worker = lru_cache(_MAX_WORKERS)(lambda url: _Batches(partial(self._ask_worker, url)))
 
@@ -112,12 +122,13 @@ class SplitLookups:
         others = {shard: url for shard, url in owners.items() if shard not in shards}
         return shards | await from_owners(others, ask)
 
-    async def _ask_learner(self, names: list[str]) -> list[Retained]:
-        return await self._peers.ask(self._peers.learner(), RETAINED, names, LOOK_UP_SECONDS)
-
     async def _ask_worker(self, url: str, names: list[str]) -> list[dict[int, Opened]]:
         shards = await self._peers.ask(url, OPENED, names, LOOK_UP_SECONDS)
         return [{shard: shards[shard][row] for shard in shards} for row in range(len(names))]
+
+
+async def _ask_leader(peers: Peers, question: Question[list[T]], names: list[str]) -> list[T]:
+    return await peers.ask(peers.learner(), question, names, LOOK_UP_SECONDS)
 
 
 def _latest(name: str, shards: dict[int, Opened]) -> Assignment | None:

@@ -17,7 +17,7 @@ from fastapi.responses import Response, StreamingResponse
 from pydantic import ValidationError
 
 from streamclust.daemon.access import FROM_PEER
-from streamclust.daemon.questions import CLOSED, ERASURES, Question, require_ready, taken
+from streamclust.daemon.questions import CLOSED, ERASURES, Question, leads, require_ready, taken
 from streamclust.daemon.remote import detail_of
 from streamclust.daemon.service import Service
 
@@ -51,7 +51,9 @@ class Peers:
         if token := self._service.engine.settings.server.token:
             headers[b"authorization"] = f"Bearer {token.get_secret_value()}".encode()
         # With a limit on connections, a frozen instance could take them all.
-        limits = httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS)
+        limits = httpx.Limits(
+            max_connections=None, max_keepalive_connections=64, keepalive_expiry=_KEEP_ALIVE_SECONDS
+        )
         return httpx.AsyncClient(
             headers=headers, limits=limits, verify=ssl.create_default_context(), trust_env=False
         )
@@ -61,11 +63,10 @@ class Peers:
             await self._client.aclose()
 
     async def require_lead(self) -> None:
-        own, learner, _ = self._service.directory
-        if self._service.role == "worker" or learner not in (None, own):
+        if not leads(self._service):
             raise NotLeading
-        if own and not self._service.model.version:  # Its engine may be waiting for the real one.
-            require_ready(self._service)
+        if self._service.directory.own and not self._service.model.version:
+            require_ready(self._service)  # Its engine may be an empty one, until it has recovered.
 
     def learner(self) -> str:
         if url := self._service.directory.learner:

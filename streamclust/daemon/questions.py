@@ -15,10 +15,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from consumers.strings import Strings
-from streamclust.answers import Assignment, Visitor, find_closed, find_open
+from streamclust.answers import Assignment, Visitor, find, find_closed, find_open
 from streamclust.daemon.actions import Traces, find_traces
 from streamclust.daemon.service import Service
-from streamclust.engine import Engine
+from streamclust.engine import Engine, Role
 from streamclust.export import open_frame
 from streamclust.segments.model import Model
 
@@ -76,6 +76,12 @@ def require_ready(service: Service) -> None:
         raise HTTPException(503, f"not ready: {reason}")
 
 
+def leads(service: Service) -> bool:
+    """Whether the learner's requests are this instance's: no other has said that it is active."""
+    own, learner, _ = service.directory
+    return service.role != "worker" and learner in (None, own)
+
+
 def owned_shards(service: Service) -> dict[int, Engine]:
     """A worker that was cut off may still hold a shard that another has taken over."""
     own, _, owners = service.directory
@@ -86,10 +92,19 @@ def taken(learner: Engine) -> dict[int, int]:
     return {shard: report.closed for shard, report in learner.reports.copy().items()}
 
 
-def _retained(service: Service, names: Strings) -> list[Retained]:
+def _require_active(service: Service, role: Role) -> None:
     require_ready(service)
-    if service.role != "learner":
-        raise HTTPException(503, f"its role is now {service.role}")
+    if service.role != role or not leads(service):
+        raise HTTPException(503, f"it is not the active instance in the role {role}")
+
+
+def _visitors(service: Service, names: Strings) -> list[Visitor | None]:
+    _require_active(service, "all")
+    return find(service.engine, service.model, names)
+
+
+def _retained(service: Service, names: Strings) -> list[Retained]:
+    _require_active(service, "learner")
     counts = taken(service.engine)
     found = find_closed(service.engine.learner, service.model, names)
     return [Retained(visitor, counts) for visitor in found]
@@ -118,6 +133,7 @@ def _to_shards(
     return Question(name, dict[int, kind], partial(_of_each_shard, answer))
 
 
+VISITORS = Question("visitors", list[Visitor | None], _visitors)
 RETAINED = Question("retained", list[Retained], _retained)
 OPENED = _to_shards("opened", list[Opened], _opened)
 OPEN_TABLE = _to_shards("open-table", bytes, _open_table)
@@ -125,4 +141,4 @@ TRACES = _to_shards("traces", Traces, lambda engine, _, names: find_traces(engin
 CLOSED = _to_shards("closed", int, lambda engine, *_: engine.shard.closed.total())
 ERASURES = _to_shards("erasures", int, lambda engine, *_: len(engine.shard.erasures))
 
-QUESTIONS: tuple[Question[Any], ...] = (RETAINED, OPENED, OPEN_TABLE, TRACES, CLOSED, ERASURES)
+QUESTIONS: list[Question[Any]] = [VISITORS, RETAINED, OPENED, OPEN_TABLE, TRACES, CLOSED, ERASURES]

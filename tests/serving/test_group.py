@@ -193,8 +193,10 @@ def test_a_standby_passes_ids_on_as_text_with_the_token_and_no_log(monkeypatch, 
         active.headers["authorization"] = passive.headers["authorization"] = "Bearer secret"
         for path in [*map(visitor_path, ids), "/v1/visitors/b/../a"]:
             assert raw(passive, "GET", path) == (200, raw(active, "GET", path)[1])
-        assert raw(passive, "DELETE", "/v1/visitors/b/../a")[0] == 202
-        assert [raw(active, "GET", visitor_path(v))[0] for v in ("a", "b/../a")] == [200, 404]
+        for path in [visitor_path("a%2Fb"), visitor_path("a?b#c"), "/v1/visitors/b/../a"]:
+            assert raw(passive, "DELETE", path)[0] == 202
+        gone = [visitor for visitor in ids if raw(passive, "GET", visitor_path(visitor))[0] == 404]
+        assert gone == ["a%2Fb", "a?b#c", "b/../a"]
     assert "visitors" not in caplog.text
 
 
