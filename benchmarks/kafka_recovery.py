@@ -88,7 +88,7 @@ def measure(site, writer, client):
             eventually(daemon.is_ready, seconds=600)
             seconds = time.perf_counter() - started
             records = sum(site.cluster.end_offsets(topic))
-            while committed_records(client, site.name) < records:
+            while committed_records(client, site.name, site.name) < records:
                 time.sleep(0.5)
             send_traffic(send, random)
             report(daemon, "ready after a kill" if kills else "ready at first", seconds)

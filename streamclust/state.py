@@ -8,7 +8,9 @@ believed before it is checked.
 import ast
 import json
 import struct
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -24,7 +26,7 @@ FORMAT_VERSION = 1
 PIECE_BYTES = 1 << 20
 
 State: TypeAlias = dict[str, Any]
-"""JSON values, arrays and `Strings`, nested in dicts and lists.
+"""JSON values, arrays, `Deferred` arrays and `Strings`, nested in dicts and lists.
 
 What a `to_state` method returns never changes afterwards, so another thread may encode it.
 """
@@ -36,6 +38,21 @@ _HEADER = struct.Struct("<12sIQ")  # The magic, the format version and the outli
 _CHECKSUM = struct.Struct("<I")  # CRC-32C of all since the checksum before.
 
 
+@dataclass(frozen=True, eq=False)
+class Deferred:
+    """An array that is made part by part as it is encoded, and so is never held whole."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    parts: Callable[[], Iterator[NDArray[Any]]]
+
+    def __array__(self, *_: object, **__: object) -> NDArray[Any]:
+        return np.concatenate(list(self.parts()))
+
+
+_Columns: TypeAlias = deque[NDArray[Any] | Deferred | Strings]
+
+
 class DamagedStateError(UserError):
     """The bytes are cut short or fail their checksum."""
 
@@ -44,9 +61,13 @@ class DamagedStateError(UserError):
 
 
 def encode(state: State) -> Iterator[Piece]:
-    """The encoding, piece by piece. Arrays come as views of at most `PIECE_BYTES`."""
-    columns: list[NDArray[Any] | Strings] = []
+    """The encoding, piece by piece. Arrays come as views of at most `PIECE_BYTES`.
+
+    It lets go of each array once that is encoded, and of `state` at once.
+    """
+    columns: _Columns = deque()
     outline = json.dumps(_outline(state, columns)).encode()
+    del state
     for part in _HEADER.pack(_MAGIC, FORMAT_VERSION, len(outline)), outline:
         yield part + _CHECKSUM.pack(crc32c(part))
     checksum = 0
@@ -85,9 +106,9 @@ def unpack(packed: Piece) -> State:
     return decode([packed])
 
 
-def _outline(value: Any, columns: list[NDArray[Any] | Strings]) -> Any:
+def _outline(value: Any, columns: _Columns) -> Any:
     """`value` as JSON, less the content of its columns, which are added to `columns`."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | Deferred):
         columns.append(value)
         return {"array": [_name_of(value.dtype), value.shape]}
     if isinstance(value, Strings):
@@ -100,9 +121,12 @@ def _outline(value: Any, columns: list[NDArray[Any] | Strings]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _arrays(columns: list[NDArray[Any] | Strings]) -> Iterator[NDArray[Any]]:
-    for column in columns:
-        if not isinstance(column, Strings):
+def _arrays(columns: _Columns) -> Iterator[NDArray[Any]]:
+    while columns:
+        column = columns.popleft()
+        if isinstance(column, Deferred):
+            yield from column.parts()
+        elif not isinstance(column, Strings):
             yield column
         elif column.size:
             data, start, end = column

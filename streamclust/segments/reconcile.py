@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -74,12 +76,14 @@ class ReconcileJob:
         return result
 
     def _run(self, fit: State | None) -> Reconciliation:
-        table, nodes, rebuilding = self.table, self.nodes, None
+        table, nodes = self.table, self.nodes
         now, kept = self._kept()
         if len(kept) < table.size:
             table, nodes = table.only(kept, nodes)
-        if len(kept) < self.table.size or not (self.is_draft or self.nodes.are_joined):
-            rebuilding = on_a_thread(lambda: self._rebuilt(table, nodes))
+        is_stale = len(kept) < self.table.size or not (self.is_draft or self.nodes.are_joined)
+        rebuilt: Callable[[], Retained] = partial(self._rebuilt, table, nodes)
+        if is_stale and not self.nodes.are_joined:  # Else two graphs and a fit would share memory.
+            rebuilt = on_a_thread(rebuilt).result
         pages, tree = Vocabulary(table.page_names), None
         if fit is None and self._may_refit(table, now):
             population = Population.of(self.rules.traits, table)
@@ -89,7 +93,7 @@ class ReconcileJob:
             if behaviour := fitted.model.behaviour:
                 population = Population.of(behaviour.space.traits, table)
                 tree = population.tree(behaviour.space, self.rules.settings.segments.max_leaves)
-        retained = rebuilding.result() if rebuilding else None
+        retained = rebuilt() if is_stale else None
         if fit is None and tree is not None and table.size and not self.is_draft:
             nodes = nodes if retained is None else retained.graph.nodes
             fitted = fitted._replace(

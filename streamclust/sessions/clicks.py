@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,14 @@ from consumers.arrays import Codes, Ints, Records, as_bytes
 from consumers.jit import inlined, kernel
 from consumers.strings import Strings
 from consumers.vocabulary import Vocabulary
+from streamclust.sessions.batch import by_first_use
+from streamclust.state import Deferred
 
 DEVICES = ("unknown", "desktop", "mobile", "tablet")
 CHANNELS = ("direct", "search", "social", "email", "paid", "referral")
 
 NO_NAME = 0  # The code of the empty string, in every batch.
+_PART = 1 << 16  # Clicks.
 
 CLICK = np.dtype(
     [
@@ -76,6 +79,21 @@ class Clicks:
         """A copy of some rows, with only the names that they use."""
         rows = self.rows.take(indexes)
         return Clicks(rows, self.names.take(renumber_by_use(rows, self.names.size)).compact())
+
+    def select_later(self, indexes: Ints) -> tuple[Deferred, Strings]:
+        """The rows and names of `select`, with no copy of the rows: don't change them meanwhile."""
+        runs, count = np.array_split(indexes, 1 + len(indexes) // _PART), self.names.size
+        of_runs = [renumber_by_use(self.rows.take(run), count).copy() for run in runs]
+        _, used = by_first_use(np.concatenate(of_runs), count)
+        new_code = np.empty(count, np.int32)
+        new_code[used] = np.arange(len(used))
+
+        def parts() -> Iterator[Records]:
+            for rows in map(self.rows.take, runs):
+                _recode(rows, new_code)
+                yield rows
+
+        return Deferred(CLICK, indexes.shape, parts), self.names.take(used)
 
     def compact(self) -> Clicks:
         """A copy with only the names in use."""

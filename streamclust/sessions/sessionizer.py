@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,7 @@ from streamclust.sessions.clicks import CLICK, NO_NAME, Clicks, new_vocabulary, 
 from streamclust.sessions.settings import SessionSettings
 from streamclust.sessions.visits import Visits
 from streamclust.sessions.watermarks import BEGINNING, END
+from streamclust.state import Deferred
 
 _BUCKETS_PER_GAP = 32
 _DEAD_CLICKS_ALLOWED = 100_000
@@ -54,7 +56,8 @@ class Sessionizer:
 
     def advance(self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap") -> Advance:
         """Add clicks, each under the watermark it found, then close what is due before `now`."""
-        if self._click_count - self.open_events > _dead_clicks_allowed(self.open_events):
+        patience = 2 if self._snapshots else 1
+        if self._click_count - self.open_events > patience * _dead_clicks_allowed(self.open_events):
             self._reclaim()
         step = self._add(clicks, watermarks)
         touched = step.touched[: step.tally["touched"][0]]
@@ -109,6 +112,12 @@ class Sessionizer:
     def open_clicks(self) -> Clicks:
         return self._clicks.select(self._open_indexes())
 
+    def snapshot(self) -> tuple[Deferred, Strings]:
+        """The rows and names of `open_clicks()`, for a `State`."""
+        rows, names = self._clicks.select_later(self._open_indexes())
+        self._snapshots.add(rows)
+        return rows, names
+
     @property
     def open_sessions(self) -> int:
         return int(np.count_nonzero(self._store.chains["length"][: self._chain_count]))
@@ -122,9 +131,9 @@ class Sessionizer:
         return clicks_of(self._store, chains, offsets_of(chains["length"]))
 
     def _reclaim(self) -> None:
-        """Free the slots and names of closed sessions, in place unless the store is too big."""
+        """Free the slots and names of closed sessions, in place if that will do."""
         store, slots = self._store, self.open_slots()
-        if len(store.clicks) > 4 * _room_for(self.open_events):
+        if self._snapshots or len(store.clicks) > 4 * _room_for(self.open_events):
             self._start_over(self.open_clicks())
             return
         close_up(store, self._click_count, slots)
@@ -147,6 +156,7 @@ class Sessionizer:
         self._store = Store(clicks, next_click, np.empty(0, CHAIN), no_codes, *limits)
         self._vocabulary = new_vocabulary()
         self._visitor_of_user = no_codes
+        self._snapshots: WeakSet[Deferred] = WeakSet()  # Those that may yet read the store.
         self._deadlines: SortedDict[int, list[Codes]] = SortedDict()
         self._click_count = self._chain_count = self.open_events = 0
         step = self._add(open_clicks, np.full(len(open_clicks), BEGINNING))

@@ -102,17 +102,17 @@ class Shard:
             self.discarded[reason] += clicks
 
     def to_state(self) -> State:
-        clicks = self.sessionizer.open_clicks()
+        rows, names = self.sessionizer.snapshot()
         return {
-            "clicks": clicks.rows,
-            "names": clicks.names,
+            "clicks": rows,
+            "names": names,
             "erasures": list(self.erasures.entries),
             "discarded": dict(self.discarded),
             "closed": dict(self.closed),
         }
 
     def restore(self, state: State) -> None:
-        self.reopen(Clicks(state["clicks"], state["names"]))
+        self.reopen(Clicks(np.asarray(state["clicks"]), state["names"]))
         for entry in state["erasures"]:
             self.erasures.add(Erasure(*entry))
         self.discarded, self.closed = Counter(state["discarded"]), Counter(state["closed"])

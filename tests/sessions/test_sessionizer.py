@@ -127,6 +127,21 @@ def test_ever_new_visitors_leave_no_names_behind():
     assert shard.sessionizer._vocabulary.size < 130_000
 
 
+def test_a_snapshot_is_unchanged_by_the_steps_before_it_is_encoded(monkeypatch):
+    monkeypatch.setattr(sessionizer, "_DEAD_CLICKS_ALLOWED", 3)
+    monkeypatch.setattr("streamclust.sessions.clicks._PART", 2)
+    shard, held = new_shard(), []
+    for time in range(0, 200, 4):
+        add(shard, [Hit(time, f"v{time}", f"/{time % 3}"), Hit(time, f"v{time - 4}")], now=time)
+        clicks = shard.sessionizer.open_clicks()
+        held.append((shard.sessionizer.snapshot(), pack({"open": [clicks.rows, clicks.names]})))
+    for snapshot, expected in held:
+        assert pack({"open": snapshot}) == expected
+    restored = new_shard()
+    restored.restore(shard.to_state())
+    assert outlines(restored.close_all()) == outlines(shard.close_all())
+
+
 def test_a_repeated_event_id_counts_once():
     shard = new_shard()
     add(shard, [Hit(3, "a", "/x", event_id=7), Hit(1, "a", "/x", event_id=7), Hit(2, "a", "/y")])

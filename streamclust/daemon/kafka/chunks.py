@@ -15,8 +15,9 @@ def to_chunks(state: State, sender: int = 0) -> Iterator[bytes]:
     """It encodes only as far as it is read."""
     name = sender.to_bytes(_HEADER - 1)
     parts: list[bytes | memoryview] = []
-    room = CHUNK_BYTES
-    for piece in encode(state):
+    room, pieces = CHUNK_BYTES, encode(state)
+    del state  # So that each array can go once it is written.
+    for piece in pieces:
         while len(piece) > room:
             yield b"".join([_MORE, name, *parts, piece[:room]])
             parts, piece, room = [], memoryview(piece)[room:], CHUNK_BYTES
