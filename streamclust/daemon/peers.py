@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-import logging
-import ssl
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import httpx
+import aiohttp
 from fastapi import HTTPException, Request
 from fastapi.responses import Response, StreamingResponse
 from pydantic import ValidationError
+from yarl import URL
 
 from streamclust.daemon.access import FROM_PEER
 from streamclust.daemon.questions import CLOSED, ERASURES, Question, leads, require_ready, taken
@@ -29,9 +28,6 @@ _FORWARDED_SECONDS = 4 * WORK_SECONDS  # An erasure waits that long for each of 
 _CONNECT_SECONDS = 2.0
 _KEEP_ALIVE_SECONDS = 3.0  # Less than the server's 5, so that no request meets a closing socket.
 _POLL_SECONDS = 0.05
-_ANSWER_HEADERS = ("content-type", "location")
-
-logging.getLogger("httpx").setLevel(logging.WARNING)  # It would log paths, with their visitor ids.
 
 
 class NotLeading(Exception):
@@ -45,22 +41,32 @@ class Peers:
         self._service = service
 
     @cached_property
-    def _client(self) -> httpx.AsyncClient:
-        """It follows no redirect and uses no proxy, so the token goes only to the group."""
-        headers = {FROM_PEER: b"1"}
+    def _client(self) -> aiohttp.ClientSession:
+        headers = {FROM_PEER.decode(): "1"}
         if token := self._service.engine.settings.server.token:
-            headers[b"authorization"] = f"Bearer {token.get_secret_value()}".encode()
+            headers["authorization"] = f"Bearer {token.get_secret_value()}"
         # With a limit on connections, a frozen instance could take them all.
-        limits = httpx.Limits(
-            max_connections=None, max_keepalive_connections=64, keepalive_expiry=_KEEP_ALIVE_SECONDS
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS)
+        return aiohttp.ClientSession(connector=connector, headers=headers, trust_env=False)
+
+    async def _send(
+        self, method: str, url: str, target: str, seconds: float, **content: Any
+    ) -> aiohttp.ClientResponse:
+        """It follows no redirect and uses no proxy, so the token goes only to the group."""
+        reply = await self._client.request(
+            method,
+            URL(url + target, encoded=True),  # Or `..` and `a%2Fb` would become other ids.
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=seconds),
+            allow_redirects=False,
+            **content,
         )
-        return httpx.AsyncClient(
-            headers=headers, limits=limits, verify=ssl.create_default_context(), trust_env=False
-        )
+        if reply.status in (401, 403) or 300 <= reply.status < 400:
+            raise await _refusal(url, reply)
+        return reply
 
     async def close(self) -> None:
         if "_client" in vars(self):
-            await self._client.aclose()
+            await self._client.close()
 
     async def require_lead(self) -> None:
         if not leads(self._service):
@@ -82,12 +88,10 @@ class Peers:
         if url == self._service.directory.own:
             return await question.put_to(self._service, names)
         with _reaching(url):
-            reply = await self._client.post(
-                url + question.path, json=names, timeout=_timeout(seconds)
-            )
-            if not reply.is_success:
-                raise _refusal(url, reply)
-            return question.codec.validate_json(reply.content)
+            reply = await self._send("POST", url, question.path, seconds, json=names)
+            if not reply.ok:
+                raise await _refusal(url, reply)
+            return question.codec.validate_json(await reply.read())
 
     async def ask_every_shard(
         self, question: Question[dict[int, T]], names: list[str]
@@ -121,25 +125,15 @@ class Peers:
         url = self.learner()
         if FROM_PEER in dict(request.headers.raw) or url == self._service.directory.own:
             raise HTTPException(503, f"{self._service.directory.own} is no longer active")
-        # The path as it was sent: a URL parser would make `..` or `a%2Fb` another visitor's.
-        path, query = request.scope["raw_path"], request.scope["query_string"]
+        target = b"%s?%s" % (request.scope["raw_path"], request.scope["query_string"])
+        content = {"data": await request.body(), "headers": _passed_on(request.headers)}
         with _reaching(url):
-            passed_on = self._client.build_request(
-                request.method,
-                url,
-                headers=[pair for pair in request.headers.raw if pair[0] == b"content-type"],
-                content=await request.body(),
-                timeout=_timeout(_FORWARDED_SECONDS),
-                extensions={"target": path + b"?" + query},
+            reply = await self._send(
+                request.method, url, target.decode("latin-1"), _FORWARDED_SECONDS, **content
             )
-            reply = await self._client.send(passed_on, stream=True)
-            if reply.status_code in (401, 403) or reply.is_redirect:
-                await reply.aread()
-                raise _refusal(url, reply)
-            kept = {key: reply.headers[key] for key in _ANSWER_HEADERS if key in reply.headers}
-            if "chunked" in reply.headers.get("transfer-encoding", ""):
-                return StreamingResponse(_chunks(reply), reply.status_code, kept)
-            return Response(await reply.aread(), reply.status_code, kept)
+            if "transfer-encoding" in reply.headers:
+                return StreamingResponse(_chunks(reply), reply.status, _passed_on(reply.headers))
+            return Response(await reply.read(), reply.status, _passed_on(reply.headers))
 
 
 async def from_owners(
@@ -173,32 +167,31 @@ def learner_is_behind() -> HTTPException:
     return HTTPException(503, "the learner is behind the workers: try again later")
 
 
-def _timeout(seconds: float) -> httpx.Timeout:
-    return httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
-
-
 @contextmanager
 def _reaching(url: str) -> Iterator[None]:
     try:
         yield
-    except httpx.TimeoutException:
+    except TimeoutError:
         raise HTTPException(503, f"no answer from {url}: it timed out") from None
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        cause = str(error) or "the connection broke"
+    except aiohttp.ClientError as error:
+        cause = getattr(error, "strerror", None) or "the connection broke"
         raise HTTPException(503, f"no answer from {url}: {cause}") from None
     except ValidationError:
         raise HTTPException(503, f"{url} is not this version of streamclust") from None
 
 
-def _refusal(url: str, reply: httpx.Response) -> HTTPException:
-    if reply.status_code == 401:
+async def _refusal(url: str, reply: aiohttp.ClientResponse) -> HTTPException:
+    detail = detail_of(reply.status, await reply.read())
+    if reply.status == 401:
         return HTTPException(503, f"{url} has another server.token")
-    return HTTPException(503, f"{url}: {detail_of(reply.status_code, reply.content)}")
+    return HTTPException(503, f"{url}: {detail}")
 
 
-async def _chunks(reply: httpx.Response) -> AsyncIterator[bytes]:
-    try:
-        async for chunk in reply.aiter_bytes():
+def _passed_on(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: headers[name] for name in ("content-type", "location") if name in headers}
+
+
+async def _chunks(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    async with reply:
+        async for chunk in reply.content.iter_any():
             yield chunk
-    finally:
-        await reply.aclose()
