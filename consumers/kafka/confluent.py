@@ -5,10 +5,10 @@ from __future__ import annotations
 import base64
 import logging
 import uuid
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import repeat
+from itertools import pairwise, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -33,6 +33,7 @@ from consumers.kafka.client import (
     close_soon,
     group_polls,
 )
+from consumers.kafka.cursor import join
 from consumers.kafka.faults import failure, unreachable, unusable_tls_files
 from consumers.kafka.markers import BrokerMarkers
 from consumers.kafka.settings import KafkaSettings
@@ -347,6 +348,8 @@ def _by_partition(messages: list[Message]) -> dict[int, Fetched]:
     partitions = column(map(Message.partition, messages))
     offsets = column(map(Message.offset, messages))
     timestamps = column(map(itemgetter(1), map(Message.timestamp, messages)))
-    values = np.fromiter(map(Message.value, messages), object, len(messages))
-    rows = {int(number): partitions == number for number in np.unique(partitions)}
-    return {n: Fetched(offsets[at], timestamps[at], values[at].tolist()) for n, at in rows.items()}
+    fetched = Fetched(offsets, timestamps, list(map(Message.value, messages)))
+    runs = defaultdict(list)
+    for start, end in pairwise(np.flatnonzero(np.diff(partitions, prepend=-1, append=-1)).tolist()):
+        runs[int(partitions[start])].append(fetched.part(slice(start, end)))
+    return {partition: join(parts) for partition, parts in runs.items()}

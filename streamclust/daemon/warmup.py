@@ -1,4 +1,7 @@
-"""Compiles or loads the kernels ahead of need: `python -m streamclust.daemon.warmup`."""
+"""Compiles or loads the kernels ahead of need: `python -m streamclust.daemon.warmup`.
+
+One that is first needed in the live stream would hold it up for seconds.
+"""
 
 import numpy as np
 import polars as pl
@@ -8,24 +11,37 @@ from consumers.values import ValueDecoder
 from streamclust.answers import look_up
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.service import Service
-from streamclust.engine import Arrivals, EndOfInput, Engine
-from streamclust.records import labelled_frame
+from streamclust.engine import Arrivals, EndOfInput, Engine, Routed
+from streamclust.records import assignment_frame, labelled_frame
+from streamclust.sessions.blocks import deal
 from streamclust.settings import Settings
 from streamclust.shop import Shop, json_lines
 from streamclust.state import pack, unpack
 
+# What real traffic has and the shop's lacks.
+_ODD_VALUES = [
+    b'{"visitor_id": "\\u00e9", "timestamp": "5 Jan 2026 00:00", "url": "/%c3%a9 \xc3\xa9?utm_source=a"}',
+    b'{"ip": "10.0.0.1, 10.0.0.2", "timestamp": 1767571200, "url": "/\xff", "status": "200"}',
+    b'10.0.0.1 - - [05/Jan/2026:00:00:00 +0000] "GET /?a HTTP/1.1" 200 1 "-" "\\"a\\""',
+]
+
 
 def warm_up(settings: Settings) -> None:
     """Run a little generated traffic through an engine that is then thrown away."""
-    lines = json_lines(pl.concat(Shop(sessions=400).events())).splitlines()
+    lines = _ODD_VALUES + json_lines(pl.concat(Shop(sessions=1000).events())).splitlines()
     engine = Engine(settings)
     driver = Driver(Service(engine))
     for part in np.array_split(np.arange(len(lines)), 3):
         events = ValueDecoder(InputSettings()).decode([lines[row] for row in part])
-        outputs = driver.step(Arrivals(events, np.zeros(len(events), np.int32), events.time))
-        for closed in (batch for each in outputs + driver.settle() for batch in each.closed):
-            labelled_frame(closed, engine.features.names)
+        arrivals = Arrivals(events, np.zeros(len(events), np.int32), events.time)
+        blocks = list(deal(engine.admit(arrivals), events.record, partitions=1, shards=2))
+        Engine(settings, "worker").step(Routed(blocks))
+        for outputs in driver.step(arrivals) + driver.settle():
+            for closed in outputs.closed:
+                labelled_frame(closed, engine.features.names)
+                assignment_frame(closed)
         look_up(engine, engine.learner.model, events.visitor.to_list()[:10])
+    engine.shard.sessionizer._reclaim()
     Engine(settings).restore(unpack(pack(engine.to_state())))
     driver.step(EndOfInput(close_sessions=True))
     driver.settle()
