@@ -1,14 +1,17 @@
-"""Work on a thread that never holds up an exit, as an executor's would."""
+"""Work on other threads."""
 
+import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
+Task = TypeVar("Task")
 
 
 def on_a_thread(work: Callable[[], T]) -> Future[T]:
+    """The thread never holds up an exit, as an executor's would."""
     answer: Future[T] = Future()
 
     def run() -> None:
@@ -19,3 +22,10 @@ def on_a_thread(work: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=run, daemon=True).start()
     return answer
+
+
+def on_every_core(work: Callable[[Task], T], tasks: Sequence[Task]) -> list[T]:
+    if len(tasks) == 1:
+        return [work(tasks[0])]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(work, tasks))

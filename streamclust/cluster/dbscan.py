@@ -21,7 +21,7 @@ MAX_NOISE_SHARE = 0.1
 MAX_CLUSTERS = 8
 
 _STEP = 2 ** (1 / 8)  # From one eps that is tried to the next.
-_SAMPLED_MIN_SAMPLES = 100  # The search for eps thins the points until a neighbourhood has so many.
+_SAMPLED_MIN_SAMPLES = 100.0  # The search for eps thins the points until neighbourhoods have this.
 
 
 class DbscanFit(NamedTuple):

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Bools, Codes, Floats, Ints, offsets_of, ranges
+from consumers.arrays import Bools, Codes, Floats, Ints, offsets_of
 from consumers.jit import inlined, kernel
+from consumers.strings import u64
+from consumers.threads import on_every_core
 from streamclust.cluster.dbscan import is_tidy, smallest_eps, suggest_min_samples, thinned
 from streamclust.cluster.jaccard import as_fraction, component_roots
 from streamclust.cluster.points import NOISE, renumber
@@ -16,6 +18,7 @@ from streamclust.cluster.sets import Sets
 
 _EPS_STEPS = [step / 20 for step in range(1, 20)]
 _COMPARED = 1 << 31  # More hits than any set has items.
+_POSTINGS_PER_COMPARISON = 8  # Comparing two sets costs about as much as counting these.
 _UNREACHED = np.iinfo(np.int64).max
 
 
@@ -34,8 +37,8 @@ class SetDbscanFit(NamedTuple):
 class _Search(NamedTuple):
     """A set that is similar to a query has some of the query's rarest few items, its prefix."""
 
-    prefixes: Sets  # Of the queries.
-    postings: Sets  # For each item, the targets that have it.
+    offsets: Ints  # Of each item's postings.
+    postings: Codes  # [posting, (a target that has the item, the size of that target)]
     targets: Sets
     labels: Ints  # Of the targets.
     numerator: int  # Of the least similarity.
@@ -75,22 +78,21 @@ def _survey(
     queries: Sets, targets: Sets, labels: Ints, eps: float, enough: float
 ) -> tuple[Floats, Ints]:
     """The weight of the targets within `eps` of each query, and the lowest of their labels."""
-    ratio = as_fraction(1 - eps)
     counts = np.bincount(targets.items, minlength=queries.items.max(initial=0) + 1)
-    ranks = np.argsort(np.argsort(counts, kind="stable"))
-    owners = np.repeat(np.arange(targets.size, dtype=np.int32), targets.lengths)
-    by_item = owners[np.argsort(targets.items, kind="stable")]
-    postings = Sets(offsets_of(counts), by_item, np.ones(len(ranks)))
-    search = _Search(_prefixes(queries, ranks, *ratio), postings, targets, labels, *ratio, enough)
-    return _scan(search, queries)
+    owners = _owners(targets)[np.argsort(targets.items, kind="stable")]
+    postings = np.column_stack([owners, targets.lengths[owners]]).astype(np.int32)
+    search = _Search(offsets_of(counts), postings, targets, labels, *as_fraction(1 - eps), enough)
+    rarest_first = np.lexsort((counts[queries.items], _owners(queries)))
+    queries = queries._replace(items=queries.items[rarest_first])
+    parts = np.array_split(np.arange(queries.size), 1 + min(queries.size // 4096, 64))
+    found, lowest = zip(
+        *on_every_core(lambda rows: _scan(search, queries, rows), parts), strict=True
+    )
+    return np.concatenate(found), np.concatenate(lowest)
 
 
-def _prefixes(sets: Sets, ranks: Ints, numerator: int, denominator: int) -> Sets:
-    owners = np.repeat(np.arange(sets.size), sets.lengths)
-    items: Codes = sets.items[np.argsort(owners * len(ranks) + ranks[sets.items])]
-    lengths = sets.lengths * (denominator - numerator) // denominator + 1
-    starts = sets.offsets[:-1]
-    return Sets(offsets_of(lengths), items[ranges(starts, starts + lengths)], sets.weights)
+def _owners(sets: Sets) -> Ints:
+    return np.repeat(np.arange(sets.size), sets.lengths)
 
 
 @inlined
@@ -102,25 +104,36 @@ def _count_marked(sets: Sets, row: int, marks: Ints, mark: int) -> int:
 
 
 @inlined
+def _prefix_length(search: _Search, items: Codes) -> int:
+    """No shorter than it must be, and longer while counting is cheaper than comparing."""
+    needed = len(items) * (search.denominator - search.numerator) // search.denominator + 1
+    postings = 0
+    for at in range(len(items)):
+        more = search.offsets[items[at] + 1] - search.offsets[items[at]]
+        if at >= needed and more > _POSTINGS_PER_COMPARISON * postings:
+            return at
+        postings += more if at < needed else 0
+    return len(items)
+
+
+@inlined
 def _neighbours(
-    search: _Search, query: int, length: int, marks: Ints, hits: Ints
+    search: _Search, query: int, items: Codes, marks: Ints, hits: Ints
 ) -> tuple[float, int]:
     """Counts each target's `hits` in the prefix, and compares it once they could be enough."""
-    prefixes, postings, targets, labels, numerator, denominator, enough = search
+    offsets, postings, targets, labels, numerator, denominator, enough = search
     scale = numerator + denominator  # Sets are similar if shared * scale >= lengths * numerator.
-    start, end = prefixes.offsets[query], prefixes.offsets[query + 1]
-    base, unseen = query << 32, length - (end - start)  # Hits below `base` are an earlier query's.
+    prefix = _prefix_length(search, items)
+    base, unseen = query << 32, len(items) - prefix  # Hits below `base` are an earlier query's.
     found, lowest = 0.0, _UNREACHED
-    for at in range(start, end):
-        item = prefixes.items[at]
-        for posting in range(postings.offsets[item], postings.offsets[item + 1]):
-            target = postings.items[posting]
-            hits[target] = max(hits[target], base) + 1
-            size = targets.offsets[target + 1] - targets.offsets[target]
-            most, needed = hits[target] - base + unseen, (length + size) * numerator
+    for at in range(prefix):
+        for posting in range(u64(offsets[items[at]]), u64(offsets[items[at] + 1])):
+            target, size = np.uint32(postings[posting, 0]), postings[posting, 1]
+            hits[target] = count = max(hits[target], base) + 1
+            most, needed = count - base + unseen, (len(items) + size) * numerator
             if (min(most, size) * scale >= needed) & (most < _COMPARED):
                 hits[target] = base + _COMPARED
-                if _count_marked(targets, target, marks, query) * scale >= needed:
+                if not unseen or _count_marked(targets, target, marks, query) * scale >= needed:
                     found, lowest = found + targets.weights[target], min(lowest, labels[target])
                     if found >= enough:
                         return found, lowest
@@ -128,13 +141,14 @@ def _neighbours(
 
 
 @kernel
-def _scan(search: _Search, queries: Sets) -> tuple[Floats, Ints]:
-    found, lowest = np.zeros(len(queries.weights)), np.zeros(len(queries.weights), np.int64)
-    marks = np.full(len(search.postings.weights), -1)  # For each item, the last query with it.
+def _scan(search: _Search, queries: Sets, rows: Ints) -> tuple[Floats, Ints]:
+    """The results of the queries at `rows`, which rise."""
+    found, lowest = np.zeros(len(rows)), np.zeros(len(rows), np.int64)
+    marks = np.full(len(search.offsets), -1)  # For each item, the last query with it.
     hits = np.zeros(len(search.labels), np.int64)
-    for query in range(len(found)):
-        start, end = queries.offsets[query], queries.offsets[query + 1]
-        for at in range(start, end):
-            marks[queries.items[at]] = query
-        found[query], lowest[query] = _neighbours(search, query, end - start, marks, hits)
+    for at, query in enumerate(rows):
+        items = queries.items[queries.offsets[query] : queries.offsets[query + 1]]
+        for item in items:
+            marks[item] = query
+        found[at], lowest[at] = _neighbours(search, query, items, marks, hits)
     return found, lowest

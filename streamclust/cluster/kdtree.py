@@ -4,15 +4,14 @@ Searches go a leaf at a time: all its points walk the tree together, with a mask
 still near. Rounding is monotonic, so what a box promises holds exactly for each point in it.
 """
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Floats, Ints, Records
+from consumers.arrays import Floats, Ints, Records, as_bytes
 from consumers.jit import inlined, kernel
+from consumers.threads import on_every_core
 from streamclust.cluster.lanes import LANES, Lanes, greatest, larger, least, load, splat
 
 ROOT = 0
@@ -54,14 +53,7 @@ def for_leaves(work: Callable[..., None], tree: Tree, *arguments: Any) -> None:
     """Call `work(tree, *arguments, first, last)` for runs of leaves, on every core."""
     count = len(tree.leaf_nodes)
     runs = [(at, min(at + _LEAVES_PER_TASK, count)) for at in range(0, count, _LEAVES_PER_TASK)]
-    _on_threads(lambda run: work(tree, *arguments, *run), runs)
-
-
-def _on_threads(work: Callable[[Any], Any], tasks: list[Any]) -> list[Any]:
-    if len(tasks) == 1:
-        return [work(tasks[0])]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(work, tasks))
+    on_every_core(lambda run: work(tree, *arguments, *run), runs)
 
 
 def _split(points: Floats, order: Ints) -> Records:
@@ -77,13 +69,15 @@ def _split(points: Floats, order: Ints) -> Records:
     top = grow(root, max(_POINTS_PER_TASK, len(points) // 3))
     tips = np.flatnonzero(top["child"] == 0).tolist()
     parts, count = [top], len(top)
-    for tip, branch in zip(tips, _on_threads(lambda tip: grow(top[tip], LANES), tips), strict=True):
+    for tip, branch in zip(
+        tips, on_every_core(lambda tip: grow(top[tip], LANES), tips), strict=True
+    ):
         branch["child"][branch["child"] > 0] += count - 1
         branch["parent"] = np.where(branch["parent"], branch["parent"] + count - 1, tip)
         top["child"][tip] = branch["child"][ROOT]
         parts.append(branch[1:])
         count += len(branch) - 1
-    return np.concatenate(parts)
+    return np.concatenate([as_bytes(part) for part in parts]).view(_NODE)
 
 
 @inlined
