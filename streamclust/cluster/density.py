@@ -58,7 +58,7 @@ def find_core(tree: Tree, weights: Floats, eps: float, min_samples: float) -> Bo
         small=np.einsum("na,na->n", sides, sides) <= 4 * eps * eps,
         core=np.zeros(len(weights), np.bool_),
     )
-    _weigh(tree, weights[tree.order], census)
+    _weigh(tree, weights if (weights == weights[0]).all() else weights.take(tree.order), census)
     for_leaves(_mark_core, tree, census)
     return census.core
 
@@ -69,8 +69,9 @@ def connect(tree: Tree, core: Bools, eps: float) -> Codes:
     In each round, every group of points joins a larger one in reach, as in Boruvka's algorithm.
     So the largest groups, which soon hold nearly all the points, hardly search.
     """
-    labels = np.where(core, np.cumsum(core, dtype=np.int32) - 1, _UNLABELLED)
+    labels = np.full(len(core), _UNLABELLED, np.int32)
     sizes = np.ones(np.count_nonzero(core), np.int32)
+    labels[core] = np.arange(len(sizes), dtype=np.int32)
     while True:
         links = np.arange(len(sizes), dtype=np.int32)
         lowest = _lowest_labels(tree, labels)
@@ -93,9 +94,10 @@ def reach(seekers: Tree, tree: Tree, clusters: Codes, eps: float) -> Ints:
     for_leaves(
         _seek, seekers, tree, _Reach(eps * eps, clusters, lowest, found, own_tree, found[:0])
     )
-    labels = np.empty(len(found), np.int64)
-    labels[seekers.order] = np.where(found == _UNLABELLED, NOISE, found)
-    return labels
+    found[found == _UNLABELLED] = NOISE
+    labels = np.empty_like(found)  # Narrow ones scatter faster.
+    labels[seekers.order] = found
+    return labels.astype(np.int64)
 
 
 def _ranks(order: Ints) -> Codes:
