@@ -24,8 +24,9 @@ T = TypeVar("T")
 
 LOOK_UP_SECONDS = 5.0
 WORK_SECONDS = 30.0
-_FORWARDED_SECONDS = 4 * WORK_SECONDS  # An erasure waits that long for each of its steps.
 _CONNECT_SECONDS = 2.0
+# An erasure has several steps, and an export may stream for as long as it likes.
+_FORWARDING = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=4 * WORK_SECONDS)
 _KEEP_ALIVE_SECONDS = 3.0  # Less than the server's 5, so that no request meets a closing socket.
 _POLL_SECONDS = 0.05
 
@@ -50,13 +51,13 @@ class Peers:
         return aiohttp.ClientSession(connector=connector, headers=headers, trust_env=False)
 
     async def _send(
-        self, method: str, url: str, target: str, seconds: float, **content: Any
+        self, method: str, url: str, target: str, timeout: aiohttp.ClientTimeout, **content: Any
     ) -> aiohttp.ClientResponse:
         """It follows no redirect and uses no proxy, so the token goes only to the group."""
         reply = await self._client.request(
             method,
             URL(url + target, encoded=True),  # Or `..` and `a%2Fb` would become other ids.
-            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=seconds),
+            timeout=timeout,
             allow_redirects=False,
             **content,
         )
@@ -87,8 +88,9 @@ class Peers:
     async def ask(self, url: str, question: Question[T], names: list[str], seconds: float) -> T:
         if url == self._service.directory.own:
             return await question.put_to(self._service, names)
+        timeout = aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS)
         with _reaching(url):
-            reply = await self._send("POST", url, question.path, seconds, json=names)
+            reply = await self._send("POST", url, question.path, timeout, json=names)
             if not reply.ok:
                 raise await _refusal(url, reply)
             return question.codec.validate_json(await reply.read())
@@ -129,7 +131,7 @@ class Peers:
         content = {"data": await request.body(), "headers": _passed_on(request.headers)}
         with _reaching(url):
             reply = await self._send(
-                request.method, url, target.decode("latin-1"), _FORWARDED_SECONDS, **content
+                request.method, url, target.decode("latin-1"), _FORWARDING, **content
             )
             if "transfer-encoding" in reply.headers:
                 return StreamingResponse(_chunks(reply), reply.status, _passed_on(reply.headers))
@@ -145,7 +147,8 @@ async def from_owners(
             raise HTTPException(503, f"shard {shard} has no owner at the moment")
     replies = await asyncio.gather(*map(ask, set(filter(None, owners.values()))))
     answers = {shard: answer for reply in replies for shard, answer in reply.items()}
-    for shard in sorted(owners.keys() - answers.keys()):
+    if missing := owners.keys() - answers.keys():
+        shard = min(missing)
         raise HTTPException(503, f"shard {shard} is moving: {owners[shard]} does not have it")
     return answers
 

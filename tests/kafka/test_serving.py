@@ -88,6 +88,7 @@ def test_workers_and_a_learner_answer_as_one_instance_while_a_worker_dies(site, 
         await_data(list(map(address, group)), totals | queries, tmp_path)
 
         victim.kill()
+        victim.wait()
 
         def has_recovered():
             found = {visitor: looked_up(learner, visitor) for visitor in ids}

@@ -43,8 +43,9 @@ def group(service):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(lookups, "LOOK_UP_SECONDS", 0.3)
-    monkeypatch.setattr(peers, "WORK_SECONDS", 0.3)
+    attempts = peers.attempts
+    for module in (lookups, peers):
+        monkeypatch.setattr(module, "attempts", lambda seconds: attempts(0))
 
 
 def outcome(response):
@@ -63,7 +64,7 @@ def test_every_instance_looks_up_what_one_would(service, client, group):
     paths = list(map(visitor_path, ids))
     expected = [outcome(client.get(path)) for path in paths]
     assert client.get("/v1/visitors/kim").json()["visitor_id"] == "laptop"
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(16) as pool:
         for other in group.clients.values():
             assert list(map(outcome, pool.map(other.get, paths))) == expected
 
@@ -139,14 +140,15 @@ def test_a_learner_that_is_behind_holds_up_only_what_it_would_get_wrong(group, i
         ("unannounced", "shard 1 has no owner"),
     ],
 )
-def test_a_missing_shard_is_never_an_unknown_visitor(group, impatient, fault, cause):
+def test_a_missing_shard_is_never_an_unknown_visitor(group, monkeypatch, fault, cause):
     learner, owners = group.clients["learner"], list(group.services["w0"].directory.shards)
     lost, kept = (next(v for v in ODD_IDS if group.home(v) == shard) for shard in (1, 2))
-    assert learner.get(visitor_path(kept)).status_code == 200
     with socket.socket() as stand_in:
         stand_in.bind(("127.0.0.1", 0))
         if fault == "frozen":
             stand_in.listen()
+            monkeypatch.setattr(lookups, "LOOK_UP_SECONDS", 0.2)
+            monkeypatch.setattr(peers, "WORK_SECONDS", 0.2)
         if fault == "revoked":
             del group.services["w1"].shards[1]
         else:
@@ -156,6 +158,7 @@ def test_a_missing_shard_is_never_an_unknown_visitor(group, impatient, fault, ca
         for path in visitor_path(lost), "/v1/visitors/kim", "/v1/export/visitors":
             assert_unavailable(learner.get(path), cause)
         assert_unavailable(learner.delete("/v1/visitors/kim"), cause)
+        monkeypatch.undo()
         assert learner.get(visitor_path(kept)).status_code == 200
 
 
