@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +49,9 @@ class Features:
 
     def __init__(self, settings: FeatureSettings) -> None:
         self.names = (*BUILT_IN, *settings.counters)
-        self._rules = (settings.outcome, *settings.counters.values())
+        rules = enumerate((settings.outcome, *settings.counters.values()))
+        self._rules = [(u64(1 << bit), rule) for bit, rule in rules if rule != Match()]
+        self._has_outcome = settings.outcome != Match()
 
     def describe(self, visits: Visits) -> Sessions:
         clicks, names = visits.clicks.rows, visits.clicks.names
@@ -77,16 +80,12 @@ class Features:
     def _match(self, names: Strings) -> _Matches:
         as_event, as_page, as_campaign = np.zeros((3, names.size), np.uint64)
         views_only = u64(0)
-        rules = [(u64(1 << bit), rule) for bit, rule in enumerate(self._rules) if rule != _NOTHING]
-        for bit, rule in rules:
+        for bit, rule in self._rules:
             as_event[_fit(names, rule.event, "page_view")] |= bit
             as_page[_fit(names, rule.page, "")] |= bit
             as_campaign[_fit(names, rule.campaign, None)] |= bit
             views_only |= u64(0) if rule.event else bit
-        return _Matches(as_event, as_page, as_campaign, views_only, self._rules[0] != _NOTHING)
-
-
-_NOTHING = Match()
+        return _Matches(as_event, as_page, as_campaign, views_only, self._has_outcome)
 
 
 def widened(features: NDArray[np.float32], rows: Records) -> Floats:
@@ -105,8 +104,13 @@ def _fit(names: Strings, patterns: tuple[str, ...], unnamed: str | None) -> Any:
     if not patterns:
         return slice(None)
     found = fits(names, patterns)
-    found[NO_NAME] = unnamed is not None and fits(Strings.of([unnamed]), patterns)[0]
+    found[NO_NAME] = unnamed is not None and _name_fits(unnamed, patterns)
     return found
+
+
+@cache
+def _name_fits(name: str, patterns: tuple[str, ...]) -> bool:
+    return bool(fits(Strings.of([name]), patterns)[0])
 
 
 @inlined
