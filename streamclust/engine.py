@@ -22,7 +22,7 @@ from streamclust.segments.lookups import stats
 from streamclust.segments.model import Model
 from streamclust.segments.reconcile import ReconcileJob, Reconciliation
 from streamclust.sessions.batch import Sessions
-from streamclust.sessions.blocks import Admitted, Block, Counts
+from streamclust.sessions.blocks import Admitted, Block, Counts, Heeded
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure
 from streamclust.sessions.features import Features
@@ -66,6 +66,7 @@ class Report(NamedTuple):
     tally: dict[str, int]
     closed: int
     erasures_completed: int
+    erasures: int = 0  # How many it has been told of.
 
 
 class Closed(NamedTuple):
@@ -134,13 +135,14 @@ class Engine:
         self.learner = Learner(settings, settings.features, paced=paced)
         self.feed = None if paced or role == "learner" else ChangeFeed()
         self.counts = Counts()
+        self.heeded = Heeded()
         self.reports: dict[int, Report] = {}  # The learner's latest from each shard.
 
     @property
     def erasures_completed(self) -> int:
         """How many erasures have left no trace here, or in any shard that reports here."""
         if self.role == "worker":
-            return len(self.shard.erasures)
+            return min(len(self.shard.erasures), self.heeded.by_all)
         elsewhere = (report.erasures_completed for report in self.reports.values())
         return min([self.learner.erasures_completed, *elsewhere])
 
@@ -191,6 +193,10 @@ class Engine:
         times = np.where(too_fast, arrivals.receipt, events.time)
         clicks, rows, dropped = self.intake.take(events)
         clicks.rows["time"] = times[rows]
+        if self.role == "worker" and self.shard.erasures:  # Or they would be stored on their way.
+            kept = ~self.shard.erased(clicks)
+            dropped = {**dropped, "erased": len(clicks) - int(kept.sum())}
+            clicks, rows = clicks.take(kept), rows[kept]
         counts = Counts(clamped=int(too_fast.sum()))
         counts.add(events, dropped)
         return Admitted(clicks, rows, arrivals.partition, times, counts)
@@ -206,6 +212,7 @@ class Engine:
     def _receive(self, blocks: Sequence[Block]) -> Outputs:
         for block in blocks:
             self.counts.merge(block.counts)
+            self.heeded.note(block.erasures)
         found = np.concatenate([block.observe(self.watermarks) for block in blocks])
         clicks = (
             Clicks.concat([block.clicks for block in blocks]) if blocks[1:] else blocks[0].clicks
@@ -235,6 +242,9 @@ class Engine:
         return outputs
 
     def _erase(self, erasures: tuple[Erasure, ...]) -> Outputs:
+        if self.role == "worker":  # The learner sends them all again if it seems to lack some.
+            known = set(self.shard.erasures.entries)
+            erasures = tuple(erasure for erasure in erasures if erasure not in known)
         self.shard.erase(erasures)
         if self.feed is not None:
             self.feed.erase(self.shard.erasures)
@@ -282,6 +292,7 @@ class Engine:
             "key_fingerprint": self.key_fingerprint,
             "role": self.role,
             "counts": self.counts.to_state(),
+            "heeded": dict(vars(self.heeded)),
             "reports": list(self.reports.values()),
             "watermarks": self.watermarks.to_state(),
             "shard": self.shard.to_state(),
@@ -293,6 +304,7 @@ class Engine:
         """Continue, in a new engine, from `to_state`. Returns the job that was running then."""
         self._refuse_changed_settings(state)
         self.counts = Counts.from_state(state["counts"])
+        self.heeded = Heeded(**state["heeded"])
         self.reports = {report[0]: Report(*report) for report in state["reports"]}
         self.watermarks.restore(state["watermarks"])
         self.shard.restore(state["shard"])

@@ -21,6 +21,7 @@ def deal_out(whole: Engine, count: int) -> Iterator[Engine]:
         engine.step(whole.learner.model)
         engine.watermarks.restore(whole.watermarks.to_state())
         engine.shard.erase(whole.shard.erasures.entries)
+        engine.heeded.by_all = len(whole.shard.erasures)
         engine.shard.reopen(clicks.take(rows))
         engine.feed.restore(whole.feed.share(partial(_is_in, number, count)))
         yield engine
@@ -29,7 +30,8 @@ def deal_out(whole: Engine, count: int) -> Iterator[Engine]:
 def become_learner(whole: Engine, shards: int) -> None:
     whole.role, whole.feed = "learner", None
     whole.shard.reopen(Clicks.empty())
-    whole.reports = {n: Report(n, {}, 0, len(whole.shard.erasures)) for n in range(shards)}
+    erasures = len(whole.shard.erasures)
+    whole.reports = {n: Report(n, {}, 0, erasures, erasures) for n in range(shards)}
 
 
 def become_whole(learner: Engine, shards: Sequence[Engine]) -> None:

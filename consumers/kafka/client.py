@@ -156,6 +156,9 @@ class Cluster(Protocol):
     def end_offsets(self, topic: Topic) -> list[int]:
         """The high watermarks, which lie beyond any open transaction."""
 
+    def group_offsets(self, group: str, topic: Topic) -> dict[int, int]:
+        """What any group has committed, which may be a little out of date."""
+
     def trim(self, before: Mapping[tuple[str, int], int]) -> None:
         """Delete the records before an offset, by topic and partition."""
 

@@ -105,6 +105,14 @@ class ConfluentCluster:
             found = self._admin.list_offsets(asked, request_timeout=self._seconds)
             return [found[partition].result(self._seconds).offset for partition in asked]
 
+    def group_offsets(self, group: str, topic: Topic) -> dict[int, int]:
+        partitions = [TopicPartition(topic.name, number) for number in range(topic.partitions)]
+        asked = [confluent.ConsumerGroupTopicPartitions(group, partitions)]
+        with _translated(f"looking up the group {group}"):
+            found = self._admin.list_consumer_group_offsets(asked, request_timeout=self._seconds)
+            places = found[group].result(self._seconds).topic_partitions
+        return {place.partition: place.offset for place in places if place.offset >= 0}
+
     def trim(self, before: Mapping[tuple[str, int], int]) -> None:
         asked = [TopicPartition(*place, offset) for place, offset in before.items()]
         with _translated("trimming the state topics"):

@@ -85,6 +85,13 @@ class KafkaPythonCluster:
         )
         return [found[partition].offset for partition in asked]
 
+    def group_offsets(self, group: str, topic: Topic) -> dict[int, int]:
+        asked = {group: _partitions(topic.name, topic.partitions)}
+        found = self._calls.run(
+            f"looking up the group {group}", lambda: self._admin.list_group_offsets(asked)
+        )
+        return {place.partition: it.offset for place, it in found[group].items() if it.offset >= 0}
+
     def trim(self, before: Mapping[tuple[str, int], int]) -> None:
         asked = {TopicPartition(*place): offset for place, offset in before.items()}
         self._calls.run("trimming the state topics", lambda: self._admin.delete_records(asked))

@@ -35,6 +35,11 @@ class KafkaSettings(Section):
     Unset, it is the input's number of partitions.
     """
 
+    max_unread: PositiveInt = 20_000
+    """Workers read no input while a shard or the learner has this many internal records unread.
+    A record is at most 512 KiB.
+    """
+
     replication_factor: PositiveInt | None = None
     """Of the topics that are created. Unset, the brokers' default."""
 

@@ -20,7 +20,7 @@ from streamclust.state import pack, unpack
 
 # What real traffic has and the shop's lacks.
 _ODD_VALUES = [
-    b'{"visitor_id": "\\u00e9", "timestamp": "5 Jan 2026 00:00", "url": "/%c3%a9 \xc3\xa9?utm_source=a"}',
+    b'{"visitor_id": "\\u00e9", "timestamp": "5 Jan 2026 00:00", "url": "/\xc3\xa9?utm_source=a"}',
     b'{"ip": "10.0.0.1, 10.0.0.2", "timestamp": 1767571200, "url": "/\xff", "status": "200"}',
     b'10.0.0.1 - - [05/Jan/2026:00:00:00 +0000] "GET /?a HTTP/1.1" 200 1 "-" "\\"a\\""',
 ]
@@ -34,7 +34,7 @@ def warm_up(settings: Settings) -> None:
     for part in np.array_split(np.arange(len(lines)), 3):
         events = ValueDecoder(InputSettings()).decode([lines[row] for row in part])
         arrivals = Arrivals(events, np.zeros(len(events), np.int32), events.time)
-        blocks = list(deal(engine.admit(arrivals), events.record, partitions=1, shards=2))
+        blocks = list(deal(engine.admit(arrivals), events.record, np.zeros(1, np.int64), shards=2))
         Engine(settings, "worker").step(Routed(blocks))
         for outputs in driver.step(arrivals) + driver.settle():
             for closed in outputs.closed:

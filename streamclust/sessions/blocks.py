@@ -48,6 +48,19 @@ class Counts:
         return Counts(**{**state, "dropped": Counter(state["dropped"])})
 
 
+@dataclass
+class Heeded:
+    """How many erasures the senders of a shard's blocks leave out. The others may yet be in one."""
+
+    by_partition: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    by_all: int = 0
+
+    def note(self, erasures: Ints) -> None:
+        known = np.append(self.by_partition, np.zeros_like(erasures))[: len(erasures)]
+        self.by_partition = np.maximum(known, erasures)
+        self.by_all = max(self.by_all, int(self.by_partition.min()))
+
+
 class Admitted(NamedTuple):
     """A batch of events after the filters."""
 
@@ -71,6 +84,7 @@ class Block(NamedTuple):
     offset: Ints
     newest_before: Ints  # In its partition and batch, so that lateness is judged per record.
     newest: Ints  # By partition. `BEGINNING` for one that had no event in the batch.
+    erasures: Ints  # By partition, how many its sender heeds from now on; 0 for another's.
     counts: Counts
 
     def observe(self, watermarks: Watermarks) -> Ints:
@@ -91,17 +105,17 @@ class Block(NamedTuple):
         return Block(**state)._replace(clicks=clicks, counts=counts)
 
 
-def deal(admitted: Admitted, offsets: Ints, partitions: int, shards: int) -> Iterator[Block]:
+def deal(admitted: Admitted, offsets: Ints, erasures: Ints, shards: int) -> Iterator[Block]:
     """A block for each shard, of which the first counts the dropped. `offsets` are by event."""
     clicks, rows, partition, times, counts = admitted
-    newest = np.full(partitions, BEGINNING)
+    newest = np.full(len(erasures), BEGINNING)
     newest_before = _running_newest(partition, times, newest)
     others = replace(counts, read=counts.read - len(clicks))
     for chosen in rows_by_shard(clicks, shards):
         events = rows[chosen]
         places = partition[events], offsets[events], newest_before[events]
         share, others = replace(others, read=others.read + len(chosen)), Counts()
-        yield Block(clicks.take(chosen).compact(), *places, newest, share)
+        yield Block(clicks.take(chosen).compact(), *places, newest, erasures, share)
 
 
 def rows_by_shard(clicks: Clicks, count: int) -> list[Ints]:

@@ -45,7 +45,7 @@ class Shard:
         self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap", capped: bool = False
     ) -> Progress:
         if self.erasures:
-            kept = ~self._erased(clicks)
+            kept = ~self.erased(clicks)
             self._discard("erased", len(clicks) - int(kept.sum()))
             clicks, watermarks = clicks.take(kept), watermarks[kept]
         closed, changed = self.sessionizer.advance(clicks, watermarks, now, ending)
@@ -72,11 +72,11 @@ class Shard:
     def erase(self, erasures: Iterable[Erasure]) -> None:
         for erasure in erasures:
             self.erasures.add(erasure)
-        erased = self._erased(self.sessionizer.open_clicks())
+        erased = self.erased(self.sessionizer.open_clicks())
         self._discard("erased", int(erased.sum()))
         self.sessionizer.forget(erased)
 
-    def _erased(self, clicks: Clicks) -> Bools:
+    def erased(self, clicks: Clicks) -> Bools:
         """An erased user id takes with it the batch's clicks of the visitors who logged in so."""
         rows = clicks.rows
         cutoffs = self.erasures.cutoffs(clicks.names)

@@ -76,6 +76,9 @@ class World:
         while self.agenda and self.agenda[0][0] <= self.now:
             self.agenda.pop(0)[1]()
 
+    def committed(self, group, topic):
+        return {n: at for (*place, n), at in self.offsets.items() if place == [group, topic.name]}
+
     def throw_out(self, instance):
         """Its sessions time out."""
         for members in self.members.values():
@@ -182,6 +185,10 @@ class FakeCluster(_Client):
         return [len(log) for log in _logs(self.world, topic.name)[: topic.partitions]]
 
     @_call
+    def group_offsets(self, group, topic):
+        return {n: it.offset for n, it in self.world.committed(group, topic).items()}
+
+    @_call
     def trim(self, before):
         for (name, partition), offset in before.items():
             log = _logs(self.world, name)[partition]
@@ -260,8 +267,7 @@ class FakeGroup(_Client):
 
     @_call
     def committed(self, topic):
-        offsets = self.world.offsets.items()
-        return {n: at for (*place, n), at in offsets if place == [self.name, topic.name]}
+        return self.world.committed(self.name, topic)
 
     def close(self):
         if self in self._members:

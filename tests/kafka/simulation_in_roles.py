@@ -102,7 +102,9 @@ class Simulation:
         self.crowd.on_call = self._on_call
         self.traffic = Traffic(self.world, _SCALE)
         self.faults, self._armed = Counter(), []
-        for fault in self.random.choices([kill, kill, fail, self._freeze, self._leave], k=14):
+        for fault in self.random.choices(
+            [kill, kill, fail, self._freeze, self._pause, self._leave], k=18
+        ):
             armed = self.random.choice(POINTS), fault
             self.world.at(self.traffic.some_time(), partial(self._armed.append, armed))
         damage = partial(damage_newest_snapshot, self.world, "g.shard-", self.shards - 1)
@@ -140,6 +142,12 @@ class Simulation:
     def _freeze(self):
         self.world.current.frozen_until = self.world.now + self.random.randrange(90 * SECOND)
         self.world.throw_out(self.world.current)
+
+    def _pause(self):
+        """Too short for the group to notice, while another worker may join."""
+        self.world.current.frozen_until = self.world.now + self.random.randrange(6 * SECOND)
+        if self.world.current.role == "worker":
+            self.crowd.start("worker")
 
     def _leave(self):
         self.world.current.stop()

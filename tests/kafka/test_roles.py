@@ -16,6 +16,7 @@ from consumers.section import HOUR, MINUTE, SECOND
 from consumers.settings import InputSettings
 from consumers.values import ValueDecoder
 from streamclust.daemon.kafka import chunks
+from streamclust.daemon.kafka.journal import read_entries
 from streamclust.daemon.service import Request
 from streamclust.engine import Arrivals, EndOfInput, Engine, Erase, Routed
 from streamclust.segments.commands import Rename
@@ -31,6 +32,8 @@ from tests.kafka.fake import START, World
 from tests.kafka.simulation import kill, outputs
 from tests.kafka.simulation_in_roles import Crowd
 from tests.kafka.test_loop import send
+
+SLOW = {"kafka.commit_interval": "3s", "kafka.max_redo": "5m", "sessions.gap": "5m"}
 
 
 @given(
@@ -50,7 +53,7 @@ def test_the_number_of_shards_changes_no_session_and_no_late_record(views, count
     expected = [whole.step(arrivals), whole.step(EndOfInput(close_sessions=True))]
 
     found, late, tally = [], [], Counter()
-    for block in deal(whole.admit(arrivals), events.record, 1, count):
+    for block in deal(whole.admit(arrivals), events.record, np.zeros(1, np.int64), count):
         shard = Engine(settings, "worker")
         found += [shard.step(Routed([block])), shard.step(EndOfInput(close_sessions=True))]
         late += [block.offset[rejection.record] for rejection in found[-2].rejected]
@@ -77,8 +80,7 @@ def test_the_chunks_of_several_senders_may_interleave(sizes, random):
 def crowd():
     world = World()
     world.create("in", 2)
-    slow = {"kafka.commit_interval": "3s", "kafka.max_redo": "5m", "sessions.gap": "5m"}
-    crowd = Crowd(world, load_settings(base=slow))
+    crowd = Crowd(world, load_settings(base=SLOW))
     for role in "learner", "worker", "worker":
         crowd.start(role)
     yield crowd
@@ -134,6 +136,114 @@ def test_the_role_all_is_refused_while_workers_run(crowd):
     crowd.start("all")
     with pytest.raises(UserError, match="still has workers"):
         crowd.run_for(MINUTE)
+
+
+def restart(crowd, *roles, **plan):
+    crowd.stop()
+    return [crowd.start(role, **plan) for role in roles]
+
+
+def delete_topics(world, prefix):
+    world.logs = {name: logs for name, logs in world.logs.items() if not name.startswith(prefix)}
+    world.offsets = {at: it for at, it in world.offsets.items() if not at[1].startswith(prefix)}
+
+
+def send_visitors(crowd, count):
+    for number in range(count):
+        crowd.world.append("in", number % 2, click(f"v{number}", crowd.world.now))
+
+
+@pytest.mark.parametrize("moment", ["recovery", "last commit"])
+def test_a_slow_worker_writes_nothing_for_a_shard_that_it_has_given_up(crowd, moment):
+    def dawdle(instance, point):
+        if instance is slow and points and point == (points[0], "after"):
+            instance.frozen_until = crowd.world.now + 4 * SECOND
+            if points.pop(0) != "Cluster.trim" and len(crowd.instances) == 2:
+                crowd.start("worker")
+                if moment == "last commit":
+                    slow.stop()
+
+    crowd.run_for(30 * SECOND)
+    _, slow = restart(crowd, "learner", "worker")
+    points = ["Group.committed", "Cluster.trim"]
+    if moment == "last commit":
+        crowd.run_for(30 * SECOND)
+        points = ["Writer.flush", "Writer.commit"]
+    crowd.on_call = dawdle
+    crowd.run_for(30 * SECOND)
+    steps = [entry.step for entry in read_entries(crowd.world.logs["g.shard-journal"][1].values())]
+    assert np.diff(steps).tolist() == [1] * (len(steps) - 1)
+
+
+def test_the_loss_of_the_learners_state_repeats_no_session_in_the_role_all(crowd):
+    send_visitors(crowd, 10)
+    crowd.run_for(9 * MINUTE)
+    send_visitors(crowd, 4)
+    restart(crowd, "all", accept_loss=True)
+    delete_topics(crowd.world, "g.snapshots")
+    crowd.run_for(9 * MINUTE)
+    assert len(outputs(crowd.world, "sessions")) == 14
+
+
+def test_the_shards_can_be_changed_as_the_refusal_says(crowd):
+    send_visitors(crowd, 10)
+    crowd.run_for(MINUTE)
+    crowd.settings = load_settings(pairs=["kafka.shards=3"], base=SLOW)
+    restart(crowd, "learner")
+    with pytest.raises(UserError, match="--role all, stop it and delete"):
+        crowd.run_for(MINUTE)
+    restart(crowd, "all")
+    crowd.run_for(MINUTE)
+    _, worker = restart(crowd, "learner", "worker")
+    delete_topics(crowd.world, "g.shard-")
+    crowd.run_for(9 * MINUTE)
+    assert (len(worker.service.shards), len(outputs(crowd.world, "sessions"))) == (3, 10)
+
+
+def test_a_deleted_topic_of_closed_sessions_is_noticed(crowd):
+    crowd.run_for(MINUTE)
+    restart(crowd, "learner")
+    delete_topics(crowd.world, "g.closed")
+    with pytest.raises(UserError, match=r"missing from g\.closed.*--accept-loss"):
+        crowd.run_for(MINUTE)
+
+
+def test_an_erased_click_that_is_read_later_is_stored_nowhere(crowd):
+    crowd.run_for(30 * SECOND)
+    learner, cutoff = crowd.instances[0], crowd.world.now
+    learner.ask(Erase((Erasure.of("forget-me", cutoff),)))
+    for at in range(0, 3 * MINUTE, SECOND):
+        send(crowd.world, cutoff - START + at, at // SECOND % 2, click("forget-me", cutoff - 1))
+    crowd.run(lambda: learner.service.status.erasures_completed)
+    assert crowd.world.now < cutoff + 3 * MINUTE
+    for name in crowd.world.logs.keys() - {"in", "g.assignments"}:
+        assert b"forget-me" not in b"".join(crowd.world.values(name))
+
+
+def test_a_shard_that_lost_its_state_is_told_the_erasures_again(crowd):
+    crowd.run_for(30 * SECOND)
+    crowd.instances[0].ask(Erase((Erasure.of("a", START),)))
+    crowd.run_for(MINUTE)
+    learner, worker = restart(crowd, "learner", "worker", accept_loss=True)
+    delete_topics(crowd.world, "g.shard-snapshots")
+    crowd.run_for(20 * SECOND)
+    learner.ask(Erase((Erasure.of("b", START),)))
+    crowd.run_for(3 * MINUTE)
+    assert [len(engine.shard.erasures) for engine in worker.service.shards.values()] == [2, 2]
+    assert learner.service.status.erasures_completed == 2
+
+
+def test_workers_stop_reading_while_the_learner_is_far_behind(crowd):
+    crowd.run_for(30 * SECOND)
+    crowd.settings = load_settings(pairs=["kafka.max_unread=40"], base=SLOW)
+    restart(crowd, "worker")
+    for at in range(MINUTE, 8 * MINUTE, 3 * SECOND):
+        send(crowd.world, at, 0, click(f"v{at}", START + at))
+    crowd.run_for(8 * MINUTE)
+    assert len(crowd.world.logs["g.closed"][0]) < 80
+    crowd.start("learner")
+    crowd.run_for(9 * MINUTE)
+    assert [s["events"] for s in outputs(crowd.world, "sessions")] == [1] * 140
 
 
 def test_sessions_ids_and_erasures_last_from_role_to_role_on_a_real_broker(site):

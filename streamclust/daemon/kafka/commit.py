@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from consumers.kafka.client import Batch, Committed, Markers, Offsets, Writer
+from consumers.kafka.client import Batch, Committed, KafkaError, Markers, Offsets, Writer
 from streamclust.daemon.kafka.chunks import to_chunks
 from streamclust.daemon.kafka.journal import Entry
 from streamclust.daemon.kafka.seat import Seat
@@ -42,6 +42,8 @@ class Committer:
 
     def commit(self, outputs: Iterable[Batch], sealed: Sequence[Sealed]) -> None:
         writer = self._writer
+        if any(part.seat and part.home.partition not in part.seat.kept for part in sealed):
+            raise KafkaError("another instance has been given this one's work")
         # What the last transaction left open would share this one's fate.
         self._markers.confirm()
         writer.begin()
@@ -72,7 +74,9 @@ class Committer:
             places = {(self._input_name, n): offset for n, offset in entry.offsets.items()}
             if home.inbox:
                 places[home.inbox.name, home.partition] = entry.inbox
-            offsets |= {at: Committed(places[at], f"{_METADATA}{entry.step}") for at in places}
+            # The step shows that a journal was lost, but a retired shard's may be deleted.
+            metadata = "" if entry.is_farewell else f"{_METADATA}{entry.step}"
+            offsets |= {at: Committed(offset, metadata) for at, offset in places.items()}
         return offsets
 
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 
 from consumers.errors import UserError
+from consumers.kafka.client import Batch
 from streamclust.daemon.kafka.commit import Committer, Sealed
 from streamclust.daemon.kafka.learning import LearnerStream
+from streamclust.daemon.kafka.outputs import model_batches
 from streamclust.daemon.kafka.plan import Context
 from streamclust.daemon.kafka.recovery import is_vacant, read_journal
 from streamclust.daemon.kafka.seat import Seat
@@ -15,28 +18,37 @@ from streamclust.daemon.kafka.snapshots import Place
 from streamclust.daemon.kafka.takeover import join, take_shards
 from streamclust.daemon.kafka.task import Task
 from streamclust.daemon.kafka.worker import ShardStream
+from streamclust.engine import Outputs
 from streamclust.shards import become_learner, become_whole, deal_out
 
 log = logging.getLogger(__name__)
 
 
+def begin_group(context: Context, seat: Seat, committer: Committer, new: Task) -> None:
+    """Store a new engine and publish its Model."""
+    if shared := context.shard_topics:
+        journals = (read_journal(context, shared.home(n)) for n in range(shared.shards))
+        if not all(map(is_vacant, journals)):  # The learner lost its state, and the shards did not.
+            become_learner(new.engine, shared.shards)
+            new.place = new.place._replace(offsets={})
+    published = model_batches([Outputs([new.engine.learner.model])], context.topics)
+    _commit(committer, seat, new, [], published)
+
+
 def hand_out(context: Context, seat: Seat, committer: Committer, whole: Task) -> None:
     """Write each shard's first snapshot, from which a worker recovers as from any other."""
-    shared, cluster, sealed = context.shared, context.cluster, []
-    homes = list(map(shared.home, range(shared.shards)))
-    journals = [read_journal(context, home) for home in homes]
-    # Shards are in use already only if the learner has lost its own state.
-    if all(map(is_vacant, journals)):
-        log.info("dealing the open sessions out to %d shards", shared.shards)
-        inboxes = cluster.end_offsets(shared.shard_inbox)
-        engines = deal_out(whole.engine, shared.shards)
-        for home, entries, inbox, engine in zip(homes, journals, inboxes, engines, strict=True):
-            offsets = {n: at for n, at in whole.place.offsets.items() if home.reads(n)}
-            place = Place(entries[-1].step if entries else 0, whole.place.input, offsets, inbox)
-            sealed.append(_first_snapshot(Task(context, home, engine, place), None))
+    shared, sealed = context.shared, []
+    log.info("dealing the open sessions out to %d shards", shared.shards)
+    inboxes = context.cluster.end_offsets(shared.shard_inbox)
+    for shard, engine in enumerate(deal_out(whole.engine, shared.shards)):
+        home = shared.home(shard)
+        step = max((entry.step for entry in read_journal(context, home)), default=0)
+        offsets = {n: at for n, at in whole.place.offsets.items() if home.reads(n)}
+        place = Place(step, whole.place.input, offsets, inboxes[shard])
+        sealed.append(_first_snapshot(Task(context, home, engine, place), None))
     become_learner(whole.engine, shared.shards)
-    [first] = (cluster.end_offsets if sealed else cluster.first_offsets)(shared.closed)
-    whole.place = whole.place._replace(offsets={}, inbox=first)
+    [closed] = context.cluster.end_offsets(shared.closed)
+    whole.place = whole.place._replace(offsets={}, inbox=closed)
     _commit(committer, seat, whole, sealed)
 
 
@@ -51,10 +63,8 @@ def gather_in(context: Context, seat: Seat, committer: Committer, learner: Task)
         pen, tasks = take_shards(context, clients, workers, workers.partitions)
         shards = list(tasks.values())
         with closing(ShardStream(context, workers, pen, shards)) as stream:
-            stream.begin()
             stream.drain()
         with closing(LearnerStream(context, seat, committer, learner)) as learning:
-            learning.begin()
             learning.drain()
             learning.settle()
         become_whole(learner.engine, [task.engine for task in shards])
@@ -77,9 +87,15 @@ def clear_shards(context: Context) -> None:
     )
 
 
-def _commit(committer: Committer, seat: Seat, learning: Task, shards: list[Sealed]) -> None:
+def _commit(
+    committer: Committer,
+    seat: Seat,
+    learning: Task,
+    shards: list[Sealed],
+    outputs: Iterable[Batch] = (),
+) -> None:
     sealed = _first_snapshot(learning, seat)
-    committer.commit((), [sealed, *shards])
+    committer.commit(outputs, [sealed, *shards])
     learning.snapshots.kept = []
     learning.note_commit(sealed.entry)
 

@@ -17,11 +17,10 @@ STALE_AFTER = 10 * SECOND
 class Hearsay:
     """Time passes only as the slowest worker tells it, so a dead one is never taken for silence."""
 
-    def __init__(self, engine: Engine, now: int) -> None:
+    def __init__(self, engine: Engine, partitions: int, now: int) -> None:
         self._idle_after = engine.settings.sessions.idle_after
-        idle = engine.watermarks.idle
         # A takeover in the night keeps the closing clock. Otherwise all begin as active.
-        self._start_over(len(idle), now, asleep=bool(idle.all()))
+        self._start_over(partitions, now, asleep=bool(engine.watermarks.idle.all()))
 
     def tick(self, news: Sequence[News]) -> Tick | None:
         """The tick to give before the blocks in `news`, if one is due."""

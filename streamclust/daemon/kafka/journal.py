@@ -36,6 +36,10 @@ class Entry(NamedTuple):
     # The roles changed, so nothing before this counts. With no bookmark, the engine is no more.
     is_handover: bool = False
 
+    @property
+    def is_farewell(self) -> bool:
+        return self.is_handover and not self.bookmark
+
 
 def count_closed(outputs: Outputs) -> int:
     return sum(len(labelled.sessions) for labelled in outputs.closed)

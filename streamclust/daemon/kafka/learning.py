@@ -30,6 +30,7 @@ from streamclust.segments.commands import Command
 from streamclust.segments.model import Model
 
 MODEL_INTERVAL = SECOND  # The least time between two Models sent to the shards.
+REMIND_AFTER = 30 * SECOND  # By then a shard has reported an erasure that it was sent.
 
 
 class _Learning(Stream):
@@ -53,7 +54,7 @@ class _Learning(Stream):
         while self._reconcile and not self._runtime.stopping.is_set():
             if self._runtime.wait(self._reconcile, SECOND):
                 self._tend_reconcile()
-                self._commit()
+        self._commit()
 
     def _tend_reconcile(self) -> None:
         task, now = self._task, self._runtime.monotonic()
@@ -154,6 +155,7 @@ class WholeStream(_Learning):
                 rejected_batches(outputs.rejected, partitions, offsets, self._topics)
             )
             self._receipts = arrivals.receipt
+            task.snapshots.redo += source.busy_elsewhere
         self._take_requests()
         self._tend_reconcile()
 
@@ -172,7 +174,8 @@ class LearnerStream(_Learning):
         super().__init__(context, seat, committer, task)
         self._sent: Model | None = None
         self._sent_at = self._runtime.monotonic() - MODEL_INTERVAL
-        self._read_at = self._runtime.monotonic()
+        self._read_at = self._erased_at = self._runtime.monotonic()
+        self._reminded: dict[int, int] = {}  # How many erasures each shard knew of then.
         self._open_inbox()
 
     def _read(self) -> None:
@@ -188,12 +191,27 @@ class LearnerStream(_Learning):
         if model is not self._sent and self._read_at - self._sent_at >= MODEL_INTERVAL:
             self._sent, self._sent_at = model, self._read_at
             self._tell_shards(model)
+        self._remind_shards()
+
+    def _remind_shards(self) -> None:
+        """A shard that has accepted a loss of its state knows of no erasure."""
+        if self._read_at - self._erased_at < REMIND_AFTER:
+            return
+        erasures = self._engine.shard.erasures.entries
+        for shard, report in self._engine.reports.items():
+            if report.erasures < len(erasures) and self._reminded.get(shard) != report.erasures:
+                self._reminded[shard] = report.erasures
+                self._tell_shards(Erase(tuple(erasures)), [shard])
 
     def _carry_out(self, change: Command | Erase) -> None:
         super()._carry_out(change)
         if isinstance(change, Erase):
+            self._erased_at = self._read_at
             self._tell_shards(change)
 
-    def _tell_shards(self, message: Message) -> None:
+    def _tell_shards(self, message: Message, shards: Sequence[int] = ()) -> None:
+        """All of them, unless some are named."""
         inbox = self._context.shared.shard_inbox
-        self._batches.append(addressed(message, LEARNER, inbox, *range(inbox.partitions)))
+        self._batches.append(
+            addressed(message, LEARNER, inbox, *(shards or range(inbox.partitions)))
+        )

@@ -10,9 +10,8 @@ from consumers.errors import UserError
 from consumers.kafka.client import Cluster, KafkaError
 from consumers.section import SECOND
 from streamclust.daemon.kafka.directory import announce_learner, announce_shards
-from streamclust.daemon.kafka.handover import clear_shards, gather_in, hand_out
+from streamclust.daemon.kafka.handover import begin_group, clear_shards, gather_in, hand_out
 from streamclust.daemon.kafka.learning import LearnerStream, WholeStream
-from streamclust.daemon.kafka.outputs import model_batches
 from streamclust.daemon.kafka.plan import Context, Plan
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.daemon.kafka.seat import Seat
@@ -21,7 +20,7 @@ from streamclust.daemon.kafka.task import Task
 from streamclust.daemon.kafka.topics import find_shard_count, prepare_shard_topics, prepare_topics
 from streamclust.daemon.kafka.worker import WorkerStream
 from streamclust.daemon.service import Service
-from streamclust.engine import Engine, Outputs
+from streamclust.engine import Engine
 
 log = logging.getLogger(__name__)
 
@@ -68,12 +67,7 @@ class Daemon:
         committer = take_pen(context, clients)
         task, is_new = take_learner(context, seat)
         if is_new:
-            task.begin_snapshot()
-            sealed = task.seal(seat, whole=True)
-            committer.commit(
-                model_batches([Outputs([task.engine.learner.model])], topics), [sealed]
-            )
-            task.note_commit(sealed.entry)
+            begin_group(context, seat, committer, task)
         if task.engine.role != plan.role:
             (gather_in if plan.role == "all" else hand_out)(context, seat, committer, task)
         shards = context.shared.shards if plan.role == "learner" else 0
@@ -82,13 +76,13 @@ class Daemon:
         stream = (LearnerStream if shards else WholeStream)(context, seat, committer, task)
         clients.callback(stream.close)
         url = self._service.directory.own
-        stream.begin(announce_learner(topics.owners, url, shards))
-        self._serve(task.engine, {}, "learning" if shards else f"reading {plan.topic}")
+        if stream.begin(announce_learner(topics.owners, url, shards)):
+            self._serve(task.engine, {}, "learning" if shards else f"reading {plan.topic}")
         if isinstance(stream, WholeStream) and plan.until_end:
             stream.run_to_end()
         else:
             stream.run()
-        if not (self._runtime.stopping.is_set() or plan.until_end):
+        if not seat.kept:
             raise KafkaError("this instance is no longer the active one")
 
     def _work(self, context: Context, clients: ExitStack) -> None:
@@ -107,10 +101,10 @@ class Daemon:
                 stream = WorkerStream(context, seat, committer, list(tasks.values()))
                 own.callback(stream.close)
                 url = self._service.directory.own
-                stream.begin(announce_shards(context.topics.owners, url, tasks))
-                engines = {shard: task.engine for shard, task in tasks.items()}
-                doing = f"running the shards {', '.join(map(str, tasks))}"
-                self._serve(self._service.engine, engines, doing)
+                if stream.begin(announce_shards(context.topics.owners, url, tasks)):
+                    engines = {shard: task.engine for shard, task in tasks.items()}
+                    doing = f"running the shards {', '.join(map(str, tasks))}"
+                    self._serve(self._service.engine, engines, doing)
                 stream.run()
 
     def _await_partitions(self, context: Context, seat: Seat) -> frozenset[int] | None:

@@ -22,6 +22,10 @@ class Plan(NamedTuple):
     accept_loss: bool = False
 
     @property
+    def workers_group(self) -> str:
+        return f"{self.group}.workers"
+
+    @property
     def timeout_seconds(self) -> float:
         return self.settings.kafka.timeout / SECOND
 

@@ -40,7 +40,7 @@ def read_journal(context: Context, home: Home) -> list[Entry]:
 
 def is_vacant(entries: Sequence[Entry]) -> bool:
     """Whether a shard's journal has no engine: none was dealt out, or it was gathered back."""
-    return not entries or (entries[-1].is_handover and not entries[-1].bookmark)
+    return not entries or entries[-1].is_farewell
 
 
 class Recovery:
@@ -75,13 +75,18 @@ class Recovery:
         if len(later) != step - snapshot["step"]:
             self._lose(f"steps are missing from {home.journal.name}")
         engine = Engine(self._plan.settings, snapshot["engine"]["role"])
+        if engine.role == "learner" and not home.inbox:
+            raise UserError(
+                f"the group runs in roles, and its topics {self._plan.group}.shard-* are gone: "
+                "start a learner and a worker once with --accept-loss, or use a new --group"
+            )
         read = Topic(*snapshot["input"])
         place = Place(step, read, snapshot["offsets"], snapshot["inbox"])
         task = Task(self._context, home, engine, place)
         task.job = engine.restore(snapshot.pop("engine"))
         self._check_settings(snapshot, later)
         begun_at = self._context.runtime.busy()
-        self._redo(task, later)
+        self._redo(task, later, snapshot["inbox_id"])
         task.snapshots.redo = self._context.runtime.busy() - begun_at
         task.snapshots.kept = bookmarks[-KEPT:] * self._unbroken
         name = f" shard {home.partition}" * self._is_shard
@@ -134,7 +139,7 @@ class Recovery:
                     "start it as it was and stop it with SIGTERM first"
                 )
 
-    def _redo(self, task: Task, later: Sequence[Entry]) -> None:
+    def _redo(self, task: Task, later: Sequence[Entry], inbox_id: str | None) -> None:
         """Bring the task from its snapshot to where the journal ends."""
         step, read, start, inbox = task.place
         reads_input, last = task.engine.role == "all", later[-1]
@@ -153,8 +158,9 @@ class Recovery:
         else:
             assert self._home.inbox is not None
             topic, partition = self._home.inbox, self._home.partition
-            inbox, *stops = self._within_inbox(topic, [inbox, *(entry.inbox for entry in later)])
-            start, ends = {partition: inbox}, [{partition: stop} for stop in stops]
+            stops = [inbox, *(entry.inbox for entry in later)]
+            first, *stops = self._within_inbox(topic, inbox_id, stops)
+            start, ends = {partition: first}, [{partition: stop} for stop in stops]
             inbox = stops[-1]
         with closing(Cursor(self._cluster, topic, start, self._plan.timeout_seconds)) as cursor:
             for entry, end in zip(later, ends, strict=True):
@@ -175,10 +181,12 @@ class Recovery:
                 "go on without them",
             )
 
-    def _within_inbox(self, inbox: Topic, offsets: Sequence[int]) -> list[int]:
+    def _within_inbox(
+        self, inbox: Topic, known_id: str | None, offsets: Sequence[int]
+    ) -> list[int]:
         first = self._cluster.first_offsets(inbox)[self._home.partition]
         end = self._cluster.end_offsets(inbox)[self._home.partition]
-        if offsets[0] < first or offsets[-1] > end:
+        if inbox.id != known_id or offsets[0] < first or offsets[-1] > end:
             self._lose(f"records are missing from {inbox.name}")
             return [first] * len(offsets)
         return list(offsets)

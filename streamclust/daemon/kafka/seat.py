@@ -8,14 +8,14 @@ class Seat:
         """`patience` is how many seconds a rebalance may take."""
         self.group, self._patience = group, patience
         self.partitions: frozenset[int] = frozenset()  # As of `take`.
-        self._kept = self.partitions  # Those of them held without a break since.
+        self.kept = self.partitions  # Those of them held without a break since.
         self._member: str | None = None
 
     def take(self) -> frozenset[int]:
         """Take the partitions dealt now. Returns those held without a break since the last time."""
         membership = self._poll()
-        kept = self._kept if membership.member == self._member else frozenset()
-        self.partitions = self._kept = membership.partitions
+        kept = self.kept if membership.member == self._member else frozenset()
+        self.partitions = self.kept = membership.partitions
         self._member = membership.member
         return kept
 
@@ -27,11 +27,11 @@ class Seat:
         return membership
 
     def is_unchanged(self) -> bool:
-        return self.confirm().partitions == self.partitions == self._kept
+        return self.confirm().partitions == self.partitions == self.kept
 
     def _poll(self) -> Membership:
         membership = self.group.poll(self._patience)
         if membership is None:
             raise KafkaError("Kafka, while joining the group: no answer in time")
-        self._kept &= membership.partitions - membership.revoked
+        self.kept &= membership.partitions - membership.revoked
         return membership

@@ -66,11 +66,12 @@ class Snapshots:
 
     def begin(self, engine: Engine, place: Place) -> None:
         """Start a snapshot, in place of any under way, of an engine with no uncommitted step."""
-        partition, journal, snapshots, _ = self._home
+        partition, journal, snapshots, inbox = self._home
         chunks, entries = (self._cluster.end_offsets(it)[partition] for it in (snapshots, journal))
         bookmark = Bookmark(place.step, chunks, entries, place.inbox, engine.erasures_completed)
         state = {
             **place._asdict(),
+            "inbox_id": inbox and inbox.id,
             "engine": engine.to_state(),
             "settings": settings_of_steps(engine.settings),
         }

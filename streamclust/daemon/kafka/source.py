@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +44,13 @@ class Delivery(NamedTuple):
         return Delivery(arrivals, received, partitions, records.offsets)
 
 
+class _Fetch(NamedTuple):
+    delivery: Delivery | None
+    positions: dict[int, int]
+    read_at: int
+    busy: int
+
+
 class Source:
     """Reads the partitions in `offsets`. Its arrays are by partition, over the whole topic."""
 
@@ -56,10 +65,12 @@ class Source:
         self.positions = dict(offsets)
         self.is_read = np.isin(np.arange(topic.partitions), list(offsets))
         self.read_at = runtime.monotonic()
+        self.busy_elsewhere = 0  # What the last `read` cost another thread.
         self._cluster, self._settings, self._runtime = cluster, settings, runtime
         self._ends = cluster.end_offsets(topic)
         self._decoder = ValueDecoder(settings.input)
         self._taken_ahead = np.zeros(topic.partitions, np.int64)
+        self._next: Future[_Fetch] | None = None
         self._cursor = Cursor(cluster, topic, offsets, settings.kafka.timeout / SECOND)
 
     @property
@@ -76,18 +87,34 @@ class Source:
 
     def read(self, newest: Ints, idle: Bools) -> Delivery | None:
         """The next records. `newest` and `idle` may lack partitions that were added lately."""
-        self._taken_ahead[~self._ahead(newest, idle)] = 0
+        fetch = partial(self._fetch, self._ahead(newest, idle))
+        delivery, self.positions, self.read_at, busy = (
+            self._next.result() if self._next else fetch()
+        )
+        self.busy_elsewhere = busy if self._next else 0
+        # On a backlog the client, which holds the GIL, runs beside the kernels, which do not.
+        is_backlog = delivery and sum(self.lag.values()) >= MAX_STEP_RECORDS // 4
+        self._next = self._runtime.in_background(fetch) if is_backlog else None
+        return delivery
+
+    def close(self) -> None:
+        if self._next:
+            self._next.exception()
+        self._cursor.close()
+
+    def _fetch(self, ahead: Bools) -> _Fetch:
+        busy_before = self._runtime.busy()
+        self._taken_ahead[~ahead] = 0
         # A partition may run a bounded way ahead, or a quiet one would delay all the others.
         held = [n for n in self.positions if self._taken_ahead[n] >= self._cursor.share]
-        self._gather(held)
+        read_at = self._gather(held)
         taken = self._cursor.take(self.positions.keys() - held)
         for partition, fetched in taken.items():
             self._taken_ahead[partition] += len(fetched.values)
-        self.positions = self._cursor.positions()
-        return Delivery.of(taken, self._runtime.wall(), self._decoder) if taken else None
-
-    def close(self) -> None:
-        self._cursor.close()
+        delivery = Delivery.of(taken, self._runtime.wall(), self._decoder) if taken else None
+        return _Fetch(
+            delivery, self._cursor.positions(), read_at, self._runtime.busy() - busy_before
+        )
 
     def _ahead(self, newest: Ints, idle: Bools) -> Bools:
         """Which partitions are more than a gap ahead of the slowest active one."""
@@ -99,7 +126,7 @@ class Source:
         )
         return ahead
 
-    def _gather(self, held: Sequence[int]) -> None:
+    def _gather(self, held: Sequence[int]) -> int:
         """Read until the commit interval is over, and on from there while there is a backlog."""
         started = now = self._runtime.monotonic()
         due = self.read_at + self._settings.kafka.commit_interval
@@ -112,4 +139,4 @@ class Source:
             now = self._runtime.monotonic()
             if now >= due and not (came and behind):
                 break
-        self.read_at = now
+        return now

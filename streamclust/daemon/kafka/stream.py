@@ -45,9 +45,13 @@ class Stream(ABC):
     @abstractmethod
     def _encode(self, outputs: Sequence[Outputs]) -> Iterable[Batch]: ...
 
-    def begin(self, first: Iterable[Batch] = ()) -> None:
-        """Commit `first`, and any snapshot that the coming steps need to be repeated from."""
-        self._seat.confirm()  # A writer that has lost its place would leave a transaction open.
+    def begin(self, first: Iterable[Batch] = ()) -> bool:
+        """Commit `first`, and any snapshot that the coming steps need to be repeated from.
+
+        False, with nothing written, if the group has changed meanwhile.
+        """
+        if not self._seat.is_unchanged():
+            return False
         for task in self._tasks:
             if task.snapshots.kept:
                 task.snapshots.trim()
@@ -55,21 +59,25 @@ class Stream(ABC):
                 task.begin_snapshot()
         self._batches.append(first)
         self._commit(whole=True)
+        return True
 
     def run(self, is_done: Callable[[], bool] = lambda: False) -> None:
-        while not (self._runtime.stopping.is_set() or is_done()):
-            if not self._seat.is_unchanged():
+        stopping = self._runtime.stopping.is_set
+        while not (stopping() or is_done()):
+            if self._seat.is_unchanged():
+                self._turn()
+            elif not stopping():
                 return
-            self._turn()
         self._checkpoint()
 
     def drain(self) -> None:
         """Take all that is in the inboxes, to which nobody may be adding."""
-        self._check()
-        while any(self._inbox_lag().values()):
-            if not self._seat.is_unchanged():
-                raise KafkaError("the group changed while its roles did")
+        is_seated = self.begin()
+        while is_seated and any(self._inbox_lag().values()):
             self._turn()
+            is_seated = self._seat.is_unchanged()
+        if not is_seated:
+            raise KafkaError("the group changed while its roles did")
 
     def close(self) -> None:
         self._clients.close()
@@ -100,10 +108,12 @@ class Stream(ABC):
         self._service.model = max(models, key=lambda model: model.version)
 
     def _checkpoint(self) -> None:
-        """Write whole snapshots in one transaction."""
+        """Write whole snapshots in one transaction, of the engines that it still has."""
+        self._tasks = [task for task in self._tasks if task.home.partition in self._seat.kept]
         for task in self._tasks:
             task.begin_snapshot()
-        self._commit(whole=True)
+        if self._tasks:
+            self._commit(whole=True)
 
     def _check(self) -> None:
         self._checked_at = self._runtime.monotonic()

@@ -30,7 +30,7 @@ def join(context: Context, clients: ExitStack, *, as_worker: bool) -> Seat:
     plan = context.plan
     name, journal = plan.group, context.topics.journal
     if as_worker:
-        name, journal = f"{plan.group}.workers", context.shared.shard_journal
+        name, journal = plan.workers_group, context.shared.shard_journal
     group = clients.enter_context(closing(context.cluster.join(name, journal.name)))
     return Seat(group, plan.settings.kafka.max_rebalance / SECOND)
 

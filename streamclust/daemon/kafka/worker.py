@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -22,6 +23,8 @@ from streamclust.sessions.batch import Sessions
 from streamclust.sessions.blocks import Admitted, deal
 from streamclust.sessions.watermarks import BEGINNING
 
+log = logging.getLogger(__name__)
+
 
 class ShardStream(Stream):
     """From the shards' inboxes to assignments, and closed sessions for the learner."""
@@ -31,7 +34,8 @@ class ShardStream(Stream):
     ) -> None:
         super().__init__(context, seat, committer, tasks)
         self._sender = tasks[0].home.partition
-        self._hearsay = [Hearsay(task.engine, self._runtime.wall()) for task in tasks]
+        partitions, now = self._topics.input.partitions, self._runtime.wall()
+        self._hearsay = [Hearsay(task.engine, partitions, now) for task in tasks]
         self._reports: list[Report] = []
         self._reported_at = self._runtime.monotonic() - CHECK_INTERVAL
         self._open_inbox()
@@ -82,6 +86,7 @@ class WorkerStream(ShardStream):
     ) -> None:
         super().__init__(context, seat, committer, tasks)
         self._source: Source | None = None
+        self._is_held = False
         self._open(self._topics.input)
 
     def close(self) -> None:
@@ -105,9 +110,22 @@ class WorkerStream(ShardStream):
         self._checked_wall, self._has_news = self._runtime.wall(), True
         if self._source:
             self._source.check()
+            self._check_readers()
+
+    def _check_readers(self) -> None:
+        """Kafka keeps the internal topics until they are read, so a slow reader slows the input."""
+        shared, plan, unread = self._context.shared, self._plan, 0
+        for group, topic in (plan.group, shared.closed), (plan.workers_group, shared.shard_inbox):
+            ends, read = self._cluster.end_offsets(topic), self._cluster.group_offsets(group, topic)
+            if len(read) < len(ends):
+                read = dict(enumerate(self._cluster.first_offsets(topic))) | read
+            unread = max(unread, *(ends[n] - read[n] for n in read))
+        was_held, self._is_held = self._is_held, unread >= plan.settings.kafka.max_unread
+        if self._is_held and not was_held:
+            log.warning("reading no input until the learner and every shard have caught up")
 
     def _read(self) -> None:
-        if not (source := self._source):
+        if not (source := self._source) or self._is_held:
             return super()._read()
         # Its shards hear from every worker, so they know how far the other partitions are.
         watermarks = self._tasks[0].engine.watermarks
@@ -131,17 +149,22 @@ class WorkerStream(ShardStream):
                 arrivals.events.rejected, partitions, offsets, self._topics
             )
             self._batches.append(malformed)
-            admitted = self._tasks[0].engine.admit(arrivals)
+            engines = (task.engine for task in self._tasks)
+            admitted = max(engines, key=lambda it: len(it.shard.erasures)).admit(arrivals)
             offsets = offsets[arrivals.events.record]
             delays = self._runtime.wall() - arrivals.receipt
             self._service.status.assignment_delay_seconds.observe(delays / SECOND)
         inbox, is_caught_up = self._context.shared.shard_inbox, source.is_caught_up
-        for shard, block in enumerate(deal(admitted, offsets, len(self._newest), inbox.partitions)):
+        erasures = np.zeros(len(self._newest), np.int64)
+        for task in self._tasks:
+            erasures[list(task.place.offsets)] = len(task.engine.shard.erasures)
+        for shard, block in enumerate(deal(admitted, offsets, erasures, inbox.partitions)):
             news = News(block, source.is_read, is_caught_up, self._checked_wall)
             self._batches.append(addressed(news, self._sender, inbox, shard))
         self._newest, self._has_news = np.maximum(self._newest, block.newest), False
 
 
 def _report(task: Task) -> Report:
-    engine, erasures = task.engine, task.snapshots.erasures_completed
-    return Report(task.home.partition, dict(engine.tally()), engine.shard.closed.total(), erasures)
+    shard, completed = task.engine.shard, task.snapshots.erasures_completed
+    tally = dict(task.engine.tally())
+    return Report(task.home.partition, tally, shard.closed.total(), completed, len(shard.erasures))
