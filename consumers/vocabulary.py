@@ -1,6 +1,7 @@
 """A growing table that numbers distinct strings."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from llvmlite import ir
@@ -73,7 +74,7 @@ class Vocabulary:
         self._table = _Table(slots, data, grown(offsets, len(slots) // 2 + 1))
 
 
-@intrinsic
+@cast(Callable[[Any], Callable[..., None]], intrinsic)
 def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
     """Start to fetch `array[index]` into the cache. Any index is harmless."""
 
@@ -101,7 +102,7 @@ def _slot_of(table: _Table, strings: Strings, hashes: Hashes, row: int) -> np.ui
         _prefetch(offsets, slots[hashes[row + 2 * _AHEAD] & mask])
         _prefetch(data, offsets[max(slots[hashes[row + _AHEAD] & mask], 0)])
     start, length = strings.start[row], strings.end[row] - strings.start[row]
-    slot = hashes[row] & mask
+    slot: np.uint64 = hashes[row] & mask
     while slots[slot] != MISSING:
         first, last = offsets[slots[slot]], offsets[slots[slot] + 1]
         if last - first == length and same_bytes(data, first, strings.data, start, length):

@@ -96,7 +96,7 @@ def _owners(sets: Sets) -> Ints:
 
 
 @inlined
-def _count_marked(sets: Sets, row: int, marks: Ints, mark: int) -> int:
+def _count_marked(sets: Sets, row: np.uint32, marks: Ints, mark: int) -> int:
     shared = 0
     for at in range(sets.offsets[row], sets.offsets[row + 1]):
         shared += marks[sets.items[at]] == mark
