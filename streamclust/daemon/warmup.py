@@ -41,7 +41,7 @@ def warm_up(settings: Settings) -> None:
                 labelled_frame(closed, engine.features.names)
                 assignment_frame(closed)
         look_up(engine, engine.learner.model, events.visitor.to_list()[:10])
-    engine.shard.sessionizer._reclaim()
+    engine.shard.sessionizer.reclaim()
     Engine(settings).restore(unpack(pack(engine.to_state())))
     driver.step(EndOfInput(close_sessions=True))
     driver.settle()

@@ -58,7 +58,7 @@ class Sessionizer:
         """Add clicks, each under the watermark it found, then close what is due before `now`."""
         patience = 2 if self._snapshots else 1
         if self._click_count - self.open_events > patience * _dead_clicks_allowed(self.open_events):
-            self._reclaim()
+            self.reclaim()
         step = self._add(clicks, watermarks)
         touched = step.touched[: step.tally["touched"][0]]
         due = self._pop_due(now)
@@ -92,6 +92,24 @@ class Sessionizer:
     def forget(self, erased: Bools) -> None:
         """Drop the rows of `open_clicks()` marked in `erased`, and every trace of their names."""
         self._start_over(self._clicks.select(self._open_indexes()[~erased]))
+
+    def reclaim(self) -> None:
+        """Free the slots and names of closed sessions, in place if that will do."""
+        store, slots = self._store, self.open_slots()
+        if self._snapshots or len(store.clicks) > 4 * _room_for(self.open_events):
+            self._start_over(self.open_clicks())
+            return
+        close_up(store, self._click_count, slots)
+        as_bytes(store.chains[len(slots) : self._chain_count])[:] = 0
+        self._click_count, self._chain_count = self.open_events, len(slots)
+        rows, names = store.clicks[: self.open_events], self._vocabulary.names
+        self._vocabulary = Vocabulary(names.take(renumber_by_use(rows, names.size)))
+        store.first_chain[:] = NONE
+        enrol_chains(store, len(slots))
+        self._visitor_of_user[:] = NO_NAME
+        self._visitor_of_user[rows["user"]] = rows["visitor"]
+        self._deadlines.clear()
+        self._file(self.open_slots())
 
     def latest(self, names: Strings) -> Codes:
         """The latest open session of each visitor id, or else user id; `NONE` if there is none."""
@@ -129,24 +147,6 @@ class Sessionizer:
     def _open_indexes(self) -> Ints:
         chains = self._store.chains.take(self.open_slots())
         return clicks_of(self._store, chains, offsets_of(chains["length"]))
-
-    def _reclaim(self) -> None:
-        """Free the slots and names of closed sessions, in place if that will do."""
-        store, slots = self._store, self.open_slots()
-        if self._snapshots or len(store.clicks) > 4 * _room_for(self.open_events):
-            self._start_over(self.open_clicks())
-            return
-        close_up(store, self._click_count, slots)
-        as_bytes(store.chains[len(slots) : self._chain_count])[:] = 0
-        self._click_count, self._chain_count = self.open_events, len(slots)
-        rows, names = store.clicks[: self.open_events], self._vocabulary.names
-        self._vocabulary = Vocabulary(names.take(renumber_by_use(rows, names.size)))
-        store.first_chain[:] = NONE
-        enrol_chains(store, len(slots))
-        self._visitor_of_user[:] = NO_NAME
-        self._visitor_of_user[rows["user"]] = rows["visitor"]
-        self._deadlines.clear()
-        self._file(self.open_slots())
 
     def _start_over(self, open_clicks: Clicks) -> None:
         no_codes = np.empty(0, np.int32)

@@ -20,6 +20,7 @@ from streamclust.state import DamagedStateError, State, decode
 
 KEPT = 2  # The older stands in if the newer is damaged.
 CHUNKS_PER_STEP = 32
+HURRY_AFTER = SECOND // 2
 MAX_AGE = 10 * MINUTE  # Recovery needs the input since a snapshot, which retention may delete.
 ERASURE_WAIT = 2 * SECOND  # Gathers the erasures of a burst into the same snapshots.
 
@@ -86,8 +87,10 @@ class Snapshots:
         if self._writing is None:
             return Piece()
         bookmark, rest = self._writing
-        chunks = rest if whole else list(islice(rest, CHUNKS_PER_STEP))
-        if isinstance(chunks, list) and len(chunks) == CHUNKS_PER_STEP:
+        # Under a backlog each step is long, and adds to what a recovery would have to repeat.
+        count = CHUNKS_PER_STEP * (4 if self.redo > HURRY_AFTER else 1)
+        chunks = rest if whole else list(islice(rest, count))
+        if isinstance(chunks, list) and len(chunks) == count:
             return Piece(chunks)
         self._writing = None
         return Piece(chunks, bookmark)
