@@ -90,7 +90,7 @@ class Table(NamedTuple):
         new_codes = np.empty(self.page_names.size, np.int32)
         new_codes[used_pages] = np.arange(len(used_pages))
         table = Table(
-            *(_taken(column, kept) for column in (self.rows, self.features, self.serials)),
+            *(_taken(self.rows, kept), _taken(self.features, kept), _taken(self.serials, kept)),
             *(visitors, users, session_nodes),
             np.zeros(len(kept), np.bool_),
             *(offsets, pages),

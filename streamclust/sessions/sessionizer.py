@@ -49,6 +49,12 @@ class Sessionizer:
     were cut into batches. The whole state is the set of open clicks: a snapshot stores just those.
     """
 
+    open_events: int
+    _click_count: int  # Slots in use, dead ones included.
+    _chain_count: int
+    _vocabulary: Vocabulary
+    _visitor_of_user: Codes
+
     def __init__(self, settings: SessionSettings, open_clicks: Clicks | None = None) -> None:
         self._settings = settings
         self._bucket_us = max(1, settings.gap // _BUCKETS_PER_GAP)
