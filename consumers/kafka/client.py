@@ -162,7 +162,8 @@ class Cluster(Protocol):
     def trim(self, before: Mapping[tuple[str, int], int]) -> None:
         """Delete the records before an offset, by topic and partition."""
 
-    def reader(self, name: str, offsets: Mapping[int, int]) -> Reader: ...
+    def reader(self, name: str, offsets: Mapping[int, int], *, verify: bool = True) -> Reader:
+        """Without `verify`, a damaged record may be given as it is."""
 
     def join(self, group: str, name: str) -> Group: ...
 

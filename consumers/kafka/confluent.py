@@ -119,10 +119,11 @@ class ConfluentCluster:
             for answer in self._admin.delete_records(asked, request_timeout=self._seconds).values():
                 answer.result(self._seconds)
 
-    def reader(self, name: str, offsets: Mapping[int, int]) -> _Reader:
+    def reader(self, name: str, offsets: Mapping[int, int], *, verify: bool = True) -> _Reader:
         options = {
             "group.id": name,  # The library wants one, though a reader joins no group.
             "enable.partition.eof": True,
+            "check.crcs": verify,  # On a mismatch the library may abort the process.
             "fetch.wait.max.ms": 100,
             "fetch.queue.backoff.ms": 5,
         }
@@ -145,7 +146,6 @@ class ConfluentCluster:
             "enable.auto.offset.store": False,
             "auto.offset.reset": "error",
             "isolation.level": "read_committed",
-            "check.crcs": True,
         }
         return confluent.Consumer(self._options | safe | options)
 

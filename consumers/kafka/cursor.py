@@ -22,11 +22,17 @@ class Cursor:
     """
 
     def __init__(
-        self, cluster: Cluster, topic: Topic, offsets: Mapping[int, int], timeout_seconds: float
+        self,
+        cluster: Cluster,
+        topic: Topic,
+        offsets: Mapping[int, int],
+        timeout_seconds: float,
+        *,
+        verify: bool = True,
     ) -> None:
         self.topic = topic
         self.share = max(_BUFFERED_RECORDS // topic.partitions, 1000)  # One partition's records.
-        self._reader = cluster.reader(topic.name, offsets)
+        self._reader = cluster.reader(topic.name, offsets, verify=verify)
         self._patience = timeout_seconds / _POLL_SECONDS
         self._buffers: dict[int, list[Fetched]] = {partition: [] for partition in offsets}
 
@@ -94,11 +100,16 @@ def join(parts: Sequence[Fetched]) -> Fetched:
 def read_values(
     cluster: Cluster, topic: Topic, partition: int, start: int, timeout_seconds: float
 ) -> Generator[bytes]:
-    """The values of one partition from `start` to the end, past any open transaction."""
+    """The values of one partition from `start` to the end, past any open transaction.
+
+    They must carry checksums of their own.
+    """
     end = cluster.end_offsets(topic)[partition]
     if start >= end:
         return
-    with closing(Cursor(cluster, topic, {partition: start}, timeout_seconds)) as cursor:
+    with closing(
+        Cursor(cluster, topic, {partition: start}, timeout_seconds, verify=False)
+    ) as cursor:
         while cursor.positions()[partition] < end:
             cursor.advance()
             for fetched in cursor.take([partition]).values():

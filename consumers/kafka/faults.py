@@ -21,7 +21,7 @@ _LASTING = {
     50: "kafka.transaction_timeout is above the brokers' transaction.max.timeout.ms",
     53: "this user is not authorised for the transactional id",
 }
-_CORRUPT = (2, -199)  # The second is librdkafka's.
+_CORRUPT = (2, -198, -199)  # Those below zero are librdkafka's.
 
 # To a caller a failed handshake is only a timeout. The libraries' logs say more. First match wins.
 _CAUSES = {

@@ -96,7 +96,8 @@ class KafkaPythonCluster:
         asked = {TopicPartition(*place): offset for place, offset in before.items()}
         self._calls.run("trimming the state topics", lambda: self._admin.delete_records(asked))
 
-    def reader(self, name: str, offsets: Mapping[int, int]) -> _Reader:
+    def reader(self, name: str, offsets: Mapping[int, int], *, verify: bool = True) -> _Reader:
+        # It verifies in any case, which spares its decompressors damaged input.
         return _Reader(self._consumer(fetch_max_wait_ms=100), name, offsets)
 
     def join(self, group: str, name: str) -> _Group:

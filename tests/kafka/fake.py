@@ -195,7 +195,7 @@ class FakeCluster(_Client):
             assert offset <= len(log)
             log.first = max(log.first, offset)
 
-    def reader(self, name, offsets):
+    def reader(self, name, offsets, verify):
         return FakeReader(self.world, name, offsets)
 
     @_call
