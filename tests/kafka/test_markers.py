@@ -55,11 +55,12 @@ def sites(broker):
 def _die_writing_sessions(site, ending):
     commit = Committer.commit
 
-    def commit_and_die(self, outputs, chunks, entry):
-        if entry.closed and ending == "abort":
-            self.membership = kill  # By then every record is stored.
-        commit(self, outputs, chunks, entry)
-        if entry.closed:
+    def commit_and_die(self, outputs, sealed):
+        [part] = sealed
+        if part.entry.closed and ending == "abort":
+            part.seat.confirm = kill  # By then every record is stored.
+        commit(self, outputs, sealed)
+        if part.entry.closed:
             kill()
 
     site.send(CLICKS)
