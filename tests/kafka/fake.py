@@ -174,7 +174,8 @@ class FakeCluster(_Client):
 
     @_call
     def create(self, name, partitions, config):
-        self.world.create(name, partitions, config)
+        if name not in self.world.logs:
+            self.world.create(name, partitions, config)
 
     @_call
     def first_offsets(self, topic):
