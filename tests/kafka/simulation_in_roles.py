@@ -67,9 +67,12 @@ class Crowd:
         self.run(lambda: self.world.now >= until)
 
     def stop(self):
-        for instance in self.instances:
-            instance.stop()
-        self.run(lambda: not self.instances)
+        def are_gone():
+            for instance in self.instances:  # A fault may start another meanwhile.
+                instance.stop()
+            return not self.instances
+
+        self.run(are_gone)
 
     def _live(self, instance):
         instance.turn.acquire()
