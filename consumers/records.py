@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.arrays import Bytes, Ints, offsets_of
+from consumers.arrays import Bytes, Ints
 from consumers.jit import inlined, kernel
+from consumers.packed import Packed
 from consumers.scan import (
     BACKSLASH,
     CLOSE_BRACE,
@@ -42,10 +43,11 @@ class RawRecords(NamedTuple):
     number: Ints  # As in `Events.record`.
 
     @staticmethod
-    def of(values: Sequence[bytes]) -> RawRecords:
-        offsets = offsets_of(np.fromiter(map(len, values), np.int64, len(values)))
-        data = np.frombuffer(bytearray().join(values), np.uint8)
-        return RawRecords(data, offsets[:-1], offsets[1:], np.arange(len(values)))
+    def of(values: Packed | Sequence[bytes | None]) -> RawRecords:
+        packed = values if isinstance(values, Packed) else Packed.of(values)
+        return RawRecords(
+            packed.data, packed.offsets[:-1], packed.offsets[1:], np.arange(len(packed))
+        )
 
     @property
     def size(self) -> int:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from consumers.arrays import Bytes, Hashes, Ints, offsets_of
 from consumers.jit import inlined, kernel
+from consumers.packed import Packed
 
 u64 = np.uint64
 
@@ -32,9 +33,8 @@ class Strings(NamedTuple):
 
     @staticmethod
     def of(texts: Iterable[str]) -> Strings:
-        encoded = [text.encode() for text in texts]
-        offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded)))
-        return Strings.packed(np.frombuffer(bytearray().join(encoded), np.uint8), offsets)
+        encoded = Packed.of([text.encode() for text in texts])
+        return Strings.packed(encoded.data, encoded.offsets)
 
     @staticmethod
     def packed(data: Bytes, offsets: Ints) -> Strings:

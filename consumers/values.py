@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import cast
 
 import numpy as np
 import polars as pl
@@ -17,6 +16,7 @@ from consumers.errors import UserError
 from consumers.events import Events, Rejection
 from consumers.formats import USUAL, plain_name
 from consumers.mapping import wanted_fields
+from consumers.packed import Packed
 from consumers.records import LineCutter, RawRecords
 from consumers.scan import OPEN_BRACE
 from consumers.settings import InputSettings
@@ -45,7 +45,7 @@ class ValueDecoder:
 
             self._registry = registry_at(settings.schema_registry.get_secret_value())
 
-    def decode(self, values: Sequence[bytes | None]) -> Events:
+    def decode(self, values: Packed | Sequence[bytes | None]) -> Events:
         """`Events.record` is the index in `values`."""
         groups, rejected = self.group(values)
         batches = [decoder.decode(records) for decoder, records in groups]
@@ -54,21 +54,18 @@ class ValueDecoder:
         return events
 
     def group(
-        self, values: Sequence[bytes | None]
+        self, values: Packed | Sequence[bytes | None]
     ) -> tuple[list[tuple[Decoder, RawRecords]], list[Rejection]]:
         """The values by format, each with its decoder; and those of no use to any."""
-        present = (
-            cast(Sequence[bytes], values) if all(values) else [value or b"" for value in values]
-        )
-        records = RawRecords.of(present)
+        records = RawRecords.of(values)
         if (
             not len(records.data)
             or (records.data.take(records.start, mode="clip") == OPEN_BRACE).all()
         ):
             return [(_decoder(self._format_of(b"{"), self._settings), records)], []
         rows: dict[str, list[int]] = defaultdict(list)
-        readable, rejected = list(present), []
-        for row, value in enumerate(present):
+        readable, rejected = records.to_list(), []
+        for row, value in enumerate(readable):
             if value[:1] == b"\0":
                 outcome = self._registry.as_json(value) if self._registry else _NO_REGISTRY
                 if isinstance(outcome, str):

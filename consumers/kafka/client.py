@@ -14,6 +14,7 @@ import polars as pl
 
 from consumers.arrays import Ints
 from consumers.errors import UserError
+from consumers.packed import Packed
 from consumers.strings import Strings
 from consumers.threads import on_a_thread
 
@@ -39,7 +40,7 @@ class Fetched(NamedTuple):
 
     offsets: Ints
     timestamps_ms: Ints
-    values: list[bytes | None]
+    values: Packed  # A null one is empty.
 
     def part(self, rows: slice) -> Fetched:
         return Fetched(self.offsets[rows], self.timestamps_ms[rows], self.values[rows])

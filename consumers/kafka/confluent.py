@@ -37,11 +37,12 @@ from consumers.kafka.cursor import join
 from consumers.kafka.faults import failure, unreachable, unusable_tls_files
 from consumers.kafka.markers import BrokerMarkers
 from consumers.kafka.settings import KafkaSettings
+from consumers.packed import Packed
 from consumers.section import SECOND
 
 Code = confluent.KafkaError
 
-_MAX_POLL_RECORDS = 10_000
+_MAX_POLL_RECORDS = 2000  # Their objects stay in the cache, and the GIL is soon free again.
 
 # Without a logger the library writes to standard error.
 _muted = logging.getLogger(__name__)
@@ -356,7 +357,7 @@ def _by_partition(messages: list[Message]) -> dict[int, Fetched]:
     partitions = column(map(Message.partition, messages))
     offsets = column(map(Message.offset, messages))
     timestamps = column(map(itemgetter(1), map(Message.timestamp, messages)))
-    fetched = Fetched(offsets, timestamps, list(map(Message.value, messages)))
+    fetched = Fetched(offsets, timestamps, Packed.of(list(map(Message.value, messages))))
     runs = defaultdict(list)
     for start, end in pairwise(np.flatnonzero(np.diff(partitions, prepend=-1, append=-1)).tolist()):
         runs[int(partitions[start])].append(fetched.part(slice(start, end)))

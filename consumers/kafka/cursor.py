@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from itertools import chain
 
 import numpy as np
 
 from consumers.kafka.client import Cluster, Fetched, KafkaError, Topic
+from consumers.packed import Packed
 
 _BUFFERED_RECORDS = 600_000  # Shared among the partitions that are held back.
 _POLL_SECONDS = 0.1
@@ -94,7 +94,7 @@ def join(parts: Sequence[Fetched]) -> Fetched:
     if len(parts) == 1:
         return parts[0]
     offsets, timestamps, values = zip(*parts, strict=True)
-    return Fetched(np.concatenate(offsets), np.concatenate(timestamps), list(chain(*values)))
+    return Fetched(np.concatenate(offsets), np.concatenate(timestamps), Packed.concat(values))
 
 
 def read_values(

@@ -30,6 +30,7 @@ from consumers.kafka.kafka_python_calls import Calls, connection_options, open_a
 from consumers.kafka.markers import BrokerMarkers
 from consumers.kafka.partitioner import partitions_of
 from consumers.kafka.settings import KafkaSettings
+from consumers.packed import Packed
 from consumers.section import SECOND
 
 
@@ -288,4 +289,4 @@ def _fetched(records: list[Any]) -> Fetched:
         np.fromiter(map(attrgetter(field), records), np.int64, len(records))
         for field in ("offset", "timestamp")
     )
-    return Fetched(offsets, timestamps, list(map(attrgetter("value"), records)))
+    return Fetched(offsets, timestamps, Packed.of(list(map(attrgetter("value"), records))))

@@ -7,7 +7,7 @@ from functools import cache
 
 from consumers.threads import on_a_thread
 
-_M_MMAP_THRESHOLD = -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _TRIM_SECONDS = 2
 
 
@@ -17,6 +17,7 @@ def return_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 32 << 20)  # Or every step would fault its pages in anew.
         on_a_thread(lambda: _keep_trimming(libc))
 
 

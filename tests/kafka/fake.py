@@ -11,6 +11,7 @@ from functools import wraps
 import numpy as np
 
 from consumers.kafka.client import Fetched, KafkaError, Membership, Topic
+from consumers.packed import Packed
 from consumers.section import SECOND
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.engine import Reconciled
@@ -233,7 +234,8 @@ class FakeReader(_Client):
             )
             if offsets:
                 stamps = np.array([log[offset].timestamp_ms for offset in offsets])
-                return {number: Fetched(np.array(offsets), stamps, [log[o].value for o in offsets])}
+                values = Packed.of([log[offset].value for offset in offsets])
+                return {number: Fetched(np.array(offsets), stamps, values)}
         self.world.pass_time(seconds * SECOND)
         return {}
 

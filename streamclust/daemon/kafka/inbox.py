@@ -54,7 +54,7 @@ class Mail(NamedTuple):
 
     @staticmethod
     def of(fetched: Fetched) -> Mail:
-        return Mail(list(map(_decode, each_of(_chunks(fetched)))), len(fetched.values))
+        return Mail(list(map(_decode, each_of(fetched.values))), len(fetched.values))
 
     @property
     def news(self) -> list[News]:
@@ -75,14 +75,10 @@ def collect(cursor: Cursor, seconds: float) -> Mapping[int, Mail]:
     """The whole messages that have come, by partition, waiting up to `seconds` for the first."""
     size, polled = 0, cursor.fill(seconds)
     while polled and size < MAX_STEP_BYTES:
-        size += sum(len(chunk) for fetched in polled.values() for chunk in _chunks(fetched))
+        size += sum(len(fetched.values.data) for fetched in polled.values())
         polled = cursor.fill(_LULL_SECONDS if size > MAX_STEP_BYTES // 100 else 0)
-    taken = cursor.take(cursor.positions(), lambda _, fetched: count_whole(_chunks(fetched)))
+    taken = cursor.take(cursor.positions(), lambda _, fetched: count_whole(fetched.values))
     return {partition: Mail.of(fetched) for partition, fetched in taken.items()}
-
-
-def _chunks(fetched: Fetched) -> list[bytes]:
-    return cast("list[bytes]", fetched.values)
 
 
 def _joined(run: Sequence[Closed]) -> Closed:

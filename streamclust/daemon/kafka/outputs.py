@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 from collections.abc import Iterator, Sequence
 
@@ -85,9 +84,7 @@ def _joined(parts: Sequence[Labelled]) -> Labelled:
 
 
 def _json_lines(frame: pl.DataFrame) -> list[bytes]:
-    buffer = io.BytesIO()
-    with_text_times(frame).write_ndjson(buffer)
-    return buffer.getvalue().split(b"\n")[:-1]
+    return with_text_times(frame).to_struct().struct.json_encode().cast(pl.Binary).to_list()
 
 
 def _json(document: object) -> bytes:
