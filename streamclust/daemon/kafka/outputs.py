@@ -19,7 +19,7 @@ from streamclust.segments.labels import Labelled
 from streamclust.sessions.batch import Sessions
 from streamclust.tables import with_text_times
 
-BATCH_RECORDS = 50_000  # Bounds the memory that closing a million sessions at once takes.
+BATCH_RECORDS = 20_000  # Bounds the memory that closing a million sessions at once takes.
 
 
 def model_batches(outputs: Sequence[Outputs], topics: Topics) -> Iterator[Batch]:

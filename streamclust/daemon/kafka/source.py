@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -108,7 +109,10 @@ class Source:
         # A partition may run a bounded way ahead, or a quiet one would delay all the others.
         held = [n for n in self.positions if self._taken_ahead[n] >= self._cursor.share]
         read_at = self._gather(held)
-        taken = self._cursor.take(self.positions.keys() - held)
+        # Partitions that are let go after being held have more than a step's worth.
+        free = self.positions.keys() - held
+        share = MAX_STEP_RECORDS / max(sum(map(self._cursor.buffered, free)), MAX_STEP_RECORDS)
+        taken = self._cursor.take(free, lambda _, fetched: ceil(share * len(fetched.values)))
         for partition, fetched in taken.items():
             self._taken_ahead[partition] += len(fetched.values)
         delivery = Delivery.of(taken, self._runtime.wall(), self._decoder) if taken else None
@@ -131,7 +135,7 @@ class Source:
         started = now = self._runtime.monotonic()
         due = self.read_at + self._settings.kafka.commit_interval
         backlog = sum(lag for partition, lag in self.lag.items() if partition not in held)
-        count = 0
+        count = sum(map(self._cursor.buffered, self.positions.keys() - held))
         while count < MAX_STEP_RECORDS and now < max(due, started + MAX_STEP_READING):
             behind = backlog > count + self._cursor.share // 10
             came = self._cursor.fill(max(due - now, 1000 + 20_000 * behind) / SECOND, held)
