@@ -125,7 +125,7 @@ class Engine:
     def __init__(
         self, settings: Settings, role: Role = "all", *, paced: bool = False, frozen: bool = False
     ) -> None:
-        self.settings, self.role, self._is_paced = settings, role, paced
+        self.settings, self.role, self.is_paced = settings, role, paced
         self.frozen = frozen or role == "worker"
         self.intake = Intake(settings.filters, settings.pages, settings.privacy)
         self.key_fingerprint = self.intake.visitor_name("streamclust")
@@ -233,7 +233,7 @@ class Engine:
 
     def _advance(self, clicks: Clicks, watermarks: Ints, *, capped: bool) -> Outputs:
         now = self.watermarks.watermark
-        clock = None if self._is_paced else self.watermarks.closing_time
+        clock = None if self.is_paced else self.watermarks.closing_time
         closed, changed = self.shard.advance(clicks, watermarks, now, clock, capped)
         outputs = self._learn(closed)
         if self.feed is not None and len(changed):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumers.arrays import Codes, Floats, Ints, grown, offsets_of, ranges
+from consumers.jit import kernel
 from streamclust.cluster.mixture_search import Search
 from streamclust.cluster.multinomials import (
     MAX_LENGTH,
@@ -178,11 +179,20 @@ def fit_mixture(
 
 def _most_visited(sets: Sets) -> Codes:
     """The items to model. Ties go by first appearance, so that their codes play no part."""
-    visits = np.bincount(sets.items, np.repeat(sets.weights, sets.lengths))
-    first = np.full(len(visits), len(sets.items))
-    np.minimum.at(first, sets.items, np.arange(len(sets.items)))
-    items = np.flatnonzero(visits)
-    return items[np.lexsort((first[items], -visits[items]))[:_FITTED_PAGES]].astype(np.int32)
+    items, visits = _visits(sets, int(sets.items.max(initial=-1)) + 1)
+    return items[np.argsort(-visits, kind="stable")[: min(np.count_nonzero(visits), _FITTED_PAGES)]]
+
+
+@kernel
+def _visits(sets: Sets, item_count: int) -> tuple[Codes, Floats]:
+    """The items in order of appearance, and their weights. NumPy would hold the GIL for this."""
+    visits, items, count = np.full(item_count, -1.0), np.empty(item_count, np.int32), 0
+    for row in range(len(sets.weights)):
+        for item in sets.items[sets.offsets[row] : sets.offsets[row + 1]]:
+            if visits[item] < 0:
+                visits[item], items[count], count = 0, item, count + 1
+            visits[item] += sets.weights[row]
+    return items[:count], visits[items[:count]]
 
 
 def _sampled(sets: Sets, seed: int) -> Sets:

@@ -49,4 +49,5 @@ class Driver:
 
     def _start(self, job: ReconcileJob | None) -> None:
         if job is not None:
-            self._running = start_reconcile(job, self.service.status.reconcile_seconds)
+            seconds, engine = self.service.status.reconcile_seconds, self.service.engine
+            self._running = start_reconcile(job, seconds, is_awaited=engine.is_paced)

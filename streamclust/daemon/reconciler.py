@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import os
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,11 +16,18 @@ from streamclust.segments.reconcile import ReconcileJob, Reconciliation
 
 log = logging.getLogger(__name__)
 
+_NICENESS = 7  # On a busy core it still gets a sixth of the time.
 
-def start_reconcile(job: ReconcileJob, seconds: Histogram) -> Future[Reconciled]:
+
+def start_reconcile(
+    job: ReconcileJob, seconds: Histogram, *, is_awaited: bool = False
+) -> Future[Reconciled]:
     """A failure is logged, and sessions then leave without a new fit."""
 
     def run() -> Reconciled:
+        # Look-ups and the stream come first. Only on Linux has each thread a priority of its own.
+        if not is_awaited and sys.platform == "linux":
+            os.nice(_NICENESS)
         started = time.perf_counter()
         result = _attempt(job.run, "a reconcile failed, so the Model stays as it was")
         result = result or _attempt(job.only_expire, "no session could be expired or erased")
