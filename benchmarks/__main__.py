@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 BENCHMARKS = (
-    "replay", "growth", "formats", "cftree", "graph", "dbscan", "lookups", "kafka", "segments",
-    "interests",
+    "replay", "growth", "formats", "cftree", "graph", "dbscan", "lookups", "kafka", "kafka_roles",
+    "kafka_recovery", "soak", "segments", "interests",
 )  # fmt: skip
 NEED_PUBLIC_DATA = {"graph", "interests"}
 

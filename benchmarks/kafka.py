@@ -1,11 +1,15 @@
-"""The whole job from Kafka to Kafka, beside Kafka Streams; and the delay from click to label."""
+"""The whole job from Kafka to Kafka, beside its peers; and the delay from click to label."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
 import time
+import venv
 from contextlib import closing
+from functools import partial
+from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
 
@@ -62,6 +66,18 @@ def run_peer(site):
     return EVENTS / seconds, count_records(site.cluster, "peer.sessions")
 
 
+def run_quix(site):
+    """Events a second. It wants other versions of our libraries, so it has its own environment."""
+    python = CACHE / "quix" / "bin" / "python"
+    if not python.exists():
+        venv.create(CACHE / "quix", with_pip=True)
+    packages = ["quixstreams==3.28.1", f"river=={version('river')}"]
+    subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+    with tempfile.TemporaryDirectory() as state:
+        arguments = [PEER.with_name("quix_river.py"), site.broker.address, site.name, "15", state]
+        return float(subprocess.check_output([python, "-Wignore", *arguments]))
+
+
 def run_ours(site):
     """Events a second from being ready until the offsets of all are committed, and the sessions."""
     group = f"backlog-{site.driver}"
@@ -77,34 +93,53 @@ def run_ours(site):
     return EVENTS / seconds, count_records(site.cluster, f"{group}.sessions")
 
 
+def send_with_probes(site, rate, sent):
+    """Fifty times a second, a new visitor makes enough clicks at once for a sure label."""
+    with json_clicks().open("rb") as lines, closing(site.cluster.writer()) as writer:
+        started = time.perf_counter()
+        for number in range(DELAY_SECONDS * 50):
+            time.sleep(max(0, started + number / 50 - time.perf_counter()))
+            values, probe = list(islice(lines, rate // 50)), f"probe{number}"
+            values += [json.dumps(json.loads(values[-1]) | {"visitor_id": probe}).encode()] * 3
+            sent[probe] = time.perf_counter()
+            writer.send(Batch(site.name, values))
+            writer.flush()
+
+
+def watch_topic(site, sending):
+    """When each probe's first assignment could be read."""
+    seen, [topic] = {}, site.cluster.describe([f"{site.name}.assignments"]).values()
+    with closing(site.cluster.reader(topic.name, dict.fromkeys(range(6), 0))) as reader:
+        while (polled := reader.poll(1)) or not sending.done():
+            text = b"".join(value for fetched in polled.values() for value in fetched.values)
+            for probe in re.findall(rb"probe\d+", text):
+                seen.setdefault(probe.decode(), time.perf_counter())
+    return seen
+
+
+def watch_http(daemon, sent, sending):
+    """When HTTP first answered for each of some probes."""
+    seen = {}
+    while not sending.done():
+        time.sleep(0.05)
+        probe = f"probe{len(sent) - 1}"
+        while daemon.http.get(f"/v1/visitors/{probe}").is_error:
+            time.sleep(0.01)
+        seen[probe] = time.perf_counter()
+    return seen
+
+
 def measure_delays(site, rate):
-    """Seconds from sending a new visitor's click until it is served over HTTP."""
+    """Seconds from sending a new visitor's clicks until their label is out, by interface."""
     ensure_topic(site.cluster, site.name, 6)
-    sent, over_http = {}, []
-
-    def send():
-        with json_clicks().open("rb") as lines, closing(site.cluster.writer()) as writer:
-            started = time.perf_counter()
-            for number in range(DELAY_SECONDS * 50):
-                time.sleep(max(0, started + number / 50 - time.perf_counter()))
-                values = list(islice(lines, rate // 50))
-                probe = json.loads(values[-1]) | {"visitor_id": f"probe{number}", "url": "/"}
-                values.append(json.dumps(probe).encode())
-                sent[number] = time.perf_counter()
-                writer.send(Batch(site.name, values))
-                writer.flush()
-
-    with site.process(f"kafka.client={site.name}") as daemon:
+    sent = {}
+    with site.process(f"kafka.client={site.name}", "filters.enabled=false") as daemon:
         eventually(daemon.is_ready, seconds=600)
-        sending = on_a_thread(send)
-        while not sending.done():
-            time.sleep(0.05)
-            number = len(sent) - 1
-            while daemon.http.get(f"/v1/visitors/probe{number}").is_error:
-                time.sleep(0.01)
-            over_http.append(time.perf_counter() - sent[number])
+        sending = on_a_thread(partial(send_with_probes, site, rate, sent))
+        on_topic = on_a_thread(partial(watch_topic, site, sending))
+        seen = {"HTTP": watch_http(daemon, sent, sending), "the topic": on_topic.result()}
         sending.result()
-    return over_http
+    return {name: [at - sent[probe] for probe, at in each.items()] for name, each in seen.items()}
 
 
 def main():
@@ -116,21 +151,24 @@ def main():
             peer_rate, peer_sessions = run_peer(site)
             print("| Exactly once, Kafka to Kafka | Events/s | Ratio |\n|---|--:|--:|")
             print(f"| Kafka Streams, sessions only | {peer_rate:,.0f} | 1.00 |")
+            rate = run_quix(site)
+            print(f"| Quix Streams and river | {rate:,.0f} | {rate / peer_rate:.2f} |")
             for site.driver in ("confluent-kafka", "kafka-python"):
                 rate, sessions = run_ours(site)
                 # The peer is stopped at its last record, with up to a second's output unwritten.
-                if abs(sessions - peer_sessions) > 0.03 * sessions:
+                if abs(sessions - peer_sessions) > 1.5 * peer_rate * sessions / EVENTS:
                     sys.exit(f"streamclust closed {sessions} sessions and the peer {peer_sessions}")
                 print(f"| streamclust, {site.driver} | {rate:,.0f} | {rate / peer_rate:.2f} |")
                 rates[site.driver] = rate
 
-        print("\n| Click to HTTP answer | Events/s | Median, ms | p99, ms |")
-        print("|---|--:|--:|--:|")
+        print("\n| Client | Events/s | Label on | Probes | Median, ms | p99, ms |")
+        print("|---|--:|---|--:|--:|--:|")
         for driver, top_rate in rates.items():
             with open_site(broker, "auto", driver) as site:
-                delays = measure_delays(site, rate := int(top_rate / 2))
-            cells = [f"{delay:.0f}" for delay in 1000 * np.percentile(delays, [50, 99])]
-            print(f"| {driver} | {rate:,} | {' | '.join(cells)} |", flush=True)
+                measured = measure_delays(site, rate := int(top_rate / 2))
+            for name, delays in measured.items():
+                cells = " | ".join(f"{ms:,.0f}" for ms in 1000 * np.percentile(delays, [50, 99]))
+                print(f"| {driver} | {rate:,} | {name} | {len(delays)} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

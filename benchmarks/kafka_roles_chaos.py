@@ -5,7 +5,7 @@ import random
 import signal
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain
 
@@ -13,6 +13,8 @@ import click
 import polars as pl
 
 from benchmarks.kafka_chaos import SETTINGS
+from consumers.kafka.client import Batch
+from consumers.strings import Strings
 from consumers.threads import on_a_thread
 from streamclust.shop import Shop, json_lines
 from tests.kafka import checks
@@ -103,10 +105,12 @@ def survive(site, lines, keys):
 
 
 def trickle(site, lines, keys, rows):
-    for start in rows[::1000]:
-        part = slice(start, min(start + 1000, rows.stop))
-        site.send(lines[part], keys[part])
-        time.sleep(0.1)
+    with closing(site.cluster.writer()) as writer:
+        for start in rows[::1000]:
+            part = slice(start, min(start + 1000, rows.stop))
+            writer.send(Batch(site.name, lines[part], Strings.of(keys[part])))
+            writer.flush()
+            time.sleep(0.15)
 
 
 @click.command()

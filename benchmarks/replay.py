@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
@@ -90,7 +92,10 @@ def beside_duckdb(name, source, out):
     peer = best("benchmarks.peers.duckdb_sessions", source, out / "peer.parquet")
     for work, options in [("Sessions only", ["--sessions-only"]), ("Full replay", [])]:
         ours, summary = replay(source, out, "--set", "output.format=parquet", *options)
-        check_same_sessions(out / "ours" / "sessions.parquet", out / "peer.parquet")
+        # In a process of its own, since a child's peak memory is never below its parent's.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            tables = out / "ours" / "sessions.parquet", out / "peer.parquet"
+            pool.submit(check_same_sessions, *tables).result()
         read = summary["read"]
         print_row(f"{work}, {name}", ours, read, "DuckDB, sessions only", read / peer.seconds)
 
