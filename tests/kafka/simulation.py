@@ -206,15 +206,21 @@ def damage_newest_snapshot(world, prefix="g.", partition=0):
         record.value = record.value[:3] + record.value[500:]
 
 
-def main(seeds, first=0):
+def run_seeds(simulation, seeds, first):
+    """The faults that were survived."""
     logging.disable()
     faults = Counter()
     for seed in range(first, first + seeds):
         try:
-            faults += Simulation(seed).run()
+            faults += simulation(seed).run()
         except BaseException as error:
             error.add_note(f"seed {seed}")
             raise
+    return faults
+
+
+def main(seeds, first=0):
+    faults = run_seeds(Simulation, seeds, first)
     kinds = Counter(kind for kind, _ in faults.elements())
     fewest = min(faults["kill", point] for point in CRASH_POINTS)
     print(f"{seeds} seeds passed with {dict(kinds)}; each commit step had {fewest} kills or more")

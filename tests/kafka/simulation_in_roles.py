@@ -3,7 +3,6 @@
 `python -m tests.kafka.simulation_in_roles 200` runs many.
 """
 
-import logging
 import sys
 import threading
 from collections import Counter
@@ -20,6 +19,7 @@ from tests.kafka.simulation import (
     damage_newest_snapshot,
     fail,
     kill,
+    run_seeds,
 )
 
 _SCALE = 20  # The instances share one clock, so each of them is slow.
@@ -157,14 +157,7 @@ class Simulation:
 
 
 def main(seeds, first=0):
-    logging.disable()
-    faults = Counter()
-    for seed in range(first, first + seeds):
-        try:
-            faults += Simulation(seed).run()
-        except BaseException as error:
-            error.add_note(f"seed {seed}")
-            raise
+    faults = run_seeds(Simulation, seeds, first)
     print(f"{seeds} seeds passed with {dict(faults)}")
 
 

@@ -16,7 +16,7 @@ from streamclust.segments.lookups import stats
 from streamclust.sessions.erasures import Erasure
 from streamclust.settings_loader import load_settings
 from tests.kafka.checks import click, naive_sessions, outline
-from tests.kafka.fake import START, FakeRuntime, Record, Transaction, World
+from tests.kafka.fake import START, FakeRuntime, Log, Record, Transaction, World
 from tests.kafka.simulation import Instance, Killed, damage_newest_snapshot, kill, outputs
 
 GAP = 30 * MINUTE
@@ -136,6 +136,19 @@ def test_a_partition_hours_ahead_is_held_back(world, monkeypatch):
     running.run()
     assert 0 < max(leads) < 4000
     assert outline(outputs(world, "sessions")) == naive_sessions(dense + sparse, GAP)
+
+
+def test_a_recovery_that_finds_a_partition_it_does_not_know_starts_again(world):
+    def freeze_while_another_reads_a_new_partition(*point):
+        if point == ("Cluster.writer", "before"):
+            world.on_call = lambda *_: None
+            world.throw_out(world.current)
+            world.logs["in"].append(Log([Record(click("a", START))]))
+            run(world, MINUTE)
+
+    world.on_call = freeze_while_another_reads_a_new_partition
+    run(world, HOUR)
+    assert [session["visitor_id"] for session in outputs(world, "sessions")] == ["a"]
 
 
 def test_a_slow_output_slows_the_input(world):

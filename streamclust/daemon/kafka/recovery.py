@@ -169,6 +169,8 @@ class Recovery:
         task.place = Place(step, self._input, offsets, inbox)
 
     def _check_offsets(self, start: Mapping[int, int], last: Mapping[int, int]) -> None:
+        if max(last, default=0) >= self._input.partitions:
+            raise KafkaError(f"{self._input.name} gained partitions during the recovery")
         gone = [
             f"{low} to {high - 1} of partition {n}"
             for n, end in last.items()
