@@ -9,28 +9,20 @@ import time
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import polars as pl
 
 from consumers.section import DAY, SECOND
 from streamclust.cli.main import streamclust
+from streamclust.cluster.methods import MethodName
 from streamclust.daemon.folder import StateFolder
 from streamclust.engine import Engine
 from streamclust.report.page import render
 from streamclust.settings import Settings
 
 START = 1_767_571_200 * SECOND
-NUMERIC_METHODS = (
-    "projected",
-    "dbscan",
-    "birch",
-    "optics",
-    "kmeans",
-    "kmedoids",
-    "average",
-    "diana",
-)
 SET_METHODS = ("rough", "interests", "dbscan --metric jaccard")
 
 
@@ -127,7 +119,7 @@ def other_work(sessions, folder):
         yield f"`export {rows}`", seconds_of(command, line)
     if pl.read_parquet(table).height != sessions:
         sys.exit("the export lacks sessions")
-    for method in (*NUMERIC_METHODS, *SET_METHODS):
+    for method in (*get_args(MethodName), *SET_METHODS):
         line = f"cluster {method} {table} --out {folder}/clusters.parquet"
         yield f"`cluster {method}`", seconds_of(command, line)
 

@@ -43,6 +43,10 @@ def resident_mb():
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 2**20
 
 
+def snapshot_mb(engine):
+    return sum(map(len, encode(engine.to_state()))) / 2**20
+
+
 def run_tenth(driver, firsts, random):
     """Events per second of CPU time, the mean and peak MB, and the MB of a snapshot at the end."""
     engine, started, memory = driver.service.engine, time.process_time(), []
@@ -51,7 +55,7 @@ def run_tenth(driver, firsts, random):
         driver.step(Arrivals(batch, np.zeros(BATCH, np.int32), batch.time))
         memory.append(resident_mb())
     rate = len(firsts) * BATCH / (time.process_time() - started)
-    return rate, np.mean(memory), max(memory), sum(map(len, encode(engine.to_state()))) / 2**20
+    return rate, np.mean(memory), max(memory), snapshot_mb(engine)
 
 
 def main(events=100_000_000, retained=1_000_000):
