@@ -6,7 +6,7 @@ import base64
 import hmac
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from pydantic import SecretStr
@@ -17,7 +17,7 @@ Headers: TypeAlias = Mapping[bytes, bytes]
 Tally: TypeAlias = Counter[tuple[str, int]]  # Responses by route and status.
 
 OPEN_PATHS = ("/metrics", "/healthz", "/readyz")
-FROM_PEER = b"streamclust-peer"  # A header. Such a request is never passed on again.
+FROM_PEER = b"streamclust-peer"  # A header with the group. Such a request is never passed on again.
 
 # A page that rebinds its own domain to this machine still sends that domain as the host.
 _UNFORGEABLE_HOST = re.compile(rb"(localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?", re.IGNORECASE)
@@ -33,8 +33,10 @@ _SAFETY_HEADERS = [
 class Gate:
     """ASGI middleware that refuses what must be refused, and counts every response."""
 
-    def __init__(self, app: ASGIApp, token: SecretStr | None, tally: Tally) -> None:
-        self._app, self._tally = app, tally
+    def __init__(
+        self, app: ASGIApp, token: SecretStr | None, tally: Tally, group: Callable[[], str]
+    ) -> None:
+        self._app, self._tally, self._group = app, tally, group
         self._token = None if token is None else token.get_secret_value().encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,6 +58,8 @@ class Gate:
         follows_link = path == "/" and headers.get(b"sec-fetch-dest") == b"document"
         if _is_cross_origin(headers) and not follows_link:
             return _refuse(403, "requests from a page on another origin are refused")
+        if FROM_PEER in headers and headers[FROM_PEER] != self._group().encode():
+            return _refuse(421, "it is not an instance of this group")
         host_is_safe = _UNFORGEABLE_HOST.fullmatch(headers.get(b"host", b"localhost"))
         if self._token is None:
             if host_is_safe:

@@ -54,7 +54,9 @@ def create_app(service: Service) -> FastAPI:
         lifespan=lifespan,
     )
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=settings.max_body_bytes)
-    app.add_middleware(Gate, token=settings.token, tally=tally)
+    app.add_middleware(
+        Gate, token=settings.token, tally=tally, group=lambda: service.directory.group
+    )
     if settings.token:
         _document_token(app.openapi())
     return app

@@ -43,7 +43,7 @@ class Peers:
 
     @cached_property
     def _client(self) -> aiohttp.ClientSession:
-        headers = {FROM_PEER.decode(): "1"}
+        headers = {}
         if token := self._service.engine.settings.server.token:
             headers["authorization"] = f"Bearer {token.get_secret_value()}"
         # With a limit on connections, a frozen instance could take them all.
@@ -54,14 +54,16 @@ class Peers:
         self, method: str, url: str, target: str, timeout: aiohttp.ClientTimeout, **content: Any
     ) -> aiohttp.ClientResponse:
         """It follows no redirect and uses no proxy, so the token goes only to the group."""
+        headers = content.pop("headers", {}) | {FROM_PEER.decode(): self._service.directory.group}
         reply = await self._client.request(
             method,
             URL(url + target, encoded=True),  # Or `..` and `a%2Fb` would become other ids.
+            headers=headers,
             timeout=timeout,
             allow_redirects=False,
             **content,
         )
-        if reply.status in (401, 403) or 300 <= reply.status < 400:
+        if reply.status in (401, 403, 421) or 300 <= reply.status < 400:
             raise await _refusal(url, reply)
         return reply
 
@@ -76,14 +78,25 @@ class Peers:
             require_ready(self._service)  # Its engine may be an empty one, until it has recovered.
 
     def learner(self) -> str:
+        self._require_own_address()
         if url := self._service.directory.learner:
             return url
         raise HTTPException(503, "no learner is active yet")
 
     def owners(self) -> Sequence[str | None]:
+        self._require_own_address()
         if owners := self._service.directory.shards:
             return owners
         raise HTTPException(503, "no worker is active yet")
+
+    def _require_own_address(self) -> None:
+        own, learner, shards, _ = self._service.directory
+        if own and own in ([learner] if self._service.role == "worker" else shards):
+            raise HTTPException(
+                503,
+                f"{own} is also announced for another role: "
+                "give each instance a --listen address or server.advertise of its own",
+            )
 
     async def ask(self, url: str, question: Question[T], names: list[str], seconds: float) -> T:
         if url == self._service.directory.own:

@@ -78,13 +78,13 @@ def require_ready(service: Service) -> None:
 
 def leads(service: Service) -> bool:
     """Whether the learner's requests are this instance's: no other has said that it is active."""
-    own, learner, _ = service.directory
+    own, learner, *_ = service.directory
     return service.role != "worker" and learner in (None, own)
 
 
 def owned_shards(service: Service) -> dict[int, Engine]:
     """A worker that was cut off may still hold a shard that another has taken over."""
-    own, _, owners = service.directory
+    own, _, owners, _ = service.directory
     return {n: engine for n, engine in service.shards.items() if owners[n : n + 1] == (own,)}
 
 

@@ -61,6 +61,7 @@ class Directory(NamedTuple):
     own: str | None = None
     learner: str | None = None  # Or the active instance in the role "all".
     shards: tuple[str | None, ...] = ()  # Each one's owner. There are none in the role "all".
+    group: str = ""  # Tells its instances from any other that has come by one of their addresses.
 
 
 class Service:

@@ -35,12 +35,13 @@ def run_daemon(brokers: str, plan: Plan, listen: str) -> None:
     daemon = Daemon(connecting, service, plan, runtime)
 
     def work(url: str) -> None:
-        service.directory = Directory(own=plan.settings.server.advertise or _reachable(url))
         # Mistakes are reported before the wait for the compiler, and the group joined after it.
         with closing(connecting()) as cluster:
-            owners = daemon.prepare(cluster).topics.owners
+            topics = daemon.prepare(cluster).topics
+        own = plan.settings.server.advertise or _reachable(url)
+        service.directory = Directory(own, group=f"{plan.group}/{topics.input.id}")
         log.info("serving %s", url)
-        on_a_thread(partial(follow_directory, connecting, owners.name, service, runtime))
+        on_a_thread(partial(follow_directory, connecting, topics.owners.name, service, runtime))
         warm_up(plan.settings)
         gc.freeze()  # The clients make an object for each record, and none is part of a cycle.
         return_freed_memory()
