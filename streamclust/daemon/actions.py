@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import starmap
+from itertools import accumulate, chain, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,10 +72,16 @@ class Actions:
         with self._service.lock:
             return Export(self._service.engine, table, control).frames(open_elsewhere)
 
-    def erase(self, ids: Sequence[str], elsewhere: Sequence[Traces] = ()) -> ErasureReceipt:
+    def erase(self, ids: Sequence[str]) -> ErasureReceipt:
         """Erase everything these visitors or users have done until now, read yet or not."""
+        return self.erase_together([ids])[0]
+
+    def erase_together(
+        self, requests: Sequence[Sequence[str]], elsewhere: Sequence[Traces] = ()
+    ) -> list[ErasureReceipt]:
+        """Several requests cost no more than one. `elsewhere` is of all their ids, end to end."""
         engine = self._service.engine
-        names = list(map(engine.intake.visitor_name, ids))
+        names = list(map(engine.intake.visitor_name, chain(*requests)))
         with self._service.lock:
             traces = [find_traces(engine, Strings.of(names)), *elsewhere]
         now = max(wall_time(), *(found.newest for found in traces))
@@ -85,8 +91,10 @@ class Actions:
                 cutoffs[visitor] = max(cutoffs.get(visitor, now), time)
         engine.shard.erasures.check_room(len(cutoffs), engine.settings.privacy.max_erasures)
         self._apply(Erase(tuple(starmap(Erasure.of, cutoffs.items()))))
-        known = len({row for found in traces for row in found.known})
-        return {**self.erasure(len(self._service.engine.shard.erasures)), "known": known}
+        status = self.erasure(len(self._service.engine.shard.erasures))
+        known = sorted({row for found in traces for row in found.known})
+        counts = np.diff(np.searchsorted(known, [0, *accumulate(map(len, requests))]))
+        return [{**status, "known": count} for count in counts.tolist()]
 
     def erasure(self, ticket: int) -> ErasureStatus:
         """Erasures are completed in order, so a ticket is just how many there were by then."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from datetime import datetime
 from functools import lru_cache, partial
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from consumers.strings import Strings
 from streamclust.answers import Assignment, Visitor, combine, look_up
+from streamclust.daemon.batches import Batches
 from streamclust.daemon.peers import (
     LOOK_UP_SECONDS,
     Peers,
@@ -32,32 +33,7 @@ from streamclust.sessions.blocks import shard_of
 
 T = TypeVar("T")
 
-_TURNS_TO_JOIN = 3  # Of the event loop: enough for a request in a socket's buffer to be routed.
 _MAX_WORKERS = 1024
-
-
-class _Batches(Generic[T]):
-    """Nothing waits on a timer: a batch is whatever came while the last one was answered."""
-
-    def __init__(self, answer: Callable[[list[str]], Awaitable[list[T]]]) -> None:
-        self._answer = answer
-        self._keys: list[str] = []
-        self._batch: asyncio.Task[list[T]] | None = None
-        self._one_at_a_time = asyncio.Lock()
-
-    async def ask(self, key: str) -> T:
-        if self._batch is None:
-            self._batch = asyncio.create_task(self._run())
-        place = len(self._keys)
-        self._keys.append(key)
-        return (await self._batch)[place]
-
-    async def _run(self) -> list[T]:
-        async with self._one_at_a_time:
-            for _ in range(_TURNS_TO_JOIN):
-                await asyncio.sleep(0)
-            keys, self._keys, self._batch = self._keys, [], None
-            return await self._answer(keys)
 
 
 class WholeLookups:
@@ -65,8 +41,8 @@ class WholeLookups:
 
     def __init__(self, service: Service, peers: Peers) -> None:
         self._service = service
-        self._batches = _Batches(self._answer)
-        self._active = _Batches(partial(_ask_leader, peers, VISITORS))
+        self._batches = Batches(self._answer)
+        self._active = Batches(partial(_ask_leader, peers, VISITORS))
 
     async def find(self, visitor_id: str) -> Visitor | None:
         if not leads(self._service):
@@ -91,9 +67,9 @@ class SplitLookups:
 
     def __init__(self, service: Service, peers: Peers) -> None:
         self._service, self._peers = service, peers
-        self._learner = _Batches(partial(_ask_leader, peers, RETAINED))
+        self._learner = Batches(partial(_ask_leader, peers, RETAINED))
         # Each has batches of its own, so a slow one holds up only the look-ups that need it.
-        self._worker = lru_cache(_MAX_WORKERS)(lambda url: _Batches(partial(self._ask_worker, url)))
+        self._worker = lru_cache(_MAX_WORKERS)(lambda url: Batches(partial(self._ask_worker, url)))
 
     async def find(self, visitor_id: str) -> Visitor | None:
         name = self._service.engine.intake.visitor_name(visitor_id)

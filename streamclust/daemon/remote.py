@@ -67,10 +67,14 @@ class RemoteActions:
             yield from map(pl.DataFrame, reader)
 
     def erase(self, ids: Sequence[str]) -> ErasureReceipt:
-        receipts: list[ErasureReceipt] = [
-            self._call("POST", "erasures", ids=ids[first : first + _IDS_PER_REQUEST])
-            for first in range(0, len(ids), _IDS_PER_REQUEST)
-        ]
+        receipts: list[ErasureReceipt] = []
+        for first in range(0, len(ids), _IDS_PER_REQUEST):
+            try:
+                some = ids[first : first + _IDS_PER_REQUEST]
+                receipts.append(self._call("POST", "erasures", ids=some))
+            except UserError as error:
+                done = f"; the first {first:,} ids are being erased" if first else ""
+                raise UserError(f"{error}{done}") from None
         return {**receipts[-1], "known": sum(receipt["known"] for receipt in receipts)}
 
     def erasure(self, ticket: int) -> ErasureStatus:

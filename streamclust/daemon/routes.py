@@ -22,6 +22,7 @@ from typing_extensions import TypedDict
 from consumers.values import ValueDecoder
 from streamclust import answers
 from streamclust.daemon.actions import Actions, ErasureReceipt, ErasureStatus
+from streamclust.daemon.batches import Batches
 from streamclust.daemon.lookups import SplitLookups, WholeLookups
 from streamclust.daemon.peers import Peers
 from streamclust.daemon.questions import OPEN_TABLE, TRACES, require_ready
@@ -145,6 +146,7 @@ def model_routes(service: Service, peers: Peers) -> APIRouter:
 def change_routes(service: Service, peers: Peers) -> APIRouter:
     router = _router("changes", peers.require_lead)
     actions = Actions(service, partial(_submit, service))
+    erasures = Batches(partial(_erase, service, peers, actions))
 
     @router.put("/{kind}s/{id}/name", status_code=204)
     def rename(kind: Kind, id: Number, name: Annotated[str, Body(embed=True)]) -> None:
@@ -174,10 +176,7 @@ def change_routes(service: Service, peers: Peers) -> APIRouter:
         response: Response,
     ) -> ErasureReceipt:
         """Erase visitor or user ids, known or not. `Location` is where to check completion."""
-        elsewhere = await peers.survey(TRACES, [*map(service.engine.intake.visitor_name, ids)])
-        status = await run_in_threadpool(actions.erase, ids, elsewhere)
-        if not await peers.have_erased(status["ticket"]):
-            raise _unconfirmed()
+        status = await erasures.ask(ids)
         response.headers["location"] = f"/v1/erasures/{status['ticket']}"
         return status
 
@@ -195,6 +194,17 @@ def change_routes(service: Service, peers: Peers) -> APIRouter:
         return actions.erasure(ticket)
 
     return router
+
+
+async def _erase(
+    service: Service, peers: Peers, actions: Actions, requests: list[list[str]]
+) -> list[ErasureReceipt]:
+    names = [service.engine.intake.visitor_name(each) for ids in requests for each in ids]
+    elsewhere = await peers.survey(TRACES, names)
+    receipts = await run_in_threadpool(actions.erase_together, requests, elsewhere)
+    if not await peers.have_erased(receipts[0]["ticket"]):
+        raise _unconfirmed()
+    return receipts
 
 
 def _submit(service: Service, change: Command | Erase) -> None:

@@ -76,4 +76,6 @@ class PrivacySettings(Section):
     outputs. Another key gives other pseudonyms."""
 
     max_erasures: PositiveInt = 100_000
-    """The most ids that can be erased. Each is remembered for good, as a hash and a time."""
+    """The most erasures, each remembered for good as a hash and a time. A repeat counts again, and
+    so does each visitor of an erased user.
+    """

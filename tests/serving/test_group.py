@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 from streamclust.daemon import lookups, peers
+from streamclust.daemon.folder import apply
 from streamclust.daemon.service import Directory
 from streamclust.engine import EndOfInput
 from tests.serving.daemons import ODD_IDS, clicks, daemon, learnt_service, send, visitor_path
@@ -206,6 +207,39 @@ def test_an_instance_with_another_token_is_named():
     with daemon(service) as active, daemon(spare) as passive:
         spare.directory = Directory(url_of(passive), url_of(active))
         assert_unavailable(passive.get("/v1/segments"), "has another server.token")
+
+
+def test_another_group_at_a_stale_address_neither_answers_nor_erases(service, client):
+    spare = standby(service.engine.settings, "all")
+    with daemon(spare) as passive:
+        spare.directory = Directory(url_of(passive), url_of(client), group="ours")
+        for ask in (passive.get, passive.delete):
+            assert_unavailable(ask("/v1/visitors/kim"), "not an instance of this group")
+    assert client.get("/v1/visitors/kim").is_success
+
+
+def test_instances_that_announce_one_address_are_told_so(group):
+    group.announce(own="http://127.0.0.1:1", learner="http://127.0.0.1:1")
+    group.announce(shards=("http://127.0.0.1:1",) * SHARDS)
+    for name in ("w0", "learner"):
+        assert_unavailable(group.clients[name].get("/v1/visitors/kim"), "server.advertise")
+
+
+def test_erasures_that_wait_together_are_one_change_with_a_receipt_each(service):
+    changes = []
+
+    def slowly(service, change):
+        changes.append(change)
+        time.sleep(0.5)
+        apply(service, change)
+
+    lists = [
+        [f"nobody{n}", *ids] for n, ids in enumerate([[], DEVICES[:1], DEVICES[1:], *[[]] * 9])
+    ]
+    with daemon(service, carry_out=slowly) as client, ThreadPoolExecutor(len(lists)) as pool:
+        answers = list(pool.map(lambda ids: client.post("/v1/erasures", json={"ids": ids}), lists))
+    assert len(changes) < len(lists) / 2
+    assert [answer.json()["known"] for answer in answers] == [len(ids) - 1 for ids in lists]
 
 
 def test_metrics_count_everything_once_and_end_with_their_shard(client, group):
