@@ -1,12 +1,23 @@
 import gzip
 import json
+import re
+import resource
+from functools import partial
 
 import polars as pl
 import pytest
 
 from consumers.errors import UserError
 from streamclust.daemon import folder
-from tests.replay.running import click, invoke, read_lines, replay, sessions_in, summary_in
+from tests.replay.running import (
+    click,
+    in_a_process,
+    invoke,
+    read_lines,
+    replay,
+    sessions_in,
+    summary_in,
+)
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +59,24 @@ def test_a_run_killed_before_its_snapshot_is_repeated_without_gap_or_repeat(
     read = {"jsonl": pl.read_ndjson, "parquet": pl.read_parquet, "csv": pl.read_csv}[suffix]
     assert sorted(read(out / f"sessions.{suffix}")["session_id"]) == [row[0] for row in whole]
     assert summary_in(out)["read"] == sum(map(len, days))
+
+
+@pytest.mark.parametrize("fullest", ["out", "state"])
+def test_a_disk_that_fills_up_stops_a_run_without_damage(whole, days, tmp_path, fullest):
+    out, source = tmp_path / "out", tmp_path / "second.jsonl"
+    options = "--state", tmp_path / "state", "--set", "output.format=parquet"
+    replay(days[0], out, *options)
+    source.write_bytes(b"".join(days[1]))
+    arguments = "replay", source, "--out", out, *options, "--final"
+    # No file can grow past the size that the largest in that folder has now.
+    room = max(path.stat().st_size for path in (tmp_path / fullest).iterdir())
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
+    failed = in_a_process(*arguments, preexec_fn=limit, text=True)
+    assert failed.returncode == 1
+    assert re.search(f"cannot write to {tmp_path / fullest}.*too large", failed.stderr)
+    invoke(*arguments)
+    written = pl.read_parquet(out / "sessions.parquet")["session_id"]
+    assert sorted(written) == [row[0] for row in whole]
 
 
 def test_content_already_read_is_skipped_under_any_name(tmp_path):
