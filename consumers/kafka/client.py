@@ -19,6 +19,7 @@ from consumers.strings import Strings
 from consumers.threads import on_a_thread
 
 MAX_RECORD_BYTES = 900_000  # Of a value. Brokers take 1 MiB unless told otherwise.
+_USUAL_RECORD_BYTES = 512
 
 
 class KafkaError(UserError):
@@ -41,6 +42,11 @@ class Fetched(NamedTuple):
     offsets: Ints
     timestamps_ms: Ints
     values: Packed  # A null one is empty.
+
+    @property
+    def weight(self) -> int:
+        """The number of records, or more if they are large. Limits on it bound memory too."""
+        return max(len(self.values), len(self.values.data) // _USUAL_RECORD_BYTES)
 
     def part(self, rows: slice) -> Fetched:
         return Fetched(self.offsets[rows], self.timestamps_ms[rows], self.values[rows])

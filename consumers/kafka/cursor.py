@@ -37,7 +37,7 @@ class Cursor:
         self._buffers: dict[int, list[Fetched]] = {partition: [] for partition in offsets}
 
     def buffered(self, partition: int) -> int:
-        return sum(len(part.values) for part in self._buffers[partition])
+        return sum(part.weight for part in self._buffers[partition])
 
     def positions(self) -> dict[int, int]:
         """For each partition, the offset before which everything has been taken."""

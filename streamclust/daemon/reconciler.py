@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 
 from consumers.threads import on_a_thread
 from streamclust.daemon.service import Histogram
@@ -27,7 +28,8 @@ def start_reconcile(
     def run() -> Reconciled:
         # Look-ups and the stream come first. Only on Linux has each thread a priority of its own.
         if not is_awaited and sys.platform == "linux":
-            os.nice(_NICENESS)
+            with suppress(PermissionError):
+                os.nice(_NICENESS)
         started = time.perf_counter()
         result = _attempt(job.run, "a reconcile failed, so the Model stays as it was")
         result = result or _attempt(job.only_expire, "no session could be expired or erased")

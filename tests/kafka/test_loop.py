@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 
 import pytest
 
@@ -149,6 +150,16 @@ def test_a_recovery_that_finds_a_partition_it_does_not_know_starts_again(world):
     world.on_call = freeze_while_another_reads_a_new_partition
     run(world, HOUR)
     assert [session["visitor_id"] for session in outputs(world, "sessions")] == ["a"]
+
+
+def test_large_records_make_a_step_shorter(world, monkeypatch):
+    monkeypatch.setattr("streamclust.daemon.kafka.source.MAX_STEP_RECORDS", 1000)
+    world.logs["in"][0] += (Record(click(f"v{n}", START).ljust(10 * 512)) for n in range(900))
+    committed = {0}
+    world.on_call = lambda *_: committed.update(place.offset for place in world.offsets.values())
+    instance(world, until_end=True).run()
+    assert max(committed) == 900
+    assert max(b - a for a, b in pairwise(sorted(committed))) <= 101
 
 
 def test_a_slow_output_slows_the_input(world):

@@ -135,11 +135,12 @@ class Source:
         started = now = self._runtime.monotonic()
         due = self.read_at + self._settings.kafka.commit_interval
         backlog = sum(lag for partition, lag in self.lag.items() if partition not in held)
-        count = sum(map(self._cursor.buffered, self.positions.keys() - held))
-        while count < MAX_STEP_RECORDS and now < max(due, started + MAX_STEP_READING):
+        count = weight = sum(map(self._cursor.buffered, self.positions.keys() - held))
+        while weight < MAX_STEP_RECORDS and now < max(due, started + MAX_STEP_READING):
             behind = backlog > count + self._cursor.share // 10
             came = self._cursor.fill(max(due - now, 1000 + 20_000 * behind) / SECOND, held)
             count += sum(len(fetched.values) for fetched in came.values())
+            weight += sum(fetched.weight for fetched in came.values())
             now = self._runtime.monotonic()
             if now >= due and not (came and behind):
                 break
