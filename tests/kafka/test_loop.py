@@ -152,6 +152,14 @@ def test_a_recovery_that_finds_a_partition_it_does_not_know_starts_again(world):
     assert [session["visitor_id"] for session in outputs(world, "sessions")] == ["a"]
 
 
+def test_live_clicks_are_not_held_back_for_an_empty_partition(world, monkeypatch):
+    monkeypatch.setattr(cursor, "_BUFFERED_RECORDS", 0)
+    for at in range(0, 10 * SECOND, SECOND // 500):
+        send(world, at, 0, click(f"v{at}", START + at))
+    service = run(world, 12 * SECOND, "kafka.commit_interval=100ms")
+    assert service.engine.counts.read == 5000
+
+
 def test_large_records_make_a_step_shorter(world, monkeypatch):
     monkeypatch.setattr("streamclust.daemon.kafka.source.MAX_STEP_RECORDS", 1000)
     world.logs["in"][0] += (Record(click(f"v{n}", START).ljust(10 * 512)) for n in range(900))

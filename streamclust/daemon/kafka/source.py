@@ -121,13 +121,15 @@ class Source:
         )
 
     def _ahead(self, newest: Ints, idle: Bools) -> Bools:
-        """Which partitions are more than a gap ahead of the slowest active one."""
-        count = len(self._ends)
+        """Which partitions are in the past, and over a gap ahead of the slowest active one.
+
+        One that has reached the present can run no further, and holding it would delay labels.
+        """
+        count, gap = len(self._ends), self._settings.sessions.gap
         newest = np.append(newest, np.full(count, BEGINNING))[:count]
         idle = np.append(idle, np.zeros(count, np.bool_))[:count]
-        ahead: Bools = (
-            newest > newest[~idle].min(initial=newest.max()) + self._settings.sessions.gap
-        )
+        slowest = newest[~idle].min(initial=newest.max())
+        ahead: Bools = (slowest + gap < newest) & (newest < self._runtime.wall() - gap)
         return ahead
 
     def _gather(self, held: Sequence[int]) -> int:
