@@ -23,6 +23,7 @@ from consumers.kafka.client import Batch
 from consumers.kafka.produce import ensure_topic
 from consumers.settings import InputSettings
 from consumers.threads import on_a_thread
+from consumers.values import ValueDecoder
 from streamclust.tables import write_table
 from tests.kafka.broker import fetch_jars, running_broker
 from tests.kafka.clients import admin, committed_records, eventually, read_all
@@ -75,7 +76,7 @@ def run_quix(site):
     subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
     with tempfile.TemporaryDirectory() as state:
         arguments = [PEER.with_name("quix_river.py"), site.broker.address, site.name, "15", state]
-        return float(subprocess.check_output([python, "-Wignore", *arguments]))
+        return float(subprocess.check_output([python, *arguments]))
 
 
 def run_ours(site):
@@ -96,13 +97,14 @@ def run_ours(site):
 def send_with_probes(site, rate, sent):
     """Fifty times a second, a new visitor makes enough clicks at once for a sure label."""
     with json_clicks().open("rb") as lines, closing(site.cluster.writer()) as writer:
-        started = time.perf_counter()
+        started, decoder = time.perf_counter(), ValueDecoder(InputSettings())
         for number in range(DELAY_SECONDS * 50):
             time.sleep(max(0, started + number / 50 - time.perf_counter()))
             values, probe = list(islice(lines, rate // 50)), f"probe{number}"
             values += [json.dumps(json.loads(values[-1]) | {"visitor_id": probe}).encode()] * 3
+            keys = decoder.decode(values).visitor
             sent[probe] = time.perf_counter()
-            writer.send(Batch(site.name, values))
+            writer.send(Batch(site.name, values, keys))
             writer.flush()
 
 
@@ -121,11 +123,12 @@ def watch_http(daemon, sent, sending):
     """When HTTP first answered for each of some probes."""
     seen = {}
     while not sending.done():
-        time.sleep(0.05)
-        probe = f"probe{len(sent) - 1}"
-        while daemon.http.get(f"/v1/visitors/{probe}").is_error:
-            time.sleep(0.01)
-        seen[probe] = time.perf_counter()
+        time.sleep(0.01)
+        for probe in list(sent)[-1:]:
+            while daemon.http.get(f"/v1/visitors/{probe}").is_error:
+                assert time.perf_counter() < sent[probe] + 60
+                time.sleep(0.01)
+            seen.setdefault(probe, time.perf_counter())
     return seen
 
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from itertools import product
 from pathlib import Path
 
-from benchmarks.kafka import EVENTS, json_clicks
+from benchmarks.kafka import EVENTS, count_records, json_clicks
 from consumers.kafka.client import Batch
 from consumers.section import SECOND
 from consumers.settings import InputSettings
@@ -40,7 +40,7 @@ def start(site, processes, workers, *settings):
 
 
 def on_a_backlog(site, workers):
-    """Processor seconds of the learner and of the workers. Also about how many sessions closed."""
+    """Processor seconds of the learner and of the workers. Also how many sessions closed."""
     site.send([], partitions=PARTITIONS)
     with ExitStack() as processes:
         learner, crew = start(site, processes, workers, NO_FILTERS, "sessions.idle_after=1h")
@@ -54,12 +54,15 @@ def on_a_backlog(site, workers):
             writer.commit()
         await_committed(site, workers)
         [written] = site.cluster.describe([f"{site.name}.sessions"]).values()
-        sessions = sum(site.cluster.end_offsets(written))
-        return cpu_seconds([learner]) - before[0], cpu_seconds(crew) - before[1], sessions
+        ends = None
+        while ends != (ends := site.cluster.end_offsets(written)):
+            time.sleep(1)
+        spent = cpu_seconds([learner]) - before[0], cpu_seconds(crew) - before[1]
+        return *spent, count_records(site.cluster, written.name)
 
 
 def await_committed(site, workers):
-    """Until every record that is in the input now has been taken, and all that came of it."""
+    """Until all but the last few records of each stage have been taken."""
     stages = [(site.name, "")]
     if workers:
         stages = [(site.name, ".workers"), (f"{site.name}.shard-inbox", ".workers")]
@@ -125,9 +128,9 @@ def main(client="auto"):
             cells = [f"{1e6 * each / EVENTS:.2f}" for each in (*seconds, total)]
             cells += [f"{total / totals[n]:.2f}" if n in totals else "" for n in (0, 1)]
             print(f"| {workers or '`--role all`'} | {' | '.join(cells)} |", flush=True)
-        if max(counts) > 1.02 * min(counts):
+        if len(set(counts)) > 1:
             sys.exit(f"the runs wrote {counts} sessions")
-        print(f"\n{EVENTS:,} events in about {min(counts):,} sessions.\n")
+        print(f"\n{EVENTS:,} events in {counts[0]:,} sessions.\n")
 
         print(f"| Taking over {OPEN_SESSIONS:,} open sessions | Seconds |\n|---|--:|")
         for inside, label in (False, "After a kill"), (True, "After a kill inside a transaction"):
