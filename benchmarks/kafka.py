@@ -17,6 +17,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.logs import CACHE, access_log
+from benchmarks.stopwatch import cpu_seconds
 from consumers.chunks import Chunk
 from consumers.files import read_chunks
 from consumers.kafka.client import Batch
@@ -132,21 +133,27 @@ def watch_http(daemon, sent, sending):
     return seen
 
 
-def measure_delays(site, rate):
-    """Seconds from sending a new visitor's clicks until their label is out, by interface."""
+def measure_delays(site, client, rate):
+    """Seconds from sending a new visitor's clicks until their label is out, by interface.
+
+    Also the cores that the daemon kept busy.
+    """
     ensure_topic(site.cluster, site.name, 6)
     sent = {}
-    with site.process(f"kafka.client={site.name}", "filters.enabled=false") as daemon:
+    with site.process(f"kafka.client={client}", "filters.enabled=false") as daemon:
         eventually(daemon.is_ready, seconds=600)
+        started, spent = time.perf_counter(), cpu_seconds([daemon])
         sending = on_a_thread(partial(send_with_probes, site, rate, sent))
         on_topic = on_a_thread(partial(watch_topic, site, sending))
         seen = {"HTTP": watch_http(daemon, sent, sending), "the topic": on_topic.result()}
         sending.result()
-    return {name: [at - sent[probe] for probe, at in each.items()] for name, each in seen.items()}
+        cores = (cpu_seconds([daemon]) - spent) / (time.perf_counter() - started)
+    delays = {name: [at - sent[probe] for probe, at in each.items()] for name, each in seen.items()}
+    return delays, cores
 
 
 def main():
-    rates = {}
+    half_rates = {}
     with running_broker() as broker:
         with open_site(broker, "auto", "clicks") as site:
             produce = [*COMMAND, "produce", json_clicks(), *site.options()]
@@ -162,16 +169,16 @@ def main():
                 if abs(sessions - peer_sessions) > 1.5 * peer_rate * sessions / EVENTS:
                     sys.exit(f"streamclust closed {sessions} sessions and the peer {peer_sessions}")
                 print(f"| streamclust, {site.driver} | {rate:,.0f} | {rate / peer_rate:.2f} |")
-                rates[site.driver] = rate
+                half_rates[site.driver] = int(rate / 2)
 
-        print("\n| Client | Events/s | Label on | Probes | Median, ms | p99, ms |")
-        print("|---|--:|---|--:|--:|--:|")
-        for driver, top_rate in rates.items():
-            with open_site(broker, "auto", driver) as site:
-                measured = measure_delays(site, rate := int(top_rate / 2))
+        print("\n| Client | Events/s | Cores | Label on | Probes | Median, ms | p99, ms |")
+        print("|---|--:|--:|---|--:|--:|--:|")
+        for driver, rate in [*half_rates.items(), ("confluent-kafka", 10_000)]:
+            with open_site(broker, "auto", f"{driver}-{rate}") as site:
+                measured, cores = measure_delays(site, driver, rate)
             for name, delays in measured.items():
                 cells = " | ".join(f"{ms:,.0f}" for ms in 1000 * np.percentile(delays, [50, 99]))
-                print(f"| {driver} | {rate:,} | {name} | {len(delays)} | {cells} |", flush=True)
+                print(f"| {driver} | {rate:,} | {cores:.2f} | {name} | {len(delays)} | {cells} |")
 
 
 if __name__ == "__main__":

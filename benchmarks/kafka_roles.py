@@ -1,13 +1,12 @@
 """What running in roles costs: processor time for each event, and the time to take shards over."""
 
-import os
 import sys
 import time
 from contextlib import ExitStack, closing
 from itertools import product
-from pathlib import Path
 
 from benchmarks.kafka import EVENTS, count_records, json_clicks
+from benchmarks.stopwatch import cpu_seconds
 from consumers.kafka.client import Batch
 from consumers.section import SECOND
 from consumers.settings import InputSettings
@@ -21,11 +20,6 @@ from tests.kafka.fake import START
 PARTITIONS = 12
 OPEN_SESSIONS = 100_000
 NO_FILTERS = "filters.enabled=false"
-
-
-def cpu_seconds(members):
-    stats = [Path(f"/proc/{member.pid}/stat").read_text().split() for member in members]
-    return sum(int(stat[13]) + int(stat[14]) for stat in stats) / os.sysconf("SC_CLK_TCK")
 
 
 def start(site, processes, workers, *settings):

@@ -1,6 +1,13 @@
-"""Times a piece of work in this process, such as river's usual loop."""
+"""Times a piece of work, such as river's usual loop."""
 
+import os
 import time
+from pathlib import Path
+
+
+def cpu_seconds(processes):
+    stats = [Path(f"/proc/{process.pid}/stat").read_text().split() for process in processes]
+    return sum(int(stat[13]) + int(stat[14]) for stat in stats) / os.sysconf("SC_CLK_TCK")
 
 
 def fastest(work, runs=3):
