@@ -173,10 +173,9 @@ class Engine:
                 return self._emit(self.learner.adopt(result))
             case Erase(erasures):
                 return self._erase(erasures)
-            case EndOfInput(close_sessions=True):
-                return self._learn(self.shard.close_all(self.watermarks.watermark), last=True)
-            case EndOfInput():
-                return self._learn(self.no_sessions().sessions, last=True)
+            case EndOfInput(close_sessions):
+                closed = self.shard.close_all() if close_sessions else self.no_sessions().sessions
+                return self._learn(closed, last=True)
             case _:
                 return self._emit(self.learner.obey(given))
 
@@ -232,9 +231,9 @@ class Engine:
         return outputs
 
     def _advance(self, clicks: Clicks, watermarks: Ints, *, capped: bool) -> Outputs:
-        now = self.watermarks.watermark
-        clock = None if self.is_paced else self.watermarks.closing_time
-        closed, changed = self.shard.advance(clicks, watermarks, now, clock, capped)
+        ending = "idle" if self.watermarks.idle.all() else "gap"
+        now = self.watermarks.closing_time
+        closed, changed = self.shard.advance(clicks, watermarks, now, ending, capped)
         outputs = self._learn(closed)
         if self.feed is not None and len(changed):
             still_open = self.shard.describe(changed)

@@ -33,7 +33,6 @@ from streamclust.sessions.watermarks import BEGINNING, END
 from streamclust.state import Deferred
 
 _BUCKETS_PER_GAP = 32
-_CLOSINGS_PER_STEP = 100_000  # Besides one for each click, so that it never falls behind.
 _DEAD_CLICKS_ALLOWED = 100_000
 _NO_SLOTS = np.empty(0, np.int32)
 
@@ -61,31 +60,22 @@ class Sessionizer:
         self._bucket_us = max(1, settings.gap // _BUCKETS_PER_GAP)
         self._start_over(open_clicks or Clicks.empty())
 
-    def advance(
-        self, clicks: Clicks, watermarks: Ints, now: int, clock: int | None = None
-    ) -> Advance:
-        """Add clicks, each under the watermark it found, then close what is due before `now`.
-
-        Live, give the closing `clock`, which counts in its place. A crowd that is due at once then
-        closes over several steps, which bounds their memory and time.
-        """
+    def advance(self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap") -> Advance:
+        """Add clicks, each under the watermark it found, then close what is due before `now`."""
         patience = 2 if self._snapshots else 1
         if self._click_count - self.open_events > patience * _dead_clicks_allowed(self.open_events):
             self.reclaim()
         step = self._add(clicks, watermarks)
         touched = step.touched[: step.tally["touched"][0]]
-        until = now if clock is None else clock
-        due = self._pop_due(until)
+        due = self._pop_due(now)
         candidates = np.concatenate([touched, due[~self._store.chains["touched"][due]]])
-        if clock is not None and len(candidates) > (most := len(clicks) + _CLOSINGS_PER_STEP):
-            until = min(until, self._time_to_close(most, candidates))
-        close_chains(self._store, step, candidates, until)
+        close_chains(self._store, step, candidates, now)
         self._file(candidates)
         changed = self._settle(touched)
-        return Advance(self._closed_visits(step, now, "idle"), changed)
+        return Advance(self._closed_visits(step, ending), changed)
 
-    def close_all(self, now: int = BEGINNING) -> Visits:
-        return self._close(self.open_slots(), now, "end_of_input")
+    def close_all(self) -> Visits:
+        return self._close(self.open_slots(), "end_of_input")
 
     def shed(self) -> Visits | None:
         """If a cap is passed, close enough sessions early to leave some room under it."""
@@ -103,7 +93,7 @@ class Sessionizer:
             count = len(slots) - self._settings.max_open + self._settings.max_open // 100
         else:
             return None
-        return self._close(slots[order[:count]], BEGINNING, "capacity")
+        return self._close(slots[order[:count]], "capacity")
 
     def forget(self, erased: Bools) -> None:
         """Drop the rows of `open_clicks()` marked in `erased`, and every trace of their names."""
@@ -244,25 +234,17 @@ class Sessionizer:
         self._store.chains["filed"][slots] = END
         return slots
 
-    def _time_to_close(self, count: int, slots: Codes) -> int:
-        """The time before which just over `count` of these chains are due."""
-        chains = self._store.chains.take(np.unique(self.still_open(slots)))
-        deadlines = self._deadlines_of(chains)
-        return int(np.partition(deadlines, count)[count]) + 1 if len(chains) > count else END
-
-    def _close(self, slots: Codes, now: int, ending: str) -> Visits:
+    def _close(self, slots: Codes, ending: str) -> Visits:
         step = self._new_step(0)
         close_chains(self._store, step, slots, END)
-        return self._closed_visits(step, now, ending)
+        return self._closed_visits(step, ending)
 
-    def _closed_visits(self, step: Step, now: int, ending: str) -> Visits:
-        """`ending` is for those that were not yet due before `now`."""
+    def _closed_visits(self, step: Step, ending: str) -> Visits:
         chains = step.closed[: step.tally["closed"][0]]
         self.open_events -= int(chains["length"].sum())
         deadlines = self._deadlines_of(chains)
         was_cut = deadlines < chains["end"] + self._settings.gap
-        endings = np.where(deadlines < now, ENDINGS.index("gap"), ENDINGS.index(ending))
-        endings[was_cut] = ENDINGS.index("max_duration")
+        endings = np.where(was_cut, ENDINGS.index("max_duration"), ENDINGS.index(ending))
         order = np.lexsort((self._visitor_hashes(chains), deadlines))
         return self._gather(chains.take(order), endings[order].astype(np.int8))
 

@@ -18,7 +18,6 @@ from streamclust.sessions.features import Features
 from streamclust.sessions.sessionizer import Sessionizer
 from streamclust.sessions.settings import BotSettings, SessionSettings
 from streamclust.sessions.visits import Visits
-from streamclust.sessions.watermarks import BEGINNING
 from streamclust.state import State
 
 _NAME_BUCKETS = 1 << 14
@@ -43,26 +42,21 @@ class Shard:
         self._closed_when = np.zeros(_NAME_BUCKETS, np.int64)
 
     def advance(
-        self,
-        clicks: Clicks,
-        watermarks: Ints,
-        now: int,
-        clock: int | None = None,
-        capped: bool = False,
+        self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap", capped: bool = False
     ) -> Progress:
         if self.erasures:
             kept = ~self.erased(clicks)
             self._discard("erased", len(clicks) - int(kept.sum()))
             clicks, watermarks = clicks.take(kept), watermarks[kept]
-        closed, changed = self.sessionizer.advance(clicks, watermarks, now, clock)
+        closed, changed = self.sessionizer.advance(clicks, watermarks, now, ending)
         sessions = self._finished(closed)
         if capped and (shed := self.sessionizer.shed()):
             sessions = Sessions.concat([sessions, self._finished(shed)])
             changed = self.sessionizer.still_open(changed)
         return Progress(sessions, changed)
 
-    def close_all(self, now: int = BEGINNING) -> Sessions:
-        return self._finished(self.sessionizer.close_all(now))
+    def close_all(self) -> Sessions:
+        return self._finished(self.sessionizer.close_all())
 
     def describe(self, slots: Codes) -> Sessions:
         return self._features.describe(self.sessionizer.visits(slots))

@@ -35,7 +35,7 @@ def add(shard, hits, now=BEGINNING, capped=False):
     return shard.advance(clicks_of(hits), np.full(len(hits), BEGINNING), now, capped=capped).closed
 
 
-def run(arrivals, cuts=(), partitions=1, settings=SMALL, restore=False, live=False):
+def run(arrivals, cuts=(), partitions=1, settings=SMALL, restore=False):
     """The closed sessions in their order, and the late hits."""
     shard, watermarks = new_shard(settings), Watermarks(settings.lateness)
     watermarks.tick([False] * partitions, 0)
@@ -47,13 +47,13 @@ def run(arrivals, cuts=(), partitions=1, settings=SMALL, restore=False, live=Fal
         found = watermarks.observe(sources, clicks.rows["time"].copy())
         is_late = clicks.rows["time"] + settings.gap < found
         late += [hit for hit, dropped in zip(batch, is_late, strict=True) if dropped]
-        now = watermarks.watermark
-        clock = now if live else None
-        closed.append(shard.advance(clicks.take(~is_late), found[~is_late], now, clock).closed)
+        closed.append(
+            shard.advance(clicks.take(~is_late), found[~is_late], watermarks.watermark)[0]
+        )
         if restore:
             state, shard = unpack(pack(shard.to_state())), new_shard(settings)
             shard.restore(state)
-    return Sessions.concat([*closed, shard.close_all(watermarks.watermark)]), late
+    return Sessions.concat([*closed, shard.close_all()]), late
 
 
 @st.composite
@@ -75,29 +75,6 @@ def test_any_disorder_and_batches_give_the_naive_sessions(arrivals, cuts, restor
     assert sorted(outlines(sessions)) == sorted(map(naive.outline, expected))
     assert late == expected_late
     assert outlines(sessions) == outlines(run(arrivals, partitions=2)[0])
-
-
-@settings(max_examples=200)
-@given(disordered(delay=40), st.lists(st.integers(0, 80), min_size=30, max_size=60))
-def test_closing_a_crowd_in_parts_changes_no_session_and_is_repeatable(arrivals, cuts):
-    def endings(sessions):
-        return sorted(zip(outlines(sessions), sessions.rows["ending"].tolist(), strict=True))
-
-    with patch.object(sessionizer, "_CLOSINGS_PER_STEP", 0):
-        in_parts, _ = run(arrivals, cuts, live=True)
-        restored, _ = run(arrivals, cuts, live=True, restore=True)
-    assert endings(in_parts) == endings(run(arrivals)[0])
-    assert outlines(restored) == outlines(in_parts)
-
-
-def test_a_crowd_that_is_due_at_once_closes_over_several_steps(monkeypatch):
-    monkeypatch.setattr(sessionizer, "_CLOSINGS_PER_STEP", 39)
-    shard, nothing = new_shard(), (clicks_of([]), np.empty(0, np.int64))
-    add(shard, [Hit(time, f"v{time}") for time in range(100)])
-    steps = [shard.advance(*nothing, now=70, clock=1000).closed for _ in range(4)]
-    assert list(map(len, steps)) == [40, 40, 20, 0]
-    endings = [ENDINGS[ending] for ending in Sessions.concat(steps).rows["ending"]]
-    assert endings == ["gap"] * 60 + ["idle"] * 40
 
 
 @given(disordered(delay=SMALL.lateness), cuts)
