@@ -41,7 +41,8 @@ _recent_log = _RecentLog()
 def open_admin(options: dict[str, Any]) -> Any:
     _recent_log.lines.clear()
     try:
-        return KafkaAdminClient(**options)
+        # Threads share it, and a request past this limit fails instead of waiting.
+        return KafkaAdminClient(**options, max_in_flight_requests_per_connection=1000)
     except (errors.KafkaError, OSError) as error:
         brokers = ",".join(options["bootstrap_servers"])
         raise unreachable(brokers, [*_recent_log.lines, repr(error)]) from None

@@ -1,5 +1,6 @@
 """Each driver against the ways in which a transaction loop loses or repeats records."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
@@ -267,3 +268,10 @@ def test_reading_goes_on_past_a_restart_of_the_broker(broker, name):
         with closing(connect(broker.address, KafkaSettings(client=driver))) as cluster:
             topic = cluster.describe([name])[name]
             assert list(read_values(cluster, topic, 0, 0, 5)) == [b"before", b"after"]
+
+
+def test_many_threads_can_ask_one_cluster_at_once(site):
+    site.send([b"a"], partitions=1)
+    topic = site.cluster.describe([site.name])[site.name]
+    with ThreadPoolExecutor(24) as pool:
+        assert list(pool.map(site.cluster.end_offsets, [topic] * 200)) == [[1]] * 200
