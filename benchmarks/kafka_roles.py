@@ -115,7 +115,8 @@ def main(client="auto"):
         print("|---|--:|--:|--:|--:|--:|")
         totals, counts = {}, []
         for workers in 0, 1, 4:
-            with open_site(broker, client, f"backlog{workers}") as site:
+            with open_site(broker, "auto", f"backlog{workers}") as site:
+                site.driver = client  # The daemons'. The clicks are sent with the faster one.
                 *seconds, sessions = on_a_backlog(site, workers)
             totals[workers] = total = sum(seconds)
             counts.append(sessions)
