@@ -9,6 +9,9 @@ from consumers.scan import DASH, DOT, peek, read_digits
 from consumers.strings import Strings
 
 _IN_DOUBT = r"^-?[1-9]\d{0,2}[.,]\d{3}$"
+_CURRENCY = (
+    r"[A-Z]{0,3}\$|\p{Sc}|(kr|zł|Kč|Ft|Fr|lei|Rs|Rp|RM|TL|грн|\u0440\u0443\u0431|円|元|원)\.?"
+)
 
 
 def parse_amounts(column: Strings, decimal_mark: str = "auto", is_local: bool = False) -> Floats:
@@ -28,7 +31,8 @@ def parse_amounts(column: Strings, decimal_mark: str = "auto", is_local: bool = 
 
 
 def _spelled_amount(text: pl.Expr, decimal_mark: str) -> pl.Expr:
-    text = text.str.replace_all(r"[\p{Sc}\s'\u2019]|^[A-Z]{3}|[A-Z]{3}$", "")
+    text = text.str.replace_all(_CURRENCY, "").str.normalize("NFKC")  # For full-width digits.
+    text = text.str.replace_all(r"[\s'\u2019]|^\s*[A-Z]{3}|[A-Z]{3}\s*$", "")
     text = text.str.replace("\N{MINUS SIGN}", "-", literal=True).str.replace(r"^\((.*)\)$", "-${1}")
     by_mark = {
         ".": text.str.replace_all(",", ""),

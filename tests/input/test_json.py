@@ -138,6 +138,14 @@ def test_values_are_numbers(written, value):
     assert decode_one(click(value=written))["value"] == value
 
 
+@pytest.mark.parametrize(
+    "written",
+    ["1250,00 kr", "kr. 1.250,00", "1 250 zł", "R$ 1.250,00", "USD$1250", "Rs. 1250", "１２５０円"],
+)
+def test_a_value_may_have_a_local_currency(written):
+    assert decode_one(click(value=written))["value"] == 1250
+
+
 def test_a_value_whose_comma_is_in_doubt_is_rejected():
     assert "decimals or thousands" in decode(click(value="1,234")).rejected[0].detail
 
