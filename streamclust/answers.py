@@ -16,7 +16,7 @@ from streamclust.segments.labels import REASONS, UNASSIGNED, Labelled
 from streamclust.segments.learner import Learner
 from streamclust.segments.lookups import Visitors, find_visitors
 from streamclust.segments.model import Model
-from streamclust.sessions.batch import ENDINGS
+from streamclust.sessions.batch import ENDINGS, Sessions
 from streamclust.sessions.shard import Shard
 from streamclust.sessions.watermarks import BEGINNING
 
@@ -121,7 +121,8 @@ def assign(engine: Engine, model: Model, events: Events) -> Assigned:
     clicks = clicks.take(np.argsort(clicks.rows["time"], kind="stable"))
     shard = engine.new_shard()
     # A session is closed only by a later one of its visitor, never by another visitor's time.
-    closed, changed = shard.advance(clicks, clicks.rows["time"].copy(), BEGINNING)
+    batches, changed = shard.advance(clicks, clicks.rows["time"].copy(), BEGINNING)
+    closed = Sessions.concat(list(batches))
     assignments = [
         *_assignments(Labelled.without_components(closed, model.label(closed)), model),
         *_assignments(label_open(shard, model, changed), model),

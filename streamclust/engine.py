@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -21,7 +21,7 @@ from streamclust.segments.learner import Learner, Learnt, unerased
 from streamclust.segments.lookups import stats
 from streamclust.segments.model import Model
 from streamclust.segments.reconcile import ReconcileJob, Reconciliation
-from streamclust.sessions.batch import Sessions
+from streamclust.sessions.batch import Sessions, parts
 from streamclust.sessions.blocks import Admitted, Block, Counts, Heeded
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure
@@ -162,7 +162,7 @@ class Engine:
                 self.reports |= {report.shard: report for report in reports}
                 if reports and self.shard.erasures:  # A worker may not have heard of the last yet.
                     sessions = unerased(sessions, self.shard.erasures)
-                return self._learn(sessions)
+                return self._learn([sessions])
             case Model():
                 self.learner.publisher.model = given
                 return Outputs()
@@ -174,8 +174,7 @@ class Engine:
             case Erase(erasures):
                 return self._erase(erasures)
             case EndOfInput(close_sessions):
-                closed = self.shard.close_all() if close_sessions else self.no_sessions().sessions
-                return self._learn(closed, last=True)
+                return self._learn(self.shard.close_all() if close_sessions else (), last=True)
             case _:
                 return self._emit(self.learner.obey(given))
 
@@ -184,7 +183,8 @@ class Engine:
         clicks, newest = ordered
         times = np.minimum(np.append(clicks.rows["time"], newest), newest)
         found = self.watermarks.observe(np.zeros(len(times), np.int32), times)
-        return Closed(self.shard.advance(clicks, found[:-1], self.watermarks.watermark).closed)
+        closed, _ = self.shard.advance(clicks, found[:-1], self.watermarks.watermark)
+        return Closed(Sessions.concat(list(closed)))
 
     def admit(self, arrivals: Arrivals) -> Admitted:
         """The part of the step of `arrivals` that needs no state, and so can be done anywhere."""
@@ -236,9 +236,11 @@ class Engine:
         closed, changed = self.shard.advance(clicks, watermarks, now, ending, capped)
         outputs = self._learn(closed)
         if self.feed is not None and len(changed):
-            still_open = self.shard.describe(changed)
-            labels = self.learner.model.label_open(still_open)
-            outputs.changes.append(self.feed.sift(Labelled.without_components(still_open, labels)))
+            for part in parts(len(changed)):
+                still_open = self.shard.describe(changed[part])
+                labels = self.learner.model.label_open(still_open)
+                labelled = Labelled.without_components(still_open, labels)
+                outputs.changes.append(self.feed.sift(labelled))
         return outputs
 
     def _erase(self, erasures: tuple[Erasure, ...]) -> Outputs:
@@ -252,11 +254,12 @@ class Engine:
             return Outputs()
         return self._emit(self.learner.erase(self.shard.erasures))
 
-    def _learn(self, closed: Sessions, last: bool = False) -> Outputs:
+    def _learn(self, closed: Iterable[Sessions], last: bool = False) -> Outputs:
         if not self.frozen:
             return self._emit(self.learner.learn(closed, last=last))
-        labelled = Labelled.without_components(closed, self.learner.model.label(closed))
-        return self._emit(Learnt([labelled], [], None))
+        label = self.learner.model.label
+        labelled = [Labelled.without_components(batch, label(batch)) for batch in closed]
+        return self._emit(Learnt(labelled, [], None))
 
     def _emit(self, learnt: Learnt) -> Outputs:
         changes = [] if self.feed is None else [self.feed.sift(batch) for batch in learnt.labelled]

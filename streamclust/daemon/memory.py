@@ -8,7 +8,7 @@ from functools import cache
 from consumers.threads import on_a_thread
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_TRIM_SECONDS = 2
+_TRIM_SECONDS = 0.25  # On a backlog, the holes in the heap grow by 150 MB a second.
 
 
 @cache

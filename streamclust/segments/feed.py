@@ -59,7 +59,7 @@ class ChangeFeed:
         news = np.flatnonzero(
             _sift(self._said, visitors, np.ascontiguousarray(sessions.rows), labels)
         )
-        return Labelled(sessions.take(news), labels[news], components[news])
+        return Labelled(sessions.without_early().take(news), labels[news], components[news])
 
     def erase(self, erasures: Erasures) -> None:
         spared = erasures.cutoffs(self._visitors.names) == BEGINNING

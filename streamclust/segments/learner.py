@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -24,7 +25,7 @@ from streamclust.segments.retained import Retained, Table
 from streamclust.segments.schedule import Schedule
 from streamclust.segments.settings import LearnerSettings
 from streamclust.segments.traits import Traits
-from streamclust.sessions.batch import Sessions
+from streamclust.sessions.batch import Sessions, parts
 from streamclust.sessions.erasures import Erasures
 from streamclust.sessions.feature_settings import BUILT_IN, FeatureSettings, Match
 from streamclust.state import State
@@ -114,11 +115,9 @@ class Learner:
         )
         return found
 
-    def learn(self, sessions: Sessions, last: bool = False) -> Learnt:
-        if len(sessions):
-            self._queue.append(sessions)
+    def learn(self, batches: Iterable[Sessions], last: bool = False) -> Learnt:
         self.progress.is_ending |= last
-        return self._proceed()
+        return self._proceed(batches)
 
     def adopt(self, result: Reconciliation | None) -> Learnt:
         """Take the result of the running reconcile, or note that it failed."""
@@ -163,10 +162,12 @@ class Learner:
         self.publisher.publish(model)
         self._start_online(None)
 
-    def _proceed(self) -> Learnt:
-        progress, labelled, running = self.progress, [], self._job
-        while self._queue and not (self._paced and self._job):
-            labelled.append(self._learn_next_batch())
+    def _proceed(self, arriving: Iterable[Sessions] = ()) -> Learnt:
+        progress, running = self.progress, self._job
+        labelled = list(self._learn_queued())
+        for sessions in filter(len, arriving):
+            self._queue.append(sessions)
+            labelled += self._learn_queued()
         if self._job is None:
             is_stale = progress.learnt > progress.reconciled or progress.is_draft
             if progress.is_wanted or (progress.is_ending and is_stale):
@@ -175,6 +176,10 @@ class Learner:
                 progress.is_ending = False
         models, self.publisher.unsent = self.publisher.unsent, []
         return Learnt(labelled, models, None if self._job is running else self._job)
+
+    def _learn_queued(self) -> Iterator[Labelled]:
+        while self._queue and not (self._paced and self._job):
+            yield self._learn_next_batch()
 
     def _learn_next_batch(self) -> Labelled:
         """Learn it piece by piece. A paced learner puts back what follows a reconcile's start."""
@@ -191,7 +196,7 @@ class Learner:
             self._queue.appendleft(sessions.take(slice(done, None)))
             sessions = sessions.take(slice(done))
         rows, labels, components = map(np.concatenate, zip(*pieces, strict=True))
-        return Labelled(replace(sessions, rows=rows), labels, components)
+        return Labelled(replace(sessions, rows=rows).without_early(), labels, components)
 
     def _learn(self, sessions: Sessions) -> tuple[Records, Records, Ints]:
         """The sessions' rows with their visitors' history, their labels and their components."""
@@ -201,7 +206,7 @@ class Learner:
         return rows, self._learn_online(replace(sessions, rows=rows), first_row), components
 
     def _learn_online(self, sessions: Sessions, first_row: int) -> Records:
-        """Label the table's last rows, and add them to the tree and the interests."""
+        """Label a run of the table's rows, and add them to the tree and the interests."""
         model, table = self.model, self.retained.table
         labels = (_NO_MODEL if self.is_unwatched else model).label(sessions)
         for kind in KINDS:
@@ -214,7 +219,8 @@ class Learner:
             rows, features = sessions.rows.take(longer), sessions.features.take(longer, axis=0)
             self.tree.insert(model.behaviour.space.points(rows, features))
         if self._mixture is not None:
-            self._mixture.learn(sessions.page_offsets, table.pages[table.page_offsets[first_row] :])
+            first, last = table.page_offsets[[first_row, first_row + len(sessions)]]
+            self._mixture.learn(sessions.page_offsets, table.pages[first:last])
         return labels
 
     def _do_what_is_due(self, time: int) -> None:
@@ -276,10 +282,11 @@ class Learner:
 
     def _swap(self, job: ReconcileJob, result: Reconciliation) -> None:
         old = self.retained.table
-        since = old.sessions(np.arange(job.table.size, old.size), early=True)
+        since = np.arange(job.table.size, old.size)
         if result.retained is not None:
             self.retained = result.retained
-            self.retained.add(since, old.serials[job.table.size :])
+            for part in parts(len(since)):
+                self.retained.add(old.sessions(since[part], early=True), old.serials[since[part]])
             self.retained.hide(
                 np.flatnonzero(np.isin(self.retained.table.serials, old.serials[old.erased]))
             )
@@ -298,7 +305,8 @@ class Learner:
             self.progress.erasures_completed = job.erasures
         # A Model that rests on other sessions than these would only forget by learning on.
         self._start_online(result.tree if events and model.fitted_on == kept else None)
-        self._learn_online(since, kept)
+        for part in parts(len(since)):
+            self._learn_online(old.sessions(since[part]), kept + part.start)
 
     def _start_online(self, tree: CFTree | None) -> None:
         """Go on from the current Model. Without a tree, nothing is learnt until a reconcile."""

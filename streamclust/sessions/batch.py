@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ EARLY_EVENTS = (2, 3, 4, 5, 8, 16)
 
 # Why a session ended. One that has not is "open".
 ENDINGS = ("open", "gap", "max_duration", "idle", "capacity", "end_of_input")
+
+PART = 20_000  # A crowd is handled so many sessions at a time, which bounds the working memory.
 
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
@@ -83,8 +85,14 @@ class Sessions:
             page_names=self.page_names,
         )
 
+    def without_early(self) -> Sessions:
+        """For those that are done being learnt from. It takes half the memory."""
+        return replace(self, early=np.empty((len(self), 0, 0), np.float32))
+
     @staticmethod
     def concat(batches: Sequence[Sessions]) -> Sessions:
+        if len(batches) == 1:
+            return batches[0]
         vocabulary = Vocabulary()
         pages = [batch.coded_pages(vocabulary.add) for batch in batches]
         return Sessions(
@@ -104,6 +112,11 @@ class Sessions:
     @staticmethod
     def from_state(state: State) -> Sessions:
         return Sessions(**state)
+
+
+def parts(count: int) -> Iterator[slice]:
+    """At least one slice, even of no sessions."""
+    return (slice(first, first + PART) for first in range(0, count or 1, PART))
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -12,7 +13,7 @@ from sortedcontainers import SortedDict
 from consumers.arrays import Bools, Codes, Ints, Records, as_bytes, grown, offsets_of
 from consumers.strings import Strings
 from consumers.vocabulary import Vocabulary
-from streamclust.sessions.batch import ENDINGS
+from streamclust.sessions.batch import ENDINGS, parts
 from streamclust.sessions.chains import (
     CHAIN,
     NONE,
@@ -38,8 +39,10 @@ _NO_SLOTS = np.empty(0, np.int32)
 
 
 class Advance(NamedTuple):
-    closed: Visits
-    changed: Codes  # Open sessions to label again: give them to `visits` before the next step.
+    """Use both before the next step."""
+
+    closed: Iterator[Visits]  # At least one batch.
+    changed: Codes  # Open sessions to label again: give them to `visits`.
 
 
 class Sessionizer:
@@ -74,14 +77,14 @@ class Sessionizer:
         changed = self._settle(touched)
         return Advance(self._closed_visits(step, ending), changed)
 
-    def close_all(self) -> Visits:
+    def close_all(self) -> Iterator[Visits]:
         return self._close(self.open_slots(), "end_of_input")
 
-    def shed(self) -> Visits | None:
+    def shed(self) -> Iterable[Visits]:
         """If a cap is passed, close enough sessions early to leave some room under it."""
         excess_events = self.open_events - self._settings.max_open_events
         if excess_events <= 0 and self._chain_count <= self._settings.max_open:
-            return None
+            return ()
         slots = self.open_slots()
         chains = self._store.chains.take(slots)
         if excess_events > 0:
@@ -92,7 +95,7 @@ class Sessionizer:
             order = np.lexsort((self._visitor_hashes(chains), chains["end"]))
             count = len(slots) - self._settings.max_open + self._settings.max_open // 100
         else:
-            return None
+            return ()
         return self._close(slots[order[:count]], "capacity")
 
     def forget(self, erased: Bools) -> None:
@@ -102,7 +105,7 @@ class Sessionizer:
     def reclaim(self) -> None:
         """Free the slots and names of closed sessions, in place if that will do."""
         store, slots = self._store, self.open_slots()
-        if self._snapshots or len(store.clicks) > 4 * _room_for(self.open_events):
+        if self._snapshots or len(store.clicks) > 2 * _room_for(self.open_events):
             self._start_over(self.open_clicks())
             return
         close_up(store, self._click_count, slots)
@@ -173,7 +176,7 @@ class Sessionizer:
     def _add(self, clicks: Clicks, watermarks: Ints) -> Step:
         first, last = self._click_count, self._click_count + len(clicks)
         store = self._store
-        rows = grown(store.clicks, last)
+        rows = store.clicks if last <= len(store.clicks) else grown(store.clicks, _room_for(last))
         clicks.copy_into(rows[first:last], self._vocabulary)
         self._store = store._replace(
             clicks=rows,
@@ -234,19 +237,20 @@ class Sessionizer:
         self._store.chains["filed"][slots] = END
         return slots
 
-    def _close(self, slots: Codes, ending: str) -> Visits:
+    def _close(self, slots: Codes, ending: str) -> Iterator[Visits]:
         step = self._new_step(0)
         close_chains(self._store, step, slots, END)
         return self._closed_visits(step, ending)
 
-    def _closed_visits(self, step: Step, ending: str) -> Visits:
+    def _closed_visits(self, step: Step, ending: str) -> Iterator[Visits]:
         chains = step.closed[: step.tally["closed"][0]]
         self.open_events -= int(chains["length"].sum())
         deadlines = self._deadlines_of(chains)
         was_cut = deadlines < chains["end"] + self._settings.gap
         endings = np.where(was_cut, ENDINGS.index("max_duration"), ENDINGS.index(ending))
         order = np.lexsort((self._visitor_hashes(chains), deadlines))
-        return self._gather(chains.take(order), endings[order].astype(np.int8))
+        chains, endings = chains.take(order), endings[order].astype(np.int8)
+        return (self._gather(chains[part], endings[part]) for part in parts(len(chains)))
 
     def _gather(self, chains: Records, endings: NDArray[np.int8]) -> Visits:
         offsets = offsets_of(chains["length"])
@@ -262,5 +266,5 @@ def _dead_clicks_allowed(open_events: int) -> int:
 
 
 def _room_for(open_events: int) -> int:
-    """Slots enough for a steady stream. Those that stay unwritten cost no memory."""
-    return open_events + 2 * _dead_clicks_allowed(open_events)
+    """Slots to spare, since unwritten ones cost no memory, and a move holds every click twice."""
+    return 2 * (open_events + 2 * _dead_clicks_allowed(open_events))

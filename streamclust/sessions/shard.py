@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +25,10 @@ _NAME_BUCKETS = 1 << 14
 
 
 class Progress(NamedTuple):
-    closed: Sessions
-    changed: Codes  # Open sessions to label again: give them to `describe` before the next call.
+    """Use both before the next call."""
+
+    closed: Iterator[Sessions]  # At least one batch. Each is made and counted as it is taken.
+    changed: Codes  # Open sessions to label again: give them to `describe`.
 
 
 class Shard:
@@ -49,14 +52,12 @@ class Shard:
             self._discard("erased", len(clicks) - int(kept.sum()))
             clicks, watermarks = clicks.take(kept), watermarks[kept]
         closed, changed = self.sessionizer.advance(clicks, watermarks, now, ending)
-        sessions = self._finished(closed)
         if capped and (shed := self.sessionizer.shed()):
-            sessions = Sessions.concat([sessions, self._finished(shed)])
-            changed = self.sessionizer.still_open(changed)
-        return Progress(sessions, changed)
+            closed, changed = chain(closed, shed), self.sessionizer.still_open(changed)
+        return Progress(map(self._finished, closed), changed)
 
-    def close_all(self) -> Sessions:
-        return self._finished(self.sessionizer.close_all())
+    def close_all(self) -> Iterator[Sessions]:
+        return map(self._finished, self.sessionizer.close_all())
 
     def describe(self, slots: Codes) -> Sessions:
         return self._features.describe(self.sessionizer.visits(slots))

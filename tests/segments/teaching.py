@@ -1,5 +1,7 @@
 """Feeds a learner directly, with each reconcile run on the spot."""
 
+from unittest.mock import patch
+
 import numpy as np
 import polars as pl
 
@@ -7,6 +9,7 @@ from consumers.files import expand, read_chunks
 from consumers.values import events_from_frame
 from streamclust.engine import Engine
 from streamclust.segments.learner import Learner
+from streamclust.sessions.batch import Sessions
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.visits import Visits
 from streamclust.sessions.watermarks import BEGINNING
@@ -23,7 +26,7 @@ def sessions_of(events, settings):
     engine = Engine(load_settings(base=settings))
     clicks = engine.intake.take(events_from_frame(events, engine.settings.input)).clicks
     engine.shard.advance(clicks, np.full(len(clicks), BEGINNING), BEGINNING)
-    return engine.shard.close_all()
+    return Sessions.concat(list(engine.shard.close_all()))
 
 
 def shop_sessions(shop, settings):
@@ -40,7 +43,9 @@ def nasa_visits(data):
     chunks = (chunk for path in paths for chunk in read_chunks(path, settings))
     clicks = Clicks.concat([engine.intake.take(chunk.decode()).clicks for chunk in chunks])
     engine.shard.sessionizer.advance(clicks, np.full(len(clicks), BEGINNING), BEGINNING)
-    return engine.features, engine.shard.sessionizer.close_all()
+    with patch("streamclust.sessions.batch.PART", len(clicks)):
+        [visits] = engine.shard.sessionizer.close_all()
+    return engine.features, visits
 
 
 def main_personas(labels, personas):
@@ -64,7 +69,7 @@ def teach(learner, sessions, batch=1000, last=True):
     for first in range(0, len(sessions), batch):
         is_last = last and first + batch >= len(sessions)
         yield from settle(
-            learner, learner.learn(sessions.take(slice(first, first + batch)), is_last)
+            learner, learner.learn([sessions.take(slice(first, first + batch))], is_last)
         )
 
 

@@ -57,7 +57,7 @@ def test_batches_page_codes_snapshots_and_stored_fits_change_nothing(sessions, m
     recoded = replace(sessions, page_names=backwards, pages=backwards.size - 1 - sessions.pages)
     learner = new_learner(settings)
     for first in range(0, 1500, 333):
-        learner.learn(recoded.take(slice(first, first + 333)), last=first + 333 >= 1500)
+        learner.learn([recoded.take(slice(first, first + 333))], last=first + 333 >= 1500)
         state, learner = unpack(pack(learner.to_state())), new_learner(settings)
         job = learner.restore(state)
         while job:
@@ -104,7 +104,7 @@ def test_an_erased_visitor_is_hidden_at_once_and_then_nowhere_in_the_state(sessi
     sessions = replace(sessions, visitors=Strings.of(visitors), pages=pages, page_names=names)
     learner = taught(sessions.take(slice(500)), paced=False)
     running = learner.obey(ReconcileNow()).job
-    learner.learn(sessions.take(slice(500, 600)))
+    learner.learn([sessions.take(slice(500, 600))])
     assert b"/secret-page" in pack(learner.model.to_state())
 
     learner.erase(erasures_of("secret-visitor"))
@@ -127,7 +127,7 @@ def test_a_failed_reconcile_is_counted_and_the_next_one_runs(sessions):
 
 def test_a_failed_fit_still_expires_and_is_repeated_from_what_was_stored(sessions):
     learner = taught(sessions.take(slice(300)), {"retention.sessions": 200}, paced=False)
-    learner.learn(sessions.take(slice(300, 320)))
+    learner.learn([sessions.take(slice(300, 320))])
     model, job = learner.model, learner.obey(ReconcileNow()).job
     learner.adopt(job.run(unpack(pack(job.only_expire().fit))))
     found = stats(learner)

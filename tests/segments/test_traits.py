@@ -33,7 +33,7 @@ def test_each_kind_of_feature_is_measured_as_defined():
         "segments.features": dict.fromkeys(expected, 1),
     }
     learner = new_learner(settings)
-    (labelled,) = learner.learn(sessions_of(pl.DataFrame(clicks), settings)).labelled
+    (labelled,) = learner.learn([sessions_of(pl.DataFrame(clicks), settings)]).labelled
     traits = learner.rules.traits
     _, plain = traits.plain(labelled.sessions.rows, labelled.sessions.features)
     assert dict(zip(traits.weights, plain, strict=True)) == expected

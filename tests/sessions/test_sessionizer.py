@@ -32,7 +32,12 @@ def new_shard(settings=SMALL, bots=None):
 
 
 def add(shard, hits, now=BEGINNING, capped=False):
-    return shard.advance(clicks_of(hits), np.full(len(hits), BEGINNING), now, capped=capped).closed
+    closed, _ = shard.advance(clicks_of(hits), np.full(len(hits), BEGINNING), now, capped=capped)
+    return Sessions.concat(list(closed))
+
+
+def close_all(shard):
+    return Sessions.concat(list(shard.close_all()))
 
 
 def run(arrivals, cuts=(), partitions=1, settings=SMALL, restore=False):
@@ -47,13 +52,11 @@ def run(arrivals, cuts=(), partitions=1, settings=SMALL, restore=False):
         found = watermarks.observe(sources, clicks.rows["time"].copy())
         is_late = clicks.rows["time"] + settings.gap < found
         late += [hit for hit, dropped in zip(batch, is_late, strict=True) if dropped]
-        closed.append(
-            shard.advance(clicks.take(~is_late), found[~is_late], watermarks.watermark)[0]
-        )
+        closed += shard.advance(clicks.take(~is_late), found[~is_late], watermarks.watermark).closed
         if restore:
             state, shard = unpack(pack(shard.to_state())), new_shard(settings)
             shard.restore(state)
-    return Sessions.concat([*closed, shard.close_all()]), late
+    return Sessions.concat([*closed, *shard.close_all()]), late
 
 
 @st.composite
@@ -116,7 +119,7 @@ def test_a_long_shuffled_session_comes_out_in_order():
     hits = [Hit(int(time), "a", f"/{page}") for time, page in random.integers(0, 900, (5000, 2))]
     shard = new_shard(SessionSettings())
     add(shard, hits)
-    assert outlines(shard.close_all()) == [naive.outline(sorted(hits))]
+    assert outlines(close_all(shard)) == [naive.outline(sorted(hits))]
 
 
 def test_ever_new_visitors_leave_no_names_behind():
@@ -139,13 +142,13 @@ def test_a_snapshot_is_unchanged_by_the_steps_before_it_is_encoded(monkeypatch):
         assert pack({"open": snapshot}) == expected
     restored = new_shard()
     restored.restore(shard.to_state())
-    assert outlines(restored.close_all()) == outlines(shard.close_all())
+    assert outlines(close_all(restored)) == outlines(close_all(shard))
 
 
 def test_a_repeated_event_id_counts_once():
     shard = new_shard()
     add(shard, [Hit(3, "a", "/x", event_id=7), Hit(1, "a", "/x", event_id=7), Hit(2, "a", "/y")])
-    assert outlines(shard.close_all()) == [("a", 1, 2, ["/x", "/y"])]
+    assert outlines(close_all(shard)) == [("a", 1, 2, ["/x", "/y"])]
     assert shard.discarded == {"duplicate": 1}
 
 
@@ -166,7 +169,7 @@ def test_sessions_too_fast_or_too_long_are_counted_as_bots():
     shard = new_shard(SessionSettings(), BotSettings(max_pages=100))
     add(shard, [Hit(n, "fast") for n in range(60)] + [Hit(n, "brief") for n in range(5)])
     add(shard, [Hit(n * MINUTE, "long") for n in range(101)])
-    assert shard.close_all().visitors.to_list() == ["brief"]
+    assert close_all(shard).visitors.to_list() == ["brief"]
     assert shard.discarded == {"bot_rate": 60, "bot_length": 101}
 
 
@@ -194,4 +197,4 @@ def test_an_erased_visitor_stays_erased_until_the_cutoff_and_leaves_no_trace():
     shard = new_shard()
     shard.restore(unpack(stored))
     add(shard, [old[0], Hit(6, "erase-me", "/new")])
-    assert outlines(shard.close_all()) == [("keep", 1, 1, ["/"]), ("erase-me", 6, 6, ["/new"])]
+    assert outlines(close_all(shard)) == [("keep", 1, 1, ["/"]), ("erase-me", 6, 6, ["/new"])]

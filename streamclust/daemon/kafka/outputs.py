@@ -16,10 +16,8 @@ from streamclust.daemon.kafka.topics import Topics
 from streamclust.engine import Outputs
 from streamclust.records import assignment_frame, labelled_frame
 from streamclust.segments.labels import Labelled
-from streamclust.sessions.batch import Sessions
+from streamclust.sessions.batch import PART, Sessions, parts
 from streamclust.tables import with_text_times
-
-BATCH_RECORDS = 20_000  # Bounds the memory that closing a million sessions at once takes.
 
 
 def model_batches(outputs: Sequence[Outputs], topics: Topics) -> Iterator[Batch]:
@@ -64,22 +62,19 @@ def rejected_batches(
 
 def _in_parts(batches: Sequence[Labelled]) -> Iterator[Labelled]:
     """Large batches cut up, and small ones joined: a frame has a cost of its own."""
-    parts: list[Labelled] = []
-    for sessions, labels, components in batches:
-        for start in range(0, len(sessions), BATCH_RECORDS):
-            rows = slice(start, start + BATCH_RECORDS)
-            parts.append(Labelled(sessions.take(rows), labels[rows], components[rows]))
-            if sum(len(part.labels) for part in parts) >= BATCH_RECORDS:
-                yield _joined(parts)
-                parts = []
-    if parts:
-        yield _joined(parts)
+    run: list[Labelled] = []
+    for sessions, labels, components in (batch for batch in batches if len(batch.labels)):
+        for rows in parts(len(sessions)):
+            run.append(Labelled(sessions.take(rows), labels[rows], components[rows]))
+            if sum(len(part.labels) for part in run) >= PART:
+                yield _joined(run)
+                run = []
+    if run:
+        yield _joined(run)
 
 
-def _joined(parts: Sequence[Labelled]) -> Labelled:
-    if len(parts) == 1:
-        return parts[0]
-    sessions, labels, components = zip(*parts, strict=True)
+def _joined(run: Sequence[Labelled]) -> Labelled:
+    sessions, labels, components = zip(*run, strict=True)
     return Labelled(Sessions.concat(sessions), np.concatenate(labels), np.concatenate(components))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -186,8 +186,7 @@ class Replay:
         with self._scratch(share=1 / 8) as scratch:
             held = []
             for sessions, _, _ in closed:
-                lean = replace(sessions, early=sessions.early[:, :0].copy())
-                held.append((serial, scratch.keep(lean.to_state())))
+                held.append((serial, scratch.keep(sessions.to_state())))
                 serial += len(sessions)
             advance = progress("Writing", serial - first)
             for table, counts in map_in_order(relabel, held):
