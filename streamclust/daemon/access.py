@@ -6,12 +6,13 @@ import base64
 import hmac
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TypeAlias
 
-from pydantic import SecretStr
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from streamclust.daemon.service import Service
 
 Headers: TypeAlias = Mapping[bytes, bytes]
 Tally: TypeAlias = Counter[tuple[str, int]]  # Responses by route and status.
@@ -33,10 +34,9 @@ _SAFETY_HEADERS = [
 class Gate:
     """ASGI middleware that refuses what must be refused, and counts every response."""
 
-    def __init__(
-        self, app: ASGIApp, token: SecretStr | None, tally: Tally, group: Callable[[], str]
-    ) -> None:
-        self._app, self._tally, self._group = app, tally, group
+    def __init__(self, app: ASGIApp, service: Service, tally: Tally) -> None:
+        self._app, self._service, self._tally = app, service, tally
+        token = service.engine.settings.server.token
         self._token = None if token is None else token.get_secret_value().encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -58,14 +58,18 @@ class Gate:
         follows_link = path == "/" and headers.get(b"sec-fetch-dest") == b"document"
         if _is_cross_origin(headers) and not follows_link:
             return _refuse(403, "requests from a page on another origin are refused")
-        if FROM_PEER in headers and headers[FROM_PEER] != self._group().encode():
+        directory = self._service.directory
+        if FROM_PEER in headers and headers[FROM_PEER] != directory.group.encode():
             return _refuse(421, "it is not an instance of this group")
         host_is_safe = _UNFORGEABLE_HOST.fullmatch(headers.get(b"host", b"localhost"))
         if self._token is None:
             if host_is_safe:
                 return None
             return _refuse(403, "use localhost or an IP address, or set server.token")
-        if hmac.compare_digest(_offered_token(headers), self._token):
+        expected = self._token
+        if FROM_PEER in headers and directory.own:
+            expected = peer_token(self._token, directory.own).encode()
+        if hmac.compare_digest(_offered_token(headers), expected):
             return None
         # Scrapers may use any name. Browsers send a header that a page's script cannot remove.
         if path in OPEN_PATHS and (host_is_safe or b"accept-language" not in headers):
@@ -74,6 +78,11 @@ class Gate:
         refusal.headers.append("www-authenticate", "Bearer")
         refusal.headers.append("www-authenticate", 'Basic realm="streamclust"')
         return refusal
+
+
+def peer_token(token: bytes, url: str) -> str:
+    """What the group sends to `url`, which may be a stranger's by now. It opens no other."""
+    return hmac.new(token, url.encode(), "sha256").hexdigest()
 
 
 def _is_cross_origin(headers: Headers) -> bool:

@@ -54,9 +54,7 @@ def create_app(service: Service) -> FastAPI:
         lifespan=lifespan,
     )
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=settings.max_body_bytes)
-    app.add_middleware(
-        Gate, token=settings.token, tally=tally, group=lambda: service.directory.group
-    )
+    app.add_middleware(Gate, service=service, tally=tally)
     if settings.token:
         _document_token(app.openapi())
     return app

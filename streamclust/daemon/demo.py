@@ -49,8 +49,8 @@ def serve_shop(shop: Shop, settings: Settings, listen: str) -> None:
         log.info("serving %s until interrupted", url)
         for turn in run_live(Driver(service), _decoded(_live(shop)), stop_on_signals()):
             service.mark_durable()  # Nothing is stored, so it is as durable as it will ever be.
-            for request in turn.requests:
-                request.done.set_result(None)
+            for done in turn.requests:
+                done.set_result(None)
 
 
 def _live(shop: Shop) -> Iterator[pl.DataFrame]:

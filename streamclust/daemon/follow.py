@@ -22,7 +22,7 @@ from streamclust.daemon.ledger import Ledger, finish_appends
 from streamclust.daemon.live import Turn, run_live, stop_on_signals
 from streamclust.daemon.outputs import count_labels, rejection_frame, write_json, write_report
 from streamclust.daemon.server import serve
-from streamclust.daemon.service import Request, Service
+from streamclust.daemon.service import Service
 from streamclust.daemon.warmup import warm_up
 from streamclust.engine import Engine
 from streamclust.records import labelled_frame
@@ -85,7 +85,7 @@ class _Commits:
         self._ledger = Ledger.of(stored, self._paths[0])
         self._stored = {"ledgers": stored.get("ledgers", {})}
         self._held = io.BytesIO(), io.BytesIO()
-        self._requests: list[Request] = []
+        self._requests: list[Future[None]] = []
         self._tally = service.engine.tally()
         self._saved: object = None
         self._erased = self._reported_version = -1
@@ -144,8 +144,8 @@ class _Commits:
             self._folder.save(state, erased)
             finish_appends(appends)
             self._service.model, self._service.status.erasures_completed = model, erased
-            for request in requests:
-                request.done.set_result(None)
+            for done in requests:
+                done.set_result(None)
             write_json(self._out / "summary.json", summary)
             if model.version != self._reported_version:
                 write_report(self._out, model.describe(), summary)

@@ -6,17 +6,18 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from consumers.errors import UserError
 from consumers.events import Events
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.folder import apply
 from streamclust.daemon.idleness import Idleness
 from streamclust.daemon.memory import return_freed_memory
-from streamclust.daemon.service import Request, Service
+from streamclust.daemon.service import Service
 from streamclust.engine import Arrivals, Outputs
 
 POLL_SECONDS = 0.05
@@ -26,7 +27,7 @@ class Turn(NamedTuple):
     """One round of the loop. Its requests are to be settled once its outputs are durable."""
 
     outputs: list[Outputs]
-    requests: list[Request]
+    requests: list[Future[None]]
 
 
 def stop_on_signals() -> threading.Event:
@@ -63,12 +64,9 @@ def run_live(
             turn.outputs.extend(driver.step(arrivals))
             delays = np.full(count, time.perf_counter() - read_at)
             service.status.assignment_delay_seconds.observe(delays)
-        for request in service.waiting_requests():
-            try:
-                turn.outputs.extend(driver.step(request.change))
-                turn.requests.append(request)
-            except UserError as refusal:
-                request.done.set_exception(refusal)
+        for done, outputs in service.carry_out_requests(driver.step):
+            turn.outputs.extend(outputs)
+            turn.requests.append(done)
         yield turn
         if events is None:
             stopping.wait(POLL_SECONDS)
@@ -80,12 +78,7 @@ def answer_requests(service: Service, save: Callable[[], None]) -> None:
     service.mark_durable()
     service.status.not_ready = None
     while not stopping.wait(POLL_SECONDS):
-        for request in service.waiting_requests():
-            try:
-                apply(service, request.change)
-            except UserError as refusal:
-                request.done.set_exception(refusal)
-            else:
-                save()
-                service.mark_durable()
-                request.done.set_result(None)
+        for done, _ in service.carry_out_requests(partial(apply, service)):
+            save()
+            service.mark_durable()
+            done.set_result(None)

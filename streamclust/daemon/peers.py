@@ -15,7 +15,7 @@ from fastapi.responses import Response, StreamingResponse
 from pydantic import ValidationError
 from yarl import URL
 
-from streamclust.daemon.access import FROM_PEER
+from streamclust.daemon.access import FROM_PEER, peer_token
 from streamclust.daemon.questions import CLOSED, ERASURES, Question, leads, require_ready, taken
 from streamclust.daemon.remote import detail_of
 from streamclust.daemon.service import Service
@@ -43,18 +43,18 @@ class Peers:
 
     @cached_property
     def _client(self) -> aiohttp.ClientSession:
-        headers = {}
-        if token := self._service.engine.settings.server.token:
-            headers["authorization"] = f"Bearer {token.get_secret_value()}"
         # With a limit on connections, a frozen instance could take them all.
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS)
-        return aiohttp.ClientSession(connector=connector, headers=headers, trust_env=False)
+        return aiohttp.ClientSession(connector=connector, trust_env=False)
 
     async def _send(
         self, method: str, url: str, target: str, timeout: aiohttp.ClientTimeout, **content: Any
     ) -> aiohttp.ClientResponse:
-        """It follows no redirect and uses no proxy, so the token goes only to the group."""
+        """It follows no redirect and uses no proxy, so a request goes only to `url`."""
         headers = content.pop("headers", {}) | {FROM_PEER.decode(): self._service.directory.group}
+        if token := self._service.engine.settings.server.token:
+            key = peer_token(token.get_secret_value().encode(), url)
+            headers["authorization"] = f"Bearer {key}"
         reply = await self._client.request(
             method,
             URL(url + target, encoded=True),  # Or `..` and `a%2Fb` would become other ids.

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from queue import Queue
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from consumers.errors import UserError
 from streamclust.engine import Engine, Erase, Input, Outputs, Role
 from streamclust.segments.commands import Command
+
+T = TypeVar("T")
 
 MAX_WAITING_REQUESTS = 10_000
 
@@ -90,3 +93,15 @@ class Service:
         """Take those that are queued now. Later ones wait, so that they cannot starve the input."""
         for _ in range(self.requests.qsize()):
             yield self.requests.get_nowait()
+
+    def carry_out_requests(
+        self, carry_out: Callable[[Command | Erase], T]
+    ) -> Iterator[tuple[Future[None], T]]:
+        """Answers those that are refused. The caller settles the others, once they are durable."""
+        for change, done in self.waiting_requests():
+            try:
+                result = carry_out(change)
+            except UserError as refusal:
+                done.set_exception(refusal)
+            else:
+                yield done, result

@@ -175,6 +175,14 @@ def close_chains(store: Store, step: Step, slots: Codes, now: int) -> None:
 
 
 @kernel
+def deadlines_of(store: Store, chains: Records) -> Ints:
+    deadlines = np.empty(len(chains), np.int64)
+    for row in range(len(chains)):
+        deadlines[row] = _deadline(store, chains[row])
+    return deadlines
+
+
+@kernel
 def clicks_of(store: Store, chains: Records, offsets: Ints) -> Ints:
     """The indexes of the chains' clicks, one chain after another."""
     indexes = np.empty(offsets[-1], np.int64)

@@ -24,6 +24,7 @@ from streamclust.sessions.chains import (
     clicks_of,
     close_chains,
     close_up,
+    deadlines_of,
     enrol_chains,
     latest_chains,
 )
@@ -206,11 +207,6 @@ class Sessionizer:
         chains["touched"][touched] = chains["changed"][touched] = False
         return changed
 
-    def _deadlines_of(self, chains: Records) -> Ints:
-        by_gap = chains["end"] + self._settings.gap
-        deadlines: Ints = np.minimum(by_gap, chains["start"] + self._settings.max_duration)
-        return deadlines
-
     def _file(self, slots: Codes) -> None:
         """Index the open chains among `slots`, unless they will come up in time as it is.
 
@@ -219,7 +215,7 @@ class Sessionizer:
         """
         chains = self._store.chains
         slots = self.still_open(slots)
-        buckets = self._deadlines_of(chains.take(slots)) // self._bucket_us
+        buckets = deadlines_of(self._store, chains.take(slots)) // self._bucket_us
         unfiled = np.flatnonzero(buckets < chains["filed"][slots])
         unfiled = unfiled[np.argsort(buckets[unfiled])]
         slots, buckets = slots[unfiled], buckets[unfiled]
@@ -245,7 +241,7 @@ class Sessionizer:
     def _closed_visits(self, step: Step, ending: str) -> Iterator[Visits]:
         chains = step.closed[: step.tally["closed"][0]]
         self.open_events -= int(chains["length"].sum())
-        deadlines = self._deadlines_of(chains)
+        deadlines = deadlines_of(self._store, chains)
         was_cut = deadlines < chains["end"] + self._settings.gap
         endings = np.where(was_cut, ENDINGS.index("max_duration"), ENDINGS.index(ending))
         order = np.lexsort((self._visitor_hashes(chains), deadlines))

@@ -6,15 +6,25 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import polars as pl
 import pytest
 
+from consumers.threads import on_a_thread
 from streamclust.daemon import lookups, peers
 from streamclust.daemon.folder import apply
 from streamclust.daemon.service import Directory
 from streamclust.engine import EndOfInput
-from tests.serving.daemons import ODD_IDS, clicks, daemon, learnt_service, send, visitor_path
+from tests.serving.daemons import (
+    ODD_IDS,
+    clicks,
+    daemon,
+    learnt_service,
+    new_service,
+    send,
+    visitor_path,
+)
 from tests.serving.groups import SHARDS, split, standby, url_of
 from tests.serving.test_commands import invoke
 from tests.serving.test_metrics import scrape
@@ -189,6 +199,7 @@ def test_a_standby_passes_ids_on_as_text_with_the_token(monkeypatch):
     spare = standby(service.engine.settings, "all")
     with daemon(service) as active, daemon(spare) as passive:
         monkeypatch.setenv("HTTP_PROXY", url_of(passive))
+        service.directory = Directory(url_of(active), url_of(active))
         spare.directory = Directory(url_of(passive), url_of(active))
         assert passive.get("/v1/segments").status_code == 401
         assert active.post("/internal/opened", json=["a"]).status_code == 401
@@ -216,6 +227,27 @@ def test_another_group_at_a_stale_address_neither_answers_nor_erases(service, cl
         for ask in (passive.get, passive.delete):
             assert_unavailable(ask("/v1/visitors/kim"), "not an instance of this group")
     assert client.get("/v1/visitors/kim").is_success
+
+
+def test_a_stranger_at_a_stale_address_learns_nothing_that_opens_the_group():
+    heard = []
+
+    class Stranger(BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(self.headers)
+            self.send_error(404)
+
+    spare = standby(new_service("server.token=secret").engine.settings, "all")
+    with HTTPServer(("127.0.0.1", 0), Stranger) as stranger, daemon(spare) as passive:
+        on_a_thread(stranger.handle_request)
+        stale = f"http://127.0.0.1:{stranger.server_port}"
+        spare.directory = Directory(url_of(passive), stale, group="ours")
+        passive.get("/v1/segments", headers={"authorization": "Bearer secret"})
+        [headers] = heard
+        assert "secret" not in str(headers)
+        for names in ["authorization"], ["authorization", "streamclust-peer"]:
+            repeated = {name: headers[name] for name in names}
+            assert passive.get("/v1/segments", headers=repeated).status_code == 401
 
 
 def test_instances_that_announce_one_address_are_told_so(group):

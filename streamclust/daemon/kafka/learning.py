@@ -69,13 +69,7 @@ class _Learning(Stream):
             self._reconcile_begun_at = now
 
     def _take_requests(self) -> None:
-        for change, done in self._service.waiting_requests():
-            try:
-                self._carry_out(change)
-            except UserError as refusal:
-                done.set_exception(refusal)
-            else:
-                self._requests.append(done)
+        self._requests += (done for done, _ in self._service.carry_out_requests(self._carry_out))
 
     def _carry_out(self, change: Command | Erase) -> None:
         self._outputs += self._task.give(change)
