@@ -8,6 +8,7 @@ import uuid
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise, repeat
 from operator import itemgetter
 from typing import Any
@@ -39,6 +40,7 @@ from consumers.kafka.markers import BrokerMarkers
 from consumers.kafka.settings import KafkaSettings
 from consumers.packed import Packed
 from consumers.section import SECOND
+from consumers.threads import on_a_thread
 
 Code = confluent.KafkaError
 
@@ -54,6 +56,7 @@ class ConfluentCluster:
         self._brokers, self._settings = brokers, settings
         self._seconds = settings.timeout / SECOND
         self._options = _connection_options(brokers, settings)
+        self._onlookers: dict[str, confluent.Consumer] = {}  # By group, which they never join.
         reported: deque[str] = deque(maxlen=50)
         reporting: dict[str, Any] = {"error_cb": lambda error: reported.append(error.str())}
         try:
@@ -107,12 +110,13 @@ class ConfluentCluster:
             return [found[partition].result(self._seconds).offset for partition in asked]
 
     def group_offsets(self, group: str, topic: Topic) -> dict[int, int]:
-        partitions = [TopicPartition(topic.name, number) for number in range(topic.partitions)]
-        asked = [confluent.ConsumerGroupTopicPartitions(group, partitions)]
-        with _translated(f"looking up the group {group}"):
-            found = self._admin.list_consumer_group_offsets(asked, request_timeout=self._seconds)
-            places = found[group].result(self._seconds).topic_partitions
-        return {place.partition: place.offset for place in places if place.offset >= 0}
+        # The admin client's call for this can abort the process when a broker restarts.
+        if group not in self._onlookers:
+            options = {"group.id": group, "isolation.level": "read_uncommitted"}
+            self._onlookers[group] = self._consumer(options)
+        self._onlookers[group].poll(0)  # Lets go of the errors that have queued up.
+        found = _committed(self._onlookers[group], topic, self._seconds)
+        return {partition: place.offset for partition, place in found.items()}
 
     def trim(self, before: Mapping[tuple[str, int], int]) -> None:
         asked = [TopicPartition(*place, offset) for place, offset in before.items()]
@@ -171,6 +175,8 @@ class ConfluentCluster:
         return _Writer(options, self._seconds)
 
     def close(self) -> None:
+        for onlooker in self._onlookers.values():
+            close_soon(onlooker.close)
         # The library closes a client when nothing refers to it.
         close_soon(lambda: delattr(self, "_admin"))
 
@@ -261,10 +267,7 @@ class _Group:
         return None
 
     def committed(self, topic: Topic) -> dict[int, Committed]:
-        asked = [TopicPartition(topic.name, number) for number in range(topic.partitions)]
-        with _translated("reading the group's offsets"):
-            found = self._consumer.committed(asked, self._seconds)
-        return {p.partition: Committed(p.offset, p.metadata or "") for p in found if p.offset >= 0}
+        return _committed(self._consumer, topic, self._seconds)
 
     def close(self) -> None:
         close_soon(self._consumer.close)
@@ -303,8 +306,10 @@ class _Writer:
 
     def send_offsets(self, offsets: Offsets, membership: Membership) -> None:
         marked = [TopicPartition(*place, *committed) for place, committed in offsets.items()]
+        send = partial(self._producer.send_offsets_to_transaction, marked, membership.proof)
+        # The library can outwait its own timeout for as long as the coordinator is silent.
         with _translated("committing offsets"):
-            self._producer.send_offsets_to_transaction(marked, membership.proof, self._seconds)
+            on_a_thread(partial(send, self._seconds)).result(self._seconds)
 
     def commit(self) -> None:
         with _translated("committing"):
@@ -313,6 +318,13 @@ class _Writer:
     def close(self) -> None:
         self._producer.purge(blocking=False)
         close_soon(lambda: delattr(self, "_producer"))
+
+
+def _committed(consumer: confluent.Consumer, topic: Topic, seconds: float) -> dict[int, Committed]:
+    asked = [TopicPartition(topic.name, number) for number in range(topic.partitions)]
+    with _translated(f"reading a group's offsets in {topic.name}"):
+        found = consumer.committed(asked, seconds)
+    return {p.partition: Committed(p.offset, p.metadata or "") for p in found if p.offset >= 0}
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from consumers.kafka.partitioner import partitions_of
 from consumers.kafka.produce import ensure_topic
 from consumers.kafka.settings import KafkaSettings
 from consumers.strings import Strings
+from consumers.threads import on_a_thread
 from streamclust.daemon.kafka.commit import Committer, Sealed, last_committed_step
 from streamclust.daemon.kafka.journal import Entry
 from streamclust.daemon.kafka.seat import Seat
@@ -164,6 +165,27 @@ def test_a_commit_that_the_broker_does_not_answer_ends_at_its_deadline(broker, s
         with broker.frozen(), pytest.raises(KafkaError, match="committing"):
             owner.writer.commit()
     assert outcome() in [([], 0), ([b"maybe"], 1)]
+
+
+def test_offsets_that_the_broker_does_not_answer_end_at_their_deadline(broker, seat, outcome):
+    with seat(timeout="2s") as owner:
+        owner.commit(1, b"first")
+        owner.writer.begin()
+        offsets = {(owner.topics.input.name, 0): Committed(2, "streamclust step 2")}
+        with broker.frozen(), pytest.raises(KafkaError, match="committing offsets"):
+            on_a_thread(lambda: owner.writer.send_offsets(offsets, owner.membership)).result(30)
+    assert outcome() == ([b"first"], 1)
+
+
+def test_a_groups_offsets_are_read_from_outside_during_a_transaction(cluster, name, seat):
+    with seat() as owner:
+        assert cluster.group_offsets(name, owner.topics.input) == {}
+        owner.commit(1, b"first")
+        eventually(lambda: cluster.group_offsets(name, owner.topics.input) == {0: 1})
+        owner.writer.begin()
+        owner.writer.send_offsets({(name, 0): Committed(2, "")}, owner.membership)
+        assert cluster.group_offsets(name, owner.topics.input) == {0: 1}
+        assert owner.seat.is_unchanged()
 
 
 def test_a_joining_member_takes_nothing_from_the_owner(cluster, name, seat):
