@@ -1,14 +1,17 @@
 """Keeps a long-running process as small as what it holds."""
 
 import ctypes
+import mmap
 import platform
 import time
 from functools import cache
+from itertools import count
+from pathlib import Path
 
 from consumers.threads import on_a_thread
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_TRIM_SECONDS = 0.25  # On a backlog, the holes in the heap grow by 150 MB a second.
+_LARGE_BYTES = 1 << 30
 
 
 @cache
@@ -22,6 +25,9 @@ def return_freed_memory() -> None:
 
 
 def _keep_trimming(libc: ctypes.CDLL) -> None:
-    while True:
-        time.sleep(_TRIM_SECONDS)
-        libc.malloc_trim(0)
+    """Every two seconds. A large process gives a tenth of its top speed for a lower peak."""
+    for quarter in count():
+        time.sleep(0.25)
+        resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+        if quarter % 8 == 0 or resident > _LARGE_BYTES:
+            libc.malloc_trim(0)
