@@ -9,9 +9,8 @@ from consumers.scan import DASH, DOT, peek, read_digits
 from consumers.strings import Strings
 
 _IN_DOUBT = r"^-?[1-9]\d{0,2}[.,]\d{3}$"
-_CURRENCY = (
-    r"[A-Z]{0,3}\$|\p{Sc}|(kr|zł|Kč|Ft|Fr|lei|Rs|Rp|RM|TL|грн|\u0440\u0443\u0431|円|元|원)\.?"
-)
+_CURRENCY = r"([A-Z]{3}|(kr|zł|Kč|Ft|Fr|lei|Rs|Rp|RM|TL|грн|\u0440\u0443\u0431|円|元|원)\.?)"
+_FULL_WIDTH = {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789,.-"}
 
 
 def parse_amounts(column: Strings, decimal_mark: str = "auto", is_local: bool = False) -> Floats:
@@ -31,8 +30,8 @@ def parse_amounts(column: Strings, decimal_mark: str = "auto", is_local: bool = 
 
 
 def _spelled_amount(text: pl.Expr, decimal_mark: str) -> pl.Expr:
-    text = text.str.replace_all(_CURRENCY, "").str.normalize("NFKC")  # For full-width digits.
-    text = text.str.replace_all(r"[\s'\u2019]|^\s*[A-Z]{3}|[A-Z]{3}\s*$", "")
+    text = text.str.replace_many(_FULL_WIDTH).str.replace_all(r"[A-Z]{1,3}\$|[\p{Sc}\s'\u2019]", "")
+    text = text.str.replace_all(f"^{_CURRENCY}|{_CURRENCY}$", "")
     text = text.str.replace("\N{MINUS SIGN}", "-", literal=True).str.replace(r"^\((.*)\)$", "-${1}")
     by_mark = {
         ".": text.str.replace_all(",", ""),

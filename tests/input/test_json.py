@@ -146,6 +146,13 @@ def test_a_value_may_have_a_local_currency(written):
     assert decode_one(click(value=written))["value"] == 1250
 
 
+@pytest.mark.parametrize(
+    ("written", "value"), [("RMB 12", 12), ("12 LTL", 12), ("$19⁹⁹", 0), ("12kr50", 0)]
+)
+def test_a_currency_is_not_cut_in_two_and_joins_no_digits(written, value):
+    assert decode_one(click(value=written))["value"] == value
+
+
 def test_a_value_whose_comma_is_in_doubt_is_rejected():
     assert "decimals or thousands" in decode(click(value="1,234")).rejected[0].detail
 
