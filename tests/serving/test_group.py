@@ -229,7 +229,7 @@ def test_another_group_at_a_stale_address_neither_answers_nor_erases(service, cl
     assert client.get("/v1/visitors/kim").is_success
 
 
-def test_a_stranger_at_a_stale_address_learns_nothing_that_opens_the_group():
+def test_a_stranger_at_a_stale_address_learns_nothing_that_opens_another():
     heard = []
 
     class Stranger(BaseHTTPRequestHandler):
