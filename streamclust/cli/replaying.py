@@ -15,7 +15,8 @@ from rich.text import Text
 from consumers.errors import UserError
 from streamclust.daemon.folder import StateFolder
 from streamclust.daemon.live import answer_requests
-from streamclust.daemon.replay.run import Plan, Progress, Replay, Result
+from streamclust.daemon.replay.feeding import Progress
+from streamclust.daemon.replay.run import Plan, Replay, Result
 from streamclust.report.wording import counted
 from streamclust.settings import Settings
 

@@ -46,7 +46,7 @@ def test_shuffled_lines_sorted_on_disk_give_the_same_bytes(
     plain, shop_lines, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("streamclust.daemon.replay.threads.THREADS", 1)
-    monkeypatch.setattr("streamclust.daemon.replay.run.BATCH_CLICKS", 700)
+    monkeypatch.setattr("streamclust.daemon.replay.feeding.BATCH_CLICKS", 700)
     monkeypatch.setattr("streamclust.daemon.replay.run.MEGABYTE", 1 << 16)
     lines = random.Random(0).sample(shop_lines, len(shop_lines))
     for part in range(7):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +11,8 @@ import polars as pl
 
 from consumers.arrays import Ints
 from consumers.events import Events, Rejection
-from consumers.files import Chunk, CutOffError, Position, read_chunks
+from consumers.files import Chunk
 from consumers.section import DAY
-from consumers.settings import InputSettings
 from streamclust.daemon.replay.sorting import in_time_order
 from streamclust.daemon.replay.threads import map_in_order
 from streamclust.engine import Arrivals, Engine, late_rejections
@@ -22,38 +20,10 @@ from streamclust.sessions.blocks import Counts
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.watermarks import BEGINNING
 
-MAX_REMEMBERED_FILES = 10_000
-
 # A few times that are over a day ahead of all the others come from a wrong clock.
 _STRAY_LEAD = DAY
 _MAX_STRAYS = 1000
 _NEIGHBOURS = 15
-
-
-class Files:
-    """The chunks of the input. Given `known` positions, it skips those and adds its own."""
-
-    def __init__(
-        self, paths: Sequence[Path], settings: InputSettings, known: list[Position] | None
-    ) -> None:
-        self._paths, self._settings = paths, settings
-        self.known = known
-        self.cut_off: list[CutOffError] = []
-
-    def chunks(self, on_read: Callable[[int], None]) -> Iterator[Chunk]:
-        for path in self._paths:
-            position = None
-            try:
-                for chunk in read_chunks(path, self._settings, self.known or ()):
-                    on_read(chunk.disk_bytes)
-                    position = chunk.position
-                    if len(chunk):
-                        yield chunk
-            except CutOffError as error:
-                self.cut_off.append(error)
-            if position and position.offset and self.known is not None:
-                others = [known for known in self.known if known != position]
-                self.known = [*others, position][-MAX_REMEMBERED_FILES:]
 
 
 class Prepared(NamedTuple):

@@ -4,45 +4,38 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from consumers.errors import UserError
-from consumers.files import Chunk, Position
+from consumers.files import Position
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.folder import StateFolder, read_state
 from streamclust.daemon.ledger import Ledger
 from streamclust.daemon.outputs import (
     count_labels,
-    rejection_frame,
     resized,
     write_json,
     write_report,
 )
-from streamclust.daemon.replay import reading
+from streamclust.daemon.replay.feeding import Feeder, Progress
+from streamclust.daemon.replay.files import Files
 from streamclust.daemon.replay.scratch import Scratch
-from streamclust.daemon.replay.sorting import ClickSorter
 from streamclust.daemon.replay.threads import map_in_order, one_ahead
 from streamclust.daemon.service import Service
-from streamclust.engine import Closed, EndOfInput, Engine, Ordered, Outputs
+from streamclust.engine import EndOfInput, Engine, Outputs
 from streamclust.records import labelled_table
 from streamclust.segments.labels import Labelled
 from streamclust.sessions.batch import Sessions
-from streamclust.sessions.clicks import Clicks
 from streamclust.settings import Settings
 from streamclust.state import State
 from streamclust.tables import TableWriter
 
 MEGABYTE = 1 << 20
-BATCH_CLICKS = 1 << 17
-
-# Given a stage's name and size, returns the function to call with each amount that is done.
-Progress: TypeAlias = Callable[[str, int | None], Callable[[int], None]]
 
 
 @dataclass(frozen=True)
@@ -87,7 +80,7 @@ class Replay:
         plan = self._plan
         plan.out.mkdir(parents=True, exist_ok=True)
         known = [Position(*position) for position in self._stored.get("known", [])]
-        files = reading.Files(plan.files, self._settings.input, known if self._folder else None)
+        files = Files(plan.files, self._settings.input, known if self._folder else None)
         sessions_path = plan.out / f"sessions.{self._settings.output.format}"
         ledger = Ledger.of(self._stored, sessions_path)
         before = self._engine.tally()
@@ -97,8 +90,12 @@ class Replay:
         ):
             size = sum(path.stat().st_size for path in plan.files if path.is_file())
             chunks = files.chunks(progress("Reading", size or None))
-            steps = self._as_recorded if plan.as_recorded else self._in_time_order
-            closed = self._closed(steps(chunks, rejected, progress))
+            feeder = Feeder(self._driver, rejected, is_served=plan.serve)
+            if plan.as_recorded:
+                steps = feeder.as_recorded(chunks)
+            else:
+                steps = feeder.in_time_order(chunks, partial(self._scratch, share=1), progress)
+            closed = self._closed(steps)
             if plan.learns and not plan.as_recorded:
                 tables = self._relabelled(closed, progress)
             else:
@@ -118,45 +115,6 @@ class Replay:
         if self._folder:
             state = {**self._stored, "engine": self._engine.to_state()}
             self._folder.save(state, self._engine.learner.erasures_completed)
-
-    def _in_time_order(
-        self, chunks: Iterator[Chunk], rejected: TableWriter, progress: Progress
-    ) -> Iterator[Outputs]:
-        def prepare(chunk: Chunk) -> tuple[str, reading.Prepared]:
-            return chunk.source, reading.prepare(chunk.decode(), self._engine)
-
-        with self._scratch(share=1) as scratch:
-            sorter, newest, records = ClickSorter(scratch, BATCH_CLICKS), np.empty(0, np.int64), 0
-            for source, prepared in map_in_order(prepare, chunks):
-                sorter.add(prepared.clicks)
-                newest = reading.newest_few(np.concatenate([newest, prepared.newest]))
-                records += prepared.counts.read
-                with self.service.lock:
-                    self._engine.counts.merge(prepared.counts)
-                if prepared.rejected:
-                    rejected.write(rejection_frame(source, prepared.rejected))
-            horizon = reading.newest_plausible(newest, records)
-            advance = progress("Learning" if self._plan.learns else "Sessionizing", sorter.count)
-
-            def sessionize(clicks: Clicks) -> Closed:
-                reached = min(int(clicks.rows["time"][-1]), horizon)
-                advance(len(clicks))
-                # Only HTTP could see it half done, and the lock would keep the learner waiting.
-                with self.service.lock if self._plan.serve else nullcontext():
-                    return self._engine.sessionize(Ordered(clicks, reached))
-
-            for closed in one_ahead(map(sessionize, one_ahead(sorter.batches()))):
-                yield from self._driver.step(closed)
-        yield from self._driver.step(Ordered(Clicks.empty(), horizon))
-
-    def _as_recorded(
-        self, chunks: Iterator[Chunk], rejected: TableWriter, progress: Progress
-    ) -> Iterator[Outputs]:
-        for source, arrivals in reading.as_recorded(chunks):
-            for outputs in self._driver.step(arrivals):
-                if outputs.rejected:
-                    rejected.write(rejection_frame(source, outputs.rejected))
-                yield outputs
 
     def _closed(self, steps: Iterator[Outputs]) -> Iterator[Labelled]:
         for outputs in steps:

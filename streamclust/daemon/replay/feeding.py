@@ -1,0 +1,70 @@
+"""Steps a replay's engine through the chunks of its input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from typing import TypeAlias
+
+import numpy as np
+
+from consumers.files import Chunk
+from streamclust.daemon.driver import Driver
+from streamclust.daemon.outputs import rejection_frame
+from streamclust.daemon.replay import reading
+from streamclust.daemon.replay.scratch import Scratch
+from streamclust.daemon.replay.sorting import ClickSorter
+from streamclust.daemon.replay.threads import map_in_order, one_ahead
+from streamclust.engine import Closed, Ordered, Outputs
+from streamclust.sessions.clicks import Clicks
+from streamclust.tables import TableWriter
+
+BATCH_CLICKS = 1 << 17
+
+# Given a stage's name and size, returns the function to call with each amount that is done.
+Progress: TypeAlias = Callable[[str, int | None], Callable[[int], None]]
+
+
+class Feeder:
+    """Gives the engine its inputs, and writes the records that it rejects to `rejected`."""
+
+    def __init__(self, driver: Driver, rejected: TableWriter, *, is_served: bool) -> None:
+        self._driver, self._rejected, self._is_served = driver, rejected, is_served
+        self._engine, self._lock = driver.service.engine, driver.service.lock
+
+    def in_time_order(
+        self, chunks: Iterator[Chunk], new_scratch: Callable[[], Scratch], progress: Progress
+    ) -> Iterator[Outputs]:
+        def prepare(chunk: Chunk) -> tuple[str, reading.Prepared]:
+            return chunk.source, reading.prepare(chunk.decode(), self._engine)
+
+        with new_scratch() as scratch:
+            sorter, newest, records = ClickSorter(scratch, BATCH_CLICKS), np.empty(0, np.int64), 0
+            for source, prepared in map_in_order(prepare, chunks):
+                sorter.add(prepared.clicks)
+                newest = reading.newest_few(np.concatenate([newest, prepared.newest]))
+                records += prepared.counts.read
+                with self._lock:
+                    self._engine.counts.merge(prepared.counts)
+                if prepared.rejected:
+                    self._rejected.write(rejection_frame(source, prepared.rejected))
+            horizon = reading.newest_plausible(newest, records)
+            advance = progress("Sessionizing" if self._engine.frozen else "Learning", sorter.count)
+
+            def sessionize(clicks: Clicks) -> Closed:
+                reached = min(int(clicks.rows["time"][-1]), horizon)
+                advance(len(clicks))
+                # Only HTTP could see it half done, and the lock would keep the learner waiting.
+                with self._lock if self._is_served else nullcontext():
+                    return self._engine.sessionize(Ordered(clicks, reached))
+
+            for closed in one_ahead(map(sessionize, one_ahead(sorter.batches()))):
+                yield from self._driver.step(closed)
+        yield from self._driver.step(Ordered(Clicks.empty(), horizon))
+
+    def as_recorded(self, chunks: Iterator[Chunk]) -> Iterator[Outputs]:
+        for source, arrivals in reading.as_recorded(chunks):
+            for outputs in self._driver.step(arrivals):
+                if outputs.rejected:
+                    self._rejected.write(rejection_frame(source, outputs.rejected))
+                yield outputs
