@@ -53,7 +53,7 @@ def arrivals(retained: int) -> Iterator[list[bytes]]:
 
 def ingest(driver: Driver, decoder: ValueDecoder, values: list[bytes]) -> None:
     events = decoder.decode(values)
-    driver.step(Arrivals(events, np.zeros(len(events), np.int32), events.time))
+    driver.step(Arrivals(events, np.zeros(len(events), np.int32)))
     driver.service.mark_durable()
 
 

@@ -31,7 +31,7 @@ def start(role):
 
 
 def arrive(engine, events):
-    return engine.step(Arrivals(events, np.zeros(len(events), np.int32), events.time))
+    return engine.step(Arrivals(events, np.zeros(len(events), np.int32)))
 
 
 def print_row(what, engine, empty_mb):

@@ -52,7 +52,7 @@ def run_tenth(driver, firsts, random):
     engine, started, memory = driver.service.engine, time.process_time(), []
     for first in firsts:
         batch = events_from_frame(batch_of(first, random), engine.settings.input)
-        driver.step(Arrivals(batch, np.zeros(BATCH, np.int32), batch.time))
+        driver.step(Arrivals(batch, np.zeros(BATCH, np.int32)))
         memory.append(resident_mb())
     rate = len(firsts) * BATCH / (time.process_time() - started)
     return rate, np.mean(memory), max(memory), snapshot_mb(engine)

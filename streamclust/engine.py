@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from consumers.arrays import Codes, Ints
+from consumers.arrays import Bools, Codes, Ints
 from consumers.errors import UserError
 from consumers.events import Events, Rejection
 from consumers.section import MINUTE
@@ -24,15 +24,18 @@ from streamclust.segments.reconcile import ReconcileJob, Reconciliation
 from streamclust.sessions.batch import Sessions, parts
 from streamclust.sessions.blocks import Admitted, Block, Counts, Heeded
 from streamclust.sessions.clicks import Clicks
+from streamclust.sessions.clocks import Clocks
 from streamclust.sessions.erasures import Erasure
 from streamclust.sessions.features import Features
 from streamclust.sessions.intake import Intake
 from streamclust.sessions.shard import Shard
-from streamclust.sessions.watermarks import Watermarks
+from streamclust.sessions.timeline import Timeline
+from streamclust.sessions.watermarks import BEGINNING, END, Watermarks
 from streamclust.settings import Settings
 from streamclust.state import State
 
 CLOCK_SKEW_ALLOWED = 5 * MINUTE
+_TOO_LATE = "too far behind the watermark to tell whether it has been counted already"
 _NOT_STORED = {"input", "kafka", "privacy", "server"}
 
 Role: TypeAlias = Literal["all", "worker", "learner"]
@@ -43,7 +46,14 @@ class Arrivals(NamedTuple):
 
     events: Events
     partition: Codes  # Of each event. Partitions are numbered from 0, and a `Tick` declares them.
-    receipt: Ints  # When each was received: the earlier of its Kafka timestamp and the wall clock.
+    received: int = END  # By our own wall clock. A log that is read afterwards has no such time.
+
+
+class CaughtUp(NamedTuple):
+    """Which partitions have been read to their end, at a time by the wall clock."""
+
+    partitions: tuple[bool, ...]
+    at: int
 
 
 class Ordered(NamedTuple):
@@ -51,6 +61,9 @@ class Ordered(NamedTuple):
 
     clicks: Clicks
     newest: int  # The newest time so far, which a stray time in the future does not count as.
+    complete_before: int = (
+        BEGINNING  # No earlier click will follow, so late sessions need not wait.
+    )
 
 
 class Routed(NamedTuple):
@@ -81,6 +94,7 @@ class Tick(NamedTuple):
 
     idle: tuple[bool, ...]
     elapsed_us: int
+    lagging: tuple[int, ...] = ()  # The partitions whose producers are far behind the others.
 
 
 class Reconciled(NamedTuple):
@@ -100,7 +114,17 @@ class EndOfInput(NamedTuple):
 
 
 Input: TypeAlias = (
-    Arrivals | Ordered | Routed | Closed | Tick | Model | Reconciled | Erase | EndOfInput | Command
+    Arrivals
+    | CaughtUp
+    | Ordered
+    | Routed
+    | Closed
+    | Tick
+    | Model
+    | Reconciled
+    | Erase
+    | EndOfInput
+    | Command
 )
 
 
@@ -109,7 +133,7 @@ class Outputs:
     models: list[Model] = field(default_factory=list)  # To be made durable before the rest.
     closed: list[Labelled] = field(default_factory=list)
     changes: list[Labelled] = field(default_factory=list)  # Sessions whose visitor's label changed.
-    rejected: list[Rejection] = field(default_factory=list)  # Malformed or late.
+    rejected: list[Rejection] = field(default_factory=list)  # Malformed, or too late.
     job: ReconcileJob | None = None  # To be run on any thread, and answered with `Reconciled`.
 
 
@@ -131,6 +155,8 @@ class Engine:
         self.key_fingerprint = self.intake.visitor_name("streamclust")
         self.features = Features(settings.features)
         self.watermarks = Watermarks(settings.sessions.lateness)
+        self.clocks = Clocks()  # Sets the time of input that comes in order of arrival.
+        self.timeline = Timeline()  # And of input that comes sorted.
         self.shard = self.new_shard()
         self.learner = Learner(settings, settings.features, paced=paced)
         self.feed = None if paced or role == "learner" else ChangeFeed()
@@ -166,31 +192,37 @@ class Engine:
             case Model():
                 self.learner.publisher.model = given
                 return Outputs()
-            case Tick(idle, elapsed_us):
-                self.watermarks.tick(idle, elapsed_us)
+            case CaughtUp(partitions, at):
+                self.watermarks.reach(self.clocks.settle(np.array(partitions), at))
+                return self._advance(Clicks.empty(), np.empty(0, np.int64), capped=False)
+            case Tick(idle, elapsed_us, lagging):
+                self.watermarks.tick(idle, elapsed_us, lagging)
                 return self._advance(Clicks.empty(), np.empty(0, np.int64), capped=False)
             case Reconciled(result):
                 return self._emit(self.learner.adopt(result))
             case Erase(erasures):
                 return self._erase(erasures)
             case EndOfInput(close_sessions):
-                return self._learn(self.shard.close_all() if close_sessions else (), last=True)
+                now = int(self.watermarks.newest.max())
+                return self._learn(self.shard.close_all(now) if close_sessions else (), last=True)
             case _:
                 return self._emit(self.learner.obey(given))
 
     def sessionize(self, ordered: Ordered) -> Closed:
         """The first half of the step of `ordered`. It may run beside the step of a `Closed`."""
-        clicks, newest = ordered
+        clicks, newest, complete_before = ordered
         times = np.minimum(np.append(clicks.rows["time"], newest), newest)
         found = self.watermarks.observe(np.zeros(len(times), np.int32), times)
         closed, _ = self.shard.advance(clicks, found[:-1], self.watermarks.watermark)
-        return Closed(Sessions.concat(list(closed)))
+        batches = list(closed)
+        late = self.shard.close_late(min(complete_before, self.watermarks.watermark))
+        return Closed(Sessions.concat([*filter(len, late), *batches]))
 
-    def admit(self, arrivals: Arrivals) -> Admitted:
-        """The part of the step of `arrivals` that needs no state, and so can be done anywhere."""
-        events = arrivals.events
-        too_fast = events.time > arrivals.receipt + CLOCK_SKEW_ALLOWED
-        times = np.where(too_fast, arrivals.receipt, events.time)
+    def admit(self, arrivals: Arrivals, clocks: Clocks) -> Admitted:
+        """The part of the step of `arrivals` that needs no session, and so can be done anywhere."""
+        events, partition, received = arrivals
+        too_fast = events.time > received + CLOCK_SKEW_ALLOWED
+        times = np.where(too_fast, received, events.time)
         clicks, rows, dropped = self.intake.take(events)
         clicks.rows["time"] = times[rows]
         if self.role == "worker" and self.shard.erasures:  # Or they would be stored on their way.
@@ -199,12 +231,23 @@ class Engine:
             clicks, rows = clicks.take(kept), rows[kept]
         counts = Counts(clamped=int(too_fast.sum()))
         counts.add(events, dropped)
-        return Admitted(clicks, rows, arrivals.partition, times, counts)
+        reached = clocks.observe(partition, times, events.visitor)
+        return Admitted(clicks, rows, partition, reached, counts)
+
+    def reject_too_late(
+        self, times: Ints, watermarks: Ints, records: Ints, counts: Counts
+    ) -> tuple[Bools, list[Rejection]]:
+        """Which clicks are kept, and why the others are not. Only `counts` is changed."""
+        seen = self.shard.seen
+        late = seen.too_late(times, watermarks, self.settings.retention.age)
+        counts.unchecked += int(np.count_nonzero(~late & (times < seen.forgotten_before)))
+        counts.dropped += Counter(late=int(late.sum()))
+        return ~late, [Rejection(record, "late", _TOO_LATE) for record in records[late].tolist()]
 
     def _arrive(self, arrivals: Arrivals) -> Outputs:
-        clicks, rows, partition, times, counts = self.admit(arrivals)
+        clicks, rows, partition, reached, counts = self.admit(arrivals, self.clocks)
         self.counts.merge(counts)
-        found = self.watermarks.observe(partition, times)[rows]
+        found = self.watermarks.observe(partition, reached)[rows]
         outputs = self._advance_unless_late(clicks, found, arrivals.events.record[rows])
         outputs.rejected = sorted(arrivals.events.rejected + outputs.rejected)
         return outputs
@@ -220,12 +263,10 @@ class Engine:
         return self._advance_unless_late(clicks, found, np.arange(len(clicks)))
 
     def _advance_unless_late(self, clicks: Clicks, watermarks: Ints, records: Ints) -> Outputs:
-        times = clicks.rows["time"]
-        late = times + self.settings.sessions.gap < watermarks
-        rejected = late_rejections(records[late], watermarks[late] - times[late])
+        kept, rejected = self.reject_too_late(clicks.rows["time"], watermarks, records, self.counts)
         if rejected:
-            clicks, watermarks = clicks.take(~late), watermarks[~late]
-            self.counts.dropped["late"] += len(rejected)
+            clicks, watermarks = clicks.take(kept), watermarks[kept]
+        self.shard.seen.begin_delivery()
         outputs = self._advance(clicks, watermarks, capped=True)
         outputs.rejected = rejected
         return outputs
@@ -298,6 +339,8 @@ class Engine:
             "heeded": dict(vars(self.heeded)),
             "reports": list(self.reports.values()),
             "watermarks": self.watermarks.to_state(),
+            "clocks": self.clocks.partitions.copy(),
+            "timeline": self.timeline.minutes,
             "shard": self.shard.to_state(),
             "learner": self.learner.to_state(),
             "feed": self.feed and self.feed.to_state(),
@@ -310,6 +353,7 @@ class Engine:
         self.heeded = Heeded(**state["heeded"])
         self.reports = {report[0]: Report(*report) for report in state["reports"]}
         self.watermarks.restore(state["watermarks"])
+        self.clocks, self.timeline = Clocks(state["clocks"]), Timeline(state["timeline"])
         self.shard.restore(state["shard"])
         if self.feed is not None and state["feed"]:
             self.feed.restore(state["feed"])
@@ -341,10 +385,3 @@ class Engine:
 def stored_settings(state: State) -> Settings:
     """The settings of the engine that `state` is from, less those that may hold secrets."""
     return Settings.model_validate(state["settings"])
-
-
-def late_rejections(records: Ints, behind_us: Ints) -> list[Rejection]:
-    return [
-        Rejection(record, "late", f"{behind / MINUTE:.0f} minutes behind the watermark")
-        for record, behind in zip(records.tolist(), behind_us.tolist(), strict=True)
-    ]

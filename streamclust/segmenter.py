@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import threading
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -16,7 +17,7 @@ from consumers.values import ValueDecoder, events_from_frame
 from streamclust import answers
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.folder import StateFolder, read_state
-from streamclust.daemon.replay.reading import newest_plausible, prepare
+from streamclust.daemon.replay.reading import SortedDelivery, prepare
 from streamclust.daemon.service import Service
 from streamclust.engine import EndOfInput, Engine, Input, Ordered
 from streamclust.records import labelled_frame
@@ -30,7 +31,8 @@ class Segmenter:
 
     `settings` has the keys of the config file, dotted or nested. Events are dicts or the rows of a
     Polars or pandas frame, in any format that `replay` knows. Each call sorts its own events, and
-    calls should come in time order. The same calls always give the same results.
+    calls should come in time order. The same calls always give the same results. Threads
+    may share a `Segmenter`: their calls take turns.
 
     >>> segmenter = Segmenter({"sessions.gap": "10m"})
     >>> click = {"visitor_id": "v1", "timestamp": "2026-01-05T10:00:00Z", "url": "/"}
@@ -45,26 +47,36 @@ class Segmenter:
     def __init__(self, settings: Mapping[str, Any] = {}) -> None:
         self._engine = Engine(load_settings(base=settings), paced=True)
         self._driver = Driver(Service(self._engine))
+        self._lock = threading.Lock()
         self.rejected: list[Rejection] = []
-        """The malformed and late events of the last `process`, each with its index there."""
+        """The malformed and too late events of the last `process`, each with its index there."""
 
     def process(self, events: EventsLike) -> pl.DataFrame:
         """Learn from events. Returns the sessions that they closed, labelled as they closed."""
-        clicks, self.rejected, counts, newest = prepare(self._decode(events), self._engine)
-        self._engine.counts.merge(counts)
-        return self._step(Ordered(clicks, newest_plausible(newest, counts.read)))
+        decoded = self._decode(events)
+        if len(decoded.rejected) > 1 and not len(decoded):
+            raise UserError(f"no event could be read; the first: {decoded.rejected[0].detail}")
+        with self._lock:
+            prepared, delivery = prepare(decoded, self._engine), SortedDelivery(self._engine)
+            self.rejected = prepared.rejected
+            delivery.add(prepared)
+            return self._step(Ordered(prepared.clicks, delivery.settle()))
 
     def finish(self) -> pl.DataFrame:
         """Close and return the open sessions, and reconcile over all that are retained."""
-        return self._step(EndOfInput(close_sessions=True))
+        with self._lock:
+            return self._step(EndOfInput(close_sessions=True))
 
     def visitor(self, visitor_id: str | int) -> answers.Visitor | None:
         """The answer of `GET /v1/visitors/{id}`, or `None` for an unknown visitor."""
-        return answers.look_up(self._engine, self._engine.learner.model, [str(visitor_id)])[0]
+        with self._lock:
+            return answers.look_up(self._engine, self._engine.learner.model, [str(visitor_id)])[0]
 
     def assign(self, events: EventsLike) -> answers.Assigned:
         """The answer of `POST /v1/assign`: labels for these events alone. It learns nothing."""
-        return answers.assign(self._engine, self._engine.learner.model, self._decode(events))
+        decoded = self._decode(events)
+        with self._lock:
+            return answers.assign(self._engine, self._engine.learner.model, decoded)
 
     def describe(self) -> dict[str, Any]:
         """The segments and interests, as in `segments.json`."""
@@ -72,11 +84,12 @@ class Segmenter:
 
     def summary(self) -> dict[str, Any]:
         """The counts of records and sessions, as in `summary.json`."""
-        return self._engine.summary()
+        with self._lock:
+            return self._engine.summary()
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write a state folder that `load` and the commands' `--state` can read."""
-        with StateFolder(Path(folder)) as state:
+        with self._lock, StateFolder(Path(folder)) as state:
             state.save({**(state.load() or {}), "engine": self._engine.to_state()})
 
     @classmethod
@@ -90,13 +103,9 @@ class Segmenter:
     def _decode(self, events: EventsLike) -> Events:
         settings = self._engine.settings.input
         if hasattr(events, "columns"):
-            decoded = events_from_frame(pl.DataFrame(events), settings)
-        else:
-            values = [json.dumps(event, default=str).encode() for event in events]
-            decoded = ValueDecoder(settings).decode(values)
-        if len(decoded.rejected) > 1 and not len(decoded):
-            raise UserError(f"no event could be read; the first: {decoded.rejected[0].detail}")
-        return decoded
+            return events_from_frame(pl.DataFrame(events), settings)
+        values = [json.dumps(event, default=str).encode() for event in events]
+        return ValueDecoder(settings).decode(values)
 
     def _step(self, given: Input) -> pl.DataFrame:
         outputs = self._driver.step(given) + self._driver.settle(must_fit=False)

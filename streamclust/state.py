@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 from consumers.arrays import as_bytes, offsets_of
 from consumers.errors import UserError
 from consumers.strings import Strings
+from streamclust.migrations import FORMAT_VERSION, migrated
 
-FORMAT_VERSION = 1
 PIECE_BYTES = 1 << 20
 
 State: TypeAlias = dict[str, Any]
@@ -81,7 +81,10 @@ def encode(state: State) -> Iterator[Piece]:
 
 
 def decode(pieces: Iterable[Piece]) -> State:
-    """The inverse of `encode`, however its bytes are cut, except that tuples come back as lists."""
+    """The inverse of `encode`, however its bytes are cut, except that tuples come back as lists.
+
+    What an earlier release encoded comes back in the newest format.
+    """
     reader = _Reader(pieces)
     magic, version, length = _HEADER.unpack(reader.checked(_HEADER.size))
     if magic != _MAGIC:
@@ -95,7 +98,7 @@ def decode(pieces: Iterable[Piece]) -> State:
     reader.check()
     if not reader.is_at_end():
         raise DamagedStateError("it goes on past its end")
-    return state
+    return migrated(state, version)
 
 
 def pack(state: State) -> bytes:

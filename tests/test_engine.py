@@ -19,7 +19,7 @@ PART = "streamclust.sessions.batch.PART"
 
 def arrivals(engine, frame):
     events = events_from_frame(frame, engine.settings.input)
-    return Arrivals(events, np.zeros(len(events), np.int32), events.time)
+    return Arrivals(events, np.zeros(len(events), np.int32))
 
 
 def live_run(events):

@@ -18,7 +18,7 @@ from streamclust.daemon.folder import apply
 from streamclust.daemon.idleness import Idleness
 from streamclust.daemon.memory import return_freed_memory
 from streamclust.daemon.service import Service
-from streamclust.engine import Arrivals, Outputs
+from streamclust.engine import Arrivals, CaughtUp, Outputs
 
 POLL_SECONDS = 0.05
 
@@ -46,8 +46,8 @@ def run_live(
 ) -> Iterator[Turn]:
     """Step the engine until `stopping`. The source gives `None` whenever it has caught up."""
     service, engine = driver.service, driver.service.engine
-    idle_after = engine.settings.sessions.idle_after
-    idleness = Idleness(engine.watermarks.idle.copy(), idle_after, time.monotonic_ns() // 1000)
+    watermarks, started_at = engine.watermarks, time.monotonic_ns() // 1000
+    idleness = Idleness(watermarks.idle.copy(), engine.settings.sessions, started_at)
     return_freed_memory()
     service.status.not_ready = None
     while not stopping.is_set():
@@ -56,11 +56,14 @@ def run_live(
         idleness.check(now)
         service.status.lag = {0: len(events or ())}
         turn = Turn(driver.poll(), [])
-        if tick := idleness.tick(np.array([bool(events)]), np.array([events is None]), now):
+        caught_up = np.array([events is None])
+        if engine.clocks.unsettled(caught_up).any():
+            turn.outputs.extend(driver.step(CaughtUp((True,), wall_time())))
+        if tick := idleness.tick(np.array([bool(events)]), caught_up, watermarks.newest, now):
             turn.outputs.extend(driver.step(tick))
         if events is not None:
             count = len(events)
-            arrivals = Arrivals(events, np.zeros(count, np.int32), np.full(count, wall_time()))
+            arrivals = Arrivals(events, np.zeros(count, np.int32), wall_time())
             turn.outputs.extend(driver.step(arrivals))
             delays = np.full(count, time.perf_counter() - read_at)
             service.status.assignment_delay_seconds.observe(delays)

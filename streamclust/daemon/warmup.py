@@ -14,6 +14,7 @@ from streamclust.daemon.service import Service
 from streamclust.engine import Arrivals, EndOfInput, Engine, Routed
 from streamclust.records import assignment_frame, labelled_frame
 from streamclust.sessions.blocks import deal
+from streamclust.sessions.clocks import Clocks
 from streamclust.settings import Settings
 from streamclust.shop import Shop, json_lines
 from streamclust.state import pack, unpack
@@ -33,8 +34,9 @@ def warm_up(settings: Settings) -> None:
     driver = Driver(Service(engine))
     for part in np.array_split(np.arange(len(lines)), 3):
         events = ValueDecoder(InputSettings()).decode([lines[row] for row in part])
-        arrivals = Arrivals(events, np.zeros(len(events), np.int32), events.time)
-        blocks = list(deal(engine.admit(arrivals), events.record, np.zeros(1, np.int64), shards=2))
+        arrivals = Arrivals(events, np.zeros(len(events), np.int32))
+        admitted, none = engine.admit(arrivals, Clocks()), np.zeros(1, np.int64)
+        blocks = list(deal(admitted, events.record, settled=none, erasures=none, shards=2))
         Engine(settings, "worker").step(Routed(blocks))
         for outputs in driver.step(arrivals) + driver.settle():
             for closed in outputs.closed:

@@ -19,7 +19,7 @@ from streamclust.state import State
 EARLY_EVENTS = (2, 3, 4, 5, 8, 16)
 
 # Why a session ended. One that has not is "open".
-ENDINGS = ("open", "gap", "max_duration", "idle", "capacity", "end_of_input")
+ENDINGS = ("open", "gap", "max_duration", "idle", "capacity", "end_of_input", "late")
 
 PART = 20_000  # A crowd is handled so many sessions at a time, which bounds the working memory.
 

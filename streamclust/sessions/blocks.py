@@ -30,6 +30,7 @@ class Counts:
     read: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     clamped: int = 0  # Events that took their receipt time.
+    unchecked: int = 0  # Late clicks that were taken, though too old to be checked for a repeat.
 
     def add(self, events: Events, dropped: Mapping[str, int]) -> None:
         self.read += len(events) + len(events.rejected)
@@ -39,6 +40,7 @@ class Counts:
         self.read += other.read
         self.dropped += other.dropped
         self.clamped += other.clamped
+        self.unchecked += other.unchecked
 
     def to_state(self) -> State:
         return {**vars(self), "dropped": dict(self.dropped)}
@@ -66,8 +68,8 @@ class Admitted(NamedTuple):
 
     clicks: Clicks
     rows: Ints  # The event that each click was.
-    partition: Codes  # This and `times` are of every event: filtered ones move the watermark too.
-    times: Ints
+    partition: Codes  # This and `reached` are of every event: filtered ones move the watermark too.
+    reached: Ints  # The time that the partition's clocks agreed on after it.
     counts: Counts
 
     @staticmethod
@@ -105,11 +107,18 @@ class Block(NamedTuple):
         return Block(**state)._replace(clicks=clicks, counts=counts)
 
 
-def deal(admitted: Admitted, offsets: Ints, erasures: Ints, shards: int) -> Iterator[Block]:
-    """A block for each shard, of which the first counts the dropped. `offsets` are by event."""
-    clicks, rows, partition, times, counts = admitted
+def deal(
+    admitted: Admitted, offsets: Ints, settled: Ints, erasures: Ints, shards: int
+) -> Iterator[Block]:
+    """A block for each shard, of which the first counts the dropped.
+
+    `offsets` are by event. `settled` is by partition, from `Clocks.settle` after these events.
+    """
+    clicks, rows, partition, reached, counts = admitted
     newest = np.full(len(erasures), BEGINNING)
-    newest_before = _running_newest(partition, times, newest)
+    # A partition whose clocks have not agreed on any time yet has still been heard from.
+    newest_before = _running_newest(partition, reached.clip(min=BEGINNING + 1), newest)
+    newest = np.maximum(newest, settled)
     others = replace(counts, read=counts.read - len(clicks))
     for chosen in rows_by_shard(clicks, shards):
         events = rows[chosen]

@@ -3,6 +3,9 @@
 A chain is a run of one visitor's clicks with no pause longer than the gap. Its clicks are linked
 in no particular order, so adding one or joining two chains takes constant time whatever the
 disorder. A chain is one session, unless it outgrows the longest duration and is cut.
+
+A chain waits a gap for its next click, counted from when its last one arrived. So a visitor whose
+clicks come hours late, one by one, still gets whole sessions.
 """
 
 from typing import Any, NamedTuple
@@ -20,6 +23,7 @@ CHAIN = np.dtype(
     [
         ("start", np.int64),
         ("end", np.int64),
+        ("delay", np.int64),  # How far `end` was behind the watermark when the last click arrived.
         ("filed", np.int64),  # Its bucket in the deadline index: never after its deadline.
         ("head", np.int32),
         ("tail", np.int32),
@@ -59,7 +63,8 @@ class Step(NamedTuple):
 
 @inlined
 def _deadline(store: Store, chain: Any) -> int:
-    return int(min(chain["end"] + store.gap_us, chain["start"] + store.max_duration_us))
+    on_time = min(chain["end"] + store.gap_us, chain["start"] + store.max_duration_us)
+    return int(on_time + chain["delay"])
 
 
 @inlined
@@ -160,6 +165,7 @@ def add_clicks(store: Store, step: Step, first: int, watermarks: Ints) -> None:
             _enrol(store, slot, store.clicks[click]["visitor"])
         chain = store.chains[slot]
         _append(store, chain, click)
+        chain["delay"] = max(watermarks[click - first] - chain["end"], 0)
         chain["changed"] |= _is_milestone(chain["length"])
         if not chain["touched"]:
             chain["touched"] = True

@@ -37,6 +37,7 @@ from streamclust.state import Deferred
 _BUCKETS_PER_GAP = 32
 _DEAD_CLICKS_ALLOWED = 100_000
 _NO_SLOTS = np.empty(0, np.int32)
+_NO_DELAYS = np.empty(0, np.int64)
 
 
 class Advance(NamedTuple):
@@ -50,7 +51,7 @@ class Sessionizer:
     """The open sessions of a share of the visitors.
 
     Sessions come out in order of their deadline, so their order does not depend on how the clicks
-    were cut into batches. The whole state is the set of open clicks: a snapshot stores just those.
+    were cut into batches. The whole state is the open clicks and their sessions' delays.
     """
 
     open_events: int
@@ -59,10 +60,16 @@ class Sessionizer:
     _vocabulary: Vocabulary
     _visitor_of_user: Codes
 
-    def __init__(self, settings: SessionSettings, open_clicks: Clicks | None = None) -> None:
+    def __init__(
+        self,
+        settings: SessionSettings,
+        open_clicks: Clicks | None = None,
+        delays: Ints = _NO_DELAYS,
+    ) -> None:
+        """The last two are another's `open_clicks()` and `open_delays()`."""
         self._settings = settings
         self._bucket_us = max(1, settings.gap // _BUCKETS_PER_GAP)
-        self._start_over(open_clicks or Clicks.empty())
+        self._start_over(open_clicks or Clicks.empty(), delays)
 
     def advance(self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap") -> Advance:
         """Add clicks, each under the watermark it found, then close what is due before `now`."""
@@ -80,6 +87,12 @@ class Sessionizer:
 
     def close_all(self) -> Iterator[Visits]:
         return self._close(self.open_slots(), "end_of_input")
+
+    def close_late(self, before: int) -> Iterator[Visits]:
+        """Close the late sessions that no click can join if it is dated `before` or after."""
+        chains, gap = self._store.chains[: self._chain_count], self._settings.gap
+        is_over = (chains["length"] > 0) & (chains["delay"] > gap) & (chains["end"] + gap < before)
+        return self._close(np.flatnonzero(is_over).astype(np.int32), "late")
 
     def shed(self) -> Iterable[Visits]:
         """If a cap is passed, close enough sessions early to leave some room under it."""
@@ -101,13 +114,14 @@ class Sessionizer:
 
     def forget(self, erased: Bools) -> None:
         """Drop the rows of `open_clicks()` marked in `erased`, and every trace of their names."""
-        self._start_over(self._clicks.select(self._open_indexes()[~erased]))
+        kept = ~erased
+        self._start_over(self._clicks.select(self._open_indexes()[kept]), self.open_delays()[kept])
 
     def reclaim(self) -> None:
         """Free the slots and names of closed sessions, in place if that will do."""
         store, slots = self._store, self.open_slots()
         if self._snapshots or len(store.clicks) > 2 * _room_for(self.open_events):
-            self._start_over(self.open_clicks())
+            self._start_over(self.open_clicks(), self.open_delays())
             return
         close_up(store, self._click_count, slots)
         as_bytes(store.chains[len(slots) : self._chain_count])[:] = 0
@@ -140,6 +154,11 @@ class Sessionizer:
     def open_clicks(self) -> Clicks:
         return self._clicks.select(self._open_indexes())
 
+    def open_delays(self) -> Ints:
+        """For each of `open_clicks()`, how late its session is running."""
+        chains, slots = self._store.chains, self.open_slots()
+        return np.repeat(chains["delay"][slots], chains["length"][slots])
+
     def snapshot(self) -> tuple[Deferred, Strings]:
         """The rows and names of `open_clicks()`, for a `State`."""
         rows, names = self._clicks.select_later(self._open_indexes())
@@ -158,7 +177,7 @@ class Sessionizer:
         chains = self._store.chains.take(self.open_slots())
         return clicks_of(self._store, chains, offsets_of(chains["length"]))
 
-    def _start_over(self, open_clicks: Clicks) -> None:
+    def _start_over(self, open_clicks: Clicks, delays: Ints) -> None:
         no_codes = np.empty(0, np.int32)
         limits = self._settings.gap, self._settings.max_duration
         room = _room_for(len(open_clicks))
@@ -170,6 +189,10 @@ class Sessionizer:
         self._deadlines: SortedDict[int, list[Codes]] = SortedDict()
         self._click_count = self._chain_count = self.open_events = 0
         step = self._add(open_clicks, np.full(len(open_clicks), BEGINNING))
+        if delays.any():
+            slots, chains = self.open_slots(), self._store.chains
+            first_clicks = chains["head"][slots]
+            chains["delay"][slots] = delays[first_clicks]
         touched = step.touched[: step.tally["touched"][0]]
         self._file(touched)
         self._settle(touched)
@@ -242,9 +265,12 @@ class Sessionizer:
         chains = step.closed[: step.tally["closed"][0]]
         self.open_events -= int(chains["length"].sum())
         deadlines = deadlines_of(self._store, chains)
-        was_cut = deadlines < chains["end"] + self._settings.gap
-        endings = np.where(was_cut, ENDINGS.index("max_duration"), ENDINGS.index(ending))
-        order = np.lexsort((self._visitor_hashes(chains), deadlines))
+        on_time, gap = deadlines - chains["delay"], self._settings.gap
+        endings = np.full(len(chains), ENDINGS.index(ending))
+        if ending != "capacity":
+            endings[chains["delay"] > gap] = ENDINGS.index("late")
+        endings[on_time < chains["end"] + gap] = ENDINGS.index("max_duration")
+        order = np.lexsort((self._visitor_hashes(chains), on_time, deadlines))
         chains, endings = chains.take(order), endings[order].astype(np.int8)
         return (self._gather(chains[part], endings[part]) for part in parts(len(chains)))
 

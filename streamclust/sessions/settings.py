@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from consumers.section import HOUR, MINUTE, SECOND, Duration, Section
 
@@ -25,6 +25,9 @@ class SessionSettings(Section):
 
     max_open_events: PositiveInt = Field(20_000_000, le=500_000_000)
     """Live, the most events held in open sessions. Past it the largest close early."""
+
+    remembered_events: NonNegativeInt = 8_000_000
+    """So many of the last events are known if they are delivered again. Each takes 8 bytes."""
 
     @model_validator(mode="after")
     def _cut_no_sooner_than_the_gap(self) -> Self:

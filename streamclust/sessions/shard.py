@@ -16,9 +16,11 @@ from streamclust.sessions.bots import find_bots
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure, Erasures
 from streamclust.sessions.features import Features
+from streamclust.sessions.repeats import SeenClicks
 from streamclust.sessions.sessionizer import Sessionizer
 from streamclust.sessions.settings import BotSettings, SessionSettings
 from streamclust.sessions.visits import Visits
+from streamclust.sessions.watermarks import BEGINNING
 from streamclust.state import State
 
 _NAME_BUCKETS = 1 << 14
@@ -40,6 +42,7 @@ class Shard:
         self._settings, self._features, self._bots = settings, features, bots
         self.sessionizer = Sessionizer(settings)
         self.erasures = Erasures()
+        self.seen = SeenClicks(settings.remembered_events)
         self.discarded: Counter[str] = Counter()  # Clicks that ended up in no session, by reason.
         self.closed: Counter[str] = Counter()  # Sessions, by how they ended.
         self._closed_when = np.zeros(_NAME_BUCKETS, np.int64)
@@ -51,20 +54,26 @@ class Shard:
             kept = ~self.erased(clicks)
             self._discard("erased", len(clicks) - int(kept.sum()))
             clicks, watermarks = clicks.take(kept), watermarks[kept]
+        if (repeats := self.seen.sift(clicks, watermarks)).any():
+            self._discard("duplicate", int(repeats.sum()))
+            clicks, watermarks = clicks.take(~repeats), watermarks[~repeats]
         closed, changed = self.sessionizer.advance(clicks, watermarks, now, ending)
         if capped and (shed := self.sessionizer.shed()):
             closed, changed = chain(closed, shed), self.sessionizer.still_open(changed)
-        return Progress(map(self._finished, closed), changed)
+        return Progress((self._finished(visits, now) for visits in closed), changed)
 
-    def close_all(self) -> Iterator[Sessions]:
-        return map(self._finished, self.sessionizer.close_all())
+    def close_all(self, now: int) -> Iterator[Sessions]:
+        return (self._finished(visits, now) for visits in self.sessionizer.close_all())
+
+    def close_late(self, before: int) -> Iterator[Sessions]:
+        return (self._finished(visits, before) for visits in self.sessionizer.close_late(before))
 
     def describe(self, slots: Codes) -> Sessions:
         return self._features.describe(self.sessionizer.visits(slots))
 
-    def reopen(self, clicks: Clicks) -> None:
+    def reopen(self, clicks: Clicks, delays: Ints) -> None:
         """Hold the sessions of these clicks open, in place of any others."""
-        self.sessionizer = Sessionizer(self._settings, clicks)
+        self.sessionizer = Sessionizer(self._settings, clicks, delays)
 
     def closed_when(self, names: Strings) -> Ints:
         """For each visitor or user, a count of closed sessions that takes in all of their own."""
@@ -85,9 +94,12 @@ class Shard:
         erased: Bools = rows["time"] <= cutoffs[rows["visitor"]]
         return erased
 
-    def _finished(self, visits: Visits) -> Sessions:
+    def _finished(self, visits: Visits, now: int) -> Sessions:
         self._discard("duplicate", visits.duplicates)
         sessions = self._features.describe(visits)
+        # A session that is dated far ahead says nothing about the clicks that are still to come.
+        newest = min(int(sessions.rows["end"].max(initial=BEGINNING)), now + self._settings.gap)
+        self.seen.closed_until = max(self.seen.closed_until, newest)
         human = np.ones(len(sessions), np.bool_)
         for reason, is_bot in (find_bots(sessions, self._bots) if self._bots else {}).items():
             self._discard(reason, int(sessions.rows["events"][is_bot].sum()))
@@ -104,16 +116,25 @@ class Shard:
 
     def to_state(self) -> State:
         rows, names = self.sessionizer.snapshot()
+        delays = self.sessionizer.open_delays()
+        delayed = np.flatnonzero(delays)
         return {
             "clicks": rows,
             "names": names,
+            "delayed": delayed,
+            "delays": delays[delayed],
+            "seen": self.seen.to_state(),
             "erasures": list(self.erasures.entries),
             "discarded": dict(self.discarded),
             "closed": dict(self.closed),
         }
 
     def restore(self, state: State) -> None:
-        self.reopen(Clicks(np.asarray(state["clicks"]), state["names"]))
+        clicks = Clicks(np.asarray(state["clicks"]), state["names"])
+        delays = np.zeros(len(clicks), np.int64)
+        delays[state["delayed"]] = state["delays"]
+        self.reopen(clicks, delays)
+        self.seen.restore(state["seen"])
         for entry in state["erasures"]:
             self.erasures.add(Erasure(*entry))
         self.discarded, self.closed = Counter(state["discarded"]), Counter(state["closed"])

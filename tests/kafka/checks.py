@@ -11,8 +11,8 @@ from pathlib import Path
 from consumers.section import SECOND
 
 
-def click(visitor, time, page="/"):
-    return json.dumps({"visitor_id": visitor, "timestamp": time, "url": page}).encode()
+def click(visitor, time, page="/", **more):
+    return json.dumps({"visitor_id": visitor, "timestamp": time, "url": page, **more}).encode()
 
 
 def naive_sessions(clicks, gap):

@@ -74,7 +74,10 @@ def outputs(world, kind):
 
 
 class Traffic:
-    """Short visits, some out of order, with a lull in which every partition goes idle."""
+    """Short visits, some out of order, with a lull in which every partition goes idle.
+
+    Some phones send a whole visit long afterwards, and some clicks and visits are sent again.
+    """
 
     def __init__(self, world, scale=1):
         self._world, self._second = world, scale * SECOND
@@ -88,14 +91,32 @@ class Traffic:
             for _ in range(random.choice([1, 2, 3, 6])):
                 time += random.randrange(random.choice([1, 9]) * second)
                 if time < START + length and not lull < time < lull + 22 * second:
-                    self._clicks.append(checks.click(visitor, time, f"/{random.randrange(6)}"))
-                    self._send_at(time + random.randrange(2 * second), self._clicks[-1])
+                    self._deliver(time + random.randrange(2 * second), visitor, [time])
+        for phone in range(6):
+            start = START - random.randrange(30 * second, 3000 * second)
+            self._deliver(
+                self.some_time(), f"phone{phone}", range(start, start + 9 * second, second)
+            )
         for _ in range(self._junk):
             self._send_at(self.some_time(), b"\xff")
 
-    def _send_at(self, time, value):
-        world, partitions = self._world, self._world.logs["in"]
-        world.at(time, lambda: world.append("in", world.random.randrange(len(partitions)), value))
+    def _deliver(self, at, visitor, times):
+        random, values = self._world.random, []
+        for time in times:
+            page, number = f"/{random.randrange(6)}", len(self._clicks)
+            values.append(checks.click(visitor, time, page, event_id=f"e{number}"))
+            self._clicks.append(values[-1])
+        self._send_at(at, *values)
+        if random.random() < (0.5 if len(values) > 1 else 0.05):
+            self._send_at(random.randrange(at, self.end - 5 * self._second), *values)
+
+    def _send_at(self, time, *values):
+        def send():
+            partition = self._world.random.randrange(len(self._world.logs["in"]))
+            for value in values:
+                self._world.append("in", partition, value)
+
+        self._world.at(time, send)
 
     def check(self):
         sessions = outputs(self._world, "sessions")

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from consumers.errors import UserError
-from consumers.section import HOUR, MINUTE, SECOND
+from consumers.section import DAY, MINUTE, SECOND
 from consumers.settings import InputSettings
 from consumers.values import ValueDecoder
 from streamclust.daemon.kafka import chunks
@@ -20,6 +20,7 @@ from streamclust.daemon.kafka.journal import read_entries
 from streamclust.daemon.service import Request
 from streamclust.engine import Arrivals, EndOfInput, Engine, Erase, Routed
 from streamclust.segments.commands import Rename
+from streamclust.sessions import clocks
 from streamclust.sessions.blocks import deal
 from streamclust.sessions.erasures import Erasure
 from streamclust.settings_loader import load_settings
@@ -40,26 +41,25 @@ SLOW = {"kafka.commit_interval": "3s", "kafka.max_redo": "5m", "sessions.gap": "
     st.lists(st.tuples(st.sampled_from("abcde"), st.integers(0, 200), st.booleans()), min_size=1),
     st.integers(1, 4),
 )
-def test_the_number_of_shards_changes_no_session_and_no_late_record(views, count):
+def test_the_number_of_shards_changes_no_session_and_no_count(views, count):
     def outline(outputs):
         sessions = [batch.sessions for each in outputs for batch in each.closed]
         return {it.ids.text(n): it.rows["events"][n] for it in sessions for n in range(len(it))}
 
-    settings = load_settings()
+    settings = load_settings(pairs=["bots.max_pages=100000", "bots.max_rate=1000"])
     values = [click(v, START + at * MINUTE, "/a.gif" if skip else "/") for v, at, skip in views]
+    values = [value for value in values for _ in range(clocks.VOTE_EVERY // 2)]
     events = ValueDecoder(InputSettings()).decode(values)
-    arrivals = Arrivals(events, np.zeros(len(events), np.int32), events.time)
+    arrivals = Arrivals(events, np.zeros(len(events), np.int32))
     whole = Engine(settings, frozen=True)
     expected = [whole.step(arrivals), whole.step(EndOfInput(close_sessions=True))]
 
-    found, late, tally = [], [], Counter()
-    for block in deal(whole.admit(arrivals), events.record, np.zeros(1, np.int64), count):
+    found, tally, none = [], Counter(), np.zeros(1, np.int64)
+    for block in deal(whole.admit(arrivals, clocks.Clocks()), events.record, none, none, count):
         shard = Engine(settings, "worker")
         found += [shard.step(Routed([block])), shard.step(EndOfInput(close_sessions=True))]
-        late += [block.offset[rejection.record] for rejection in found[-2].rejected]
         tally += shard.tally()
     assert outline(found) == outline(expected)
-    assert sorted(late) == [rejection.record for rejection in expected[0].rejected]
     assert tally == +whole.tally()
 
 
@@ -114,20 +114,23 @@ def test_the_clicks_of_a_worker_that_hangs_are_neither_late_nor_taken_for_silenc
     assert not outputs(crowd.world, "rejected")
 
 
-def test_a_late_click_and_junk_are_rejected_with_their_place(crowd):
-    for partition in 0, 1:
-        send(crowd.world, 0, partition, click("a", START))
-    send(crowd.world, MINUTE, 1, b"junk")
-    send(crowd.world, 2 * MINUTE, 0, click("late", START - HOUR))
-    send(crowd.world, 2 * MINUTE, 1, click("a", START))
-    crowd.run_for(3 * MINUTE)
-    rejected = [
-        (r["partition"], r["offset"], r["reason"]) for r in outputs(crowd.world, "rejected")
-    ]
-    assert rejected[0][:2] == (1, 1)
-    assert rejected[1:] == [(0, 1, "late")]
-    summary = crowd.instances[0].service.engine.summary()
-    assert (summary["read"], summary["accepted"]) == (5, 3)
+def test_junk_and_a_click_too_old_to_check_are_rejected_with_their_place():
+    world = World()
+    world.create("in", 1)
+    crowd = Crowd(world, load_settings(base=SLOW | {"sessions.remembered_events": 1}))
+    values = [click("a", START + at * MINUTE) for at in range(8)]
+    values += [b"junk", click("old", START - 8 * DAY), click("late", START - 6 * DAY)]
+    for at, value in enumerate(values):
+        send(world, at * MINUTE, 0, value)
+    learner, _ = crowd.start("learner"), crowd.start("worker")
+    crowd.run_for(25 * MINUTE)
+    crowd.stop()
+    rejected = [(r["offset"], r["reason"]) for r in outputs(world, "rejected")]
+    assert rejected == [(8, "malformed"), (9, "late")]
+    endings = {s["visitor_id"]: s["ended_by"] for s in outputs(world, "sessions")}
+    assert endings == {"a": "idle", "late": "late"}
+    summary = learner.service.engine.summary()
+    assert (summary["read"], summary["accepted"]) == (11, 9)
 
 
 def test_the_role_all_is_refused_while_workers_run(crowd):

@@ -61,13 +61,12 @@ def test_other_modes_give_the_same_sessions(plain, shop_lines, tmp_path, flag):
     assert sessions_in(replay(shop_lines, tmp_path / "out", flag)) == sessions_in(plain)
 
 
-def test_as_recorded_keeps_the_labels_given_at_close_and_rejects_late_lines(shop_lines, tmp_path):
+def test_as_recorded_keeps_the_labels_given_at_close_and_knows_a_repeat(shop_lines, tmp_path):
     out = replay([*shop_lines, shop_lines[0]], tmp_path / "out", "--as-recorded")
     versions = [row["model_version"] for row in read_lines(out / "sessions.jsonl")]
     assert versions == sorted(versions)
     assert versions[0] < versions[-1]
-    [late] = read_lines(out / "rejected.jsonl")
-    assert (late["line"], late["reason"]) == (len(shop_lines) + 1, "late")
+    assert summary_in(out)["dropped"]["duplicate"] == 1
 
 
 @pytest.mark.parametrize("flags", [[], ["--as-recorded"]])

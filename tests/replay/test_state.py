@@ -95,12 +95,6 @@ def test_a_stray_future_time_does_not_make_the_next_file_late(whole, days, tmp_p
     assert [row for row in sessions_in(out) if row[1] != "stray"] == whole
 
 
-def test_a_file_older_than_the_state_is_rejected_as_late(days, tmp_path):
-    replay(days[1], tmp_path / "new", "--state", tmp_path / "state")
-    old = replay(days[0][:10], tmp_path / "old", "--state", tmp_path / "state")
-    assert {row["reason"] for row in read_lines(old / "rejected.jsonl")} == {"late"}
-
-
 def test_frozen_labels_with_the_stored_model_and_changes_nothing(shop_lines, tmp_path):
     state = tmp_path / "state"
     learnt = replay(shop_lines, tmp_path / "learnt", "--state", state, "--final")

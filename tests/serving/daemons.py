@@ -48,7 +48,7 @@ def send(service, events):
     """Give the engine some events, and wait for any reconcile that they start."""
     values = [each if isinstance(each, bytes) else json.dumps(each).encode() for each in events]
     decoded = ValueDecoder(service.engine.settings.input).decode(values)
-    step(service, Arrivals(decoded, np.zeros(len(decoded), np.int32), decoded.time))
+    step(service, Arrivals(decoded, np.zeros(len(decoded), np.int32)))
 
 
 def step(service, given):

@@ -45,20 +45,29 @@ def deadline(session, gap, max_duration):
 
 
 def stream(arrivals, partitions, gap, lateness, max_duration):
-    """The sessions and the late hits of `(partition, hit)` pairs in order of arrival."""
-    newest = [-np.inf] * partitions
-    pending, closed, late = [], [], []
+    """The sessions of `(partition, hit)` pairs in order of arrival.
+
+    A run is a visitor's open hits with no pause over the gap, and how late its last one came.
+    """
+    newest, runs, closed = [-np.inf] * partitions, [], []
     for partition, hit in arrivals:
-        is_late = hit.time + gap < min(newest) - lateness
-        (late if is_late else pending).append(hit)
+        near = [
+            run
+            for run in runs
+            if any(it.visitor == hit.visitor and abs(it.time - hit.time) <= gap for it in run[0])
+        ]
+        hits = sorted([hit, *(it for run in near for it in run[0])])
+        delay = max(min(newest) - lateness - hits[-1].time, 0)
         newest[partition] = max(newest[partition], hit.time)
-        sessions, pending = split(pending, gap, max_duration), []
-        for session in sessions:
-            if deadline(session, gap, max_duration) < min(newest) - lateness:
-                closed.append(session)
-            else:
-                pending += session
-    return closed + split(pending, gap, max_duration), late
+        pending, runs = [*(run for run in runs if run not in near), (hits, delay)], []
+        for hits, delay in pending:
+            sessions = split(hits, gap, max_duration)
+            now = min(newest) - lateness - delay
+            over = [session for session in sessions if deadline(session, gap, max_duration) < now]
+            closed += over
+            if rest := [it for session in sessions[len(over) :] for it in session]:
+                runs.append((rest, delay))
+    return closed + [session for hits, _ in runs for session in split(hits, gap, max_duration)]
 
 
 def outline(session):

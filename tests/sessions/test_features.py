@@ -19,7 +19,7 @@ def describe(hits):
     features = Features(SHOP)
     shard = Shard(SessionSettings(), features, None)
     add(shard, hits)
-    [sessions] = shard.close_all()
+    [sessions] = shard.close_all(0)
     return sessions, dict(zip(features.names, sessions.features[0], strict=True))
 
 

@@ -19,7 +19,7 @@ from streamclust.state import pack, unpack
 from tests.sessions import naive
 from tests.sessions.naive import Hit, clicks_of, outlines
 
-SMALL = SessionSettings(gap="10us", lateness="6us", max_duration="35us")
+SMALL = SessionSettings(gap="10us", lateness="6us", max_duration="35us", remembered_events=0)
 LIMITS = {"gap": SMALL.gap, "max_duration": SMALL.max_duration}
 
 hits = st.tuples(
@@ -37,26 +37,24 @@ def add(shard, hits, now=BEGINNING, capped=False):
 
 
 def close_all(shard):
-    return Sessions.concat(list(shard.close_all()))
+    return Sessions.concat(list(shard.close_all(BEGINNING)))
 
 
 def run(arrivals, cuts=(), partitions=1, settings=SMALL, restore=False):
-    """The closed sessions in their order, and the late hits."""
+    """The closed sessions in their order."""
     shard, watermarks = new_shard(settings), Watermarks(settings.lateness)
     watermarks.tick([False] * partitions, 0)
-    closed, late = [], []
+    closed = []
     for first, last in pairwise([0, *sorted(cuts), len(arrivals)]):
         batch = [hit for _, hit in arrivals[first:last]]
         sources = np.array([source for source, _ in arrivals[first:last]], np.int32)
         clicks = clicks_of(batch)
         found = watermarks.observe(sources, clicks.rows["time"].copy())
-        is_late = clicks.rows["time"] + settings.gap < found
-        late += [hit for hit, dropped in zip(batch, is_late, strict=True) if dropped]
-        closed += shard.advance(clicks.take(~is_late), found[~is_late], watermarks.watermark).closed
+        closed += shard.advance(clicks, found, watermarks.watermark).closed
         if restore:
             state, shard = unpack(pack(shard.to_state())), new_shard(settings)
             shard.restore(state)
-    return Sessions.concat([*closed, *shard.close_all()]), late
+    return Sessions.concat([*closed, *shard.close_all(BEGINNING)])
 
 
 @st.composite
@@ -73,23 +71,31 @@ cuts = st.lists(st.integers(0, 80), max_size=12)
 @given(disordered(delay=40, partitions=2), cuts, st.booleans(), st.sampled_from([0, 5, 100]))
 def test_any_disorder_and_batches_give_the_naive_sessions(arrivals, cuts, restore, dead_allowed):
     with patch.object(sessionizer, "_DEAD_CLICKS_ALLOWED", dead_allowed):
-        sessions, late = run(arrivals, cuts, partitions=2, restore=restore)
-    expected, expected_late = naive.stream(arrivals, 2, lateness=SMALL.lateness, **LIMITS)
+        sessions = run(arrivals, cuts, partitions=2, restore=restore)
+    expected = naive.stream(arrivals, 2, lateness=SMALL.lateness, **LIMITS)
     assert sorted(outlines(sessions)) == sorted(map(naive.outline, expected))
-    assert late == expected_late
-    assert outlines(sessions) == outlines(run(arrivals, partitions=2)[0])
+    assert outlines(sessions) == outlines(run(arrivals, partitions=2))
 
 
 @given(disordered(delay=SMALL.lateness), cuts)
 def test_disorder_within_lateness_changes_nothing(arrivals, cuts):
-    sessions, late = run(arrivals, cuts)
-    in_order, _ = run(sorted(arrivals))
-    assert not late
+    sessions = run(arrivals, cuts)
+    in_order = run(sorted(arrivals))
     assert outlines(sessions) == outlines(in_order)
     assert sessions.ids.to_list() == in_order.ids.to_list()
     assert len(set(sessions.ids.to_list())) == len(sessions)
     expected = naive.split([hit for _, hit in arrivals], **LIMITS)
     assert sorted(outlines(sessions)) == sorted(map(naive.outline, expected))
+
+
+def test_a_visitor_whose_clicks_all_come_late_gets_whole_sessions_that_say_so():
+    slow = [Hit(time - 1000, "slow") for time in (*range(8, 40, 8), 80, 88)]
+    others = [Hit(time, f"v{time}") for time in range(0, 200, 2)]
+    arrivals = sorted(slow + others, key=lambda hit: hit.time + 1000 * (hit.visitor == "slow"))
+    sessions = run([(0, hit) for hit in arrivals], range(0, 100, 3), restore=True)
+    late = sessions.take(sessions.rows["ending"] == ENDINGS.index("late"))
+    assert outlines(late) == [naive.outline(slow[:4]), naive.outline(slow[4:])]
+    assert sessions.visitors.to_list()[-1] != "slow"
 
 
 @given(st.lists(hits, max_size=40), st.integers(0, 200))
@@ -103,13 +109,13 @@ def test_exactly_the_due_sessions_close(hits, now):
 def test_a_pause_of_exactly_the_gap_continues_the_session():
     times = [0, 30 * MINUTE, 60 * MINUTE + 1]
     settings = SessionSettings(lateness="0")
-    sessions, _ = run([(0, Hit(time, "a")) for time in times], [1, 2], settings=settings)
+    sessions = run([(0, Hit(time, "a")) for time in times], [1, 2], settings=settings)
     assert sessions.rows["events"].tolist() == [2, 1]
 
 
 def test_a_hit_a_minute_for_three_days_is_cut_daily_and_marked():
     arrivals = [(0, Hit(time, "a")) for time in range(0, 3 * DAY, MINUTE)]
-    sessions, _ = run(arrivals, range(0, len(arrivals), 100), settings=SessionSettings())
+    sessions = run(arrivals, range(0, len(arrivals), 100), settings=SessionSettings())
     assert sessions.rows["events"].tolist() == [1441, 1441, 1438]
     assert {ENDINGS[ending] for ending in sessions.rows["ending"]} == {"max_duration"}
 

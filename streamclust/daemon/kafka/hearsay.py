@@ -18,7 +18,7 @@ class Hearsay:
     """Time passes only as the slowest worker tells it, so a dead one is never taken for silence."""
 
     def __init__(self, engine: Engine, partitions: int, now: int) -> None:
-        self._idle_after = engine.settings.sessions.idle_after
+        self._engine = engine
         # A takeover in the night keeps the closing clock. Otherwise all begin as active.
         self._start_over(partitions, now, asleep=bool(engine.watermarks.idle.all()))
 
@@ -37,9 +37,10 @@ class Hearsay:
         now = int(self._checked_at.max())
         self._idleness.check(int(self._checked_at.min()))
         is_fresh = self._checked_at > now - STALE_AFTER
-        return self._idleness.tick(heard, self._is_caught_up & is_fresh, now)
+        newest = self._engine.watermarks.newest
+        return self._idleness.tick(heard, self._is_caught_up & is_fresh, newest, now)
 
     def _start_over(self, partitions: int, now: int, *, asleep: bool) -> None:
         self._checked_at = np.full(partitions, now)
         self._is_caught_up = np.zeros(partitions, np.bool_)
-        self._idleness = Idleness(np.full(partitions, asleep), self._idle_after, now)
+        self._idleness = Idleness(np.full(partitions, asleep), self._engine.settings.sessions, now)

@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 from streamclust.daemon.kafka.chunks import each_of
-from streamclust.engine import EndOfInput, Erase, Input, Outputs, Reconciled, Tick
+from streamclust.engine import CaughtUp, EndOfInput, Erase, Input, Outputs, Reconciled, Tick
 from streamclust.segments.commands import Command, command_from_json, command_to_json
 from streamclust.segments.reconcile import ReconcileJob
 from streamclust.sessions.erasures import Erasure
 from streamclust.state import DamagedStateError, State, decode
 
-Noted: TypeAlias = Tick | Reconciled | Erase | EndOfInput | Command
+Noted: TypeAlias = CaughtUp | Tick | Reconciled | Erase | EndOfInput | Command
 
 
 class Bookmark(NamedTuple):
@@ -56,8 +56,10 @@ def read_entries(chunks: Iterable[bytes]) -> Iterator[Entry]:
 def note(given: Noted) -> State:
     """What repeating an input takes. No visitor's id is in it."""
     match given:
+        case CaughtUp(partitions, at):
+            return {"caught_up": partitions, "at": at}
         case Tick():
-            return {"idle": given.idle, "elapsed_us": given.elapsed_us}
+            return given._asdict()
         case Reconciled(result):
             return {"fit": result and result.fit}
         case Erase(erasures):
@@ -71,8 +73,10 @@ def note(given: Noted) -> State:
 def recall(noted: State, job: ReconcileJob | None) -> Input | None:
     """The inverse of `note`. `job` is the one that is running."""
     match noted:
-        case {"idle": idle, "elapsed_us": elapsed_us}:
-            return Tick(tuple(idle), elapsed_us)
+        case {"caught_up": partitions, "at": at}:
+            return CaughtUp(tuple(partitions), at)
+        case {"idle": idle, "elapsed_us": elapsed_us, "lagging": lagging}:
+            return Tick(tuple(idle), elapsed_us, tuple(lagging))
         case {"fit": fit}:
             return Reconciled(fit and job.run(fit)) if job else None
         case {"erasures": erasures}:

@@ -8,6 +8,7 @@ from itertools import chain
 
 import numpy as np
 
+from consumers.arrays import Bools
 from consumers.errors import UserError
 from consumers.kafka.client import Batch, Topic
 from consumers.section import SECOND
@@ -25,10 +26,11 @@ from streamclust.daemon.kafka.seat import Seat
 from streamclust.daemon.kafka.source import Source
 from streamclust.daemon.kafka.stream import Stream
 from streamclust.daemon.kafka.task import Task
-from streamclust.engine import EndOfInput, Erase, Outputs, Reconciled
+from streamclust.engine import CaughtUp, EndOfInput, Erase, Outputs, Reconciled
 from streamclust.segments.commands import Command
 from streamclust.segments.model import Model
 
+SETTLE_INTERVAL = SECOND
 MODEL_INTERVAL = SECOND  # The least time between two Models sent to the shards.
 REMIND_AFTER = 30 * SECOND  # By then a shard has reported an erasure that it was sent.
 
@@ -93,7 +95,8 @@ class WholeStream(_Learning):
 
     def __init__(self, context: Context, seat: Seat, committer: Committer, task: Task) -> None:
         super().__init__(context, seat, committer, task)
-        self._receipts = np.empty(0, np.int64)  # Of the events in the coming transaction.
+        self._sent_at = np.empty(0, np.int64)  # Of the events in the coming transaction.
+        self._settled_at = self._runtime.monotonic()
         self._open(self._topics.input)
 
     def run_to_end(self) -> None:
@@ -101,6 +104,7 @@ class WholeStream(_Learning):
 
         def is_at_end() -> bool:
             if at_end := all(self._source.positions[n] >= end for n, end in enumerate(ends)):
+                self._settle_clocks(np.ones(len(ends), np.bool_))
                 self._outputs += self._task.give(EndOfInput(close_sessions=True))
                 self._commit()
                 self.settle()
@@ -118,10 +122,8 @@ class WholeStream(_Learning):
         self._source = Source(self._cluster, topic, offsets, settings, self._runtime)
         # A restart in the night keeps the closing clock. Otherwise all begin as active.
         asleep = self._engine.watermarks.idle.all() and self._source.is_caught_up.all()
-        # What is read to its end is over, as far as `--until-end` cares.
-        idle_after = 0 if self._plan.until_end else settings.sessions.idle_after
-        idle = np.full(topic.partitions, asleep)
-        self._idleness = Idleness(idle, idle_after, self._source.read_at)
+        idle, now = np.full(topic.partitions, asleep), self._source.read_at
+        self._idleness = Idleness(idle, settings.sessions, now, is_finite=self._plan.until_end)
 
     def _check_input(self, topic: Topic) -> None:
         if topic.partitions > self._topics.input.partitions:
@@ -131,25 +133,36 @@ class WholeStream(_Learning):
         self._source.check()
         self._idleness.check(self._checked_at)
 
+    def _settle_clocks(self, caught_up: Bools) -> None:
+        self._settled_at = self._runtime.monotonic()
+        if self._engine.clocks.unsettled(caught_up).any():
+            given = CaughtUp(tuple(caught_up.tolist()), self._runtime.wall())
+            self._outputs += self._task.give(given)
+
     def _read(self) -> None:
         task, source, watermarks = self._task, self._source, self._engine.watermarks
-        delivery = source.read(watermarks.newest, self._idleness.idle)
+        delivery = source.read(watermarks.newest, self._idleness.idle | self._idleness.lagging)
         task.place = task.place._replace(offsets=source.positions)
         self._tend_reconcile()
         heard = np.zeros(len(source.is_read), np.bool_)
         if delivery:
             heard[delivery.arrivals.partition] = True
-        if tick := self._idleness.tick(heard, source.is_caught_up, source.read_at):
+        if tick := self._idleness.tick(
+            heard, source.is_caught_up, watermarks.newest, source.read_at
+        ):
             self._outputs += task.give(tick)
         if delivery:
-            arrivals, received, partitions, offsets = delivery
-            [outputs] = task.deliver([arrivals], {"records": len(offsets), "received": received})
+            arrivals, self._sent_at, partitions, offsets = delivery
+            noted = {"records": len(offsets), "received": arrivals.received}
+            [outputs] = task.deliver([arrivals], noted)
             self._outputs.append(outputs)
             self._batches.append(
                 rejected_batches(outputs.rejected, partitions, offsets, self._topics)
             )
-            self._receipts = arrivals.receipt
             task.snapshots.redo += source.busy_elsewhere
+        # On a busy input there is always something to settle, and a step has a cost of its own.
+        if not delivery or source.read_at - self._settled_at >= SETTLE_INTERVAL:
+            self._settle_clocks(source.is_caught_up)
         self._take_requests()
         self._tend_reconcile()
 
@@ -157,8 +170,8 @@ class WholeStream(_Learning):
         super()._turn()
         status = self._service.status
         status.lag = self._source.lag
-        status.assignment_delay_seconds.observe((self._runtime.wall() - self._receipts) / SECOND)
-        self._receipts = self._receipts[:0]
+        status.assignment_delay_seconds.observe((self._runtime.wall() - self._sent_at) / SECOND)
+        self._sent_at = self._sent_at[:0]
 
 
 class LearnerStream(_Learning):

@@ -29,7 +29,8 @@ class Delivery(NamedTuple):
     """The records of one step. The same records and `received` give the same `arrivals`."""
 
     arrivals: Arrivals
-    received: int  # By the wall clock.
+    # When each event reached Kafka, if its producer's clock is right. Only metrics rely on that.
+    sent_at: Ints
     partitions: Codes  # This and `offsets` place each record, by `Events.record`.
     offsets: Ints
 
@@ -40,9 +41,10 @@ class Delivery(NamedTuple):
         partitions = np.repeat(np.array(numbers, np.int32), [len(taken[n].values) for n in numbers])
         events = decoder.decode(records.values)
         stamped = 1000 * records.timestamps_ms[events.record].clip(max=received // 1000)
-        receipt = np.where(stamped > 0, stamped, received)
-        arrivals = Arrivals(events, partitions[events.record], receipt)
-        return Delivery(arrivals, received, partitions, records.offsets)
+        arrivals = Arrivals(events, partitions[events.record], received)
+        return Delivery(
+            arrivals, np.where(stamped > 0, stamped, received), partitions, records.offsets
+        )
 
 
 class _Fetch(NamedTuple):
@@ -86,9 +88,9 @@ class Source:
         """Ask where the topic ends."""
         self._ends = self._cluster.end_offsets(self._cursor.topic)
 
-    def read(self, newest: Ints, idle: Bools) -> Delivery | None:
-        """The next records. `newest` and `idle` may lack partitions that were added lately."""
-        fetch = partial(self._fetch, self._ahead(newest, idle))
+    def read(self, newest: Ints, inactive: Bools) -> Delivery | None:
+        """The next records. `newest` and `inactive` may lack partitions that were added lately."""
+        fetch = partial(self._fetch, self._ahead(newest, inactive))
         delivery, self.positions, self.read_at, busy = (
             self._next.result() if self._next else fetch()
         )
@@ -120,15 +122,15 @@ class Source:
             delivery, self._cursor.positions(), read_at, self._runtime.busy() - busy_before
         )
 
-    def _ahead(self, newest: Ints, idle: Bools) -> Bools:
+    def _ahead(self, newest: Ints, inactive: Bools) -> Bools:
         """Which partitions are in the past, and over a gap ahead of the slowest active one.
 
         One that has reached the present can run no further, and holding it would delay labels.
         """
         count, gap = len(self._ends), self._settings.sessions.gap
         newest = np.append(newest, np.full(count, BEGINNING))[:count]
-        idle = np.append(idle, np.zeros(count, np.bool_))[:count]
-        slowest = newest[~idle].min(initial=newest.max())
+        inactive = np.append(inactive, np.zeros(count, np.bool_))[:count]
+        slowest = newest[~inactive].min(initial=newest.max())
         ahead: Bools = (slowest + gap < newest) & (newest < self._runtime.wall() - gap)
         return ahead
 

@@ -21,6 +21,7 @@ from streamclust.daemon.kafka.task import Task
 from streamclust.engine import Closed, Outputs, Report, Routed
 from streamclust.sessions.batch import Sessions
 from streamclust.sessions.blocks import Admitted, deal
+from streamclust.sessions.clocks import Clocks
 from streamclust.sessions.watermarks import BEGINNING
 
 log = logging.getLogger(__name__)
@@ -87,6 +88,8 @@ class WorkerStream(ShardStream):
         super().__init__(context, seat, committer, tasks)
         self._source: Source | None = None
         self._is_held = False
+        # These need no recovery: the blocks carry what they agreed on, and they soon agree again.
+        self._clocks = Clocks()
         self._open(self._topics.input)
 
     def close(self) -> None:
@@ -131,7 +134,7 @@ class WorkerStream(ShardStream):
         watermarks = self._tasks[0].engine.watermarks
         known = min(len(watermarks.newest), len(self._newest))
         self._newest[:known] = np.maximum(self._newest[:known], watermarks.newest[:known])
-        delivery = source.read(self._newest, watermarks.idle)
+        delivery = source.read(self._newest, watermarks.idle | watermarks.lagging)
         for task in self._tasks:
             offsets = {n: at for n, at in source.positions.items() if task.home.reads(n)}
             task.place = task.place._replace(offsets=offsets)
@@ -144,21 +147,24 @@ class WorkerStream(ShardStream):
         """Every shard gets a block, since even an empty one moves its watermark."""
         admitted, offsets = Admitted.nothing(), np.empty(0, np.int64)
         if delivery:
-            arrivals, _, partitions, offsets = delivery
+            arrivals, sent_at, partitions, offsets = delivery
             malformed = rejected_batches(
                 arrivals.events.rejected, partitions, offsets, self._topics
             )
             self._batches.append(malformed)
             engines = (task.engine for task in self._tasks)
-            admitted = max(engines, key=lambda it: len(it.shard.erasures)).admit(arrivals)
+            best_informed = max(engines, key=lambda it: len(it.shard.erasures))
+            admitted = best_informed.admit(arrivals, self._clocks)
             offsets = offsets[arrivals.events.record]
-            delays = self._runtime.wall() - arrivals.receipt
+            delays = self._runtime.wall() - sent_at
             self._service.status.assignment_delay_seconds.observe(delays / SECOND)
         inbox, is_caught_up = self._context.shared.shard_inbox, source.is_caught_up
         erasures = np.zeros(len(self._newest), np.int64)
         for task in self._tasks:
             erasures[list(task.place.offsets)] = len(task.engine.shard.erasures)
-        for shard, block in enumerate(deal(admitted, offsets, erasures, inbox.partitions)):
+        # Once a second is enough, and `_has_news` comes round that often.
+        settled = self._clocks.settle(is_caught_up & self._has_news, self._runtime.wall())
+        for shard, block in enumerate(deal(admitted, offsets, settled, erasures, inbox.partitions)):
             news = News(block, source.is_read, is_caught_up, self._checked_wall)
             self._batches.append(addressed(news, self._sender, inbox, shard))
         self._newest, self._has_news = np.maximum(self._newest, block.newest), False

@@ -11,12 +11,13 @@ import numpy as np
 from consumers.files import Chunk
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.outputs import rejection_frame
-from streamclust.daemon.replay import reading
+from streamclust.daemon.replay.reading import Prepared, SortedDelivery, prepare
 from streamclust.daemon.replay.scratch import Scratch
 from streamclust.daemon.replay.sorting import ClickSorter
 from streamclust.daemon.replay.threads import map_in_order, one_ahead
-from streamclust.engine import Closed, Ordered, Outputs
+from streamclust.engine import Arrivals, CaughtUp, Closed, Ordered, Outputs
 from streamclust.sessions.clicks import Clicks
+from streamclust.sessions.watermarks import END
 from streamclust.tables import TableWriter
 
 BATCH_CLICKS = 1 << 17
@@ -35,36 +36,36 @@ class Feeder:
     def in_time_order(
         self, chunks: Iterator[Chunk], new_scratch: Callable[[], Scratch], progress: Progress
     ) -> Iterator[Outputs]:
-        def prepare(chunk: Chunk) -> tuple[str, reading.Prepared]:
-            return chunk.source, reading.prepare(chunk.decode(), self._engine)
+        def read(chunk: Chunk) -> tuple[str, Prepared]:
+            return chunk.source, prepare(chunk.decode(), self._engine)
 
         with new_scratch() as scratch:
-            sorter, newest, records = ClickSorter(scratch, BATCH_CLICKS), np.empty(0, np.int64), 0
-            for source, prepared in map_in_order(prepare, chunks):
+            sorter, delivery = ClickSorter(scratch, BATCH_CLICKS), SortedDelivery(self._engine)
+            for source, prepared in map_in_order(read, chunks):
                 sorter.add(prepared.clicks)
-                newest = reading.newest_few(np.concatenate([newest, prepared.newest]))
-                records += prepared.counts.read
                 with self._lock:
-                    self._engine.counts.merge(prepared.counts)
+                    delivery.add(prepared)
                 if prepared.rejected:
                     self._rejected.write(rejection_frame(source, prepared.rejected))
-            horizon = reading.newest_plausible(newest, records)
+            horizon = delivery.settle()
             advance = progress("Sessionizing" if self._engine.frozen else "Learning", sorter.count)
 
             def sessionize(clicks: Clicks) -> Closed:
-                reached = min(int(clicks.rows["time"][-1]), horizon)
+                last = int(clicks.rows["time"][-1])
                 advance(len(clicks))
                 # Only HTTP could see it half done, and the lock would keep the learner waiting.
                 with self._lock if self._is_served else nullcontext():
-                    return self._engine.sessionize(Ordered(clicks, reached))
+                    return self._engine.sessionize(Ordered(clicks, min(last, horizon), last))
 
             for closed in one_ahead(map(sessionize, one_ahead(sorter.batches()))):
                 yield from self._driver.step(closed)
-        yield from self._driver.step(Ordered(Clicks.empty(), horizon))
+        yield from self._driver.step(Ordered(Clicks.empty(), horizon, END))
 
     def as_recorded(self, chunks: Iterator[Chunk]) -> Iterator[Outputs]:
-        for source, arrivals in reading.as_recorded(chunks):
+        for source, events in map_in_order(lambda chunk: (chunk.source, chunk.decode()), chunks):
+            arrivals = Arrivals(events, np.zeros(len(events), np.int32))
             for outputs in self._driver.step(arrivals):
                 if outputs.rejected:
                     self._rejected.write(rejection_frame(source, outputs.rejected))
                 yield outputs
+        yield from self._driver.step(CaughtUp((True,), at=0))  # No wall time passes in a replay.

@@ -1,0 +1,139 @@
+"""Knows a click that is delivered again, so that no session is counted twice.
+
+Equal clicks are not always repeats: a log with times in seconds is full of double clicks. Those
+arrive together, and a repeat comes back after time has moved on. So a click is left out only if it
+is behind the watermark, or comes in a delivery that has repeated such a click.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from consumers.arrays import Bools, Hashes, Ints, Records
+from consumers.jit import kernel
+from consumers.strings import mix, u64
+from streamclust.sessions.clicks import Clicks
+from streamclust.sessions.watermarks import BEGINNING
+from streamclust.state import State
+
+_RUNS = 16  # A full memory is about so many runs, and forgets one at a time.
+
+
+class Run(NamedTuple):
+    """The clicks of a stretch of the input. It never changes, so a snapshot copies nothing."""
+
+    fingerprints: Hashes  # Sorted.
+    watermark: int  # When the last of them came.
+
+
+class SeenClicks:
+    """Remembers the last `limit` clicks, in 8 bytes each from which nothing can be read back."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._runs: list[Run] = []  # Oldest first.
+        self.forgotten_before = BEGINNING  # An earlier click may be a repeat, for all it knows.
+        self.refused_before = BEGINNING  # No earlier click was ever remembered.
+        self.closed_until = BEGINNING  # The end of the newest session that has closed.
+        self.begin_delivery()
+
+    def begin_delivery(self) -> None:
+        """A delivery is one run of a replay, one call of a `Segmenter`, or one live step."""
+        self._earlier, self._is_redelivery = list(self._runs), False
+
+    def too_late(self, times: Ints, watermarks: Ints, age: int) -> Bools:
+        """Which clicks are both too old to be checked and more than `age` behind."""
+        is_unknown = (times < self.forgotten_before) & (times + age < watermarks)
+        too_late: Bools = is_unknown | (times < self.refused_before)
+        return too_late
+
+    def sift(self, clicks: Clicks, watermarks: Ints) -> Bools:
+        """Which clicks are repeats, given the watermark that each found. It remembers the rest."""
+        repeats = np.zeros(len(clicks), np.bool_)
+        if not (self._limit and len(clicks)):
+            return repeats
+        prints = _fingerprints(clicks.rows, clicks.names.hashes())
+        behind = np.flatnonzero(clicks.rows["time"] < watermarks.clip(min=self.closed_until + 1))
+        if len(behind):
+            repeats[behind] = self._came_earlier(prints[behind])
+            repeats[behind] |= watermarks[_first_equal(prints, behind)] < watermarks[behind]
+            self._is_redelivery |= bool(repeats.any())
+        if self._is_redelivery:
+            repeats |= self._came_earlier(prints)
+        self._add(Run(np.sort(prints[~repeats]), int(watermarks[-1])))
+        return repeats
+
+    def _came_earlier(self, prints: Hashes) -> Bools:
+        order = np.argsort(prints)  # Searching in order is several times faster.
+        wanted, found = prints[order], np.zeros(len(prints), np.bool_)
+        for known, _ in self._earlier:
+            found[order] |= known.take(np.searchsorted(known, wanted), mode="clip") == wanted
+        return found
+
+    def _add(self, run: Run) -> None:
+        """Small runs are merged as they double, so there are few to search."""
+        runs, full = self._runs, self._limit // _RUNS
+        while runs and len(runs[-1].fingerprints) <= min(2 * len(run.fingerprints), full // 2):
+            run = _merged([runs.pop(), run])
+        if len(run.fingerprints):
+            runs.append(run)
+        self._forget_beyond(self._limit)
+
+    def _forget_beyond(self, limit: int) -> None:
+        """Forget the oldest runs, as long as `limit` clicks stay."""
+        while self._runs and sum(len(run.fingerprints) for run in self._runs[1:]) >= limit:
+            self.forgotten_before = max(self.forgotten_before, self._runs.pop(0).watermark)
+
+    def absorb(self, other: SeenClicks, share: float) -> None:
+        """Add the newest of what another shard knows, up to a share of the limit."""
+        part = SeenClicks(self._limit)
+        part.restore(other.to_state())
+        part._forget_beyond(int(share * self._limit))
+        self._runs = sorted(self._runs + part._runs, key=lambda run: run.watermark)
+        self.forgotten_before = max(self.forgotten_before, part.forgotten_before)
+        self.refused_before = max(self.refused_before, part.refused_before)
+        self.closed_until = max(self.closed_until, part.closed_until)
+
+    def to_state(self) -> State:
+        return {
+            "runs": list(self._runs),
+            "forgotten_before": self.forgotten_before,
+            "refused_before": self.refused_before,
+            "closed_until": self.closed_until,
+        }
+
+    def restore(self, state: State) -> None:
+        self._runs = [Run(*run) for run in state["runs"]]
+        self.forgotten_before = state["forgotten_before"]
+        self.refused_before, self.closed_until = state["refused_before"], state["closed_until"]
+        self.begin_delivery()
+
+
+def _merged(runs: Sequence[Run]) -> Run:
+    fingerprints = np.concatenate([run.fingerprints for run in runs])
+    fingerprints.sort()
+    return Run(fingerprints, max(run.watermark for run in runs))
+
+
+def _first_equal(prints: Hashes, rows: Ints) -> Ints:
+    """For each of `rows`, the first row that has its fingerprint."""
+    order = np.argsort(prints)
+    starts = np.flatnonzero(np.append(True, np.diff(prints[order]) != 0))
+    firsts: Ints = np.minimum.reduceat(order, starts)
+    return firsts[np.searchsorted(prints[order[starts]], prints[rows])]
+
+
+@kernel
+def _fingerprints(clicks: Records, name_hashes: Hashes) -> Hashes:
+    """These are stored, so what goes into them can never change."""
+    prints = np.empty(len(clicks), np.uint64)
+    for row in range(len(clicks)):
+        click = clicks[row]
+        word = mix(name_hashes[click["visitor"]] ^ u64(click["time"]))
+        word = mix(word ^ name_hashes[click["page"]])
+        word = mix(word ^ name_hashes[click["event"]])
+        prints[row] = mix(word ^ click["event_id"])
+    return prints
