@@ -1,60 +1,103 @@
 """The decorators that compile kernels."""
 
 import logging
+import re
 import sys
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import config, event
 from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_modules_with_kernels: set[str] = set()
+# An import at the top level of a file. Parsing every file properly would slow each start.
+_IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 class _FirstCompile(event.Listener):
     """Explains the wait. Loading a kernel from the cache is no compile event."""
 
     said = False
+    can_cache = True
 
     def on_start(self, _: object) -> None:
-        if not self.said:
-            self.said = True
-            logging.getLogger(__name__).info("compiling for this machine; later runs start at once")
+        if self.said:
+            return
+        self.said, log = True, logging.getLogger(__name__)
+        if self.can_cache:
+            log.info("compiling for this machine; later runs start at once")
+        else:
+            log.warning(
+                "compiling at every start, since there is nowhere to keep the result; "
+                "set NUMBA_CACHE_DIR to a folder that only this user can write to"
+            )
 
     def on_end(self, _: object) -> None:
         pass
 
 
-event.register("numba:compile", _FirstCompile())
+_first_compile = _FirstCompile()
+event.register("numba:compile", _first_compile)
 
 
 def kernel(function: F) -> F:
     """Compile `function` on first use, keep the result on disk, and run it without the GIL."""
-    _modules_with_kernels.add(function.__module__)
-    # Numba notices edits to a kernel's own file only, and names cache files by `__qualname__`.
-    function.__qualname__ += f"_{_imported_kernels_checksum(function.__module__):08x}"
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy")
-    return cast(F, compiler(function))
+    # Numba names cache files by `__qualname__`, so this keeps it from loading an outdated one.
+    function.__qualname__ += f"_{_cache_key(function.__module__):08x}"
+    compiler = partial(numba.njit, function, nogil=True, error_model="numpy")
+    try:
+        return cast(F, compiler(cache=True))
+    except RuntimeError:
+        # Numba can write to none of its folders. The system's temporary folder is no substitute:
+        # cached kernels are code, and another user could put some there.
+        _first_compile.can_cache = False
+        return cast(F, compiler(cache=False))
 
 
 def inlined(function: F) -> F:
     """A helper of kernels. It counts no references, so it may not make or return an array."""
-    _modules_with_kernels.add(function.__module__)
     return register_jitable(forceinline=True, _nrt=False, error_model="numpy")(function)
 
 
 @cache
-def _imported_kernels_checksum(module: str) -> int:
-    """A checksum of each file with kernels from which `module` imports a name, directly or not."""
-    imported = {getattr(value, "__module__", "") for value in vars(sys.modules[module]).values()}
-    checksum = 0
-    for name in sorted(imported & _modules_with_kernels - {module}):
-        source = Path(str(sys.modules[name].__file__)).read_bytes()
-        checksum = zlib.crc32(source, checksum ^ _imported_kernels_checksum(name))
+def _cache_key(module: str) -> int:
+    """A checksum of what shapes the kernels of `module` without numba noticing.
+
+    Numba watches only a kernel's own file, yet it compiles in the helpers and constants of other
+    files, and bounds checks if they are on.
+    """
+    reached, unread = {module}, [module]
+    while unread:
+        imported = _own_imports(unread.pop()) - reached
+        reached |= imported
+        unread += imported
+    checksum = int(bool(config.BOUNDSCHECK))  # type: ignore[attr-defined]
+    for name in sorted(reached - {module}):
+        checksum = zlib.crc32(_source(name), checksum)
     return checksum
+
+
+@cache
+def _own_imports(module: str) -> set[str]:
+    """The modules of this project that `module` imports at its top level."""
+    found = set()
+    for origin, listed in _IMPORT.findall(_source(module).decode()):
+        names = re.findall(r"[\w.]+", listed)
+        if origin:
+            origin = resolve_name(origin, sys.modules[module].__package__)
+            names = [origin, *(f"{origin}.{name}" for name in names)]
+        found.update(names)
+    packages = {name.partition(".")[0] for name in (module, __name__)}
+    return {name for name in found if name in sys.modules and name.partition(".")[0] in packages}
+
+
+@cache
+def _source(module: str) -> bytes:
+    path = getattr(sys.modules[module], "__file__", None)
+    return Path(path).read_bytes() if path else b""

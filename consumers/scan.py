@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
 
@@ -37,10 +38,8 @@ def _equal_bits(_typing: Any, data: Any, position: Any, byte: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array = context.make_array(signature.args[0])(context, builder, arguments[0])
         if context.enable_boundscheck:
-            with builder.if_then(
-                builder.icmp_unsigned(">", builder.add(arguments[1], _int(_BLOCK)), array.nitems)
-            ):
-                context.call_conv.return_user_exc(builder, IndexError, ("block out of bounds",))
+            for index in (arguments[1], builder.add(arguments[1], _int(_BLOCK - 1))):
+                cgutils.do_boundscheck(context, builder, index, array.nitems)
         vector = ir.VectorType(ir.IntType(8), _BLOCK)
         address = builder.bitcast(builder.gep(array.data, [arguments[1]]), vector.as_pointer())
         first = builder.insert_element(vector(ir.Undefined), arguments[2], _int(0))
