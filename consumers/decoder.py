@@ -9,19 +9,18 @@ from numpy.typing import NDArray
 
 from consumers.addresses import Proxies, with_agent
 from consumers.amounts import parse_amounts
-from consumers.arrays import Bools, Bytes, Floats
+from consumers.arrays import Bools, Floats
 from consumers.detect import named_reader
 from consumers.distinct import Distinct
 from consumers.events import Events, Rejection
 from consumers.ids import ID_ROLES, is_rounded, without_zero_fraction
 from consumers.mapping import Picked, pick, set_names
-from consumers.readers.cells import TOO_DEEP, Reader
+from consumers.readers.cells import TOO_DEEP, Cells, Reader
 from consumers.readers.delimited import DelimitedReader
 from consumers.readers.nothing import tidy
-from consumers.readers.objects import MAX_DEPTH
-from consumers.records import MAX_RECORD_BYTES, RawRecords
+from consumers.records import MAX_DEPTH, MAX_RECORD_BYTES, RawRecords
 from consumers.requests import request_targets, statuses
-from consumers.scan import BACKSLASH, PERCENT, QUESTION, SEMICOLON
+from consumers.scan import PERCENT, QUESTION, SEMICOLON
 from consumers.settings import InputSettings
 from consumers.strings import Strings
 from consumers.text import (
@@ -33,7 +32,6 @@ from consumers.text import (
     only,
     parameter,
     percent_encoded,
-    survey,
     unescaped,
 )
 from consumers.times import AMBIGUOUS, is_clock, parse_times
@@ -146,24 +144,23 @@ class Decoder:
 
     def _columns(self, records: RawRecords, verdicts: _Verdicts) -> dict[str, Strings]:
         """The text of each role that some record has."""
-        too_large = records.end - records.start > MAX_RECORD_BYTES
+        lengths = records.end - records.start
+        verdicts.reject(lengths == 0, "empty", "the value is null or empty")
+        too_large = lengths > MAX_RECORD_BYTES
         if too_large.any():
             verdicts.reject(too_large, "too_large", f"over {MAX_RECORD_BYTES >> 20} MiB long")
             records = records._replace(end=np.where(too_large, records.start, records.end))
         cells = self.reader.read(records)
         if cells.faults.any():
-            verdicts.reject(records.end == records.start, "empty", "the value is null or empty")
             verdicts.reject(cells.faults == TOO_DEEP, "too_large", f"nested over {MAX_DEPTH} deep")
             verdicts.reject(
                 cells.faults != 0, "malformed", f"breaks the format ({self.reader.description})"
             )
-        picked = pick(self.settings, self.reader, cells)
-        columns = self._as_text(picked, records.data, verdicts)
+        columns = self._as_text(cells, verdicts)
         if nested := self._properties(columns, records):
             decoder, objects = nested
             inner = decoder.reader.read(objects)
-            picked = pick(self.settings, decoder.reader, inner)
-            for role, column in decoder._as_text(picked, objects.data, verdicts).items():
+            for role, column in decoder._as_text(inner, verdicts).items():
                 found = only(column, inner.faults == 0)
                 columns[role] = either(found, columns.get(role, found))
         if isinstance(self.reader, DelimitedReader):
@@ -186,15 +183,12 @@ class Decoder:
         decoder = Decoder(named_reader("json", self.settings), self.settings)
         return decoder, RawRecords(*objects, records.number)
 
-    def _as_text(self, picked: Picked, data: Bytes, verdicts: _Verdicts) -> dict[str, Strings]:
-        """Undo escapes, and make sure of UTF-8."""
-        columns, mark = picked.columns, self.reader.escape
-        has_mark, is_ascii = survey(data, mark or BACKSLASH)
-        if mark and has_mark:
-            columns = {role: unescaped(column, mark) for role, column in columns.items()}
-        columns = _decode_w3c(picked._replace(columns=columns))
+    def _as_text(self, cells: Cells, verdicts: _Verdicts) -> dict[str, Strings]:
+        """The column of each role, made sure to be UTF-8."""
+        columns = _decode_w3c(pick(self.settings, self.reader, cells))
         for role, column in columns.items():
-            if (column.data is not data or not is_ascii) and (bad := invalid_rows(column)).any():
+            is_ascii = cells.is_ascii and column.data is cells.data
+            if not is_ascii and (bad := invalid_rows(column)).any():
                 columns[role] = percent_encoded(column, bad)
                 if not self.reader.is_log and role != "user_agent":
                     verdicts.reject(bad, "malformed", f"its {role.replace('_', ' ')} is not UTF-8")

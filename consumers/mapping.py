@@ -22,7 +22,7 @@ class Plan(NamedTuple):
 
 
 class Picked(NamedTuple):
-    columns: dict[str, Strings]  # By role. Not yet unescaped, nor known to be UTF-8.
+    columns: dict[str, Strings]  # By role. Not yet known to be UTF-8.
     plan: Plan
     format_of: NDArray[np.int8]  # By record, an index of `plan.formats`.
 
@@ -73,8 +73,15 @@ def plan_for(
         role: [columns(candidates(settings, form, role)) for form in formats] for role in USUAL
     }
     if header is not None:  # In a table that has times, a row without one is not at midnight.
-        [times], [days] = tried["time"], tried["day"]
-        tried["time"] = [[column for column in times if column not in days] or times]
+        times, days = (
+            [
+                name
+                for name in map(plain_name, candidates(settings, formats[0], role))
+                if name in present
+            ]
+            for role in ("time", "day")
+        )
+        tried["time"] = [columns([name for name in times if name not in days] or times)]
     choices = {role: by_format for role, by_format in tried.items() if any(by_format)}
     return Plan(formats, [columns(form.marks.split()) for form in formats], choices)
 

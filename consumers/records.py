@@ -15,6 +15,7 @@ from consumers.scan import (
     BACKSLASH,
     CLOSE_BRACE,
     CLOSE_BRACKET,
+    COLON,
     COMMA,
     NEWLINE,
     OPEN_BRACE,
@@ -30,6 +31,7 @@ from consumers.scan import (
 )
 
 MAX_RECORD_BYTES = 1 << 20
+MAX_DEPTH = 128  # Of nested JSON.
 
 _UNFINISHED = -1
 
@@ -93,10 +95,12 @@ class ObjectCutter:
 
     def __init__(self) -> None:
         self._count = 0
-        self._scan = np.zeros(3, np.int64)  # Within an object that was too long: see `_object_end`.
+        self._is_first = True  # Whether the next block begins the stream, and so begins a line.
+        self._scan = np.zeros(4, np.int64)  # Within an object that was too long: see `_object_end`.
 
     def cut(self, data: Bytes, final: bool) -> tuple[RawRecords, int]:
-        start, end, done = _cut_objects(data, final, self._scan)
+        start, end, done = _cut_objects(data, self._is_first, final, self._scan)
+        self._is_first &= done == 0
         self._count += len(start)
         return RawRecords(data, start, end, np.arange(-len(start), 0) + self._count + 1), done
 
@@ -182,21 +186,31 @@ def _cut_lines(
 
 
 @inlined
-def _object_end(data: Bytes, at: int, indent: int, scan: Ints) -> int:
-    """Where an object ends. `scan` has the depth, and whether in a string and after a backslash.
+def _object_end(data: Bytes, at: int, final: bool, scan: Ints) -> int:
+    """Where an object ends, or `_UNFINISHED`.
 
-    A broken object ends before the next line that opens one at the same `indent`.
+    `scan` has the depth, whether in a string, whether after a backslash, and the object's indent.
+
+    A broken object ends before the next line that opens one and is indented no further. Valid JSON
+    may have such a line too, so where a value can stand, the object gets the chance to close first.
     """
-    size = len(data)
-    depth, in_string, escaped = scan[0], scan[1], scan[2]
+    size, start = len(data), at
+    depth, in_string, escaped, indent = scan[0], scan[1], scan[2], scan[3]
+    limit = at + (MAX_RECORD_BYTES if depth == 0 else 0)
+    arrays, broken_end = 0, _UNFINISHED
     while at < size:
         byte = data[np.uint64(at)]
         at += 1
         if byte == NEWLINE:
-            in_string = escaped = 0
             first = skip_space(data, at, min(size, at + indent + 1))
-            if first - at == indent and peek(data, first, size) == OPEN_BRACE:
-                return at
+            if first - at <= indent and peek(data, first, size) == OPEN_BRACE:
+                broken_end = at - 1 if broken_end == _UNFINISHED else broken_end
+                if in_string or at > limit or not 0 < depth < MAX_DEPTH:
+                    return broken_end
+                before = data[trim_space(data, start, at) - 1]
+                if before != COLON and not (arrays > 0 and before in (COMMA, OPEN_BRACKET)):
+                    return broken_end
+            in_string = escaped = 0
         elif escaped:
             escaped = 0
         elif byte == QUOTE:
@@ -210,37 +224,51 @@ def _object_end(data: Bytes, at: int, indent: int, scan: Ints) -> int:
         elif byte == CLOSE_BRACE:
             depth -= 1
             if depth <= 0:
-                return at
+                return at if broken_end == _UNFINISHED or at <= limit else broken_end
+        elif byte == OPEN_BRACKET:
+            arrays += 1
+        elif byte == CLOSE_BRACKET:
+            arrays -= 1
         elif byte == COMMA and depth == 0:  # An element that is no object.
             return at - 1
     scan[0], scan[1], scan[2] = depth, in_string, escaped
-    return _UNFINISHED
+    return broken_end if final or size > limit else _UNFINISHED
+
+
+@inlined
+def _skipped(data: Bytes, final: bool, indent: int) -> int:
+    """How much of a block that ends within an overlong object is done with.
+
+    A line end and an indent are kept, since the next block may show that they lead to a new object.
+    """
+    return len(data) if final else trim_space(data, max(len(data) - indent - 1, 0), len(data))
 
 
 @kernel
-def _cut_objects(data: Bytes, final: bool, scan: Ints) -> tuple[Ints, Ints, int]:
+def _cut_objects(data: Bytes, is_first: bool, final: bool, scan: Ints) -> tuple[Ints, Ints, int]:
     """Returns the records, and the bytes done with."""
     size = len(data)
     start, end = np.empty(size, np.int64), np.empty(size, np.int64)
     done = count = 0
     if scan[0] > 0:
-        done = _object_end(data, done, -1, scan)
+        done = _object_end(data, done, final, scan)
         if done == _UNFINISHED:
-            return start[:0], end[:0], size
+            return start[:0], end[:0], _skipped(data, final, scan[3])
     while True:
         scan[0] = scan[1] = scan[2] = 0
-        at, line_start = done, -1
+        at, line_start = done, 0 if is_first and done == 0 else -1
         while at < size and (data[at] <= SPACE or data[at] in (COMMA, OPEN_BRACKET, CLOSE_BRACKET)):
             line_start = at + 1 if data[at] == NEWLINE else line_start
             at += 1
         if at == size:
             done = size if final or size - done > MAX_RECORD_BYTES else done
             break
-        stop = _object_end(data, at, at - line_start if line_start >= 0 else -1, scan)
+        scan[3] = at - line_start if line_start >= 0 else -1
+        stop = _object_end(data, at, final, scan)
         if stop == _UNFINISHED and not final and size - at <= MAX_RECORD_BYTES:
             scan[0] = 0
             break
-        done = size if stop == _UNFINISHED else stop
+        done = _skipped(data, final, scan[3]) if stop == _UNFINISHED else stop
         start[count], end[count] = at, trim_space(data, at, done)
         count += 1
         if stop == _UNFINISHED:

@@ -77,9 +77,10 @@ def unescaped(column: Strings, mark: np.uint8) -> Strings:
 
     The result need not be valid UTF-8.
     """
-    if mark != PERCENT and not holds(column, mark).any():
-        return column
-    return Strings.packed(*_unescape(column, mark))
+    copy = column.compact()
+    copy = copy._replace(end=copy.end.copy())  # In a compact column, the ends are also the starts.
+    unescape_rows(copy, np.arange(copy.size), mark)
+    return copy
 
 
 def percent_encoded(column: Strings, rows: Bools) -> Strings:
@@ -176,21 +177,29 @@ def _room_for(column: Strings) -> int:
 
 
 @kernel
-def _unescape(column: Strings, mark: np.uint8) -> tuple[Bytes, Ints]:
+def unescape_rows(column: Strings, rows: Ints, mark: np.uint8) -> None:
+    """Undo the escapes of `rows` in place, which overwrites their bytes and moves their ends."""
     data, start, end = column
-    packed, offsets = np.empty(_room_for(column), np.uint8), np.zeros(len(start) + 1, np.int64)
-    filled = 0
-    for row in range(len(start)):
-        at, stop = start[row], end[row]
-        while at < stop:
-            byte, length, is_character = _next_byte(data, at, stop, mark)
-            extra = (byte >= 0x80) + (byte >= 0x800) + (byte >= 0x10000) if is_character else 0
-            packed[filled] = byte >> 6 * extra | (0xFF80 >> extra if extra else 0)
-            for index in range(1, extra + 1):
-                packed[filled + index] = 0x80 | byte >> 6 * (extra - index) & 0x3F
-            filled, at = filled + 1 + extra, at + length
-        offsets[row + 1] = filled
-    return packed, offsets
+    for row in rows:
+        end[row] = unescape_into(data, start[row], end[row], mark, data, start[row])
+
+
+@inlined
+def unescape_into(
+    data: Bytes, at: int, end: int, mark: np.uint8, target: Bytes, filled: int
+) -> int:
+    """Write `data[at:end]` without its escapes to `target` at `filled`, and say where it ends.
+
+    The text never grows, so it may be written over itself.
+    """
+    while at < end:
+        byte, length, is_character = _next_byte(data, at, end, mark)
+        extra = (byte >= 0x80) + (byte >= 0x800) + (byte >= 0x10000) if is_character else 0
+        target[filled] = byte >> 6 * extra | (0xFF80 >> extra if extra else 0)
+        for index in range(1, extra + 1):
+            target[filled + index] = 0x80 | byte >> 6 * (extra - index) & 0x3F
+        filled, at = filled + 1 + extra, at + length
+    return filled
 
 
 @inlined

@@ -60,15 +60,15 @@ def _read_line(data: Bytes, start: int, end: int, cells: Cells, row: int) -> boo
     _read_client(data, start, opening - 1, cells, row)
     put(cells, _TIME, row, opening + 1, closing)
 
-    # Old servers leave quotes in the request as they are, so it runs up to the status.
-    quote = closing + 2
-    while True:
-        quote = find(data, quote + 1, end, QUOTE)
-        _, at = read_digits(data, quote + 2, end)
-        if quote == end:
-            return False
-        if at == quote + 5 and peek(data, at, end) == SPACE:
-            break
+    quote = closing_quote(data, closing + 3, end)
+    if not _has_status(data, quote, end):
+        # Old servers escape nothing in the request, so there it runs up to the status.
+        quote = find(data, closing + 3, end, QUOTE)
+        while not _has_status(data, quote, end):
+            if quote == end:
+                return False
+            quote = find(data, quote + 1, end, QUOTE)
+    at = quote + 5
     put(cells, _REQUEST, row, closing + 3, quote)
     put(cells, _STATUS, row, quote + 2, at)
 
@@ -82,6 +82,13 @@ def _read_line(data: Bytes, start: int, end: int, cells: Cells, row: int) -> boo
         put(cells, field, row, at + 2, quote)
         at = quote + 1
     return True
+
+
+@inlined
+def _has_status(data: Bytes, quote: int, end: int) -> bool:
+    """Whether a status of three digits comes after the quote at `quote`."""
+    _, stop = read_digits(data, quote + 2, end)
+    return bool(stop == quote + 5 and peek(data, stop, end) == SPACE)
 
 
 @inlined

@@ -16,7 +16,8 @@ from consumers.scan import QUOTE, SPACE, find, peek, skip_space
 class DelimitedReader(Reader):
     """Reads the columns of `header` whose plain name is `wanted`. A row may end early."""
 
-    escape = QUOTE
+    escape = None
+    doubles_quotes = True
     stands_alone = False
 
     def __init__(self, header: Sequence[str], separator: str, wanted: Collection[str]) -> None:

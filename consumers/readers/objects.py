@@ -1,6 +1,5 @@
 """JSON objects. The whole record is checked, and only the wanted fields are noted."""
 
-import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -11,9 +10,10 @@ from consumers.distinct import SEED, quick_hash
 from consumers.formats import NAMING_KEYS, plain_name
 from consumers.jit import inlined, kernel
 from consumers.readers.cells import GOOD, MALFORMED, TOO_DEEP, Cells, Reader, put
-from consumers.records import RawRecords
+from consumers.records import MAX_DEPTH, RawRecords
 from consumers.scan import (
     ANY_CASE,
+    BACKSLASH,
     CLOSE_BRACE,
     COLON,
     COMMA,
@@ -25,21 +25,24 @@ from consumers.scan import (
     PLUS,
     QUOTE,
     closing_quote,
+    find,
+    find_either,
     i64,
     peek,
     read_digits,
     skip_space,
 )
-from consumers.strings import Strings, same_bytes, tail_word, u64
-
-MAX_DEPTH = 128
+from consumers.strings import Strings, same_bytes, tail_word, u64, word_at
+from consumers.text import unescape_into
 
 _SHAPE_VALUES = 1024
+_ESCAPED_KEY_BYTES = 1024  # A longer key with escapes in it is taken to be unwanted.
 _UNWANTED, _ROOT = 0, 1  # Nodes of the tree of wanted paths.
 _NO_FIELD, _NAMES_OBJECT, _END = -1, -2, -3
 
-_TRUE, _FALSE, _NULL, _NAN = (
-    u64(int.from_bytes(word, "little")) for word in (b"true", b"false", b"null", b"NaN")
+_TRUE, _FALSE, _NULL, _NAN, _INFINITY = (
+    u64(int.from_bytes(word, "little"))
+    for word in (b"true", b"false", b"null", b"NaN", b"Infinity")
 )
 
 
@@ -57,12 +60,13 @@ class _Scratch(NamedTuple):
 
     stack: Ints  # For each open container but the innermost: its closing byte and its node.
     shape: Ints  # For each value: the start and length of the text before it, and its field.
+    key: Bytes  # Room for a key without its escapes.
 
 
 class JsonReader(Reader):
     """Finds dotted `paths`, nested or flat, in any letter case and with or without underscores.
 
-    An array stands for its last element.
+    Where an array or a repeated key gives a field several values, the last that isn't null counts.
     """
 
     description = "JSON objects"
@@ -100,8 +104,6 @@ class JsonReader(Reader):
 
 
 def _spellings(key: str) -> set[str]:
-    if not key.isascii():
-        return {key, json.dumps(key)[1:-1]}
     return {key[:1] + key[1:].replace("_", joint) for joint in ("_", "", "-", " ")}
 
 
@@ -125,6 +127,14 @@ def _child(paths: _Paths, node: int, data: Bytes, start: int, end: int) -> int:
     return int(paths.nodes[_slot_of(paths, node, data, start, end)[0]])
 
 
+@inlined
+def _child_by_text(paths: _Paths, node: int, data: Bytes, start: int, end: int, key: Bytes) -> int:
+    """As `_child`, for a key that may have escapes. It is written to `key` without them."""
+    if end - start > len(key):
+        return _UNWANTED
+    return _child(paths, node, key, i64(0), unescape_into(data, start, end, BACKSLASH, key, i64(0)))
+
+
 @kernel
 def _add_edges(paths: _Paths, keys: Strings, links: Ints) -> None:
     for row in range(len(links)):
@@ -135,7 +145,11 @@ def _add_edges(paths: _Paths, keys: Strings, links: Ints) -> None:
 @kernel
 def _read_objects(records: RawRecords, paths: _Paths, cells: Cells) -> None:
     data, start, end, _ = records
-    scratch = _Scratch(np.empty((MAX_DEPTH, 2), np.int64), np.empty((_SHAPE_VALUES, 3), np.int64))
+    scratch = _Scratch(
+        np.empty((MAX_DEPTH, 2), np.int64),
+        np.empty((_SHAPE_VALUES, 3), np.int64),
+        np.empty(_ESCAPED_KEY_BYTES, np.uint8),
+    )
     has_shape = False
     for row in range(len(start)):
         if has_shape and _read_alike(data, start[row], end[row], scratch.shape, cells, row):
@@ -146,7 +160,11 @@ def _read_objects(records: RawRecords, paths: _Paths, cells: Cells) -> None:
 
 @inlined
 def _read_alike(data: Bytes, at: int, end: int, shape: Ints, cells: Cells, row: int) -> bool:
-    """Read a record if it has `shape`. Until it departs from that, it has the same fields."""
+    """Read a record if it has `shape`.
+
+    What is noted before the record departs from the shape needs no undoing: up to there it has the
+    same keys, so `_read_object` notes the same values again.
+    """
     index = u64(0)
     while True:
         text, length, field = shape[index, 0], shape[index, 1], shape[index, 2]
@@ -163,7 +181,7 @@ def _read_object(
     data: Bytes, start: int, end: int, paths: _Paths, scratch: _Scratch, cells: Cells, row: int
 ) -> tuple[int, bool]:
     """Each round reads one value. Returns the verdict, and whether the shape was noted."""
-    stack, shape = scratch
+    stack, shape, key = scratch
     at, text, node = skip_space(data, start, end), start, _ROOT
     depth = closer = parent = values = 0
     if peek(data, at, end) != OPEN_BRACE:
@@ -180,7 +198,11 @@ def _read_object(
             field = i64(paths.field_of[node])
             stop = _read_scalar(data, at, end, field, cells, row)
             if field == _NAMES_OBJECT:
-                parent = _child(paths, parent, data, at + 1, max(at + 1, stop - 1))
+                first, last = at + 1, max(at + 1, stop - 1)
+                if find(data, first, last, BACKSLASH) < last:
+                    parent = _child_by_text(paths, parent, data, first, last, key)
+                else:
+                    parent = _child(paths, parent, data, first, last)
             else:
                 _note(shape, values, text, at, field)
                 values, text = values + 1, stop
@@ -200,11 +222,15 @@ def _read_object(
 
         node = parent
         if closer == CLOSE_BRACE:
-            stop = closing_quote(data, at + 1, end)
+            stop = find_either(data, at + 1, end, QUOTE, BACKSLASH)
+            if peek(data, stop, end) == BACKSLASH:
+                stop = closing_quote(data, stop, end)
+                node = _child_by_text(paths, parent, data, at + 1, stop, key)
+            else:
+                node = _child(paths, parent, data, min(at + 1, stop), stop)
             colon = skip_space(data, stop + 1, end)
             if peek(data, at, end) != QUOTE or peek(data, colon, end) != COLON:
                 return MALFORMED, False
-            node = _child(paths, parent, data, at + 1, stop)
             at = skip_space(data, colon + 1, end)
 
 
@@ -216,7 +242,10 @@ def _note(shape: Ints, index: int, start: int, end: int, field: int) -> None:
 
 @inlined
 def _read_scalar(data: Bytes, at: int, end: int, field: int, cells: Cells, row: int) -> int:
-    """Read a string, number or word. Returns where it ends, or `end` if there is none."""
+    """Read a string, number or word. Returns where it ends, or `end` if there is none.
+
+    No value reaches `end`, since the record's closing brace must follow it.
+    """
     byte = peek(data, at, end)
     if byte == QUOTE:
         first, last = at + 1, closing_quote(data, at + 1, end)
@@ -226,17 +255,19 @@ def _read_scalar(data: Bytes, at: int, end: int, field: int, cells: Cells, row: 
     else:
         first = at
         last = stop = _scalar_end(data, at, end)
-    if field >= 0:
+    if field >= 0 and stop < end:
         put(cells, field, row, first, last)
     return stop
 
 
 @inlined
 def _scalar_end(data: Bytes, start: int, end: int) -> int:
-    """Where a number or a word ends, or `end` if there is none. Python's NaN counts as a word."""
+    """Where a number or a word ends, or `end` if there is none. NaN and Infinity are words."""
     at = start + (peek(data, start, end) == DASH)
     _, stop = read_digits(data, at, end)
     if stop == at:
+        if at + 8 <= end and word_at(data, at) == _INFINITY:
+            return i64(at + 8)
         for word, length in ((_TRUE, 4), (_FALSE, 5), (_NAN, 3)):
             if start + length <= end and tail_word(data, start, start + length) == word:
                 return start + length

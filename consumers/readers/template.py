@@ -8,7 +8,7 @@ import numpy as np
 
 from consumers.arrays import Bytes, Ints
 from consumers.errors import UserError
-from consumers.formats import APACHE_DIRECTIVES, plain_name
+from consumers.formats import APACHE_DIRECTIVES, USUAL, plain_name
 from consumers.jit import inlined, kernel
 from consumers.readers.cells import MALFORMED, Cells, Reader, put
 from consumers.records import RawRecords
@@ -18,12 +18,16 @@ from consumers.strings import Strings, same_bytes
 _NGINX_VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 _APACHE_DIRECTIVE = re.compile(r"%[<>]?!?[\d,]*(?:\{([^}]*)\})?[<>]?(\^?[a-zA-Z]{1}|%)")
 _APACHE_PREFIXES = {"i": "http_", "C": "cookie_", "o": "sent_http_"}
+_URL_FIELDS = {
+    plain_name(name) for role in ("page", "query", "referrer") for name in USUAL[role].split()
+}
 
 
 class _Template(NamedTuple):
     texts: Strings  # The text before each field, then that after the last.
     spaces: Ints  # By field, how many spaces its value holds.
     wanted: Ints  # By field, 1 if its place is to be noted.
+    lists: Ints  # By field, 1 if it may be a list, which goes on after a comma and a space.
 
 
 class TemplateReader(Reader):
@@ -32,7 +36,12 @@ class TemplateReader(Reader):
     is_log = True
 
     def __init__(
-        self, description: str, names: Sequence[str], texts: Sequence[str], wanted: Collection[str]
+        self,
+        description: str,
+        names: Sequence[str],
+        texts: Sequence[str],
+        wanted: Collection[str],
+        has_lists: bool,
     ) -> None:
         self.description = description
         self.names = tuple(name.partition(" ")[0] for name in names)
@@ -40,6 +49,9 @@ class TemplateReader(Reader):
             texts=Strings.of(texts),
             spaces=np.array([name.count(" ") for name in names]),
             wanted=np.array([int(plain_name(name) in wanted) for name in self.names]),
+            lists=np.array(
+                [int(has_lists and plain_name(name) not in _URL_FIELDS) for name in self.names]
+            ),
         )
 
     def _fill(self, records: RawRecords, cells: Cells) -> None:
@@ -50,7 +62,8 @@ def separated_reader(
     description: str, names: Sequence[str], separator: str, wanted: Collection[str]
 ) -> TemplateReader:
     """A reader of unquoted fields, as in W3C logs."""
-    reader = TemplateReader(description, names, ["", *[separator] * (len(names) - 1), ""], wanted)
+    texts = ["", *[separator] * (len(names) - 1), ""]
+    reader = TemplateReader(description, names, texts, wanted, has_lists=False)
     reader.escape = None
     return reader
 
@@ -76,7 +89,7 @@ def log_format_reader(description: str, log_format: str, wanted: Collection[str]
     if not names:
         raise UserError("input.format names no field")
     spaced = [name + " " if name == "time_local" else name for name in names]
-    return TemplateReader(description, spaced, texts, wanted)
+    return TemplateReader(description, spaced, texts, wanted, has_lists=True)
 
 
 def _as_variable(directive: re.Match[str]) -> str:
@@ -105,7 +118,7 @@ def _has_text(data: Bytes, at: int, end: int, texts: Strings, index: int) -> boo
 
 @inlined
 def _read_line(data: Bytes, at: int, end: int, template: _Template, cells: Cells, row: int) -> bool:
-    texts, spaces, wanted = template
+    texts, spaces, wanted, lists = template
     if not _has_text(data, at, end, texts, 0):
         return False
     at += texts.end[0]
@@ -118,7 +131,7 @@ def _read_line(data: Bytes, at: int, end: int, template: _Template, cells: Cells
             stop = texts.data[texts.end[field] - 1] if field else SPACE
             at = find(data, at, end, stop) if stop < SPACE else end
         else:
-            at = _next_text(data, at, end, texts, field + 1)
+            at = _next_text(data, at, end, texts, field + 1, lists[field])
             if at == end:
                 return False
         if wanted[field]:
@@ -128,7 +141,7 @@ def _read_line(data: Bytes, at: int, end: int, template: _Template, cells: Cells
 
 
 @inlined
-def _next_text(data: Bytes, start: int, end: int, texts: Strings, index: int) -> int:
+def _next_text(data: Bytes, start: int, end: int, texts: Strings, index: int, is_list: int) -> int:
     """Where the text that ends a field is, or `end`."""
     byte = texts.data[texts.start[index]]
     is_single = texts.end[index] - texts.start[index] == 1
@@ -141,7 +154,7 @@ def _next_text(data: Bytes, start: int, end: int, texts: Strings, index: int) ->
             word_end = find(data, at, end, SPACE)
             while find(data, at + 1, word_end, COLON) < word_end:
                 at = find(data, at + 1, word_end, COLON)
-        if byte == SPACE and at > start and peek(data, at - 1, end) == COMMA:
-            continue  # In a list of addresses.
+        if is_list and byte == SPACE and at > start and peek(data, at - 1, end) == COMMA:
+            continue
         if is_single or _has_text(data, at, end, texts, index):
             return at

@@ -224,3 +224,45 @@ def test_a_broken_element_of_an_array_costs_only_itself(save):
 def test_two_users_of_one_name_are_told_apart_by_their_nested_id():
     records = [{"user": {"id": at, "name": "Ann"}, "ts": TEN, "url": "/"} for at in (1, 2)]
     assert decode(*map(json.dumps, records)).visitor.to_list() == ["1", "2"]
+
+
+@pytest.mark.parametrize("later", [{"a": 1}, [], [{}], {"id": None}])
+def test_a_value_that_changes_type_takes_nothing_from_the_rest_of_its_record(later):
+    records = [{"user": user, "url": "/p?token=x", "vid": "v", "ts": TEN} for user in (None, later)]
+    assert decode(*map(json.dumps, records)).user_id.to_list() == ["", ""]
+
+
+def test_a_key_may_have_escapes():
+    record = click(user_id="u").replace("user_id", "user\\u005Fid").replace("url", "\\u0075rl")
+    assert decode_one(record) == decode_one(click(user_id="u"))
+
+
+@pytest.mark.parametrize("number", [float("inf"), float("-inf"), float("nan")])
+def test_the_numbers_that_only_python_writes_cost_no_record(number):
+    assert decode_one(click(value=number))["value"] == 0
+
+
+@pytest.mark.parametrize("nothing", ["n\\/a", "\\u003cNA\\u003e", "\\\\N", "\\n"])
+def test_a_missing_id_is_known_through_its_escapes(nothing):
+    assert decode_one(click("ID", anonymous_id="a").replace("ID", nothing))["visitor"] == "a"
+
+
+def test_a_document_needs_no_indentation(save):
+    events = read(save(json.dumps(RECORDS, indent=0)))
+    assert (len(events), events.rejected) == (len(RECORDS), [])
+
+
+@pytest.mark.parametrize("broken", [[0], [3, 4]], ids=["the first", "two in a row"])
+def test_broken_objects_do_not_swallow_the_rest_of_a_document(save, broken):
+    texts = [json.dumps(record, indent=2) for record in RECORDS]
+    events = read(
+        save("\n".join(text[:-2] if at in broken else text for at, text in enumerate(texts)))
+    )
+    assert reasons_of(events) == {at + 1: "malformed" for at in broken}
+    assert len(events) == len(RECORDS) - len(broken)
+
+
+def test_an_overlong_broken_object_does_not_swallow_the_rest_of_a_document(save):
+    elements = [click("a"), click(x="x" * 9 * MAX_RECORD_BYTES)[:-1], click("b")]
+    events = read(save("[\n" + ",\n".join(elements) + "\n]"))
+    assert (events.visitor.to_list(), reasons_of(events)) == (["a", "b"], {2: "too_large"})

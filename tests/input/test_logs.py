@@ -211,3 +211,16 @@ def test_w3c_lines_give_the_same_events_as_values(save):
     values = [value for chunk in read_chunks(path, InputSettings()) for value in chunk.values()]
     for sent, read_here in zip(rows_of(decode(*values)), rows_of(read(path)), strict=True):
         assert sent | {"record": 0} == read_here | {"record": 0}
+
+
+def test_a_request_cannot_forge_its_status():
+    row = decode_one(log_line(url='/a\\" 200 1', status=400, rest=COMBINED))
+    assert (row["url"], row["status"], row["user_agent"]) == ('/a" 200 1', 400, FIREFOX)
+
+
+@pytest.mark.parametrize(
+    "log_format", ["#Fields: time cs-uri-stem c-ip sc-status", "$msec $uri $remote_addr $status"]
+)
+def test_a_url_that_ends_in_a_comma_takes_no_other_field(log_format):
+    row = decode_one("1767607200 /a, 192.0.2.1 200", format=log_format)
+    assert (row["url"], row["visitor"], row["status"]) == ("/a,", "192.0.2.1", 200)

@@ -11,8 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from consumers.decoder import Decoder
 from consumers.errors import UserError
 from consumers.files import read_chunks
+from consumers.readers.delimited import DelimitedReader
+from consumers.records import RawRecords
 from consumers.settings import InputSettings
 from consumers.tables import parse_table, read_content
 from consumers.values import events_from_frame
@@ -253,3 +256,15 @@ def test_joined_tables_are_refused_only_if_their_columns_differ(save):
     assert len(read(save(table() + "\ufeff" + table()))) == 2 * len(ROWS)
     with pytest.raises(UserError, match="line 42 is a header with other columns"):
         read(save(table() + table(header=("page_url", "ts", "user_id"))))
+
+
+def test_two_quotes_stand_for_one_only_in_a_quoted_cell(save):
+    events = read(save(lines("user,ts,url", f'a,{TEN},/""', f'a,{TEN},"/"""')))
+    assert events.url.to_list() == ['/""', '/"']
+
+
+def test_a_row_that_ends_before_its_time_is_not_at_midnight_in_any_batch():
+    reader = DelimitedReader(["user", "url", "date", "time"], ",", {"user", "url", "date", "time"})
+    for others in ([], [b"a,/,2026-01-05,10:00"]):
+        records = RawRecords.of([b"a,/,2026-01-05", *others])
+        assert reasons_of(Decoder(reader, InputSettings()).decode(records)) == {0: "missing_field"}
