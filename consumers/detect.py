@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from consumers.content import ForeignFileError
 from consumers.errors import UserError
 from consumers.formats import IIS_FIELDS, LOG_FORMATS, TAB_FORMATS, plain_name
 from consumers.mapping import set_names, wanted_fields
@@ -57,12 +58,14 @@ def detect(head: bytes, settings: InputSettings) -> Layout:
     separators = "\t" if name == "tsv" else SEPARATORS
     header = find_header(head, separators, lambda name: plain_name(name) in wanted)
     if header is None or len(header.names) < 2 or b"\0" in head[:8]:
-        raise UserError(
+        raise ForeignFileError(
             "the format is not recognised; it should be UTF-8 JSON, a table with a header or an "
             "access log, whose log_format or LogFormat string can be given as input.format"
         )
     if wanted.isdisjoint(map(plain_name, header.names)):
-        raise UserError(f"{unknown_columns(header.names)}, or give a log's format as input.format")
+        raise ForeignFileError(
+            f"{unknown_columns(header.names)}, or give a log's format as input.format"
+        )
     reader = _checked(DelimitedReader(header.names, header.separator, wanted), settings)
     return Layout(LineCutter(newline, header.separator), reader, header.line)
 

@@ -1,21 +1,22 @@
 """Files in, chunks of records out."""
 
-import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from consumers.chunks import Chunk, Chunker, Position
-from consumers.content import STDIN, CutOffError, read_blocks, source_name
+from consumers.content import CutOffError, ForeignFileError, Source, read_blocks, seekable
 from consumers.decoder import Decoder, ambiguity
 from consumers.detect import listed
 from consumers.errors import UserError
+from consumers.folders import expand
 from consumers.settings import InputSettings
 from consumers.tables import PARQUET_MAGIC
 from consumers.times import DATE_ORDERS, INVALID, parse_spelled
@@ -25,65 +26,52 @@ __all__ = ["Chunk", "CutOffError", "Position", "cut_file", "expand", "read_chunk
 _PROBE_RECORDS = 16
 _NUMERIC_DATE = r"(?:^|\s)\d\d?[-/. ]+\d\d?[-/. ]+\d\d"
 _DATE_ALONE = r"\d{8}|\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}"
-
-
-def expand(paths: Iterable[Path | str]) -> list[Path]:
-    """The files meant, each once. A folder stands for all below it but hidden ones and READMEs.
-
-    Within a folder, a rotated set comes oldest first: `access.log.2.gz`, `access.log.1`, ...
-    """
-    files: dict[Path, Path] = {}
-    for path in map(Path, paths):
-        found = [path]
-        if path != STDIN and path.is_dir():
-            found = sorted(_visible_files(path), key=_oldest_first)
-            if not found:
-                raise UserError(f"{path}: the folder holds no files")
-        elif path != STDIN and not path.exists():
-            raise UserError(f"{path}: no such file")
-        for file in found:
-            files.setdefault(file.resolve(), file)
-    return list(files.values())
-
-
-def _visible_files(folder: Path) -> Iterator[Path]:
-    for file in filter(Path.is_file, folder.rglob("*")):
-        is_hidden = any(part[0] in "._" for part in file.relative_to(folder).parts)
-        if not is_hidden and file.stem.upper() != "README":
-            yield file
-
-
-def _oldest_first(path: Path) -> tuple[str, int]:
-    rotated = re.fullmatch(r"(.*)\.(\d{1,3})(?:\.\w+)?", str(path))
-    return (rotated[1], -int(rotated[2])) if rotated else (str(path), 0)
+# A file with fields of two of these kinds is meant as events, even if none of them can be read.
+_EVENT_ROLES = ({"time"}, {"page", "event"}, {"visitor", "user_id", "address", "session"})
 
 
 def read_chunks(
-    path: Path, settings: InputSettings, known: Sequence[Position] = ()
+    file: Path | Source, settings: InputSettings, known: Sequence[Position] = ()
 ) -> Iterator[Chunk]:
     """The records of a file, or of standard input for `-`, beyond any `known` position.
 
     Raises a `UserError` if there are records but none gives an event, and a `CutOffError` after
     the last readable chunk of a broken archive.
     """
+    source = file if isinstance(file, Source) else Source.of(file)
     causes: Counter[str] = Counter()
     first: Chunk | None = None
     is_proven = False
+    for chunk in _with_date_order(source, settings, known):
+        if len(chunk) and not is_proven:
+            first = first or chunk
+            # Where only the end of a file is new, a broken line there says nothing about the file.
+            is_proven = chunk.is_resumed or _gives_events(chunk, causes)
+            if not is_proven and source.can_reread:
+                # Look ahead, so that no line of a file without events is counted or sent.
+                ahead = filter(len, _with_date_order(source, settings, known))
+                is_proven = any(_gives_events(each, causes) for each in ahead)
+                if not is_proven:
+                    break
+        yield chunk
+    if first and not is_proven:
+        found = first.decoder.describe(first.records)[1]
+        is_meant = sum(not roles.isdisjoint(found) for roles in _EVENT_ROLES) >= 2
+        raise (UserError if is_meant else ForeignFileError)(_nothing_parses(first, causes))
+
+
+def _with_date_order(
+    source: Source, settings: InputSettings, known: Sequence[Position]
+) -> Iterator[Chunk]:
     date_order = None
-    for chunk in cut_file(path, settings, known):
+    for chunk in cut_file(source, settings, known):
         if len(chunk) and date_order is None:
             _refuse_dates_alone(chunk)
-            date_order = _date_order(path, chunk)
+            date_order = _date_order(source, chunk)
         if date_order not in (None, settings.date_order):
             ordered = settings.model_copy(update={"date_order": date_order})
             chunk = replace(chunk, decoder=Decoder(chunk.decoder.reader, ordered))
-        if len(chunk) and not is_proven:
-            first = first or chunk
-            is_proven = _gives_events(chunk, causes)
         yield chunk
-    # Where only the end of a file is new, a broken line there says nothing about the file.
-    if first and not is_proven and not first.is_resumed:
-        raise UserError(_nothing_parses(first, causes))
 
 
 def _gives_events(chunk: Chunk, causes: Counter[str]) -> bool:
@@ -123,7 +111,7 @@ def _refuse_dates_alone(chunk: Chunk) -> None:
     )
 
 
-def _date_order(path: Path, first: Chunk) -> str:
+def _date_order(source: Source, first: Chunk) -> str:
     """The one order of day, month and year that fits, reading as far ahead as it takes."""
     settings = first.decoder.settings
     if settings.date_order != "auto":
@@ -133,7 +121,7 @@ def _date_order(path: Path, first: Chunk) -> str:
         return "auto"
     misfits = np.zeros(len(DATE_ORDERS), np.int64)
     doubt = ""
-    for chunk in cut_file(path, settings, ()) if path != STDIN and path.is_file() else [first]:
+    for chunk in cut_file(source, settings, ()) if source.can_reread else [first]:
         text = chunk.decoder.time_text(chunk.records)
         times, outcomes = np.stack([parse_spelled(text, order) for order in DATE_ORDERS], axis=1)
         fits = outcomes != INVALID
@@ -154,21 +142,19 @@ def _date_order(path: Path, first: Chunk) -> str:
     return DATE_ORDERS[misfits.argmin()]
 
 
-def cut_file(path: Path, settings: InputSettings, known: Sequence[Position]) -> Iterator[Chunk]:
+def cut_file(source: Source, settings: InputSettings, known: Sequence[Position]) -> Iterator[Chunk]:
     """As `read_chunks`, but with no judgement of the file as a whole."""
-    chunker = Chunker(source_name(path), settings, known)
-    blocks = read_blocks(path, prompt=not known)
-    for index, (block, disk_bytes) in enumerate(blocks):
+    chunker = Chunker(source.name, settings, known)
+    blocks = read_blocks(source, prompt=not known)
+    for index, (block, size) in enumerate(blocks):
         if index == 0 and block[:4].tobytes() == PARQUET_MAGIC:
             from consumers.parquet import cut_parquet
 
-            is_plain = path != STDIN and path.is_file() and len(block) == disk_bytes
-            whole = b"" if is_plain else b"".join([block.data, *(more.data for more, _ in blocks)])
-            with path.open("rb") if is_plain else io.BytesIO(whole) as file:
-                yield from cut_parquet(file, source_name(path), settings, known)
+            with seekable(source, chain([(block, size)], blocks)) as file:
+                yield from cut_parquet(file, source, settings, known)
             return
         for chunk in chunker.feed(block):
-            yield replace(chunk, disk_bytes=disk_bytes)
-            disk_bytes = 0
+            yield replace(chunk, disk_bytes=round(size * source.weight))
+            size = 0
     # Not reached if an archive is cut off: its last line is cut short, and might pass for whole.
     yield from chunker.feed(np.empty(0, np.uint8), final=True)

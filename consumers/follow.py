@@ -5,13 +5,13 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from consumers.chunks import HEAD_BYTES, Chunk, Chunker, Position, furthest
-from consumers.content import BLOCK_BYTES, CutOffError, read_blocks
+from consumers.chunks import RAW_HEAD_BYTES, Chunk, Chunker, Position, furthest
+from consumers.content import BLOCK_BYTES, CutOffError, Source, read_head
 from consumers.errors import UserError
 from consumers.files import cut_file
 from consumers.settings import InputSettings
@@ -139,7 +139,7 @@ class Follower:
     def _rotated_away(self) -> Iterator[Chunk]:
         for sibling in self._unread_siblings():
             try:
-                for chunk in cut_file(sibling, self._settings, self._done):
+                for chunk in cut_file(Source.of(sibling), self._settings, self._done):
                     self._remember(chunk.position)
                     yield chunk
             except (CutOffError, FileNotFoundError) as error:
@@ -158,8 +158,6 @@ class Follower:
 
 
 def _head_of(path: Path) -> bytes:
-    try:
-        with closing(read_blocks(path)) as blocks:
-            return next((block[:HEAD_BYTES].tobytes() for block, _ in blocks), b"")
-    except (CutOffError, FileNotFoundError):
-        return b""
+    with suppress(FileNotFoundError):
+        return read_head(Source.of(path), RAW_HEAD_BYTES)
+    return b""

@@ -6,44 +6,42 @@ from typing import BinaryIO
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from consumers.chunks import HEAD_BYTES, Chunk, Position, digest
-from consumers.content import CutOffError
+from consumers.content import CutOffError, ForeignFileError, Source
 from consumers.decoder import Decoder
 from consumers.detect import named_reader, unknown_columns
-from consumers.errors import UserError
+from consumers.parquet_rows import open_parquet, read_batches
 from consumers.settings import InputSettings
 from consumers.values import frame_records, useful_columns
 
-_CHUNK_ROWS = 1 << 15
-
 
 def cut_parquet(
-    file: BinaryIO, source: str, settings: InputSettings, known: Sequence[Position]
+    file: BinaryIO, source: Source, settings: InputSettings, known: Sequence[Position]
 ) -> Iterator[Chunk]:
     """The rows beyond any `known` position. The file is known by its first and last bytes."""
-    head, size = digest(file.read(HEAD_BYTES)), file.seek(0, io.SEEK_END)
-    file.seek(max(size - HEAD_BYTES, 0))
+    head = digest(file.read(HEAD_BYTES))
+    file.seek(max(file.seek(0, io.SEEK_END) - HEAD_BYTES, 0))
     tail = digest(file.read())
-    resume = max((offset for offset, *marks in known if marks == [head, tail]), default=0)
+    resume = max((offset for offset, *marks in known if marks[:2] == [head, tail]), default=0)
+    size = round(source.size * source.weight)
     decoder, done = Decoder(named_reader("json", settings), settings), 0
     try:
-        table = pq.ParquetFile(file)
+        table = open_parquet(file)
         names, rows = table.schema_arrow.names, table.metadata.num_rows
         columns = list(useful_columns(names, settings))
         if not columns:
-            raise UserError(f"{source}: {unknown_columns(names)}")
-        for batch in table.iter_batches(_CHUNK_ROWS, columns=columns, use_threads=False):
+            raise ForeignFileError(f"{source.name}: {unknown_columns(names)}")
+        for batch in read_batches(table, columns):
             first, done = done, done + len(batch)
             records = frame_records(_frame(batch).slice(max(resume - first, 0)), settings)
             records = records._replace(number=records.number + max(resume, first) + 1)
             position = Position(max(done, resume), head, tail)
             disk_bytes = size * done // rows - size * first // rows
-            yield Chunk(source, records, decoder, position, resume > 0, disk_bytes)
+            yield Chunk(source.name, records, decoder, position, resume > 0, disk_bytes)
     except (pa.ArrowException, pl.exceptions.PolarsError, OSError) as error:
         cause = str(error).splitlines()[0]
-        raise CutOffError(f"{source}: the Parquet file is damaged ({cause})") from None
+        raise CutOffError(f"{source.name}: the Parquet file is damaged ({cause})") from None
 
 
 def _frame(batch: pa.RecordBatch) -> pl.DataFrame:

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, SecretStr
 
 from consumers.section import Section
+from consumers.transcoding import UTF8, encoding_name
 
 FORMATS = ("auto", "json", "combined", "w3c", "alb", "elb", "cloudfront", "snowplow", "csv", "tsv")
 
@@ -48,6 +49,10 @@ class InputSettings(Section):
     format: Annotated[str, AfterValidator(_format)] = "auto"
     """`json`, `combined` (also Common), `w3c`, `alb`, `elb`, `cloudfront`, `snowplow`, `csv` or
     `tsv`; or an nginx `log_format` string, an Apache `LogFormat` string or a `#Fields:` line."""
+
+    encoding: Annotated[str, AfterValidator(encoding_name)] = UTF8
+    """The encoding of text files, such as `utf-16` or `windows-1252`. Kafka values are always
+    UTF-8."""
 
     visitor: str = "auto"
     """The field that identifies a visitor. `auto` takes a cookie or anonymous id, else the user

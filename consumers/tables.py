@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from consumers.content import read_blocks
+from consumers.content import Source, read_blocks
 from consumers.errors import UserError
 
 PARQUET_MAGIC = b"PAR1"
@@ -75,7 +75,7 @@ def _first_full(rows: list[Header]) -> tuple[int, Header]:
 
 
 def read_content(path: Path) -> bytes:
-    return b"".join(block.data for block, _ in read_blocks(path))
+    return b"".join(block.data for block, _ in read_blocks(Source.of(path)))
 
 
 def parse_table(content: bytes, source: str, lines_above: int = 0) -> pl.DataFrame:

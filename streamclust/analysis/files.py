@@ -8,7 +8,8 @@ import polars.selectors as cs
 
 from consumers.content import source_name
 from consumers.errors import UserError
-from consumers.tables import PARQUET_MAGIC, SEPARATORS, find_header, parse_table, read_content
+from consumers.tables import PARQUET_MAGIC, SEPARATORS, find_header, parse_table
+from streamclust.analysis.content import read_table_content
 from streamclust.analysis.headers import HEAD_LINES, head, mostly_numbers, refuse_title, with_header
 from streamclust.analysis.request import Request, guarded
 
@@ -19,16 +20,17 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)  # Names a sprea
 
 def read_rows(request: Request) -> pl.DataFrame:
     """A table: Parquet, JSON, or text with or without a header."""
-    return _table(read_content(request.file), source_name(request.file), request.header_lines)
+    content = read_table_content(request.file, request.encoding)
+    return _table(content, source_name(request.file), request.header_lines)
 
 
 def read_transactions(request: Request) -> tuple[pl.DataFrame, str]:
     """A row for each transaction, and the name of the column with its list of items."""
-    content, source = read_content(request.file), source_name(request.file)
+    content, source = read_table_content(request.file, request.encoding), source_name(request.file)
     items, by, header_lines = request.items, request.by, request.header_lines
     headed = _has_header(content, guess=header_lines is None)
     if not (items or by or headed or _is_structured(content)):
-        frame = _one_a_line(_lines(content, source), header_lines or 0)
+        frame = _one_a_line(_lines(content), header_lines or 0)
         if header_lines is None:
             refuse_title(frame, source)
         return frame, "items"
@@ -81,7 +83,7 @@ def _is_structured(content: bytes) -> bool:
 
 def _table(content: bytes, source: str, header_lines: int | None) -> pl.DataFrame:
     if not _is_structured(content):
-        headed = with_header(_spaces_as_tabs(content, source), source, header_lines)
+        headed = with_header(_spaces_as_tabs(content), source, header_lines)
         lines_above = content.rstrip().count(b"\n") - headed.rstrip().count(b"\n")
         frame = parse_table(headed, source, lines_above)
     elif content.startswith(PARQUET_MAGIC):
@@ -100,24 +102,19 @@ def _table(content: bytes, source: str, header_lines: int | None) -> pl.DataFram
     return frame.rename(guarded)
 
 
-def _lines(content: bytes, source: str) -> pl.Series:
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{source}: line {line} is not UTF-8 text") from None
-    whole = pl.Series([text]).str.replace_all(r"\r\n?", "\n")
+def _lines(content: bytes) -> pl.Series:
+    whole = pl.Series([content.decode("utf-8-sig")]).str.replace_all(r"\r\n?", "\n")
     lines: pl.Series = whole.str.split("\n")[0]
     return lines.str.strip_chars()
 
 
-def _spaces_as_tabs(content: bytes, source: str) -> bytes:
+def _spaces_as_tabs(content: bytes) -> bytes:
     """Data sets of points often have spaces between their numbers, and comments after `#`."""
     top = head(content)
     spaced = [line for line in top if "\t" not in line and mostly_numbers(line.split())]
     if 2 * sum(len(line.split()) > 1 for line in spaced) <= len(top):
         return content
-    lines = _lines(content, source).str.replace(r"^#.*", "").str.replace_all(r"\s+", "\t")
+    lines = _lines(content).str.replace(r"^#.*", "").str.replace_all(r"\s+", "\t")
     text: str = lines.str.join("\n").item()
     return text.encode()
 

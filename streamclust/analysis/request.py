@@ -16,6 +16,7 @@ class Request:
 
     method: str
     file: Path
+    encoding: str
     header_lines: int | None
     clusters: int | None
     height: float | None

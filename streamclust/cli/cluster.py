@@ -7,7 +7,9 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from consumers.transcoding import UTF8, encoding_name
 from streamclust.cli.options import PATH
+from streamclust.cli.paths import written_input
 
 _TABLE = ("columns", "ignore", "scale")
 _SETS = ("items", "by", "min_length", "max_length")
@@ -71,6 +73,13 @@ def _thresholds(
     type=_AT_LEAST_ONE,
     metavar="N",
     help="How many clusters to find. By default the method chooses.",
+)
+@click.option(
+    "--encoding",
+    type=encoding_name,
+    default=UTF8,
+    metavar="NAME",
+    help="Of a text file, such as utf-16 or windows-1252.",
 )
 @click.option(
     "--header-lines",
@@ -210,7 +219,7 @@ def _check_options(options: dict[str, Any], on_sets: bool) -> None:
     """Refuse what would have no effect."""
     method, source = options["method"], click.get_current_context().get_parameter_source
     given = {name for name in options if source(name) is ParameterSource.COMMANDLINE}
-    usable = {"method", "file", "header_lines", "seed", *METHOD_OPTIONS[method]}
+    usable = {"method", "file", "encoding", "header_lines", "seed", *METHOD_OPTIONS[method]}
     if method == "birch":
         usable |= set(METHOD_OPTIONS[options["then"]]) - {"metric"}
     elif method == "dbscan" and on_sets:
@@ -229,8 +238,9 @@ def _check_options(options: dict[str, Any], on_sets: bool) -> None:
 
 
 def _check_paths(file: Path, out: Path, plot: Path | None) -> None:
-    if out.exists() and file.exists() and out.samefile(file):
-        raise click.UsageError("--out would replace FILE")
+    for option, path in (("--out", out), ("--plot", plot)):
+        if path and written_input([file], [path]):
+            raise click.UsageError(f"{option} would replace FILE")
     if plot and plot.suffix.lower() not in _PICTURES:
         raise click.UsageError(f"--plot must end in {', '.join(_PICTURES)}")
     if plot and not plot.parent.is_dir():

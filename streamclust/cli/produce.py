@@ -42,17 +42,21 @@ def produce(
     """Send log files or folders to a Kafka topic, keyed by visitor. `-` is standard input."""
     from contextlib import closing
 
-    from consumers.files import expand, read_chunks
+    from consumers.errors import UserError
+    from consumers.inputs import Inputs
     from consumers.kafka.connect import connect
     from consumers.kafka.produce import ensure_topic, send_chunks
+    from streamclust.cli.paths import input_files
 
-    chunks = (chunk for path in expand(files) for chunk in read_chunks(path, settings.input))
+    inputs = Inputs(input_files(files), settings.input)
     with closing(connect(brokers, settings.kafka)) as cluster:
         ensure_topic(cluster, topic, partitions)
         with closing(cluster.writer()) as writer:
-            counts = send_chunks(writer, topic, chunks, speed)
+            counts = send_chunks(writer, topic, inputs, speed)
     click.echo(f"{counts['sent']:,} records sent to {topic}.")
     if counts["malformed"]:
         click.echo(f"{counts['malformed']:,} of them are malformed, and will be rejected.")
     if counts["too_large"]:
         click.echo(f"{counts['too_large']:,} more were too large for a Kafka record.")
+    if inputs.cut_off:
+        raise UserError("; ".join(map(str, inputs.cut_off)))

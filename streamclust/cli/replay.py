@@ -34,11 +34,12 @@ def replay(
 ) -> None:
     """Segment the visits in log files or folders. `-` is standard input."""
     from consumers.errors import UserError
-    from consumers.files import expand
+    from streamclust.cli.paths import input_files, refuse_overwriting, run_outputs
     from streamclust.cli.replaying import run_replay
     from streamclust.daemon.replay.run import Plan
 
-    plan = Plan(expand(files), out, state, **flags)
+    plan = Plan(input_files(files, (out, state)), out, state, **flags)
+    refuse_overwriting(plan.files, run_outputs(out, state, settings.output.format))
     if plan.frozen and not state:
         raise UserError("--frozen needs --state, the folder that holds the Model")
     if plan.sessions_only and (plan.frozen or plan.serve):

@@ -11,6 +11,8 @@ from consumers.errors import UserError
 from streamclust.cli.cluster import METHOD_OPTIONS, cluster
 from streamclust.cluster.methods import METHODS
 from streamclust.tables import write_table
+from tests.input.test_file_sets import ARCHIVERS, zip_of
+from tests.input.test_parquet_memory import WRITERS
 
 RANDOM = np.random.default_rng(0)
 TRUTH = RANDOM.integers(3, size=150)
@@ -261,6 +263,11 @@ def test_text_stays_text_in_the_output_and_on_the_terminal(run, capsys):
         ("rough --min-length 3", "a b\n", "0 transactions"),
         ("rough", TIDY, "--items"),
         ("rough", b"a b\n\xff c\n", "line 2 is not UTF-8"),
+        ("kmeans", TIDY.replace("bob", "bøb").encode("cp1252"), "line 3 .* windows-1252"),
+        ("kmeans", TIDY.encode("utf-16"), "--encoding utf-16$"),
+        ("rough", "a b\n".encode("utf-16-le"), "--encoding utf-16-le"),
+        ("kmeans", zip_of({"[Content_Types].xml": "<a/>"}), "spreadsheet"),
+        ("kmeans", zip_of({"a.csv": TIDY, "b.csv": TIDY}), "2 files, not one; unpack it"),
         ("interests -k 3", "a b\n", "cannot make 3 clusters"),
     ],
 )
@@ -281,6 +288,7 @@ def test_bad_input_is_named_and_nothing_is_written(run, words, content, message,
         ("rough --threshold 2", "at most 1"),
         ("dbscan --eps nan", "not finite"),
         ("dbscan --metric jaccard --eps 1", "below 1"),
+        ("kmeans --encoding klingon", "expected a text encoding"),
         ("kmeans --plot plot.doc", "must end in"),
     ],
 )
@@ -293,6 +301,32 @@ def test_an_option_that_cannot_work_is_refused(run, words, message):
 def test_the_input_is_never_overwritten(run):
     with pytest.raises(click.UsageError, match="would replace"):
         run("kmeans", TIDY, out="in.csv")
+
+
+def test_the_input_is_never_overwritten_by_a_picture(run, tmp_path):
+    (tmp_path / "plot.svg").symlink_to("in.csv")
+    with pytest.raises(click.UsageError, match="--plot would replace"):
+        run("kmeans", TIDY, "--plot", tmp_path / "plot.svg")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "windows-1252"])
+def test_text_is_read_in_the_encoding_that_is_given(run, encoding):
+    content = TIDY.replace("bob", "bøb").encode(encoding)
+    labelled = run("kmeans", content, "-k", 2, "--encoding", encoding)
+    assert labelled["name"].to_list() == ["ann", "bøb", "cy"]
+
+
+@pytest.mark.parametrize("kind", ARCHIVERS)
+def test_an_archive_stands_for_its_only_file(run, kind):
+    packed = ARCHIVERS[kind]({"table.csv": TIDY.encode(), "README.md": b"A table."})
+    assert run("kmeans", packed, "-k", 2).equals(run("kmeans", TIDY, "-k", 2))
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_small_file_that_would_fill_the_memory_is_refused(run, tmp_path, kind):
+    WRITERS[kind](tmp_path / "large")
+    with pytest.raises(UserError, match="over 128 MiB and 1,000 times its size"):
+        run("kmeans", tmp_path / "large", "-k", 2)
 
 
 def test_the_papers_experiment_gives_the_reference_counts(run, public_data, capsys):

@@ -1,0 +1,72 @@
+"""The rows of a Parquet file in batches of bounded size, however well the file packs them."""
+
+from collections.abc import Iterator
+from itertools import repeat
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+_BATCH_ROWS = 1 << 15
+_BATCH_BYTES = 1 << 23
+# A value that is stored once may fill every row, so sizes are known only after reading.
+_STEP_ROWS = 256
+
+
+def open_parquet(file: BinaryIO) -> pq.ParquetFile:
+    """Without a buffer, a row group's whole column would be held at once."""
+    return pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+
+
+def read_batches(table: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
+    for step in _steps(table, columns):
+        step_size = step.get_total_buffer_size()
+        if held and (rows >= _BATCH_ROWS or size + step_size > _BATCH_BYTES):
+            yield pa.concat_batches(held)
+            held, rows, size = [], 0, 0
+        if step_size > _BATCH_BYTES:
+            yield from _slices(step, max(len(step) * _BATCH_BYTES // step_size, 1))
+        else:
+            held.append(step)
+            rows, size = rows + len(step), size + step_size
+    if held:
+        yield pa.concat_batches(held)
+
+
+def _steps(table: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    """A few rows at a time, with categories spelled out.
+
+    Each read of a categorical column copies all its categories, so those are read in large
+    batches, which are small until they are spelled out.
+    """
+    fields = [field for field in table.schema_arrow if field.name in columns]
+    spelled = pa.schema(_spelled(field) for field in fields if _spelled(field) != field)
+    plain = [name for name in columns if name not in spelled.names]
+    for group in range(table.num_row_groups):
+        steps = table.iter_batches(_STEP_ROWS, [group], plain, use_threads=False)
+        if not spelled.names:
+            yield from steps
+            continue
+        for coded in table.iter_batches(_BATCH_ROWS, [group], spelled.names, use_threads=False):
+            for part, step in zip(_slices(coded, _STEP_ROWS), steps, strict=False):
+                arrays = [*step.columns, *part.cast(spelled).columns]
+                yield pa.record_batch(arrays, names=[*step.schema.names, *spelled.names])
+
+
+def _slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
+    return map(batch.slice, range(0, len(batch), rows), repeat(rows))
+
+
+def _spelled(field: pa.Field) -> pa.Field:
+    """`field` with the type of their values in place of categories."""
+    kind = field.type
+    if pa.types.is_dictionary(kind):
+        return field.with_type(kind.value_type)
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct(map(_spelled, kind)))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        new_list = pa.list_ if pa.types.is_list(kind) else pa.large_list
+        return field.with_type(new_list(_spelled(kind.value_field)))
+    return field

@@ -1,0 +1,40 @@
+"""Text in a stated encoding, as the UTF-8 that all readers take."""
+
+import codecs
+
+UTF8 = "utf-8"
+
+_MARK = "streamclust.mark"
+
+
+def _mark(error: UnicodeError) -> tuple[str | bytes, int]:
+    """Bytes that fit no character become one that isn't UTF-8, so only their record is lost."""
+    assert isinstance(error, UnicodeDecodeError | UnicodeEncodeError)
+    return "\udcff" if isinstance(error, UnicodeDecodeError) else b"\xff", error.end
+
+
+codecs.register_error(_MARK, _mark)
+
+
+def encoding_name(text: str) -> str:
+    """The one name that stands for all spellings of an encoding.
+
+    >>> encoding_name("Windows-1252")
+    'cp1252'
+    """
+    try:
+        b"\n".decode(text, "replace")
+    except (LookupError, ValueError):
+        raise ValueError("expected a text encoding, such as utf-16 or windows-1252") from None
+    return codecs.lookup(text).name.removesuffix("-sig")
+
+
+class Transcoder:
+    """Is fed a file from its start, in blocks that may end within a character."""
+
+    def __init__(self, encoding: str) -> None:
+        self._decoder = codecs.getincrementaldecoder(encoding)(_MARK)
+
+    def feed(self, block: bytes, final: bool = False) -> bytes:
+        """Raises a `UnicodeError` if the encoding needs a byte-order mark and there is none."""
+        return self._decoder.decode(block, final).encode(UTF8, _MARK)

@@ -1,0 +1,71 @@
+"""The whole content of the file to cluster: unpacked, and UTF-8 if it is text."""
+
+import codecs
+import io
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+from consumers.archives import Archives
+from consumers.content import Source, read_blocks
+from consumers.errors import UserError
+from consumers.parquet_rows import open_parquet, read_batches
+from consumers.signatures import refuse_binary, wide_encoding
+from consumers.tables import PARQUET_MAGIC
+from consumers.transcoding import UTF8
+
+# The table is held in memory, and a small file that fills it is a surprise.
+MAX_GROWTH = 1000
+FREE_BYTES = 128 << 20
+
+
+def read_table_content(path: Path, encoding: str) -> bytes:
+    """An archive stands for its only file."""
+    with closing(Archives()) as archives:
+        file = Source.of(path)
+        members = archives.members(file)
+        if archives.cut_off:
+            raise archives.cut_off[0]
+        if len(members) != 1:
+            raise UserError(f"{path}: the archive holds {len(members)} files, not one; unpack it")
+        blocks, packed_size = [], file.size
+        for block, size in read_blocks(members[0]):
+            blocks.append(block.data)
+            packed_size += 0 if file.can_reread else size
+            _limit_growth(map(len, blocks), packed_size, file.name)
+    content = b"".join(blocks)
+    if not content.startswith(PARQUET_MAGIC):
+        refuse_binary(content, file.name)
+        return _as_utf8(content, encoding, file.name)
+    with suppress(pa.ArrowException, OSError):  # Whoever parses it says what is wrong.
+        table = open_parquet(io.BytesIO(content))
+        batches = read_batches(table, table.schema_arrow.names)
+        _limit_growth((batch.nbytes for batch in batches), packed_size, file.name)
+    return content
+
+
+def _limit_growth(sizes: Iterable[int], packed_size: int, source: str) -> None:
+    room = max(FREE_BYTES, MAX_GROWTH * packed_size)
+    for size in sizes:
+        room -= size
+        if room < 0:
+            raise UserError(
+                f"{source}: unpacks to over {FREE_BYTES >> 20} MiB and {MAX_GROWTH:,} times its "
+                "size, which is the limit; save it unpacked, or with only the columns you need"
+            )
+
+
+def _as_utf8(content: bytes, encoding: str, source: str) -> bytes:
+    likely = wide_encoding(content)
+    advice = f"give the file's encoding, such as --encoding {likely or 'windows-1252'}"
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise UserError(f"{source}: line {line} is not {encoding.upper()} text; {advice}") from None
+    if likely and "\0" in text[:8]:
+        raise UserError(f"{source}: is not {encoding.upper()} text; {advice}")
+    utf8 = content if encoding == UTF8 else text.encode(errors="replace")
+    return utf8.removeprefix(codecs.BOM_UTF8)

@@ -1,0 +1,94 @@
+"""Keeps what a command reads apart from what streamclust writes."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from consumers.errors import UserError
+
+log = logging.getLogger(__name__)
+
+# A user's file may have an output's name, so an output is also known by a word that it holds.
+_OUTPUT_WORDS = {
+    "sessions.jsonl": b'"ended_by"',
+    "sessions.csv": b",ended_by,",
+    "sessions.parquet": b"ended_by",
+    "rejected.jsonl": b'"detail"',
+    "summary.json": b'"accepted"',
+    "segments.json": b'"model_version"',
+    "report.html": b"streamclust",
+}
+_SEARCHED_BYTES = 1 << 16
+_SNAPSHOT = re.compile(r"snapshot-\d{12}\.state")
+
+
+def input_files(paths: Sequence[Path], own_folders: Iterable[Path | None] = ()) -> list[Path]:
+    """The files meant, less streamclust's own and any of `own_folders` below an input folder."""
+    from consumers.folders import FoundPath, expand
+
+    folders = {folder.resolve(): folder for folder in own_folders if folder}
+    noted: set[Path] = set()
+
+    def is_left_out(file: FoundPath) -> bool:
+        real = file.resolve()
+        if _is_ours(real):
+            return True
+        for folder in folders.keys() & set(real.parents):
+            if file.folder.resolve() in folder.parents:
+                if folder not in noted:
+                    log.info("%s is skipped, as this run writes to it", folders[folder])
+                    noted.add(folder)
+                return True
+        return False
+
+    return expand(paths, is_left_out)
+
+
+def run_outputs(out: Path, state: Path | None, sessions_format: str) -> list[Path]:
+    """The files that `replay` and `run --follow` may write or remove."""
+    names = [name for name in _OUTPUT_WORDS if not name.startswith("sessions.")]
+    files = [out / name for name in (f"sessions.{sessions_format}", *names)]
+    return [*files, *([state / "lock", *state.glob("snapshot-*.state")] if state else [])]
+
+
+def written_input(inputs: Iterable[Path], outputs: Iterable[Path]) -> tuple[Path, Path] | None:
+    """An input that is also an output, under any name, and that output."""
+    # An output is first written under a hidden name.
+    paths = [path for each in outputs for path in (each, each.parent / f".{each.name}.part")]
+    written = {_identity(path): path for path in paths if path.is_file()}
+    same = ((path, written[key]) for path in inputs if (key := _identity(path)) in written)
+    return next(same, None)
+
+
+def refuse_overwriting(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
+    if clash := written_input(inputs, outputs):
+        raise UserError(
+            f"{clash[0]} is an input, and this run would write to it as {clash[1]}; "
+            "choose another folder to write to"
+        )
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):
+        status = os.fstat(sys.stdin.fileno()) if str(path) == "-" else path.stat()
+        return status.st_dev, status.st_ino
+    return None
+
+
+def _is_ours(path: Path) -> bool:
+    if path.name == "lock":
+        return not path.stat().st_size
+    if path.name not in _OUTPUT_WORDS:
+        return bool(_SNAPSHOT.fullmatch(path.name))
+    with path.open("rb") as file:
+        ends = file.read(_SEARCHED_BYTES)
+        # Parquet names its columns last.
+        file.seek(max(path.stat().st_size - _SEARCHED_BYTES, 0))
+        ends += file.read(_SEARCHED_BYTES)
+    return not ends or _OUTPUT_WORDS[path.name] in ends
