@@ -7,8 +7,10 @@ import hmac
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TypeAlias
 
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -52,7 +54,9 @@ class Gate:
             await send(message)
 
         answer = self._refusal(scope["path"], headers) or self._app
-        return await answer(scope, receive, send_safely)
+        with suppress(ClientDisconnect):  # Half a body came, and nobody is left to answer.
+            await answer(scope, receive, send_safely)
+        return None
 
     def _refusal(self, path: str, headers: Headers) -> Response | None:
         follows_link = path == "/" and headers.get(b"sec-fetch-dest") == b"document"

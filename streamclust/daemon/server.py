@@ -11,16 +11,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from consumers.errors import UserError
 from streamclust.daemon.api import create_app
+from streamclust.daemon.connections import Server
 from streamclust.daemon.service import Service
 
-_MAX_CONNECTIONS = 4096
-_MAX_HEAD_BYTES = 1 << 16
 _SHUTDOWN_SECONDS = 2
 
 
@@ -60,9 +57,8 @@ def bind(listen: str, *, has_token: bool) -> socket.socket:
 
 @contextmanager
 def serve_app(app: ASGIApp, listener: socket.socket) -> Iterator[str]:
-    config = uvicorn.Config(
+    server = Server(
         app,
-        http=_Protocol,
         ws="none",
         lifespan="on",
         log_config=None,
@@ -70,10 +66,8 @@ def serve_app(app: ASGIApp, listener: socket.socket) -> Iterator[str]:
         access_log=False,  # Paths hold visitor ids.
         proxy_headers=False,
         server_header=False,
-        limit_concurrency=_MAX_CONNECTIONS,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
-    server = uvicorn.Server(config)
     host, port, *_ = listener.getsockname()
     thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
     # Each full collection would stop every answer for 150 ms, to look at numba's objects again.
@@ -85,23 +79,3 @@ def serve_app(app: ASGIApp, listener: socket.socket) -> Iterator[str]:
         server.should_exit = True
         thread.join()
         gc.unfreeze()
-
-
-class _Protocol(HttpToolsProtocol):
-    """Uvicorn's own gathers headers without limit, before any token is checked."""
-
-    _head_bytes = 0
-
-    def data_received(self, data: bytes) -> None:
-        self._head_bytes += len(data)
-        super().data_received(data)
-        if self._head_bytes > _MAX_HEAD_BYTES:
-            self.send_400_response("The headers are too long.")
-
-    def on_headers_complete(self) -> None:
-        self._head_bytes = 0
-        super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        self._head_bytes = 0
-        super().on_body(body)
