@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import polars as pl
@@ -33,10 +34,17 @@ class Control(NamedTuple):
 class Export:
     """Making one reads the engine, briefly. Its frames can then be had while the engine goes on."""
 
-    def __init__(self, engine: Engine, table: Table, control: Control | None = None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        table: Table,
+        control: Control | None = None,
+        model: Model | None = None,
+    ) -> None:
+        """A daemon gives the `model` that it has stored, since a crash may undo the engine's."""
         self._table, self._control = table, control
         self._feature_names = engine.features.names
-        self._retained = retained_view(engine.learner)
+        self._retained = replace(retained_view(engine.learner), model=model or engine.learner.model)
         slots = engine.shard.sessionizer.open_slots()
         self._open = label_open(
             engine.shard, self._retained.model, slots[: None if table == "visitors" else 0]

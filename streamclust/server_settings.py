@@ -17,7 +17,9 @@ class ServerSettings(Section):
     """
 
     max_body_bytes: PositiveInt = 1 << 20
-    """A request with a larger body is refused."""
+    """A request with a larger body is refused, and so is one with more than an event for each 32
+    of these bytes.
+    """
 
     @field_validator("token")
     @classmethod

@@ -1,5 +1,6 @@
 """The routes under `/v1`. Their docstrings are published in `/openapi.json`."""
 
+import asyncio
 import io
 import itertools
 import json
@@ -14,7 +15,7 @@ import pyarrow as pa
 from fastapi import APIRouter, Body, Depends, HTTPException, Path, Query
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response, StreamingResponse
-from pydantic import StringConstraints
+from pydantic import FailFast, StringConstraints
 from pydantic_core import to_json
 from starlette.convertors import PathConvertor, register_url_convertor
 from typing_extensions import TypedDict
@@ -28,12 +29,17 @@ from streamclust.daemon.peers import Peers
 from streamclust.daemon.questions import OPEN_TABLE, TRACES, require_ready
 from streamclust.daemon.service import Request, Service
 from streamclust.engine import Erase
-from streamclust.export import Control, Table
+from streamclust.export import Control, Export, Table
 from streamclust.segments.commands import Command, Kind
 from streamclust.segments.lookups import find_component
 
 CHANGE_TIMEOUT_SECONDS = 30
 ARROW_STREAM = "application/vnd.apache.arrow.stream"
+
+# Each event costs kilobytes while it is decoded, however short it is. One with a visitor, a time
+# and a page is longer than this, so the limit on their number refuses no useful request.
+_MIN_EVENT_BYTES = 32
+_ASSIGNS_AT_ONCE = 2
 
 _EXAMPLE_EVENT = {"visitor_id": "v1", "timestamp": "2026-01-05T10:00:00Z", "url": "/p/1"}
 
@@ -70,6 +76,8 @@ def _router(tag: str, *checks: Callable[[], Awaitable[None]]) -> APIRouter:
 def visitor_routes(service: Service, peers: Peers) -> APIRouter:
     router = _router("visitors")
     lookups = (WholeLookups if service.role == "all" else SplitLookups)(service, peers)
+    max_events = service.engine.settings.server.max_body_bytes // _MIN_EVENT_BYTES
+    assigning = asyncio.Semaphore(_ASSIGNS_AT_ONCE)
 
     async def require_model() -> None:
         if service.status.not_ready:
@@ -84,14 +92,16 @@ def visitor_routes(service: Service, peers: Peers) -> APIRouter:
         return Response(to_json(visitor), media_type="application/json")
 
     @router.post("/assign", dependencies=[Depends(require_model)])
-    def assign(
+    async def assign(
         events: Annotated[list[Any], Body(embed=True, examples=[[_EXAMPLE_EVENT]])],
     ) -> answers.Assigned:
         """Label events, in the input's format, as if they were all there is. Learns nothing."""
-        engine = service.engine
-        values = [json.dumps(event).encode() for event in events]
-        decoded = ValueDecoder(engine.settings.input).decode(values)
-        return answers.assign(engine, service.model, decoded)
+        if len(events) > max_events:
+            raise HTTPException(
+                413, f"a request may have {max_events:,} events: send fewer at once"
+            )
+        async with assigning:
+            return await run_in_threadpool(_assign, service, events)
 
     return router
 
@@ -137,7 +147,7 @@ def model_routes(service: Service, peers: Peers) -> APIRouter:
         group = None if control is None else Control(control, experiment)
         tables = await peers.survey(OPEN_TABLE, []) if table == "visitors" else []
         elsewhere = map(pl.read_ipc_stream, tables)
-        frames = await run_in_threadpool(actions.export, table, group, elsewhere)
+        frames = await run_in_threadpool(_export, service, table, group, elsewhere)
         return StreamingResponse(_arrow_stream(frames), media_type=ARROW_STREAM)
 
     return router
@@ -171,7 +181,9 @@ def change_routes(service: Service, peers: Peers) -> APIRouter:
     @router.post("/erasures", status_code=202)
     async def erase_visitors(
         ids: Annotated[
-            list[Annotated[str, StringConstraints(min_length=1)]], Body(embed=True, min_length=1)
+            list[Annotated[str, StringConstraints(min_length=1)]],
+            FailFast(),  # Or each of many thousand bad ids would get an error of its own.
+            Body(embed=True, min_length=1),
         ],
         response: Response,
     ) -> ErasureReceipt:
@@ -194,6 +206,20 @@ def change_routes(service: Service, peers: Peers) -> APIRouter:
         return actions.erasure(ticket)
 
     return router
+
+
+def _assign(service: Service, events: list[Any]) -> answers.Assigned:
+    engine = service.engine
+    values = [json.dumps(event).encode() for event in events]
+    decoded = ValueDecoder(engine.settings.input).decode(values)
+    return answers.assign(engine, service.model, decoded)
+
+
+def _export(
+    service: Service, table: Table, control: Control | None, elsewhere: Iterator[pl.DataFrame]
+) -> Iterator[pl.DataFrame]:
+    with service.lock:
+        return Export(service.engine, table, control, service.model).frames(elsewhere)
 
 
 async def _erase(

@@ -9,6 +9,7 @@ from streamclust import answers
 from streamclust.daemon import routes
 from streamclust.daemon.server import serve
 from streamclust.records import assignment_frame
+from streamclust.segments.commands import Rename
 from streamclust.segments.lookups import retained_view
 from streamclust.state import pack
 from streamclust.tables import with_text_times
@@ -186,3 +187,20 @@ def test_openapi_describes_the_answers(client):
     assert answer["content"]["application/json"]["schema"]["$ref"].endswith("/Visitor")
     assert "confidence" in schema["components"]["schemas"]["Visitor"]["properties"]
     assert all(op["description"] for item in schema["paths"].values() for op in item.values())
+
+
+def test_more_events_than_could_be_usable_are_refused_at_a_stated_limit(client):
+    refused = client.post("/v1/assign", json={"events": [{}] * 200_000})
+    assert refused.status_code == 413
+    assert "32,768 events" in refused.json()["detail"]
+    shortest = [{"uid": "a", "time": 1767607200, "url": "/"}] * 25_000
+    assert client.post("/v1/assign", json={"events": shortest}).is_success
+
+
+def test_an_export_is_labelled_by_the_model_that_is_stored(service, client):
+    stored = service.model
+    service.step(Rename("segment", int(stored.ids("segment").max()), "not stored yet"))
+    for table in "visitors", "sessions":
+        exported = pl.read_ipc_stream(client.get(f"/v1/export/{table}").content)
+        assert set(exported["model_version"]) == {stored.version}
+        assert "not stored yet" not in exported["segment_name"]
