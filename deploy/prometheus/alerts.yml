@@ -65,13 +65,17 @@ groups:
 
       - alert: StreamclustRejectingEvents
         expr: >-
-          sum by (job, outcome) (rate(streamclust_events_total{
-            outcome=~"late|malformed|too_large|missing_field|bad_time"}[10m]))
-          / on (job) group_left sum by (job) (rate(streamclust_events_total[10m])) > 0.05
+          sum by (job) (rate(streamclust_events_rejected_total[10m]))
+          / sum by (job) (rate(streamclust_events_total[10m])) > 0.05
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Over 5% of records are {{ $labels.outcome }}. The rejected output has each one.
+          # The cause is no label, since the alert would then start anew whenever it changed.
+          summary: >-
+            {{ $value | humanizePercentage }} of records are rejected, most often as
+            {{ printf "topk(1, sum by (reason) (rate(streamclust_events_rejected_total{job=%q}[10m])))"
+            $labels.job | query | first | label "reason" }}.
+            The rejected output has the cause of each.
 
       - alert: StreamclustClosingSessionsEarly
         expr: increase(streamclust_closed_sessions_total{ended_by="capacity"}[10m]) > 0

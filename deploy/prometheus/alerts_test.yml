@@ -13,6 +13,8 @@ tests:
       - {series: 'streamclust_ready{job="streamclust", instance="b", role="all"}', values: 0x90}
       - {series: 'streamclust_events_total{job="streamclust", instance="a", outcome="accepted"}', values: 0+6000x90}
       - {series: 'streamclust_events_total{job="streamclust", instance="a", outcome="late"}', values: 0+60x90}
+      - {series: 'streamclust_events_total{job="streamclust", instance="a", outcome="static"}', values: 0+3000x90}
+      - {series: 'streamclust_events_rejected_total{job="streamclust", instance="a", reason="late"}', values: 0+60x90}
       - {series: 'streamclust_lag_records{job="streamclust", instance="a", partition="0"}', values: 900000-1000x90}
       - {series: 'streamclust_watermark_age_seconds{job="streamclust", instance="a"}', values: 90000-100x90}
       - {series: 'streamclust_closed_sessions_total{job="streamclust", instance="a", ended_by="capacity"}', values: 5x90}
@@ -83,13 +85,31 @@ tests:
     input_series:
       - {series: 'streamclust_events_total{job="streamclust", instance="a", outcome="accepted"}', values: 0+900x30}
       - {series: 'streamclust_events_total{job="streamclust", instance="a", outcome="malformed"}', values: 0+100x30}
+      - {series: 'streamclust_events_rejected_total{job="streamclust", instance="a", reason="malformed"}', values: 0+100x30}
     alert_rule_test:
       - alertname: StreamclustRejectingEvents
         eval_time: 30m
         exp_alerts:
-          - exp_labels: {job: streamclust, outcome: malformed, severity: warning}
+          - exp_labels: {job: streamclust, severity: warning}
             exp_annotations:
-              summary: Over 5% of records are malformed. The rejected output has each one.
+              summary: 10% of records are rejected, most often as malformed. The rejected output has the cause of each.
+
+  - name: two causes on two workers pass 5% only together
+    interval: 1m
+    input_series:
+      - {series: 'streamclust_events_total{job="streamclust", instance="v", shard="0", outcome="accepted"}', values: 0+430x30}
+      - {series: 'streamclust_events_total{job="streamclust", instance="v", shard="0", outcome="empty"}', values: 0+40x30}
+      - {series: 'streamclust_events_rejected_total{job="streamclust", instance="v", shard="0", reason="empty"}', values: 0+40x30}
+      - {series: 'streamclust_events_total{job="streamclust", instance="w", shard="1", outcome="accepted"}', values: 0+500x30}
+      - {series: 'streamclust_events_total{job="streamclust", instance="w", shard="1", outcome="late"}', values: 0+30x30}
+      - {series: 'streamclust_events_rejected_total{job="streamclust", instance="w", shard="1", reason="late"}', values: 0+30x30}
+    alert_rule_test:
+      - alertname: StreamclustRejectingEvents
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: streamclust, severity: warning}
+            exp_annotations:
+              summary: 7% of records are rejected, most often as empty. The rejected output has the cause of each.
 
   - name: a failed reconcile holds up an erasure
     interval: 1m

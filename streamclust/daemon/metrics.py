@@ -72,9 +72,11 @@ def _engines(service: Service) -> Iterator[Metric]:
 def _events(engine: Engine) -> Iterator[Metric]:
     # Prometheus cannot see a rise from no series at all, so the outcomes start at 0.
     counts = engine.counts
-    outcomes = dict.fromkeys((*FILTER_REASONS, *REJECTION_REASONS, "late"), 0) | counts.dropped
+    rejected = {reason: counts.dropped[reason] for reason in (*REJECTION_REASONS, "late")}
+    outcomes = dict.fromkeys(FILTER_REASONS, 0) | rejected | counts.dropped
     accepted = counts.read - counts.dropped.total()
     yield _counter("events", "Records read.", outcome={"accepted": accepted, **outcomes})
+    yield _counter("events_rejected", "Records that went to the rejected output.", reason=rejected)
     yield _counter(
         "events_discarded",
         "Accepted events that ended up in no session.",

@@ -7,6 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from streamclust.segments.commands import ReconcileNow, Rename
 from tests.serving.daemons import clicks, daemon, learnt_service, new_service, program, send, step
+from tests.serving.groups import split
 
 
 def scrape(client):
@@ -55,6 +56,21 @@ def test_no_counter_falls_when_accepted_events_are_discarded(service, client):
     assert after["events_discarded_total", "erased"] == 2
     duplicates = "events_discarded_total", "duplicate"
     assert after[duplicates] > before[duplicates]
+
+
+def test_rejected_records_are_counted_once_in_any_role_and_filtered_ones_are_not():
+    service = new_service()
+    send(service, [b"{broken", b"", *clicks(service, "ada", "/a", "/logo.png")])
+
+    def rejected(*clients):
+        series = [pair for client in clients for pair in scrape(client).items()]
+        return sorted((key[1], n) for key, n in series if key[0] == "events_rejected_total" and n)
+
+    with daemon(service) as client:
+        assert rejected(client) == [("empty", 1), ("malformed", 1)]
+    with split(service) as group:
+        group.shards[0].counts.merge(service.engine.counts)  # As the workers' blocks bring them.
+        assert rejected(*group.clients.values()) == [("empty", 1), ("malformed", 1)]
 
 
 def test_reaching_a_cap_shows():
