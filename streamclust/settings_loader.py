@@ -42,6 +42,20 @@ def load_settings(
         raise UserError(_explain(error)) from None
 
 
+def overlay(stored: Settings, given: Settings) -> Settings:
+    """`stored`, but for the settings that were set in `given`.
+
+    Two settings that are each valid may not go together, so the result is checked afresh.
+    """
+    tree = stored.model_dump()
+    for name, changes in given.model_dump(exclude_unset=True).items():
+        tree[name] |= changes
+    try:
+        return Settings.model_validate(tree)
+    except ValidationError as error:
+        raise UserError(f"with the stored settings, {_explain(error)}") from None
+
+
 def fields(section: type[Section] = Settings, prefix: str = "") -> dict[str, FieldInfo]:
     """Every setting by its dotted key."""
     found: dict[str, FieldInfo] = {}
