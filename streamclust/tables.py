@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -31,22 +32,31 @@ def as_frame(rows: pl.DataFrame | pa.Table) -> pl.DataFrame:
 
 
 def length_of(path: Path) -> int:
-    """The `TableWriter.length` of a file, or 0 if there is none."""
-    if not path.exists():
-        return 0
-    if path.suffix == ".parquet":
-        return int(pl.scan_parquet(path, glob=False).select(pl.len()).collect().item())
-    return path.stat().st_size
+    """The rows of a Parquet file, or the bytes of any other. It is 0 if there is no file."""
+    size = path.stat().st_size if path.exists() else 0
+    if size and path.suffix == ".parquet":
+        with reading_back(path):
+            return int(pl.scan_parquet(path, glob=False).select(pl.len()).collect().item())
+    return size
+
+
+@contextmanager
+def reading_back(path: Path) -> Iterator[None]:
+    """Explain a failure to read an output file, which another program must have changed."""
+    try:
+        yield
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"cannot add to {path} ({cause}): restore it, or move it away") from None
 
 
 class TableWriter:
     """Writes frames of one schema to one file, which appears whole or not at all.
 
-    The bytes do not depend on how the rows are cut into frames. With `keep`, the file begins with
-    that `length` of the one that it replaces.
+    The bytes do not depend on how the rows are cut into frames.
     """
 
-    def __init__(self, path: Path, keep: int = 0) -> None:
+    def __init__(self, path: Path) -> None:
         self._format = path.suffix.lower().removeprefix(".")
         if self._format not in FORMATS:
             raise UserError(f"{path}: the name must end in .csv, .parquet or .jsonl")
@@ -56,27 +66,13 @@ class TableWriter:
         self._unfinished = path.with_name(f".{path.name}.part")
         self._file = self._unfinished.open("wb")
         self._parquet = _ParquetGroups(self._file) if self._format == "parquet" else None
-        self.length = 0  # In rows of Parquet, or else in bytes.
-        if keep:
-            self._copy_start(keep)
 
     def write(self, rows: pl.DataFrame | pa.Table) -> None:
         with writing(self._path):
             if self._parquet:
                 self._parquet.write(rows.to_arrow() if isinstance(rows, pl.DataFrame) else rows)
-                self.length += len(rows)
             else:
-                write_text(as_frame(rows), self._format, self._file, is_first=not self.length)
-                self.length = self._file.tell()
-
-    def _copy_start(self, length: int) -> None:
-        if self._parquet:
-            for frame in pl.scan_parquet(self._path, n_rows=length, glob=False).collect_batches():
-                self.write(frame)
-        else:
-            with self._path.open("rb") as old:
-                shutil.copyfileobj(old, self._file)
-            self.length = self._file.seek(self._file.truncate(length))
+                write_text(as_frame(rows), self._format, self._file, not self._file.tell())
 
     def __enter__(self) -> Self:
         return self

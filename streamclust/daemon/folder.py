@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import fcntl
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Self
 
-from consumers.errors import UserError, writing
+from consumers.errors import UserError
+from streamclust.daemon.appends import without_erased
 from streamclust.daemon.driver import Driver
-from streamclust.daemon.ledger import finish_appends
+from streamclust.daemon.durable import write_durably
+from streamclust.daemon.outputs import csv_header
 from streamclust.daemon.service import Service
 from streamclust.engine import Engine, Erase, stored_settings
 from streamclust.segments.commands import Command, ReconcileNow
+from streamclust.segments.reconcile import ReconcileJob
 from streamclust.settings import Settings
-from streamclust.state import PIECE_BYTES, DamagedStateError, Piece, State, decode, encode
+from streamclust.settings_loader import overlay
+from streamclust.state import PIECE_BYTES, DamagedStateError, State, decode, encode
 
 log = logging.getLogger(__name__)
 
@@ -72,22 +76,6 @@ def read_state(folder: Path) -> State:
     raise UserError(f"every snapshot in {folder} is damaged: restore a backup, or replay anew")
 
 
-def write_durably(path: Path, content: bytes | Iterator[Piece]) -> None:
-    """Replace the file in one step, so that a crash or a full disk leaves the old one."""
-    unfinished = path.with_name(f".{path.name}.part")
-    try:
-        with writing(path), unfinished.open("wb") as file:
-            file.writelines([content] if isinstance(content, bytes) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    os.fsync(folder)
-    os.close(folder)
-
-
 def _no_state(folder: Path) -> UserError:
     return UserError(f"{folder} holds no state: make it with `streamclust replay --state`")
 
@@ -109,35 +97,36 @@ def open_engine(
         raise _no_state(path)
     with StateFolder(path) as folder:
         state = read_state(path)
-        engine = Engine(_overlaid(stored_settings(state["engine"]), settings))
+        engine = Engine(overlay(stored_settings(state["engine"]), settings))
         if not names_visitors:
             engine.key_fingerprint = state["engine"]["key_fingerprint"]
         service = Service(engine)
-        Driver(service, engine.restore(state["engine"])).settle(must_fit=False)
+        # A reconcile that was under way waits for a change. Its Model would otherwise be shown and
+        # exported without ever being stored.
+        job = engine.restore(state["engine"])
         service.mark_durable()
 
         def commit(change: Command | Erase) -> None:
-            apply(service, change)
+            nonlocal job
+            apply(service, change, job)
+            job = None
             # What a killed `run --follow` had yet to write may name a visitor who is being erased.
-            finish_appends(state.pop("appends", []))
+            state["appends"] = [
+                without_erased(append, engine.shard.erasures, partial(csv_header, service))
+                for append in state.get("appends", [])
+            ]
             folder.save({**state, "engine": engine.to_state()}, engine.learner.erasures_completed)
             service.mark_durable()
 
         yield service, commit
 
 
-def _overlaid(stored: Settings, given: Settings) -> Settings:
-    sections = {}
-    for name in given.model_fields_set:
-        section = getattr(given, name)
-        changes = {key: getattr(section, key) for key in section.model_fields_set}
-        sections[name] = getattr(stored, name).model_copy(update=changes)
-    return stored.model_copy(update=sections)
+def apply(service: Service, change: Command | Erase, job: ReconcileJob | None = None) -> None:
+    """Carry out a change on an engine that has no input, with any reconcile that it needs.
 
-
-def apply(service: Service, change: Command | Erase) -> None:
-    """Carry out a change on an engine that has no input, with any reconcile that it needs."""
-    driver = Driver(service)
+    `job` is the one that `Engine.restore` returned.
+    """
+    driver = Driver(service, job)
     driver.step(change)
     driver.settle(must_fit=isinstance(change, ReconcileNow))
     progress = service.engine.learner.progress

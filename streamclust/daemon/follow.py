@@ -7,25 +7,32 @@ import logging
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
-
-import numpy as np
 
 from consumers.errors import UserError
 from consumers.events import Events
 from consumers.files import Position
 from consumers.follow import Follower
 from consumers.threads import on_a_thread
+from streamclust.daemon.appends import finish_appends, new_append
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.folder import StateFolder
-from streamclust.daemon.ledger import Ledger, finish_appends
+from streamclust.daemon.ledger import Ledger
 from streamclust.daemon.live import Turn, run_live, stop_on_signals
-from streamclust.daemon.outputs import count_labels, rejection_frame, write_json, write_report
+from streamclust.daemon.outputs import (
+    count_labels,
+    csv_header,
+    rejection_frame,
+    write_json,
+    write_report,
+)
 from streamclust.daemon.server import serve
 from streamclust.daemon.service import Service
 from streamclust.daemon.warmup import warm_up
 from streamclust.engine import Engine
 from streamclust.records import labelled_frame
+from streamclust.rejections import Rejections
 from streamclust.settings import Settings
 from streamclust.state import State
 from streamclust.tables import length_of, write_text
@@ -48,13 +55,18 @@ def follow(path: Path, state: Path, out: Path, settings: Settings, listen: str) 
         source = _Source(Follower(path, settings.input, known), known)
         service, stopping = Service(engine), stop_on_signals()
         commits = _Commits(service, folder, stored, out)
+        rejections, read_before = Rejections(), engine.counts.read
         with serve(service, listen) as url:
             warm_up(settings)
             log.info("following %s and serving %s", path, url)
             for turn in run_live(Driver(service, job), source.events(), stopping):
+                for outputs in turn.outputs:
+                    rejections.add(outputs.rejected)
                 commits.hold(turn, str(path))
                 commits.commit_if_due(source.positions)
             commits.close(source.positions)
+        if warning := rejections.warning(engine.counts.read - read_before):
+            log.warning("%s", warning)
 
 
 class _Source:
@@ -81,9 +93,10 @@ class _Commits:
         out.mkdir(parents=True, exist_ok=True)
         self._service, self._folder, self._out = service, folder, out
         self._format = service.engine.settings.output.format
-        self._paths = out.resolve() / f"sessions.{self._format}", out.resolve() / "rejected.jsonl"
-        self._ledger = Ledger.of(stored, self._paths[0])
-        self._stored = {"ledgers": stored.get("ledgers", {})}
+        self._header = partial(csv_header, service)
+        self._ledger = Ledger(stored, out / f"sessions.{self._format}", self._header)
+        self._ledger.mark_folder()
+        self._paths = self._ledger.sessions, self._ledger.rejected
         self._held = io.BytesIO(), io.BytesIO()
         self._requests: list[Future[None]] = []
         self._tally = service.engine.tally()
@@ -138,11 +151,11 @@ class _Commits:
         with self._service.lock:
             state = {"engine": engine.to_state(), "known": positions, "appends": appends}
             summary = engine.summary()
-        state |= self._ledger.to_state(self._stored)
+        state |= self._ledger.to_state()
 
         def write() -> None:
             self._folder.save(state, erased)
-            finish_appends(appends)
+            finish_appends(appends, self._out, self._header)
             self._service.model, self._service.status.erasures_completed = model, erased
             for done in requests:
                 done.set_result(None)
@@ -158,19 +171,12 @@ class _Commits:
         starts = [length_of(path) for path in self._paths]
         contents = [held.getvalue() for held in self._held]
         self._held = io.BytesIO(), io.BytesIO()
-        if contents[0] and not starts[0]:
+        if self._format == "csv" and contents[0] and not starts[0]:
             contents[0] = self._header() + contents[0]
-        self._ledger.sessions_length = starts[0] + len(contents[0])
-        self._ledger.rejected_length = starts[1] + len(contents[1])
+        ends = [start + len(content) for start, content in zip(starts, contents, strict=True)]
+        self._ledger.note_added(len(contents[0]), *ends)
         return [
-            {"path": str(path), "start": start, "content": np.frombuffer(content, np.uint8)}
+            new_append(path.absolute(), start, content)
             for path, start, content in zip(self._paths, starts, contents, strict=True)
             if content
         ]
-
-    def _header(self) -> bytes:
-        engine, header = self._service.engine, io.BytesIO()
-        with self._service.lock:
-            nothing = engine.no_sessions()
-        write_text(labelled_frame(nothing, engine.features.names), self._format, header, True)
-        return header.getvalue()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -13,9 +14,12 @@ import polars as pl
 
 from consumers.arrays import Records
 from consumers.events import Rejection
-from streamclust.daemon.folder import write_durably
+from streamclust.daemon.durable import write_durably
+from streamclust.daemon.service import Service
+from streamclust.records import labelled_frame
 from streamclust.report.page import render
 from streamclust.segments.labels import UNASSIGNED
+from streamclust.tables import write_text
 
 _REJECTION = pl.Schema({"line": pl.Int64, "reason": pl.String, "detail": pl.String})
 
@@ -24,6 +28,15 @@ def rejection_frame(source: str, rejections: Iterable[Rejection]) -> pl.DataFram
     """The record itself is left out: it may hold tokens and addresses."""
     frame = pl.DataFrame(list(rejections), _REJECTION, orient="row")
     return frame.select(pl.lit(source).alias("file"), pl.all()).head(len(frame))
+
+
+def csv_header(service: Service) -> bytes:
+    """The first line of `sessions.csv`."""
+    header = io.BytesIO()
+    with service.lock:
+        nothing = service.engine.no_sessions()
+    write_text(labelled_frame(nothing, service.engine.features.names), "csv", header, is_first=True)
+    return header.getvalue()
 
 
 def count_labels(labels: Records) -> Counter[str]:

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -7,8 +8,10 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import httpx
+import numpy as np
 
-from tests.replay.running import COMMAND, click, read_lines, replay, sessions_in
+from streamclust.daemon.folder import StateFolder
+from tests.replay.running import COMMAND, click, read_lines, replay, sessions_in, summary_in
 
 
 @contextmanager
@@ -79,3 +82,35 @@ def test_a_visitor_is_served_then_closed_by_silence_then_erased_for_good(tmp_pat
         eventually(lambda: client.get(progress).json()["completed"])
         assert client.get("/v1/visitors/erase-me").status_code == 404
     assert not any(b"erase-me" in path.read_bytes() for path in (tmp_path / "state").iterdir())
+
+
+def test_a_copy_of_a_killed_job_goes_on_and_leaves_the_original_alone(shop_lines, tmp_path):
+    job, copy = tmp_path / "job", tmp_path / "copy"
+    job.mkdir()
+    append(job / "access.log", shop_lines[:3000])
+    with following(job):
+        eventually(lambda: stored_count(job) == 3000)
+    # Put the files back to how a kill between a snapshot and its rows leaves them.
+    with StateFolder(job / "state") as folder:
+        path = job / "out/sessions.jsonl"
+        stored, whole = folder.load(), path.read_bytes()
+        unwritten = {"path": str(path), "start": 0, "content": np.frombuffer(whole, np.uint8)}
+        if not stored["appends"]:
+            folder.save({**stored, "appends": [unwritten]})
+        path.write_bytes(whole[:-100])
+    shutil.copytree(job, copy)
+    append(copy / "access.log", shop_lines[3000:])
+    with following(copy):
+        eventually(lambda: stored_count(copy) == len(shop_lines))
+    assert path.read_bytes() == whole[:-100]
+    replay(shop_lines, copy / "out", "--state", copy / "state", "--final")
+    assert sessions_in(copy / "out") == sessions_in(replay(shop_lines, tmp_path / "whole"))
+    assert summary_in(copy / "out")["read"] == len(shop_lines)
+
+
+def test_a_follower_that_rejected_much_says_so_when_it_stops(shop_lines, tmp_path):
+    append(tmp_path / "access.log", [*shop_lines[:90], *[b"{broken\n"] * 10])
+    with following(tmp_path) as (daemon, _):
+        eventually(lambda: stored_count(tmp_path) == 100)
+        daemon.send_signal(signal.SIGTERM)
+        assert "10 of 100 records (10%) rejected" in daemon.stderr.readlines()[-1]

@@ -18,6 +18,7 @@ from streamclust.daemon.service import Request, Service
 from streamclust.engine import Engine, Erase
 from streamclust.report.page import render
 from streamclust.segments import reconcile
+from streamclust.segments.commands import ReconcileNow
 from streamclust.sessions.erasures import Erasure
 from streamclust.settings import Settings
 from tests.replay.running import click, in_a_process, invoke, replay, summary_in
@@ -134,17 +135,6 @@ def test_erasure_reaches_a_click_that_is_dated_far_ahead(state, tmp_path, ending
     assert b"secret" not in stored_bytes(state)
 
 
-def test_erasure_clears_the_output_that_a_killed_follower_left_in_its_snapshot(state, tmp_path):
-    replay([click("secret", NOON)], tmp_path / "out", "--state", state, "--final")
-    unwritten = tmp_path / "sessions.jsonl"
-    append = {"path": str(unwritten), "start": 0, "content": np.frombuffer(b"secret\n", np.uint8)}
-    with StateFolder(state) as folder:
-        folder.save({**read_state(state), "appends": [append]})
-    invoke("erase", "secret", "--state", state)
-    assert b"secret" not in stored_bytes(state)
-    assert unwritten.read_bytes() == b"secret\n"
-
-
 def test_a_served_replay_calls_an_erasure_completed_only_once_it_is_saved(monkeypatch):
     service, stopping, when_saving = Service(Engine(Settings())), threading.Event(), []
     monkeypatch.setattr(live, "stop_on_signals", lambda: stopping)
@@ -192,6 +182,31 @@ def test_a_setting_given_to_a_command_applies_to_the_folder_or_is_refused(state,
     assert read_state(state)["engine"]["settings"]["retention"]["sessions"] == 200
     with pytest.raises(UserError, match=r"features\.outcome"):
         invoke("segments", "reconcile", "--state", state, "--set", "features.outcome.page=/1")
+
+
+@pytest.mark.parametrize(
+    "command", [["segments", "reconcile"], ["segments", "pin"], ["erase", "a"]]
+)
+def test_a_setting_that_does_not_go_with_the_stored_ones_is_refused(state, tmp_path, command):
+    replay(visits(300), tmp_path / "out", "--state", state, "--set", "sessions.gap=2h")
+    before = stored_bytes(state)
+    with pytest.raises(UserError, match=r"stored settings.*max_duration must be at least"):
+        invoke(*command, "--state", state, "--set", "sessions.max_duration=1h")
+    assert stored_bytes(state) == before
+
+
+def test_a_folder_exports_by_its_stored_model_while_a_reconcile_is_unfinished(state, tmp_path):
+    replay(visits(300), tmp_path / "out", "--state", state)
+    engine = Engine(Settings())
+    engine.restore(read_state(state)["engine"])
+    assert engine.step(ReconcileNow()).job
+    with StateFolder(state) as folder:
+        folder.save({"engine": engine.to_state()})
+    version = engine.learner.model.version
+    assert set(exported(state, "sessions")["model_version"]) == {version}
+    invoke("erase", "visitor-1.", "--state", state)
+    assert described(state)["model_version"] > version
+    assert b"visitor-1." not in stored_bytes(state)
 
 
 def test_frozen_does_not_bring_an_erased_visitor_back(state, tmp_path):

@@ -9,15 +9,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import polars as pl
 import pyarrow as pa
 
 from consumers.errors import UserError
+from consumers.events import Rejection
 from consumers.files import Position
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.folder import StateFolder, read_state
 from streamclust.daemon.ledger import Ledger
 from streamclust.daemon.outputs import (
     count_labels,
+    csv_header,
     resized,
     write_json,
     write_report,
@@ -29,11 +32,12 @@ from streamclust.daemon.replay.threads import map_in_order, one_ahead
 from streamclust.daemon.service import Service
 from streamclust.engine import EndOfInput, Engine, Outputs
 from streamclust.records import labelled_table
+from streamclust.rejections import Rejections
 from streamclust.segments.labels import Labelled
 from streamclust.sessions.batch import Sessions
 from streamclust.settings import Settings
 from streamclust.state import State
-from streamclust.tables import TableWriter
+from streamclust.tables import TableWriter, as_frame
 
 MEGABYTE = 1 << 20
 
@@ -60,6 +64,19 @@ class Result(NamedTuple):
     summary: dict[str, Any]
     description: dict[str, Any] | None
     cut_off: list[UserError]  # Archives of which only the start could be read.
+    warning: str | None  # That this run rejected too many of its records.
+
+
+class _RejectedFile(TableWriter):
+    """Also counts the causes of the rejections that it is given."""
+
+    def __init__(self, path: Path, rejections: Rejections) -> None:
+        super().__init__(path)
+        self._rejections = rejections
+
+    def write(self, rows: pl.DataFrame | pa.Table) -> None:
+        super().write(rows)
+        self._rejections.add(map(Rejection._make, as_frame(rows).drop("file").iter_rows()))
 
 
 class Replay:
@@ -75,18 +92,43 @@ class Replay:
         self._engine.learner.is_unwatched = not (plan.as_recorded or plan.serve)
         self.service = Service(self._engine)
         self._driver = Driver(self.service, job)
+        self._sessions_name = f"sessions.{settings.output.format}"
+        self._rejections = Rejections()
 
     def run(self, progress: Progress) -> Result:
         plan = self._plan
         plan.out.mkdir(parents=True, exist_ok=True)
         known = [Position(*position) for position in self._stored.get("known", [])]
         files = Files(plan.files, self._settings.input, known if self._folder else None)
-        sessions_path = plan.out / f"sessions.{self._settings.output.format}"
-        ledger = Ledger.of(self._stored, sessions_path)
-        before = self._engine.tally()
+        read_before = self._engine.counts.read
+        tally, labels = Counter[str](), Counter[str]()
+        if self._folder:
+            header = partial(csv_header, self.service)
+            ledger = Ledger(self._stored, plan.out / self._sessions_name, header)
+            tally, labels = ledger.tally, ledger.labels
+            with ledger.adding() as staging:
+                self._write_rows(files, staging, tally, labels, progress)
+            self._stored |= {**ledger.to_state(), "known": files.known}
+        else:
+            self._write_rows(files, plan.out, tally, labels, progress)
+        summary, description = self._describe(tally, labels)
+        self.save()
+        warning = self._rejections.warning(self._engine.counts.read - read_before)
+        return Result(summary, description, list(files.cut_off), warning)
+
+    def _write_rows(
+        self,
+        files: Files,
+        into: Path,
+        tally: Counter[str],
+        labels: Counter[str],
+        progress: Progress,
+    ) -> None:
+        """Write this run's sessions and rejections, and add its counts to `tally` and `labels`."""
+        plan, before = self._plan, self._engine.tally()
         with (
-            TableWriter(plan.out / "rejected.jsonl", ledger.rejected_length) as rejected,
-            TableWriter(sessions_path, ledger.sessions_length) as sessions,
+            _RejectedFile(into / "rejected.jsonl", self._rejections) as rejected,
+            TableWriter(into / self._sessions_name) as sessions,
         ):
             size = sum(path.stat().st_size for path in plan.files if path.is_file())
             chunks = files.chunks(progress("Reading", size or None))
@@ -102,14 +144,9 @@ class Replay:
                 tables = map_in_order(self._table, one_ahead(closed))
             for table, counts in tables:
                 sessions.write(table)
-                ledger.labels.update(counts)
-        ledger.tally.update(self._engine.tally())
-        ledger.tally.subtract(before)
-        ledger.sessions_length, ledger.rejected_length = sessions.length, rejected.length
-        result = self._describe(ledger, list(files.cut_off))
-        self._stored = {**self._stored, **ledger.to_state(self._stored), "known": files.known}
-        self.save()
-        return result
+                labels.update(counts)
+        tally.update(self._engine.tally())
+        tally.subtract(before)
 
     def save(self) -> None:
         if self._folder:
@@ -154,17 +191,20 @@ class Replay:
     def _table(self, labelled: Labelled) -> tuple[pa.Table, Counter[str]]:
         return labelled_table(labelled, self._engine.features.names), count_labels(labelled.labels)
 
-    def _describe(self, ledger: Ledger, cut_off: list[UserError]) -> Result:
+    def _describe(
+        self, tally: Counter[str], labels: Counter[str]
+    ) -> tuple[dict[str, Any], dict[str, Any] | None]:
+        """Write the summary and, unless nothing was clustered, the Model's description."""
         out, learner = self._plan.out, self._engine.learner
-        summary = {**self._engine.summary(ledger.tally), "sessions": ledger.labels["sessions"]}
+        summary = {**self._engine.summary(tally), "sessions": labels["sessions"]}
         write_json(out / "summary.json", summary)
         if self._plan.sessions_only:
             for stale in ("segments.json", "report.html"):
                 (out / stale).unlink(missing_ok=True)
-            return Result(summary, None, cut_off)
-        description = resized(learner.model.describe(), ledger.labels)
+            return summary, None
+        description = resized(learner.model.describe(), labels)
         write_report(out, description, summary)
-        return Result(summary, description, cut_off)
+        return summary, description
 
     def _scratch(self, share: float) -> Scratch:
         return Scratch(self._plan.out, int(share * self._settings.replay.memory_mb * MEGABYTE))
