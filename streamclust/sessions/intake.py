@@ -17,7 +17,7 @@ from consumers.text import has_text, holds, only
 from streamclust.sessions.agents import CRAWLER, Agents
 from streamclust.sessions.clicks import CLICK, Clicks
 from streamclust.sessions.intake_settings import FilterSettings, PageSettings, PrivacySettings
-from streamclust.sessions.pages import name_pages, with_hosts
+from streamclust.sessions.pages import masked, name_pages, with_hosts
 from streamclust.sessions.patterns import fits
 from streamclust.sessions.traffic import DIRECT, campaigns, referred_channels, tagged_channels
 from streamclust.sessions.urls import Parts, extension_code, has_extension, split_urls
@@ -81,7 +81,8 @@ class Intake:
             "visitor": self._ids(events.visitor, rows),
         }
         if judged.events:
-            named["event"] = Distinct(judged.events.codes.take(rows), judged.events.texts)
+            codes, names = judged.events
+            named["event"] = Distinct(codes.take(rows), masked(names, self._pages))
         if has_text(events.user_id):
             named["user"] = self._ids(events.user_id, rows)
         if has_text(events.event_id):
@@ -96,7 +97,7 @@ class Intake:
             queries = judged.parts.query.take(url_codes.take(with_query))
             tagged = tagged_channels(queries)
             clicks["channel"][with_query[tagged != DIRECT]] = tagged[tagged != DIRECT]
-            named["campaign"] = campaigns(queries).placed(with_query, len(rows))
+            named["campaign"] = campaigns(queries, self._pages).placed(with_query, len(rows))
         counts = [np.count_nonzero(judged.verdicts == code) for code in range(KEPT)]
         dropped = {FILTER_REASONS[code]: int(count) for code, count in enumerate(counts) if count}
         return Taken(_with_names(clicks, named), rows, dropped)

@@ -55,7 +55,10 @@ class PageSettings(Section):
     """The query parameters that stay in the name. All others are dropped."""
 
     collapse_ids: bool = True
-    """Write UUIDs and long tokens in a path as `{id}`."""
+    """Write UUIDs and random tokens of 16 or more characters in a path as `{id}`."""
+
+    mask_emails: bool = True
+    """Write e-mail addresses in the names of pages, campaigns and events as `{email}`."""
 
     keep_host: bool = False
     """Begin the name with the host, where the record has one."""

@@ -9,6 +9,7 @@ import polars as pl
 from consumers.scan import AMPERSAND, SLASH
 from consumers.strings import Strings
 from consumers.text import joined, only, parameter
+from streamclust.sessions.emails import without_emails
 from streamclust.sessions.intake_settings import PageSettings
 from streamclust.sessions.urls import MAX_PAGE_BYTES, Parts, clean_paths
 
@@ -20,15 +21,21 @@ def name_pages(parts: Parts, settings: PageSettings) -> Strings:
     >>> name_pages(split_urls(Strings.of(["/p/7?token=x&tab=2", "/a%20b"])), settings).to_list()
     ['/p/{id}?tab=2', '/a b']
     """
-    names = clean_paths(parts, settings.collapse_ids)
+    # Addresses go first: a name that is cut short, or has lost an id, could hold half of one.
+    paths = masked(parts.path, settings)
+    names = clean_paths(parts._replace(path=paths), settings.collapse_ids)
     if settings.templates:
         names = _templated(names, settings.templates)
     if settings.keep_host:
         hosts = Strings.from_series(parts.host.to_series().str.to_lowercase().str.head(255))
         names = joined(only(hosts, names.lengths > 0), "", names)
     if settings.keep_parameters:
-        names = joined(names, "?", _kept(parts.query, settings.keep_parameters))
+        names = joined(names, "?", masked(_kept(parts.query, settings.keep_parameters), settings))
     return names
+
+
+def masked(names: Strings, settings: PageSettings) -> Strings:
+    return without_emails(names) if settings.mask_emails else names
 
 
 def with_hosts(urls: Strings, hosts: Strings) -> Strings:

@@ -15,6 +15,8 @@ from consumers.scan import AMPERSAND
 from consumers.strings import Strings
 from consumers.text import has_text, only, parameter
 from streamclust.sessions.clicks import CHANNELS
+from streamclust.sessions.intake_settings import PageSettings
+from streamclust.sessions.pages import masked
 from streamclust.sessions.urls import MAX_PAGE_BYTES, split_urls
 
 DIRECT, SEARCH, SOCIAL, EMAIL, PAID, REFERRAL = range(len(CHANNELS))
@@ -57,8 +59,9 @@ def tagged_channels(queries: Strings) -> NDArray[np.int16]:
     return channels
 
 
-def campaigns(queries: Strings) -> Distinct:
-    return Distinct.of(_tag(queries, "utm_campaign")).renamed(unquote_plus)
+def campaigns(queries: Strings, settings: PageSettings) -> Distinct:
+    codes, tags = Distinct.of(_tag(queries, "utm_campaign"))
+    return Distinct(codes, masked(tags, settings)).renamed(unquote_plus)
 
 
 def referred_channels(

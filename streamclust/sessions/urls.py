@@ -11,8 +11,8 @@ from consumers.scan import (
     COLON,
     DASH,
     DOT,
+    EQUALS,
     HASH,
-    LETTER_A,
     LETTER_W,
     LOWER_CASE,
     PERCENT,
@@ -24,18 +24,18 @@ from consumers.scan import (
     find_either,
     hex_digit,
     hex_pair,
-    is_capital,
     is_digit,
     is_letter,
     peek,
 )
 from consumers.strings import Strings, copy_bytes, u64
 from consumers.text import is_utf8
+from streamclust.sessions.tokens import TOKEN_BYTES, looks_random
 
 MAX_PAGE_BYTES = 512
 
 _PLACEHOLDER = np.frombuffer(b"{id}", np.uint8)
-_UUID_BYTES, _HEX_TOKEN_BYTES, _TOKEN_BYTES = 36, 16, 20
+_UUID_BYTES = 36
 
 
 class Parts(NamedTuple):
@@ -54,7 +54,10 @@ def split_urls(urls: Strings) -> Parts:
 
 
 def clean_paths(parts: Parts, collapse_ids: bool) -> Strings:
-    """The paths with escapes decoded, cut to `MAX_PAGE_BYTES`. A host alone has the path `/`."""
+    """The paths with escapes decoded, cut to `MAX_PAGE_BYTES`. A host alone has the path `/`.
+
+    A query or a fragment that was escaped, and so became part of the path, is dropped.
+    """
     has_host = parts.host.end > parts.host.start
     room = int(np.minimum(parts.path.lengths, MAX_PAGE_BYTES).sum()) + len(has_host)
     return Strings.packed(*_clean(parts.path, has_host, collapse_ids, room))
@@ -124,10 +127,11 @@ def _clean(paths: Strings, has_host: Bools, collapse_ids: bool, room: int) -> tu
         if find(data, start[row], stop, PERCENT) == stop:
             copy_bytes(data, start[row], stop, name, origin)
         else:
+            stop = _escaped_query_start(data, start[row], stop)
             length = _decode(data, start[row], stop, 0xFF, name)
             if not is_utf8(name, origin, length):
                 length = _decode(data, start[row], stop, 0x7F, name)
-        if collapse_ids and length > _HEX_TOKEN_BYTES and _may_hold_id(name, length):
+        if collapse_ids and length > TOKEN_BYTES and _may_hold_id(name, length):
             length = _collapse_ids(name, length)
         if length == 0 and has_host[row]:
             name[0], length = SLASH, 1
@@ -142,6 +146,34 @@ def _character_start(data: Bytes, at: int, end: int) -> int:
     while peek(data, at, end) & 0xC0 == 0x80:
         at -= 1
     return at
+
+
+@inlined
+def escaped_byte(data: Bytes, at: int, end: int) -> int:
+    """The byte that `%3F`, `%253F` or the like at `at` stands for, or else a negative number."""
+    if peek(data, at, end) != PERCENT:
+        return -1
+    while hex_pair(data, at + 1, end) == PERCENT:
+        at += 2
+    return hex_pair(data, at + 1, end)
+
+
+@inlined
+def _escaped_query_start(data: Bytes, start: int, end: int) -> int:
+    """Where an escaped `?`, `#` or `;` is followed by `name=`, or else `end`.
+
+    Without the `=` it is part of a name, as in `/tags/C%23`.
+    """
+    mark = end
+    for at in range(start, end):
+        escaped = escaped_byte(data, at, end)
+        if data[at] == SLASH:
+            mark = end
+        elif mark == end and escaped in (QUESTION, HASH, SEMICOLON):
+            mark = at
+        elif mark < end and (data[at] == EQUALS or escaped == EQUALS):
+            return mark
+    return end
 
 
 @inlined
@@ -162,9 +194,9 @@ def _decode(data: Bytes, at: int, end: int, highest: int, name: Bytes) -> int:
 def _may_hold_id(name: Bytes, length: int) -> bool:
     """Whether some stretch without a slash or dot is long enough."""
     at = 0
-    while at + _HEX_TOKEN_BYTES <= length:
+    while at + TOKEN_BYTES <= length:
         stop = find_either(name, at, length, SLASH, DOT)
-        if stop - at >= _HEX_TOKEN_BYTES:
+        if stop - at >= TOKEN_BYTES:
             return True
         at = stop + 1
     return False
@@ -178,13 +210,13 @@ def _collapse_ids(name: Bytes, length: int) -> int:
         stop = at
         while stop < length and _is_word_byte(peek(name, stop, length)):
             stop += 1
-        if stop - at < _HEX_TOKEN_BYTES:
+        if stop - at < TOKEN_BYTES:
             stop = min(stop + 1, length)
             if filled == at:
                 at = filled = stop
-        is_long = stop - at >= _HEX_TOKEN_BYTES
+        is_whole_word = True
         while at < stop:
-            id_end = _id_end(name, at, stop, is_long) if stop - at >= _HEX_TOKEN_BYTES else at
+            id_end = _id_end(name, at, stop, is_whole_word) if stop - at >= TOKEN_BYTES else at
             if id_end > at:
                 for index in range(len(_PLACEHOLDER)):
                     name[filled + index] = _PLACEHOLDER[index]
@@ -193,7 +225,7 @@ def _collapse_ids(name: Bytes, length: int) -> int:
             piece_end = min(find_either(name, at, stop, DASH, UNDERSCORE) + 1, stop)
             while at < piece_end:
                 name[filled], at, filled = name[at], at + 1, filled + 1
-            is_long = False
+            is_whole_word = False
     return filled
 
 
@@ -217,15 +249,10 @@ def _id_end(name: Bytes, start: int, end: int, is_whole_word: bool) -> int:
     at = start
     while hex_digit(peek(name, at, end)) >= 0:
         at += 1
-    if at - start >= _HEX_TOKEN_BYTES and (at == end or name[at] in (DASH, UNDERSCORE)):
+    if at - start >= TOKEN_BYTES and (at == end or name[at] in (DASH, UNDERSCORE)):
         return at
-    if not is_whole_word or end - start < _TOKEN_BYTES:
-        return start
-    # Unlike words, random text keeps changing between digits and letters, and to capitals.
-    changes, has_digit = 0, False
-    for at in range(start + 1, end):
-        before, byte = peek(name, at - 1, end), peek(name, at, end)
-        has_digit |= is_digit(byte)
-        changes += (is_digit(before) and is_letter(byte)) or (is_letter(before) and is_digit(byte))
-        changes += before >= LETTER_A and is_capital(byte)
-    return end if has_digit and 4 * changes >= end - start else start
+    if is_whole_word and looks_random(name, start, end):
+        return end
+    piece_end = find_either(name, start, end, DASH, UNDERSCORE)
+    is_long = piece_end - start >= TOKEN_BYTES
+    return piece_end if is_long and looks_random(name, start, piece_end) else start

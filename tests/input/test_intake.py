@@ -1,4 +1,6 @@
+import random
 import re
+import string
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
@@ -51,6 +53,85 @@ def pages_of(*urls, **settings):
 )
 def test_a_url_becomes_its_pages_name(url, page):
     assert pages_of(url) == [page]
+
+
+@pytest.mark.parametrize(
+    ("url", "page"),
+    [
+        ("/unsubscribe/ann@example.org", "/unsubscribe/{email}"),
+        ("/u/Ann.Lee+shop%40mail.example.co.uk/edit", "/u/{email}/edit"),
+        ("/u/ann%252Bshop%2540example%252Eorg", "/u/{email}"),
+        ("/u/%61%6E%6E%40%65%78.%6F%72%67", "/u/{email}"),
+        ("/u/j%C3%BCrgen@m%C3%BCller.de,12345@163.com", "/u/{email},{email}"),
+        ("/share/to%20o'neil@example.org%2Fnow", "/share/to {email}%2Fnow"),
+        ("/" + "a/" * 250 + "annabel@example.org", "/" + "a/" * 250 + "{email}"),
+        ("mailto:ann@example.org", "mailto:{email}"),
+        ("/login%3Femail=ann", "/login"),
+        ("/login%253Fname%253Dann%2526next%253D/home", "/login"),
+        ("/callback%23access_token%3Dabc", "/callback"),
+        ("/cart%3Bjsessionid=1", "/cart"),
+        ("/reset/aB3xK9mQ2pL7vN4z", "/reset/{id}"),
+        ("/reset/k3j9x2m7q1w8e5r4.html", "/reset/{id}.html"),
+        ("/reset/xKqPzRmWvTnLbYcD", "/reset/{id}"),
+        ("/confirm-your-address-aB3xK9mQ2pL7vN4z", "/confirm-your-address-{id}"),
+    ],
+)
+def test_what_may_tell_who_a_visitor_is_leaves_the_name(url, page):
+    assert pages_of(url) == [page]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "/img/logo@2x.png",
+        "/img/logo@1.5x.min.webp",
+        "/img/icon@dark.svg",
+        "/@ann.lee/posts",
+        "/@ann@mastodon.social",
+        "/npm/vue@3.4.0-beta.one/dist",
+        "/maps/place@52.37,4.89",
+        "/tags/C%23/page=2",
+        "/wiki/Who_Framed_Roger_Rabbit%3F",
+        "/p/iPhone15ProMax256GB",
+        "/p/WH1000XM4BLKUK2020",
+        "/p/MZ-V8P1T0B-AM2021X",
+        "/p/kindle-B07XJ8C8F5",
+        "/p/ThinkPadX1CarbonGen11",
+        "/docs/XMLHttpRequestUpload",
+        "/wiki/Geschwindigkeitsbegrenzung",
+    ],
+)
+def test_a_real_page_keeps_its_name(page):
+    assert pages_of(page) == [page]
+
+
+@pytest.mark.parametrize(
+    ("alphabet", "length", "least"),
+    [
+        (string.ascii_letters + string.digits, 16, 0.97),
+        (string.ascii_letters + string.digits + "-_", 16, 0.85),
+        (string.ascii_letters + string.digits + "-_", 43, 0.97),
+        (string.ascii_lowercase + string.digits, 16, 0.8),
+    ],
+)
+def test_most_random_tokens_are_collapsed(alphabet, length, least):
+    draw = random.Random(0).choices
+    pages = pages_of(*("/r/" + "".join(draw(alphabet, k=length)) for _ in range(500)))
+    assert pages.count("/r/{id}") >= least * len(pages)
+
+
+def test_addresses_leave_kept_parameters_campaigns_and_event_names():
+    url = "/s?q=ann%2Bx%40example.org&utm_campaign=for%20ann+x@example.org"
+    events = decode(click(url=url, event="invited bob@example.org"), click(url="/s?q=a%2Bb@c"))
+    taken = new_intake(keep_parameters=["q"]).take(events)
+    assert named(taken, "page") == ["/s?q={email}", "/s?q=a%2Bb@c"]
+    assert named(taken, "campaign") == ["for {email}", ""]
+    assert named(taken, "event") == ["invited {email}", ""]
+    assert b"example" not in taken.clicks.names.compact().data.tobytes()
+
+
+def test_a_site_whose_pages_are_addresses_can_keep_them():
+    assert pages_of("/list/dev@example.org", mask_emails=False) == ["/list/dev@example.org"]
 
 
 @given(st.text(st.characters(codec="utf-8", min_codepoint=32, exclude_characters="/?#%\x7f")))
