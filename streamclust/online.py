@@ -1,6 +1,7 @@
 """The incremental methods as river clusterers. `predict_one` gives -1 where there is no cluster.
 
-Samples are gathered and handed to the kernels in small batches.
+Samples are gathered and handed to the kernels in small batches. Threads may share a model. Its
+lock is taken inline, because a decorator's extra call would cost a good part of a sample's time.
 """
 
 import math
@@ -19,6 +20,7 @@ from sklearn.cluster import kmeans_plusplus
 from consumers.arrays import Floats
 from streamclust.cluster.cftree import CFTree, Leaves
 from streamclust.cluster.jaccard import JaccardGraph
+from streamclust.cluster.locking import Lockable
 from streamclust.cluster.mixture_stream import MixtureStream, continuing_order
 from streamclust.cluster.points import LARGEST, moments
 from streamclust.cluster.sets import Sets
@@ -31,7 +33,7 @@ _BATCH = 2048
 Sample = Mapping[Any, Any]
 
 
-class Birch(base.Clusterer):
+class Birch(Lockable, base.Clusterer):
     """A CF-tree with k-means on its leaves. A feature that a sample lacks counts as 0.
 
     The centres catch up whenever the samples have grown by an eighth, or by 2,048. They keep their
@@ -66,45 +68,50 @@ class Birch(base.Clusterer):
 
     @property
     def centers(self) -> dict[int, dict[Hashable, float]]:
-        rows = (dict(zip(self._names, center, strict=True)) for center in self._centers.values())
-        return dict(enumerate(rows))
+        with self._lock:
+            rows = (
+                dict(zip(self._names, center, strict=True)) for center in self._centers.values()
+            )
+            return dict(enumerate(rows))
 
     def learn_one(self, x: Sample) -> None:
-        try:
-            row = self._values(x)
-            usual = len(x) == len(row) > 1 and math.hypot(*row) <= LARGEST
-        except (KeyError, TypeError):
-            usual = False
-        if not usual:
-            _check_numbers(x)
-            self._add_features(sorted(x.keys() - set(self._names), key=repr))
-            row = self._sparse_values(x)
-        self._waiting += row
-        self._seen += 1
-        if self._seen == self._due:
-            self._due += min(1 + self._seen // 8, _BATCH)
-            self._insert_waiting()
-            self._move_centers()
+        with self._lock:
+            try:
+                row = self._values(x)
+                usual = len(x) == len(row) > 1 and math.hypot(*row) <= LARGEST
+            except (KeyError, TypeError):
+                usual = False
+            if not usual:
+                _check_numbers(x)
+                self._add_features(sorted(x.keys() - set(self._names), key=repr))
+                row = self._sparse_values(x)
+            self._waiting += row
+            self._seen += 1
+            if self._seen == self._due:
+                self._due += min(1 + self._seen // 8, _BATCH)
+                self._insert_waiting()
+                self._move_centers()
 
     def predict_one(self, x: Sample) -> int:
-        try:
-            row = self._values(x)
-        except KeyError:
-            row = self._sparse_values(x)
-        nearest, least = -1, math.inf
-        try:
-            if self._cuts:
-                guess, center, reach = self._guesses[bisect(self._cuts, row[self._axis])]
-                if math.dist(row, center) < reach:
-                    return guess
-            for number, center in self._centers.items():
-                if (distance := math.dist(row, center)) < least:
-                    nearest, least = number, distance
-        except TypeError:
-            nearest = -1
-        if nearest < 0:
-            _check_numbers(x)
-        return nearest
+        with self._lock:
+            try:
+                row = self._values(x)
+            except KeyError:
+                row = self._sparse_values(x)
+            nearest, least = -1, math.inf
+            try:
+                if self._cuts:
+                    guess, center, reach = self._guesses[bisect(self._cuts, row[self._axis])]
+                    if math.dist(row, center) < reach:
+                        return guess
+                for number, center in self._centers.items():
+                    if (distance := math.dist(row, center)) < least:
+                        nearest, least = number, distance
+            except TypeError:
+                nearest = -1
+            if nearest < 0:
+                _check_numbers(x)
+            return nearest
 
     def _sparse_values(self, x: Sample) -> tuple[float, ...]:
         return tuple(map(x.get, self._names, repeat(0.0)))
@@ -188,7 +195,7 @@ def _check_count(n_clusters: Any) -> None:
         raise ValueError(f"n_clusters must be at least 1, not {n_clusters!r}")
 
 
-class _SetClusterer(base.Clusterer):
+class _SetClusterer(Lockable, base.Clusterer):
     """A sample's items are its keys whose value is not zero. A list or a set of items also does."""
 
     def __init__(self) -> None:
@@ -197,10 +204,11 @@ class _SetClusterer(base.Clusterer):
         self._waiting: list[int] = []
 
     def learn_one(self, x: Any) -> None:
-        self._waiting += self._codes.add_one(items_of(x, "the sample"))
-        self._offsets.append(len(self._waiting))
-        if len(self._offsets) > _BATCH:
-            self._catch_up()
+        with self._lock:
+            self._waiting += self._codes.add_one(items_of(x, "the sample"))
+            self._offsets.append(len(self._waiting))
+            if len(self._offsets) > _BATCH:
+                self._catch_up()
 
     def _catch_up(self) -> None:
         if len(self._offsets) > 1:
@@ -235,7 +243,8 @@ class RoughClustering(_SetClusterer):
         self._seen = 0
 
     def predict_one(self, x: Any) -> int:
-        return int(self._graph.look_up(self._query(x))[0])
+        with self._lock:
+            return int(self._graph.look_up(self._query(x))[0])
 
     def _learn(self, offsets: Any, items: Any) -> None:
         serials = self._seen + np.arange(len(offsets) - 1)
@@ -264,12 +273,14 @@ class InterestMixture(_SetClusterer):
         self._stream = MixtureStream(n_clusters, seed)
 
     def predict_one(self, x: Any) -> int:
-        offsets, items, _ = self._query(x)
-        return int(self._stream.online.assign(offsets, items)[0][0])
+        with self._lock:
+            offsets, items, _ = self._query(x)
+            return int(self._stream.online.assign(offsets, items)[0][0])
 
     def predict_proba_one(self, x: Any) -> dict[int, float]:
-        offsets, items, _ = self._query(x)
-        return dict(enumerate(self._stream.online.probabilities(offsets, items)[0].tolist()))
+        with self._lock:
+            offsets, items, _ = self._query(x)
+            return dict(enumerate(self._stream.online.probabilities(offsets, items)[0].tolist()))
 
     def _learn(self, offsets: Any, items: Any) -> None:
         self._stream.learn(offsets, items)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from numbers import Integral
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from consumers.arrays import Floats, Ints
 from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.estimators import Clusterer, Count, check_quadratic
+from streamclust.cluster.locking import locked
 from streamclust.cluster.methods import METHODS, Options, landmarks
 from streamclust.cluster.nearest import Nearest
 from streamclust.cluster.validation import (
@@ -67,6 +69,7 @@ class Birch(Clusterer):
         self.method = method
         self.random_state = random_state
 
+    @locked
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add points to the tree, and cluster its leaves again."""
         first = not hasattr(self, "leaves_")
@@ -81,15 +84,22 @@ class Birch(Clusterer):
 
     def merge(self, other: Birch) -> Self:
         """Add the leaves of another fitted model, and cluster again. This removes `labels_`."""
-        check_is_fitted(self)
-        check_is_fitted(other)
-        ours, theirs = (list(getattr(model, "feature_names_in_", [])) for model in (self, other))
-        if ours != theirs:
-            raise ValueError("the two models were fitted on different columns")
-        self._tree.merge(other._tree)
-        self._cluster_leaves()
-        self.__dict__.pop("labels_", None)
+        # Holding both locks at once would deadlock two models that merge each other.
+        with other._lock:
+            check_is_fitted(other)
+            tree, columns = deepcopy(other._tree), list(getattr(other, "feature_names_in_", []))
+        with self._lock:
+            check_is_fitted(self)
+            if list(getattr(self, "feature_names_in_", [])) != columns:
+                raise ValueError("the two models were fitted on different columns")
+            self._tree.merge(tree)
+            self._cluster_leaves()
+            self.__dict__.pop("labels_", None)
         return self
+
+    @locked
+    def predict(self, X: Any) -> Ints:
+        return super().predict(X)
 
     def _fit(self, points: Floats, weights: Floats) -> Ints:
         check_count(self.n_clusters, len(points))

@@ -6,14 +6,15 @@ from numbers import Real
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from consumers.arrays import Bools, Floats, Ints
+from streamclust.cluster.base import Estimator
 from streamclust.cluster.dbscan import fit_dbscan
 from streamclust.cluster.dbscan_sets import fit_set_dbscan
 from streamclust.cluster.estimators import Clusterer, run_method
+from streamclust.cluster.locking import locked
 from streamclust.cluster.methods import Options
 from streamclust.cluster.nearest import Nearest
 from streamclust.cluster.points import NOISE
@@ -30,7 +31,7 @@ def _check_density(eps: float | None, min_samples: float | None) -> None:
             raise ValueError(f"{name} must be a finite number above 0, not {value}")
 
 
-class DBSCAN(ClusterMixin, BaseEstimator):  # type: ignore[misc]
+class DBSCAN(Estimator):
     """Finds dense regions of any shape, with scikit-learn's labels but in linear memory.
 
     A new point takes the lowest-numbered cluster that has a core point within eps, or else -1.
@@ -65,6 +66,7 @@ class DBSCAN(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         self.min_samples = min_samples
         self.metric = metric
 
+    @locked
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         check_choice(self.metric, "metric", get_args(Metric))
         _check_density(self.eps, self.min_samples)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClusterMixin
 
 from consumers.arrays import Floats, Ints
+from streamclust.cluster.base import Estimator
 from streamclust.cluster.hierarchy import Linkage
+from streamclust.cluster.locking import locked
 from streamclust.cluster.methods import METHODS, Options
 from streamclust.cluster.nearest import Nearest
 from streamclust.cluster.projected import Distance, ProjectedRules, fit_projected
@@ -26,9 +27,10 @@ Count = int | Literal["auto"] | None
 MAX_QUADRATIC_ROWS = 15_000  # Their distances take 1.8 GB.
 
 
-class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
+class Clusterer(Estimator):
     """Rows of zero weight take no part in a fit, and are labelled as new ones would be."""
 
+    @locked
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         points = check_points(self, X, reset=True)
         weights = check_weights(sample_weight, len(points))

@@ -8,9 +8,10 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from consumers.arrays import Codes, Floats, Ints
+from streamclust.cluster.base import SetClusterer
 from streamclust.cluster.estimators import Count
+from streamclust.cluster.locking import locked
 from streamclust.cluster.mixture_stream import MixtureStream
-from streamclust.cluster.set_estimator import SetClusterer
 from streamclust.cluster.transactions import ItemCodes
 from streamclust.cluster.validation import check_count, check_seed
 
@@ -40,11 +41,13 @@ class InterestMixture(SetClusterer):
         self.n_clusters = n_clusters
         self.random_state = random_state
 
+    @locked
     def fit(self, X: Any, y: Any = None) -> Self:
         codes = ItemCodes()
         offsets, items = codes.add(X)
         return self._start(codes, offsets, items, check_count(self.n_clusters, len(offsets) - 1))
 
+    @locked
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Update the interests online. They are refitted whenever the input has grown by half."""
         if not hasattr(self, "labels_"):
@@ -54,15 +57,18 @@ class InterestMixture(SetClusterer):
         self._stream.learn(offsets, items)
         return self._publish(offsets, items)
 
+    @locked
     def predict(self, X: Any) -> Ints:
         check_is_fitted(self)
         return self._mixture.assign(*self._codes.find(X))[0].astype(np.int64)
 
+    @locked
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each interest, which is its prior if no item is known."""
         check_is_fitted(self)
         return self._mixture.probabilities(*self._codes.find(X))
 
+    @locked
     def top_items(self, count: int = 10) -> list[list[Any]]:
         """The commonest items of each interest."""
         check_is_fitted(self)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from numbers import Integral, Real
@@ -14,15 +13,15 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from consumers.arrays import Bools, Codes, Floats, Ints, offsets_of, ranges
+from streamclust.cluster.base import SetClusterer
 from streamclust.cluster.jaccard import JaccardGraph, Nodes, as_fraction, component_roots
-from streamclust.cluster.set_estimator import SetClusterer
+from streamclust.cluster.locking import locked
 from streamclust.cluster.sets import NO_SET, Sets, distinct_sets
 from streamclust.cluster.thresholds import THRESHOLDS, SweepRow, sweep_thresholds, threshold_for
 from streamclust.cluster.transactions import ItemCodes
 from streamclust.cluster.validation import check_count
 
 _PAIRS_PER_BLOCK = 4_000_000
-_GRAPH_LOCK = threading.Lock()  # A look-up writes to the graph's scratch space.
 
 
 class Matches(NamedTuple):
@@ -68,6 +67,7 @@ class RoughClustering(SetClusterer):
         self.min_length = min_length
         self.max_length = max_length
 
+    @locked
     def fit(self, X: Any, y: Any = None) -> Self:
         check_scalar(self.threshold, "threshold", Real)
         codes = ItemCodes()
@@ -81,6 +81,7 @@ class RoughClustering(SetClusterer):
         self._publish()
         return self
 
+    @locked
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add transactions under the threshold in use. The clusters are those of one `fit`."""
         if not hasattr(self, "labels_"):
@@ -90,22 +91,24 @@ class RoughClustering(SetClusterer):
         self._publish()
         return self
 
+    @locked
     def predict(self, X: Any) -> Ints:
         """The lowest-numbered cluster that each transaction would join, or -1."""
         check_is_fitted(self)
         sets, rows = self._filtered(*distinct_sets(*self._codes.find(X)))
-        with _GRAPH_LOCK:
-            first_rows = np.append(self._store.graph.look_up(sets), -1)[rows]
+        first_rows = np.append(self._store.graph.look_up(sets), -1)[rows]
         return np.where(first_rows < 0, -1, self.labels_[first_rows])
 
     def similarity_class(self, row: int) -> Ints:
         """The transactions that are similar to this one, itself included."""
         return self.upper_approximation([row])
 
+    @locked
     def upper_approximation(self, rows: Iterable[int]) -> Ints:
         """The transactions that are similar to any of `rows`."""
         return np.flatnonzero(self._store.similar_to_any(self._mask(rows)))
 
+    @locked
     def upper_approximations(self, row: int) -> list[Ints]:
         """The successive upper approximations of a transaction. The last is its cluster."""
         newest, reached = self._mask([row]), self._mask([])
@@ -115,17 +118,20 @@ class RoughClustering(SetClusterer):
             steps.append(np.flatnonzero(reached))
         return steps
 
+    @locked
     def lower_approximation(self, rows: Iterable[int]) -> Ints:
         """The transactions whose whole similarity class is among `rows`."""
         inside = self._mask(rows) & (self.labels_ >= 0)
         outskirts = self._store.similar_to_any(inside) & ~inside
         return np.flatnonzero(inside & ~self._store.similar_to_any(outskirts))
 
+    @locked
     def boundary(self, rows: Iterable[int]) -> Ints:
         """The upper approximation without the lower."""
         rows = list(rows)
         return np.setdiff1d(self.upper_approximation(rows), self.lower_approximation(rows))
 
+    @locked
     def most_similar(self, transaction: Iterable[Any], count: int = 10) -> Matches:
         """Up to `count` stored transactions that share items with this one, most similar first."""
         check_is_fitted(self)
@@ -139,6 +145,7 @@ class RoughClustering(SetClusterer):
         rows = rows[np.argsort(-similarities[rows], kind="stable")[:count]]
         return Matches(rows, similarities[rows])
 
+    @locked
     def sweep(self, thresholds: Iterable[float] = THRESHOLDS) -> list[SweepRow]:
         """The number of clusters and the largest one's share at other thresholds."""
         check_is_fitted(self)
