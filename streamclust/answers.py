@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from itertools import pairwise
 
 import numpy as np
@@ -109,10 +110,15 @@ def find_closed(learner: Learner, model: Model, names: Strings) -> list[Visitor 
 
 
 def combine(still_open: Assignment | None, closed: Visitor | None) -> Visitor | None:
-    if still_open is None:
+    """The open session, unless it is of late clicks and the visitor has a newer closed one."""
+    if still_open is None or (closed and _end(closed) > _end(still_open)):
         return closed
     mix: Mix = closed["mix"] if closed else {"sessions": 0, "segments": [], "interests": []}
     return {**still_open, "mix": mix}
+
+
+def _end(session: Assignment) -> datetime:
+    return datetime.fromisoformat(session["last_event"])
 
 
 def assign(engine: Engine, model: Model, events: Events) -> Assigned:

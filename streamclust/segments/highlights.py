@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from consumers.arrays import Ints
+from consumers.arrays import Bools, Ints
 from streamclust.cluster.jaccard import Nodes
 from streamclust.cluster.sets import NO_SET
 from streamclust.segments.retained import Table
@@ -12,12 +12,18 @@ from streamclust.segments.retained import Table
 _SAMPLE = 30_000  # Of more sessions than this, an even sample is looked at.
 _PAGES, _PATHS, _SITE_PATHS, _PATH_LENGTH = 8, 3, 8, 12
 _MIN_LIFT, _MIN_VIEWERS, _MIN_SURPRISE = 1.2, 5, 4.0  # The last in standard deviations.
-_MIN_SESSIONS = 2  # What one session alone did is not typical, and might tell who it was.
+_MIN_SESSIONS = 2  # What one session alone did is not typical.
 _LONGEST_NAME = 300
 
 
-def highlights(table: Table, nodes: Nodes, groups: Ints, count: int) -> list[dict[str, Any]]:
-    """For each of `count` groups, its `pages` and `paths`. Group -1 is the last."""
+def highlights(
+    table: Table, is_public: Bools, nodes: Nodes, groups: Ints, count: int
+) -> list[dict[str, Any]]:
+    """For each of `count` groups, its `pages` and `paths`. Group -1 is the last.
+
+    They name only the pages that `is_public` marks.
+    """
+    may_name = is_public & (table.page_names.lengths <= _LONGEST_NAME)
     stride = -(-table.size // _SAMPLE)
     groups, session_nodes = groups[::stride] % count, table.nodes[::stride].astype(np.int64)
     sizes = np.bincount(groups, minlength=count)
@@ -38,7 +44,7 @@ def highlights(table: Table, nodes: Nodes, groups: Ints, count: int) -> list[dic
         usable = (lift >= _MIN_LIFT) & (viewers >= _MIN_VIEWERS) & (surprise >= _MIN_SURPRISE)
         if is_site:
             score, usable = share, viewers >= _MIN_SESSIONS
-        usable &= table.page_names.take(pages).lengths <= _LONGEST_NAME
+        usable &= may_name[pages]
         best = _highest(score * usable, _PAGES)
         described = [
             {
@@ -48,29 +54,32 @@ def highlights(table: Table, nodes: Nodes, groups: Ints, count: int) -> list[dic
             }
             for at in best
         ]
-        paths = _paths(table, nodes, own, stride, _SITE_PATHS if is_site else _PATHS)
+        paths = _paths(table, may_name, nodes, own, stride, _SITE_PATHS if is_site else _PATHS)
         found.append({"pages": described, "paths": paths})
     return found
 
 
 def _paths(
-    table: Table, nodes: Nodes, members: Ints, stride: int, count: int
+    table: Table, may_name: Bools, nodes: Nodes, members: Ints, stride: int, count: int
 ) -> list[dict[str, Any]]:
-    """The commonest components, each shown by its commonest set of pages in viewing order."""
+    """The commonest components, each shown by its commonest set of pages in viewing order.
+
+    A set that has a page which may not be named is passed over.
+    """
     offsets = nodes.sets.offsets
     longer = members[offsets[members + 1] - offsets[members] > 1]
     members = longer if len(longer) > len(members) // 10 else members
-    member_roots = nodes.roots[members]
-    roots, sizes = np.unique(member_roots, return_counts=True)
-    paths = []
-    for at in _highest(sizes * (sizes >= _MIN_SESSIONS), count):
+    roots, sizes = np.unique(nodes.roots[members], return_counts=True)
+    sets = nodes.sets.take(members)
+    members = members[np.logical_and.reduceat(may_name[sets.items], sets.offsets[:-1])]
+    member_roots, paths = nodes.roots[members], []
+    for at in _highest(sizes * (sizes >= _MIN_SESSIONS) * np.isin(roots, member_roots), count):
         alike, repeats = np.unique(members[member_roots == roots[at]], return_counts=True)
         node = alike[repeats.argmax()]
-        pages = table.page_names.take(nodes.sets.items[offsets[node] : offsets[node + 1]])
-        if pages.lengths.max() <= _LONGEST_NAME:
-            shown = [pages.text(row) for row in range(min(pages.size, _PATH_LENGTH))]
-            component, sessions = int(nodes.ids[roots[at]]), int(sizes[at]) * stride
-            paths.append({"component": component, "sessions": sessions, "pages": shown})
+        pages = nodes.sets.items[offsets[node] : offsets[node + 1]][:_PATH_LENGTH]
+        shown = [table.page_names.text(page) for page in pages]
+        component, sessions = int(nodes.ids[roots[at]]), int(sizes[at]) * stride
+        paths.append({"component": component, "sessions": sessions, "pages": shown})
     return paths
 
 

@@ -31,7 +31,7 @@ class Visitors(NamedTuple):
 class Component(NamedTuple):
     id: int  # Today's.
     sessions: int
-    pages: list[str]  # Those of its commonest set of pages.
+    pages: list[str]  # Those of its commonest set of pages that several visitors saw.
 
 
 class Stats(NamedTuple):
@@ -94,7 +94,8 @@ def find_component(learner: Learner, component: int) -> Component | None:
     sets, ids, roots = graph.nodes
     commonest = np.argmax(sets.weights * (ids[roots] == today), keepdims=True)
     pages = sets.items[ranges(sets.offsets[commonest], sets.offsets[commonest + 1])]
-    names = learner.retained.pages.names.take(pages).to_list()
+    table = learner.retained.table
+    names = table.page_names.take(pages[table.public_pages()[pages]]).to_list()
     return Component(int(today), int(graph.sizes(np.array([today]))[0]), names)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Floats, Ints, Records
+from consumers.arrays import Bools, Floats, Ints, Records
 from consumers.jit import kernel
 from consumers.section import DAY, HOUR, MINUTE, SECOND
 from consumers.strings import Strings
@@ -18,7 +18,7 @@ from streamclust.segments import naming
 from streamclust.segments.behaviour import Behaviour
 from streamclust.segments.highlights import highlights
 from streamclust.segments.labels import UNASSIGNED
-from streamclust.segments.retained import Table
+from streamclust.segments.retained import Table, newest
 
 _Z = 1.96  # Intervals are 95%.
 _SCATTER_POINTS = 1000
@@ -63,11 +63,12 @@ def profile(census: Census, behaviour: Behaviour) -> dict[str, Any]:
     table, traits = census.table, behaviour.space.traits
     names = list(traits.weights)
     shape = (len(behaviour.ids) + 1, len(census.interest_ids) + 1, _TRAITS + len(names))
-    sums = _sums(table.rows, census.plain, census.segments, census.interests, np.zeros(shape))
-    site = sums.sum(axis=(0, 1))
+    is_newer, sums = newest(table.rows["end"], table.size - table.size // 2), np.zeros(shape)
+    _add_up(table.rows, is_newer, census.plain, census.segments, census.interests, sums)
+    site, is_public = sums.sum(axis=(0, 1)), table.public_pages()
 
     def entries(sums: Floats, labels: Ints) -> list[dict[str, Any]]:
-        found = highlights(table, census.nodes, labels, len(sums))
+        found = highlights(table, is_public, census.nodes, labels, len(sums))
         summaries = (_summary(own, site, names, census.has_outcome) for own in sums)
         return [summary | more for summary, more in zip(summaries, found, strict=True)]
 
@@ -103,25 +104,34 @@ def profile(census: Census, behaviour: Behaviour) -> dict[str, Any]:
     }
 
 
-def limited_to(profile: dict[str, Any], pages: Vocabulary) -> dict[str, Any]:
-    """A copy that mentions no other page, and that counts nobody if no page is left."""
+def naming_only(profile: dict[str, Any], pages: Vocabulary) -> dict[str, Any]:
+    """A copy that mentions no other page."""
 
     def known(names: list[str]) -> bool:
         return MISSING not in pages.find(Strings.of(names))
 
     profile = copy.deepcopy(profile)
-    groups = (profile["site"], profile["unassigned"], *profile["segments"], *profile["interests"])
-    for entry in groups:
+    for entry in _groups(profile):
         entry["pages"] = [page for page in entry["pages"] if known([page["page"]])]
         entry["paths"] = [path for path in entry["paths"] if known(path["pages"])]
-        if not pages.size:
-            entry.update(_nobody(list(entry["means"])))
+    _name_interests(profile["interests"])
+    return profile
+
+
+def limited_to(profile: dict[str, Any], pages: Vocabulary) -> dict[str, Any]:
+    """As `naming_only`, and it counts nobody if no page is left."""
+    profile = naming_only(profile, pages)
     if not pages.size:
+        for entry in _groups(profile):
+            entry.update(_nobody(list(entry["means"])))
         profile |= {key: empty()[key] for key in ("sessions", "timeline", "scatter")}
         crosstab = profile["crosstab"]
         crosstab["sessions"] = [[0] * len(row) for row in crosstab["sessions"]]
-    _name_interests(profile["interests"])
     return profile
+
+
+def _groups(profile: dict[str, Any]) -> list[dict[str, Any]]:
+    return [profile["site"], profile["unassigned"], *profile["segments"], *profile["interests"]]
 
 
 def time_text(time: int) -> str:
@@ -237,15 +247,16 @@ def _scatter(census: Census, behaviour: Behaviour) -> dict[str, Any]:
 
 
 @kernel
-def _sums(rows: Records, plain: Floats, segments: Ints, interests: Ints, sums: Floats) -> Floats:
+def _add_up(
+    rows: Records, is_newer: Bools, plain: Floats, segments: Ints, interests: Ints, sums: Floats
+) -> None:
     """Add each session to `sums[segment, interest]`. A label of -1 is the last of either."""
     for at in range(len(rows)):
         cell, value = sums[segments[at], interests[at]], min(max(rows[at]["value"], -1e15), 1e15)
         cell[_SESSIONS] += 1
-        cell[_NEWER] += at >= len(rows) // 2
+        cell[_NEWER] += is_newer[at]
         cell[_CONVERTED] += rows[at]["converted"]
         cell[_VALUE] += value
         cell[_VALUE_SQUARED] += value * value
         for trait in range(plain.shape[1]):
             cell[_TRAITS + trait] += plain[at, trait]
-    return sums

@@ -20,7 +20,7 @@ from streamclust.segments.labels import UNASSIGNED
 from streamclust.segments.lineage import Event
 from streamclust.segments.model import Model
 from streamclust.segments.refit import Population, refit_behaviour, refit_interests
-from streamclust.segments.retained import Retained, Table
+from streamclust.segments.retained import Retained, Table, newest
 from streamclust.segments.schedule import data_time
 from streamclust.segments.settings import LearnerSettings
 from streamclust.segments.traits import Traits
@@ -152,7 +152,8 @@ class ReconcileJob:
         retention, ends = self.rules.settings.retention, self.table.rows["end"]
         now = data_time(ends, retention.age) if len(ends) else 0
         kept = np.flatnonzero((ends >= now - retention.age) & ~self.table.erased)
-        kept = kept[-retention.sessions :]
+        if len(kept) > retention.sessions:
+            kept = kept[newest(ends[kept], retention.sessions)]
         may_wait = self.is_draft and len(kept) > (1 - _DRAFT_EXCESS) * len(ends)
         return now, np.arange(len(ends)) if may_wait else kept
 
@@ -187,11 +188,11 @@ class ReconcileJob:
             next_ids=old.next_ids | {"segment": found.matching.next_id},
         )
         if not self.is_draft:
-            newest = table.sessions(
+            recent = table.sessions(
                 np.arange(table.size - len(table.early), table.size), early=True
             )
-            outcomes = found.behaviour.session_clusters(newest.rows, newest.features)
-            forecast = Forecast.fit(found.behaviour, newest, outcomes)
+            outcomes = found.behaviour.session_clusters(recent.rows, recent.features)
+            forecast = Forecast.fit(found.behaviour, recent, outcomes)
             interests, matching = fitting.result()
             model = replace(
                 model,

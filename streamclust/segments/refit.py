@@ -19,7 +19,7 @@ from streamclust.segments.interests import Interests
 from streamclust.segments.labels import UNASSIGNED
 from streamclust.segments.lineage import Event, Matching, adjusted_rand_index, match, overlaps
 from streamclust.segments.model import Model
-from streamclust.segments.retained import Table
+from streamclust.segments.retained import Table, newest
 from streamclust.segments.settings import LearnerSettings
 from streamclust.segments.traits import Traits
 
@@ -51,9 +51,11 @@ class Population(NamedTuple):
     def ages(self) -> tuple[Floats, Floats]:
         """Each point's weight in the older half of the sessions, and in the newest eighth."""
         points, count = self.member_points, len(self.weights)
-        oldest = np.bincount(points[: len(points) // 2], minlength=count)
-        newest = np.bincount(points[len(points) * 7 // 8 :], minlength=count)
-        return oldest.astype(np.float64), newest.astype(np.float64)
+        ends = self.table.rows["end"][self.members]
+        is_old = ~newest(ends, len(ends) - len(ends) // 2)
+        is_new = newest(ends, len(ends) - len(ends) * 7 // 8)
+        old, new = (np.bincount(points[part], minlength=count) for part in (is_old, is_new))
+        return old.astype(np.float64), new.astype(np.float64)
 
     def point_clusters(self, behaviour: Behaviour) -> Ints:
         """Labels one session of each point, since `behaviour` may have other traits."""

@@ -7,23 +7,28 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.arrays import Bools, Codes, Ints, Records, as_bytes, grown, offsets_of, ranges
+from consumers.arrays import Bools, Codes, Ints, Records, as_bytes, offsets_of, ranges
 from consumers.jit import kernel
-from consumers.section import DAY
 from consumers.strings import Strings
-from consumers.vocabulary import MISSING, Vocabulary
+from consumers.text import only
+from consumers.vocabulary import Vocabulary
 from streamclust.cluster.jaccard import JaccardGraph, Nodes
+from streamclust.segments.owners import Owners, VisitorHistories
 from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions, by_first_use
 from streamclust.sessions.erasures import Erasures
 from streamclust.sessions.features import widened
 from streamclust.state import State
 
-EARLY_SESSIONS = 32_768  # Only so many of the newest keep their early features.
-_NO_ROW = -1
+EARLY_SESSIONS = 32_768  # Only so many of the last to be learnt keep their early features.
+# What fewer visitors saw may tell who they are. Two could be one person's phone and laptop.
+MIN_VISITORS = 3
 
 
 class Table(NamedTuple):
-    """The retained sessions at one moment, oldest first. Nothing here ever changes."""
+    """The retained sessions at one moment. Nothing here ever changes.
+
+    Rows are in the order in which they were learnt, so a late session follows newer ones.
+    """
 
     rows: Records  # Of `SESSION`.
     features: NDArray[np.float32]
@@ -71,6 +76,11 @@ class Table(NamedTuple):
             page_names=self.page_names,
         )
 
+    def public_pages(self) -> Bools:
+        """For each of `page_names`, whether enough visitors saw it for a summary to name it."""
+        sessions = self.visitors, self.erased, self.page_offsets, self.pages
+        return _seen_by_several(*sessions, self.page_names.size)
+
     def first(self, count: int) -> Table:
         """The table when it had `count` rows, but for erasures, `early` and some unused names."""
         columns = {name: getattr(self, name)[:count] for name in _PER_SESSION}
@@ -113,6 +123,21 @@ class Table(NamedTuple):
         return self.early.take(places[places >= 0], axis=0)
 
 
+def newest(ends: Ints, count: int) -> Bools:
+    """Which are the `count` latest of these times. Of equal ones, the later rows are taken.
+
+    >>> newest(np.array([5, 9, 5, 1]), 2).tolist()
+    [False, True, True, False]
+    """
+    if not 0 < count < len(ends):
+        return np.full(len(ends), count > 0)
+    ends = np.ascontiguousarray(ends)
+    cutoff = np.partition(ends, -count)[-count]
+    chosen: Bools = ends > cutoff
+    chosen[np.flatnonzero(ends == cutoff)[np.count_nonzero(chosen) - count :]] = True
+    return chosen
+
+
 def _is_run(rows: Ints) -> bool:
     return bool(len(rows) and (np.diff(rows) == 1).all())
 
@@ -125,42 +150,17 @@ def _taken(column: NDArray[Any], rows: Ints) -> NDArray[Any]:
 _PER_SESSION = Table._fields[: Table._fields.index("page_offsets")]
 
 
-class _Owners:
-    """Chains each visitor's rows, or each user's, from the newest back."""
-
-    def __init__(self, names: Strings, codes: Codes) -> None:
-        self.vocabulary = Vocabulary(names)
-        self.newest = self.previous = np.empty(0, np.int32)
-        self._link(codes, 0)
-
-    def add(self, names: Strings, first_row: int) -> Codes:
-        codes = self.vocabulary.add(names)
-        self._link(codes, first_row)
-        return codes
-
-    def _link(self, codes: Codes, first_row: int) -> None:
-        self.newest = grown(self.newest, self.vocabulary.size, _NO_ROW)
-        self.previous = grown(self.previous, first_row + len(codes))
-        _link(codes, first_row, self.newest, self.previous)
-
-    def newest_rows(self, names: Strings) -> Codes:
-        codes = self.vocabulary.find(names)
-        is_known = (codes != MISSING) & (names.lengths > 0)
-        rows = np.full(names.size, _NO_ROW, np.int32)
-        rows[is_known] = self.newest[codes[is_known]]
-        return rows
-
-
 class Retained:
     """Sessions are added here. They leave when a reconcile builds a new one without them."""
 
     def __init__(self, table: Table, graph: JaccardGraph) -> None:
         self.graph = graph
         self.pages = Vocabulary(table.page_names)
-        self._visitors = _Owners(table.visitor_names, table.visitors)
-        self._users = _Owners(table.user_names, table.users)
+        self._visitors = VisitorHistories(table.visitor_names)
+        self._users = Owners(table.user_names)
         self._buffers: dict[str, NDArray[Any]] = {}  # The table's columns, with room to grow.
         self.table = self._with_names(table)
+        self._link_all()
 
     def __len__(self) -> int:
         return self.table.size
@@ -174,8 +174,8 @@ class Retained:
             "rows": sessions.rows,
             "features": sessions.features,
             "serials": serials,
-            "visitors": self._visitors.add(sessions.visitors, first),
-            "users": self._users.add(sessions.users, first),
+            "visitors": self._visitors.vocabulary.add(sessions.visitors),
+            "users": self._users.vocabulary.add(sessions.users),
             "nodes": nodes,
             "erased": np.zeros(len(sessions), np.bool_),
             "page_offsets": sessions.page_offsets[1:] + len(table.pages),
@@ -183,7 +183,8 @@ class Retained:
             "early": sessions.early[-EARLY_SESSIONS:],
         }
         table = table._replace(**{name: self._extend(name, new) for name, new in added.items()})
-        _fill_history(table.rows, table.erased, self._visitors.previous, first)
+        self._visitors.link(table.rows, table.visitors, table.erased, first, are_new=True)
+        self._users.link(table.rows, table.users, table.erased, first)
         self.table = self._with_names(table)
         return table.rows[first:].copy(), components
 
@@ -214,6 +215,11 @@ class Retained:
         self._buffers[name] = buffer[dropped:]
         return buffer[dropped:length]
 
+    def _link_all(self) -> None:
+        table = self.table
+        self._visitors.link(table.rows, table.visitors, table.erased, 0)
+        self._users.link(table.rows, table.users, table.erased, 0)
+
     def _with_names(self, table: Table) -> Table:
         return table._replace(
             visitor_names=self._visitors.vocabulary.names,
@@ -232,16 +238,22 @@ class Retained:
         self.hide(np.flatnonzero(starts <= cutoffs[table.visitors]))
 
     def hide(self, rows: Ints) -> None:
+        if self.table.erased[rows].all():
+            return
         erased = self.table.erased.copy()
         erased[rows] = True
         self._buffers.pop("erased", None)
         self.table = self.table._replace(erased=erased)
+        self._link_all()
 
     def rows_of(self, names: Strings, limit: int) -> tuple[Ints, Ints]:
         """The newest rows of each visitor, or else user, newest first, and how many each has."""
-        newest = self._visitors.newest_rows(names), self._users.newest_rows(names)
-        previous = self._visitors.previous, self._users.previous
-        return _chains(newest, previous, self.table.erased, limit)
+        visits, visit_counts = self._visitors.newest_rows(names, limit)
+        logins, login_counts = self._users.newest_rows(only(names, visit_counts == 0), limit)
+        counts = visit_counts + login_counts
+        rows, is_visit = np.empty(counts.sum(), np.int64), np.repeat(visit_counts > 0, counts)
+        rows[is_visit], rows[~is_visit] = visits, logins
+        return rows, counts
 
     def to_state(self) -> State:
         return {"table": self.table._asdict(), "graph": self.graph.to_state()}
@@ -255,37 +267,15 @@ class Retained:
 
 
 @kernel
-def _link(codes: Codes, first_row: int, newest: Codes, previous: Codes) -> None:
-    for at in range(len(codes)):
-        previous[first_row + at], newest[codes[at]] = newest[codes[at]], first_row + at
-
-
-@kernel
-def _chains(
-    newest: tuple[Codes, Codes], previous: tuple[Codes, Codes], erased: Bools, limit: int
-) -> tuple[Ints, Ints]:
-    """For each name, follow the first of its two chains that has rows."""
-    counts = np.zeros(len(newest[0]), np.int64)
-    rows, filled = np.empty(len(counts) * limit, np.int64), 0
-    for name in range(len(counts)):
-        for owner in range(2):
-            row = newest[owner][name] if counts[name] == 0 else _NO_ROW
-            while row != _NO_ROW and counts[name] < limit:
-                if not erased[row]:
-                    rows[filled] = row
-                    filled += 1
-                    counts[name] += 1
-                row = previous[owner][row]
-    return rows[:filled], counts
-
-
-@kernel
-def _fill_history(rows: Records, erased: Bools, previous: Codes, first: int) -> None:
-    for at in range(first, len(rows)):
-        row = rows[at]
-        row["visits_before"] = row["days_away"] = row["value_before"] = 0
-        if previous[at] != _NO_ROW and not erased[previous[at]]:
-            last = rows[previous[at]]
-            row["visits_before"] = last["visits_before"] + 1
-            row["days_away"] = max(row["start"] - last["end"], 0) / DAY
-            row["value_before"] = last["value_before"] + last["value"]
+def _seen_by_several(
+    visitors: Codes, erased: Bools, offsets: Ints, pages: Codes, page_count: int
+) -> Bools:
+    seen_by = np.full((page_count, MIN_VISITORS), -1, np.int32)  # Each page's first visitors.
+    for row in range(len(visitors)):
+        for at in range(offsets[row], offsets[row] if erased[row] else offsets[row + 1]):
+            page, place = pages[at], 0
+            if seen_by[page, -1] < 0:
+                while seen_by[page, place] >= 0 and seen_by[page, place] != visitors[row]:
+                    place += 1
+                seen_by[page, place] = visitors[row]
+    return seen_by[:, -1] >= 0

@@ -1,5 +1,6 @@
 """Feeds a learner directly, with each reconcile run on the spot."""
 
+from datetime import UTC, datetime, timedelta
 from unittest.mock import patch
 
 import numpy as np
@@ -95,3 +96,13 @@ def early_accuracies(data):
         )
         right = [np.mean(guess == final[rows]) for guess in guesses]
         yield events, right[0], float(forecast["confidence"].mean()), *right[1:]
+
+
+def visits(plans):
+    """A frame of events, from a visitor, an hour and some pages for each visit."""
+    events = [
+        (visitor, datetime(2026, 1, 5, tzinfo=UTC) + timedelta(hours=hour, seconds=20 * n), page)
+        for visitor, hour, pages in plans
+        for n, page in enumerate(pages)
+    ]
+    return pl.DataFrame(events, ["visitor_id", "timestamp", "url"], orient="row").sort("timestamp")

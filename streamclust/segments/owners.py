@@ -1,0 +1,160 @@
+"""Finds the retained sessions of a visitor or a user, in order of time and not of arrival."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from consumers.arrays import Bools, Codes, Floats, Ints, Records, grown
+from consumers.jit import inlined, kernel
+from consumers.section import DAY
+from consumers.strings import Strings
+from consumers.vocabulary import MISSING, Vocabulary
+
+# A late session looks for its place among so many newer ones of its owner, and no further, or an
+# id that a crowd shares would take quadratic time. No look-up goes as far back.
+MAX_DEPTH = 1000
+_NO_ROW = -1
+
+
+class _Chains(NamedTuple):
+    """Each owner's rows as a linked list, from the one that ended last back."""
+
+    newest: Codes  # By owner.
+    previous: Codes  # By row.
+
+
+class _Totals(NamedTuple):
+    """By visitor, over all their sessions, those that have expired included."""
+
+    visits: Codes
+    value: Floats
+
+
+_NO_TOTALS = _Totals(np.empty(0, np.int32), np.empty(0))
+
+
+class Owners:
+    """The visitors or the users of a table's rows. An erased row or an empty name has no owner."""
+
+    def __init__(self, names: Strings) -> None:
+        self.vocabulary = Vocabulary(names)
+        self._chains = _Chains(np.empty(0, np.int32), np.empty(0, np.int32))
+
+    def link(self, rows: Records, codes: Codes, erased: Bools, first: int) -> None:
+        """Take in the rows from `first` on. With a `first` of 0 it starts afresh."""
+        self._make_room(len(rows), first)
+        _link(self._chains, rows, codes, self._has_owner(codes, erased, first), first)
+
+    def newest_rows(self, names: Strings, limit: int) -> tuple[Ints, Ints]:
+        """Up to `limit` rows for each name, newest first, and how many each has."""
+        return _follow(self._chains, self.vocabulary.find(names), limit)
+
+    def _make_room(self, rows: int, first: int) -> None:
+        newest, previous = self._chains
+        newest = grown(newest if first else newest[:0], self.vocabulary.size, _NO_ROW)
+        self._chains = _Chains(newest, grown(previous, rows))
+
+    def _has_owner(self, codes: Codes, erased: Bools, first: int) -> Bools:
+        nobody = self.vocabulary.find(Strings.blank(1))[0]
+        has_owner: Bools = (codes[first:] != nobody) & ~erased[first:]
+        return has_owner
+
+
+class VisitorHistories(Owners):
+    """Also gives each new row its visitor's history, from the sessions that ended before it began.
+
+    A row's history never changes, so it lacks the earlier sessions that arrive after it.
+    """
+
+    def __init__(self, names: Strings) -> None:
+        super().__init__(names)
+        self._totals = _NO_TOTALS
+
+    def link(
+        self, rows: Records, codes: Codes, erased: Bools, first: int, *, are_new: bool = False
+    ) -> None:
+        """Rows that `are_new` get their history written. The others have it already."""
+        self._make_room(len(rows), first)
+        visits, value = self._totals if first else _NO_TOTALS
+        size, has_owner = self.vocabulary.size, self._has_owner(codes, erased, first)
+        self._totals = _Totals(grown(visits, size), grown(value, size))
+        _link_visits(self._chains, self._totals, rows, codes, has_owner, first, are_new)
+
+
+@inlined
+def _insert(chains: _Chains, rows: Records, owner: int, row: int) -> None:
+    """Of two sessions that ended at the same time, the later to arrive counts as the newer."""
+    later, earlier = _NO_ROW, chains.newest[owner]
+    for _ in range(MAX_DEPTH):
+        if earlier == _NO_ROW or rows[earlier]["end"] <= rows[row]["end"]:
+            chains.previous[row] = earlier
+            if later == _NO_ROW:
+                chains.newest[owner] = row
+            else:
+                chains.previous[later] = row
+            return
+        later, earlier = earlier, chains.previous[earlier]
+
+
+@kernel
+def _link(chains: _Chains, rows: Records, codes: Codes, has_owner: Bools, first: int) -> None:
+    for row in range(first, len(rows)):
+        if has_owner[row - first]:
+            _insert(chains, rows, codes[row], row)
+
+
+@inlined
+def _history(
+    chains: _Chains, totals: _Totals, rows: Records, visitor: int, start: int
+) -> tuple[int, int, float]:
+    """The last row that had ended by `start`, and the visitor's visits and value up to then."""
+    row, visits, value = chains.newest[visitor], totals.visits[visitor], totals.value[visitor]
+    for _ in range(MAX_DEPTH):
+        if row == _NO_ROW or rows[row]["end"] <= start:
+            return row, visits, value
+        row, visits, value = chains.previous[row], visits - 1, value - rows[row]["value"]
+    return _NO_ROW, visits, value
+
+
+@kernel
+def _link_visits(
+    chains: _Chains,
+    totals: _Totals,
+    rows: Records,
+    codes: Codes,
+    has_owner: Bools,
+    first: int,
+    are_new: bool,
+) -> None:
+    for at in range(first, len(rows)):
+        row, visitor = rows[at], codes[at]
+        if not has_owner[at - first]:
+            continue
+        last, visits, value = _history(chains, totals, rows, visitor, row["start"])
+        if are_new and last == _NO_ROW:
+            row["visits_before"] = row["days_away"] = row["value_before"] = 0
+        elif are_new:
+            row["visits_before"], row["value_before"] = visits, value
+            row["days_away"] = (row["start"] - rows[last]["end"]) / DAY
+        elif row["visits_before"] > visits:  # It knew of sessions that have since left the table.
+            totals.visits[visitor] += row["visits_before"] - visits
+            totals.value[visitor] += row["value_before"] - value
+        totals.visits[visitor] += 1
+        totals.value[visitor] += row["value"]
+        _insert(chains, rows, visitor, at)
+
+
+@kernel
+def _follow(chains: _Chains, owners: Codes, limit: int) -> tuple[Ints, Ints]:
+    counts = np.zeros(len(owners), np.int64)
+    rows, filled = np.empty(len(owners) * limit, np.int64), 0
+    for at in range(len(owners)):
+        row = _NO_ROW if owners[at] == MISSING else chains.newest[owners[at]]
+        while row != _NO_ROW and counts[at] < limit:
+            rows[filled] = row
+            filled += 1
+            counts[at] += 1
+            row = chains.previous[row]
+    return rows[:filled], counts
