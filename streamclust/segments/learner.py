@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from consumers.arrays import Ints, Records
-from consumers.section import DAY
 from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.jaccard import JaccardGraph
 from streamclust.cluster.mixture import OnlineMixture
@@ -22,7 +21,7 @@ from streamclust.segments.model import Model
 from streamclust.segments.publisher import Publisher
 from streamclust.segments.reconcile import ReconcileJob, Reconciliation, Rules
 from streamclust.segments.retained import Retained, Table
-from streamclust.segments.schedule import Schedule
+from streamclust.segments.schedule import NEVER, Schedule, earliest_reconcile
 from streamclust.segments.settings import LearnerSettings
 from streamclust.segments.traits import Traits
 from streamclust.sessions.batch import Sessions, parts
@@ -62,7 +61,8 @@ class Learner:
     """Keeps the retained sessions, their graph, the CF-tree and the interests up to date.
 
     No result depends on how the sessions were cut into batches. A `paced` learner queues sessions
-    while a reconcile runs, so none depends on how long that takes either.
+    while a reconcile runs, so none depends on how long that takes either. Since the stream then
+    waits for each one, they are rationed by the number of sessions: see `is_overdue`.
 
     Set `is_unwatched` if only the last Model will be read. Sessions then get no labels or
     components as they close, and the reconciles before the last are drafts, which only carry the
@@ -94,6 +94,18 @@ class Learner:
         """Whether it must have the running reconcile's result before any more input."""
         is_full = sum(map(len, self._queue)) > MAX_QUEUED
         return self._job is not None and (is_full or self.progress.is_ending)
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether a reconcile is due, but was put off because so few sessions came for it.
+
+        A caller that has no more input for now should then ask for one with `ReconcileNow`.
+        """
+        if self._job is not None or not self.progress.reconciled < self.learnt < self._earliest():
+            return False
+        table = self.retained.table
+        first = np.searchsorted(table.serials, self.progress.reconciled)
+        return self._schedule.is_reconcile_due(self.learnt, int(table.rows["end"][first:].max()))
 
     @property
     def learnt(self) -> int:
@@ -139,6 +151,8 @@ class Learner:
         before = self.model
         if not isinstance(command, ReconcileNow):
             self.publisher.obey(command)
+        elif self.is_overdue:  # This one stands in for it.
+            self._plan_next_day(int(self.retained.table.rows["end"][-1]))
         is_rollback = self.model.behaviour is not before.behaviour
         if is_rollback:
             self._schedule.distances = []
@@ -186,9 +200,7 @@ class Learner:
         sessions, pieces = self._queue.popleft(), []
         ends, done = sessions.rows["end"], 0
         while done < len(ends) and not (self._paced and self._job):
-            count = self._schedule.sessions_until_due(
-                self.learnt, ends[done:], reconciling=self._job is not None
-            )
+            count = self._schedule.sessions_until_due(self.learnt, ends[done:], self._earliest())
             pieces.append(self._learn(sessions.take(slice(done, done + count))))
             done += count
             self._do_what_is_due(int(ends[done - 1]))
@@ -223,15 +235,27 @@ class Learner:
             self._mixture.learn(sessions.page_offsets, table.pages[first:last])
         return labels
 
+    def _earliest(self) -> int:
+        """The number of sessions before which the schedule may not start a reconcile."""
+        if self._job is not None:
+            return NEVER
+        progress = self.progress
+        reconciles = progress.reconciles + progress.failed_reconciles
+        return earliest_reconcile(reconciles, progress.reconciled) if self._paced else 0
+
+    def _plan_next_day(self, time: int) -> None:
+        ends = self.retained.table.rows["end"]
+        self._schedule.plan_next_day(time, ends, self.rules.settings.retention)
+
     def _do_what_is_due(self, time: int) -> None:
-        schedule, is_due = self._schedule, False
+        schedule, is_due, may_start = self._schedule, False, self.learnt >= self._earliest()
         if self.learnt >= schedule.check_count:
-            is_due = self._job is None and self._has_drifted()
+            is_due = may_start and self._has_drifted()
             self.progress.drifts += is_due
             self._publish_online(time)
             schedule.plan_check(self.learnt, len(self.retained))
-        if self._job is None and (is_due or schedule.is_reconcile_due(self.learnt, time)):
-            schedule.reconcile_time = time + DAY
+        if may_start and (is_due or schedule.is_reconcile_due(self.learnt, time)):
+            self._plan_next_day(time)
             self._start_reconcile(is_draft=self.is_unwatched and not self.progress.is_wanted)
 
     def _has_drifted(self) -> bool:

@@ -11,7 +11,10 @@ from consumers.section import DAY
 from streamclust.segments.settings import RetentionSettings
 
 FIRST_RECONCILE = 40  # Sessions.
-_NEVER = 2**62
+NEVER = 2**62
+# A reconcile takes some time however few the sessions, so years of thin traffic can't have one for
+# each day. A paced learner is allowed a first few, and then one more for every so many sessions.
+_FREE_RECONCILES, _SESSIONS_PER_RECONCILE = 20, 500
 
 _DRIFT_RUN = 20  # ADWIN takes one number a call, so it gets means of this many sessions.
 # ADWIN's bound has a part that is fixed in size. Scaled so, it finds a shift of 0.3 standard
@@ -24,26 +27,35 @@ class Schedule:
     """Counts are of the sessions learnt so far, and times are their end times."""
 
     reconcile_count: int = FIRST_RECONCILE
-    reconcile_time: int = _NEVER
+    reconcile_time: int = NEVER
     check_count: int = 0  # When to look next for drift, and whether to publish.
     checked: int = 0
     published: int = 0
     published_time: int = 0
     distances: list[float] = field(default_factory=list)  # The means of runs, for ADWIN.
 
-    def sessions_until_due(self, learnt: int, ends: Ints, *, reconciling: bool) -> int:
-        """How many sessions with these end times can be learnt before something is due."""
-        if self.reconcile_time == _NEVER:
+    def sessions_until_due(self, learnt: int, ends: Ints, earliest: int) -> int:
+        """How many sessions with these end times can be learnt before something is due.
+
+        No reconcile is due before `earliest` sessions have been learnt.
+        """
+        if self.reconcile_time == NEVER:
             self.reconcile_time = int(ends[0]) + DAY
         count = min(len(ends), self.check_count - learnt)
-        if not reconciling:
-            count = min(count, self.reconcile_count - learnt)
-            next_day = ends[:count] >= self.reconcile_time
-            count = int(next_day.argmax()) + 1 if next_day.any() else count
+        count = min(count, max(self.reconcile_count, earliest) - learnt)
+        first = max(earliest - learnt - 1, 0)
+        next_day = ends[first : max(count, 0)] >= self.reconcile_time
+        count = first + int(next_day.argmax()) + 1 if next_day.any() else count
         return max(count, 1)
 
     def is_reconcile_due(self, learnt: int, time: int) -> bool:
         return learnt >= self.reconcile_count or time >= self.reconcile_time
+
+    def plan_next_day(self, time: int, ends: Ints, retention: RetentionSettings) -> None:
+        """A reconcile begins after the session that ended at `time`, with `ends` retained."""
+        if time + DAY < self.reconcile_time:  # It is a late one, and says nothing of today's date.
+            time = max(time, data_time(ends, retention.age))
+        self.reconcile_time = time + DAY
 
     def plan_check(self, learnt: int, retained: int) -> None:
         self.checked = learnt
@@ -67,6 +79,12 @@ class Schedule:
         if has_drifted := any(map(window.update, self.distances)):
             self.distances = []
         return has_drifted
+
+
+def earliest_reconcile(reconciles: int, reconciled: int) -> int:
+    """The session count that pays for one more reconcile, given the count at the last one."""
+    earned_at = (reconciles - _FREE_RECONCILES) * _SESSIONS_PER_RECONCILE
+    return min(earned_at, reconciled + _SESSIONS_PER_RECONCILE)
 
 
 def data_time(ends: Ints, age: int) -> int:
