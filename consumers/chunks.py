@@ -29,7 +29,7 @@ from consumers.scan import HASH
 from consumers.settings import InputSettings
 from consumers.signatures import refuse_binary, wide_encoding
 from consumers.strings import Strings
-from consumers.text import invalid_rows, percent_encoded, unescaped
+from consumers.text import invalid_rows, percent_encoded
 from consumers.transcoding import UTF8, Transcoder
 
 log = logging.getLogger(__name__)
@@ -146,7 +146,6 @@ class Chunk:
             good &= ~np.isin(self.numbers, [r.record for r in rejected if r.reason == "malformed"])
         for column, index in sorted(enumerate(cells.fields), key=lambda pair: -pair[1]):
             text = cells.column(column)
-            text = unescaped(text, reader.escape) if reader.escape else text
             invalid = invalid_rows(text)
             good &= ~invalid | reader.is_log
             text, name = percent_encoded(text, invalid), plain_name(reader.names[index])

@@ -68,7 +68,7 @@ class Export:
         here = map(assignment_frame, [*self._retained.batches(), self._open])
         sessions = pl.concat([*here, *open_elsewhere])
         closed = sessions.filter(~pl.col("provisional"))
-        visitors = sessions.sort("provisional", "last_event").unique("visitor_id", keep="last")
+        visitors = sessions.sort("last_event", "provisional").unique("visitor_id", keep="last")
         for mix in _mix(closed, self._retained.model):
             visitors = visitors.join(mix, on="visitor_id", how="left")
         return visitors.with_columns(pl.col("sessions").fill_null(0)).sort("visitor_id")

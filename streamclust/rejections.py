@@ -11,7 +11,7 @@ MAX_SHARE = 0.05  # The alert in deploy/prometheus/alerts.yml has the same.
 _MAX_DETAILS = 1000  # For each reason. Some quote the record, so each may be different.
 _CHECK_THE_INPUT = "`streamclust inspect` shows how the input is read"
 _ADVICE = {
-    "late": "send them sooner, or raise retention.age",
+    "late": "raise retention.age or sessions.remembered_events, and send them again",
     "malformed": f"check input.format; {_CHECK_THE_INPUT}",
     "empty": "have the producer leave out null and empty values",
     "too_large": "have the producer send one event in each record, with short ids",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import threading
 from collections.abc import Iterable, Mapping
 from os import PathLike
@@ -21,7 +22,11 @@ from streamclust.daemon.replay.reading import SortedDelivery, prepare
 from streamclust.daemon.service import Service
 from streamclust.engine import EndOfInput, Engine, Input, Ordered
 from streamclust.records import labelled_frame
+from streamclust.rejections import Rejections
+from streamclust.segments.commands import ReconcileNow
 from streamclust.settings_loader import load_settings
+
+log = logging.getLogger(__name__)
 
 EventsLike: TypeAlias = "Iterable[Mapping[str, Any]] | pl.DataFrame"  # Or a pandas frame.
 
@@ -60,7 +65,15 @@ class Segmenter:
             prepared, delivery = prepare(decoded, self._engine), SortedDelivery(self._engine)
             self.rejected = prepared.rejected
             delivery.add(prepared)
-            return self._step(Ordered(prepared.clicks, delivery.settle()))
+            closed = self._step(Ordered(prepared.clicks, delivery.settle()))
+            # Reconciles are rationed within a call, but a site that is fed daily gets one a day.
+            if self._engine.learner.is_overdue:
+                self._step(ReconcileNow())
+        causes = Rejections()
+        causes.add(prepared.rejected)
+        if warning := causes.warning(prepared.counts.read):
+            log.warning("%s", warning)
+        return closed
 
     def finish(self) -> pl.DataFrame:
         """Close and return the open sessions, and reconcile over all that are retained."""

@@ -32,9 +32,10 @@ def inspect(
     if bool(file) == bool(topic) or bool(topic) != bool(brokers):
         raise click.UsageError("give either a FILE, or --brokers and --topic")
     from streamclust.cli.inspection import print_survey
+    from streamclust.cli.paths import input_files
     from streamclust.daemon.survey import survey_files, survey_topic
 
     if file:
-        print_survey(survey_files(file, records, settings))
+        print_survey(survey_files(str(file), input_files([file]), records, settings))
     elif brokers and topic:
         print_survey(survey_topic(brokers, topic, records, settings))

@@ -70,7 +70,8 @@ class Actions:
         self, table: Table, control: Control | None, open_elsewhere: Iterable[pl.DataFrame] = ()
     ) -> Iterator[pl.DataFrame]:
         with self._service.lock:
-            return Export(self._service.engine, table, control).frames(open_elsewhere)
+            export = Export(self._service.engine, table, control, self._service.model)
+            return export.frames(open_elsewhere)
 
     def erase(self, ids: Sequence[str]) -> ErasureReceipt:
         """Erase everything these visitors or users have done until now, read yet or not."""

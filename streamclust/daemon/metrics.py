@@ -85,6 +85,9 @@ def _events(engine: Engine) -> Iterator[Metric]:
     yield _counter(
         "events_clamped", "Events from the future, given their receipt time.", counts.clamped
     )
+    yield _counter(
+        "events_unchecked", "Late events kept, but too old to check for a repeat.", counts.unchecked
+    )
     watermark = engine.watermarks.watermark
     age = None if watermark <= BEGINNING else time.time() - watermark / SECOND
     yield _gauge("watermark_age_seconds", "The wall clock minus the watermark.", age)

@@ -29,7 +29,7 @@ from streamclust.daemon.peers import Peers
 from streamclust.daemon.questions import OPEN_TABLE, TRACES, require_ready
 from streamclust.daemon.service import Request, Service
 from streamclust.engine import Erase
-from streamclust.export import Control, Export, Table
+from streamclust.export import Control, Table
 from streamclust.segments.commands import Command, Kind
 from streamclust.segments.lookups import find_component
 
@@ -147,7 +147,7 @@ def model_routes(service: Service, peers: Peers) -> APIRouter:
         group = None if control is None else Control(control, experiment)
         tables = await peers.survey(OPEN_TABLE, []) if table == "visitors" else []
         elsewhere = map(pl.read_ipc_stream, tables)
-        frames = await run_in_threadpool(_export, service, table, group, elsewhere)
+        frames = await run_in_threadpool(actions.export, table, group, elsewhere)
         return StreamingResponse(_arrow_stream(frames), media_type=ARROW_STREAM)
 
     return router
@@ -213,13 +213,6 @@ def _assign(service: Service, events: list[Any]) -> answers.Assigned:
     values = [json.dumps(event).encode() for event in events]
     decoded = ValueDecoder(engine.settings.input).decode(values)
     return answers.assign(engine, service.model, decoded)
-
-
-def _export(
-    service: Service, table: Table, control: Control | None, elsewhere: Iterator[pl.DataFrame]
-) -> Iterator[pl.DataFrame]:
-    with service.lock:
-        return Export(service.engine, table, control, service.model).frames(elsewhere)
 
 
 async def _erase(

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import polars as pl
 from consumers.decoder import Decoder
 from consumers.errors import UserError
 from consumers.events import Events
-from consumers.files import expand, read_chunks
+from consumers.inputs import Inputs
 from consumers.records import RawRecords
 from consumers.settings import InputSettings
 from consumers.strings import Strings
@@ -103,16 +104,17 @@ class Survey:
         ]
 
 
-def survey_files(path: Path, limit: int, settings: Settings) -> Survey:
+def survey_files(source: str, files: list[Path], limit: int, settings: Settings) -> Survey:
     """The first `limit` records."""
-    survey = Survey(str(path), settings)
-    for file in expand([path]):
-        for chunk in filter(len, read_chunks(file, settings.input)):
-            records = chunk.records.take(slice(limit - survey.read))
-            survey.add_layout(chunk.decoder, records)
-            survey.add_events(chunk.decoder.decode(records), "line")
-            if survey.read == limit:
-                return survey
+    survey, inputs = Survey(source, settings), Inputs(files, settings.input)
+    for chunk in filter(len, inputs):
+        wanted = replace(chunk, records=chunk.records.take(slice(limit - survey.read)))
+        survey.add_layout(wanted.decoder, wanted.records)
+        survey.add_events(wanted.decode(), "line")
+        if survey.read == limit:
+            return survey
+    if inputs.cut_off:
+        raise inputs.cut_off[0]
     return survey
 
 

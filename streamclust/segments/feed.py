@@ -9,8 +9,9 @@ import numpy as np
 
 from consumers.arrays import Bools, Codes, Records, grown
 from consumers.jit import inlined, kernel
+from consumers.scan import i64
 from consumers.section import DAY
-from consumers.strings import Strings, u64
+from consumers.strings import Strings
 from consumers.vocabulary import Vocabulary
 from streamclust.segments.labels import UNASSIGNED, Labelled
 from streamclust.sessions.batch import ENDINGS
@@ -21,14 +22,15 @@ from streamclust.state import State
 MIN_CONFIDENCE = 0.6
 _OPEN = ENDINGS.index("open")
 _SPARE_ENTRIES = 10_000
+_MAX_SAID = 6  # An open session is given at most so many segments, and as many interests.
 
 _SAID = np.dtype(
     [
         ("start", np.int64),  # Of the visitor's newest session.
-        ("segments", np.uint64),  # A bit, by id, for each that was said in this session.
-        ("interests", np.uint64),
-        ("segment", np.int32),  # The last that was said, unless `segments` is 0.
-        ("interest", np.int32),
+        # The ids that were said in this session, the last one first. Each is stored plus one, so
+        # that an empty place reads as `UNASSIGNED`.
+        ("segments", np.int32, (_MAX_SAID,)),
+        ("interests", np.int32, (_MAX_SAID,)),
         ("user", np.int32),  # A code of the visitors' vocabulary, which holds user ids too.
     ]
 )
@@ -74,7 +76,7 @@ class ChangeFeed:
         """Add the `to_state` of a feed of other visitors."""
         codes, said = self._visitors.add(state["visitors"]), state["said"].copy()
         said["user"] = codes[said["user"]]
-        is_live = said["segments"] | said["interests"] != 0
+        is_live = _is_live(said)
         self._said = grown(self._said, self._visitors.size)
         self._said[codes[is_live]] = said[is_live]
 
@@ -84,7 +86,7 @@ class ChangeFeed:
     def _entries(self, chosen: Bools | bool) -> State:
         """Those of the chosen entries in which something was said, and the users they name."""
         said = self._said[: self._visitors.size]
-        is_live = chosen & (said["segments"] | said["interests"] != 0)
+        is_live = chosen & _is_live(said)
         is_needed = is_live.copy()
         is_needed[said["user"][is_live]] = True
         rows = np.flatnonzero(is_needed)
@@ -104,31 +106,40 @@ class ChangeFeed:
         self._keep(Vocabulary(state["visitors"]), state["said"].copy())
 
 
-@inlined
-def _bit(label: int) -> np.uint64:
-    return u64(1) << u64(label & 63)
+def _is_live(said: Records) -> Bools:
+    """The entries in which something was said."""
+    is_live: Bools = said["segments"][:, 0] | said["interests"][:, 0] != 0
+    return is_live
 
 
 @inlined
-def _is_news(label: int, confidence: float, said: np.uint64) -> bool:
-    return label != UNASSIGNED and confidence >= MIN_CONFIDENCE and not said & _bit(label)
+def _last(said: Codes) -> int:
+    return i64(said[0]) - 1
+
+
+@inlined
+def _say(label: int, confidence: float, said: Codes) -> bool:
+    """Add the label to `said` if it is news, and tell whether it was."""
+    if label == UNASSIGNED or confidence < MIN_CONFIDENCE or said[-1]:
+        return False
+    for place in range(_MAX_SAID):
+        if said[place] == label + 1:
+            return False
+    for place in range(_MAX_SAID - 1, 0, -1):
+        said[place] = said[place - 1]
+    said[0] = label + 1
+    return True
 
 
 @inlined
 def _sift_open(said: Any, label: Any) -> bool:
     """What is held back is replaced in `label` by what was last said, with no confidence."""
-    new_segment = _is_news(label["segment"], label["confidence"], said["segments"])
-    new_interest = _is_news(label["interest"], label["interest_probability"], said["interests"])
-    if new_segment:
-        said["segment"] = label["segment"]
-        said["segments"] |= _bit(label["segment"])
-    elif label["segment"] != said["segment"]:
-        label["segment"], label["confidence"] = said["segment"], 0
-    if new_interest:
-        said["interest"] = label["interest"]
-        said["interests"] |= _bit(label["interest"])
-    elif label["interest"] != said["interest"]:
-        label["interest"], label["interest_probability"] = said["interest"], 0
+    new_segment = _say(label["segment"], label["confidence"], said["segments"])
+    new_interest = _say(label["interest"], label["interest_probability"], said["interests"])
+    if label["segment"] != _last(said["segments"]):
+        label["segment"], label["confidence"] = _last(said["segments"]), 0
+    if label["interest"] != _last(said["interests"]):
+        label["interest"], label["interest_probability"] = _last(said["interests"]), 0
     return new_segment or new_interest
 
 
@@ -137,19 +148,14 @@ def _sift(entries: Records, visitors: Codes, sessions: Records, labels: Records)
     is_news = np.empty(len(labels), np.bool_)
     for row in range(len(labels)):
         said, label = entries[visitors[row]], labels[row]
-        if said["segments"] | said["interests"] and sessions[row]["end"] < said["start"]:
+        last = _last(said["segments"]), _last(said["interests"])
+        if max(last) != UNASSIGNED and sessions[row]["end"] < said["start"]:
             is_news[row] = False  # The visitor is back already, and this session is the one before.
             continue
         said["start"] = sessions[row]["start"]
-        if not said["segments"]:
-            said["segment"] = UNASSIGNED
-        if not said["interests"]:
-            said["interest"] = UNASSIGNED
         if sessions[row]["ending"] == _OPEN:
             is_news[row] = _sift_open(said, label)
         else:
-            is_news[row] = (
-                label["segment"] != said["segment"] or label["interest"] != said["interest"]
-            )
-            said["segments"] = said["interests"] = 0
+            is_news[row] = (label["segment"], label["interest"]) != last
+            said["segments"][:] = said["interests"][:] = 0
     return is_news

@@ -4,6 +4,7 @@ from click.testing import CliRunner
 
 from streamclust.cli.main import streamclust
 from tests.input.reading import click, lines, log_line
+from tests.input.test_file_sets import ARCHIVERS, ERROR_LOG, log
 from tests.replay.running import invoke
 
 
@@ -61,6 +62,21 @@ def test_text_from_the_input_cannot_steer_the_terminal_and_ids_stay_hidden(save)
     output = invoke("inspect", path, "--set", "privacy.key=secret")
     assert "/[red]]0" in output
     assert not any(text in output for text in ("\x1b", "ann7", "secret"))
+
+
+def test_a_folder_is_inspected_as_it_is_replayed(save, tmp_path):
+    save(log(range(5)), "access.log")
+    save(ERROR_LOG, "error.log")
+    save(ARCHIVERS["tar.gz"]({"copy.log": log(range(3)), "more.log": log([7])}), "old.tgz")
+    invoke("replay", tmp_path, "--out", tmp_path, "--state", tmp_path, "--final")
+    output = invoke("inspect", tmp_path)
+    assert "6 records looked at" in output
+    assert output.count("skipped") == 2
+
+
+def test_lines_in_another_encoding_are_explained(save):
+    path = save(lines(click(), click("#").replace("#", "é")).encode("cp1252"))
+    assert "input.encoding" in invoke("inspect", path)
 
 
 def test_inspect_needs_one_source():

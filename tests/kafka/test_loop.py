@@ -276,3 +276,10 @@ def test_a_session_too_large_for_a_record_loses_only_its_last_pages(world):
     [session] = outputs(world, "sessions")
     assert session["events"] == len(session["pages"]) + session["pages_cut"] == 3000
     assert len(world.values("g.sessions")[0]) < 900_000
+
+
+def test_a_run_to_the_end_that_rejects_many_records_says_why(world, caplog):
+    for value in click("a", START), b"junk":
+        world.append("in", 0, value)
+    run(world, MINUTE, until_end=True)
+    assert "1 of 2 records (50%) rejected. The commonest cause is malformed" in caplog.text

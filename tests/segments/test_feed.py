@@ -37,6 +37,18 @@ def test_a_session_that_closes_after_the_next_began_does_not_overrule_it():
     assert not tell(feed, 2, minute=31)
 
 
+def test_ids_that_are_64_apart_are_different_labels():
+    feed = ChangeFeed()
+    assert [tell(feed, segment) for segment in (1, 65, 129, 1, 65)] == 3 * [True] + 2 * [False]
+    assert not tell(feed, 129, "gap")
+
+
+def test_an_open_session_gets_six_segments_at_most_and_then_its_final_one():
+    feed = ChangeFeed()
+    assert [tell(feed, segment) for segment in range(7)] == 6 * [True] + [False]
+    assert tell(feed, 6, "gap")
+
+
 def test_erasing_a_user_forgets_their_visitors_and_nobody_else():
     before, feed, erasures = ChangeFeed(), ChangeFeed(), Erasures()
     tell(before, 1, "gap", visitor="gone", user="")

@@ -20,7 +20,7 @@ from streamclust.daemon.driver import Driver
 from streamclust.daemon.folder import apply
 from streamclust.daemon.server import serve
 from streamclust.daemon.service import Service
-from streamclust.engine import Arrivals, EndOfInput, Engine
+from streamclust.engine import Arrivals, CaughtUp, EndOfInput, Engine
 from streamclust.settings_loader import load_settings
 from streamclust.state import pack, unpack
 
@@ -49,6 +49,7 @@ def send(service, events):
     values = [each if isinstance(each, bytes) else json.dumps(each).encode() for each in events]
     decoded = ValueDecoder(service.engine.settings.input).decode(values)
     step(service, Arrivals(decoded, np.zeros(len(decoded), np.int32)))
+    step(service, CaughtUp((True,), at=0))
 
 
 def step(service, given):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from itertools import chain
@@ -27,8 +28,11 @@ from streamclust.daemon.kafka.source import Source
 from streamclust.daemon.kafka.stream import Stream
 from streamclust.daemon.kafka.task import Task
 from streamclust.engine import CaughtUp, EndOfInput, Erase, Outputs, Reconciled
+from streamclust.rejections import Rejections
 from streamclust.segments.commands import Command
 from streamclust.segments.model import Model
+
+log = logging.getLogger(__name__)
 
 SETTLE_INTERVAL = SECOND
 MODEL_INTERVAL = SECOND  # The least time between two Models sent to the shards.
@@ -97,6 +101,7 @@ class WholeStream(_Learning):
         super().__init__(context, seat, committer, task)
         self._sent_at = np.empty(0, np.int64)  # Of the events in the coming transaction.
         self._settled_at = self._runtime.monotonic()
+        self._rejections, self._read_before = Rejections(), self._engine.counts.read
         self._open(self._topics.input)
 
     def run_to_end(self) -> None:
@@ -111,6 +116,8 @@ class WholeStream(_Learning):
             return at_end
 
         self.run(is_at_end)
+        if warning := self._rejections.warning(self._engine.counts.read - self._read_before):
+            log.warning("%s", warning)
 
     def close(self) -> None:
         self._source.close()
@@ -156,6 +163,7 @@ class WholeStream(_Learning):
             noted = {"records": len(offsets), "received": arrivals.received}
             [outputs] = task.deliver([arrivals], noted)
             self._outputs.append(outputs)
+            self._rejections.add(outputs.rejected)
             self._batches.append(
                 rejected_batches(outputs.rejected, partitions, offsets, self._topics)
             )

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from consumers.events import Rejection
 from consumers.files import Chunk
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.outputs import rejection_frame
@@ -16,6 +17,7 @@ from streamclust.daemon.replay.scratch import Scratch
 from streamclust.daemon.replay.sorting import ClickSorter
 from streamclust.daemon.replay.threads import map_in_order, one_ahead
 from streamclust.engine import Arrivals, CaughtUp, Closed, Ordered, Outputs
+from streamclust.rejections import Rejections
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.watermarks import END
 from streamclust.tables import TableWriter
@@ -27,10 +29,13 @@ Progress: TypeAlias = Callable[[str, int | None], Callable[[int], None]]
 
 
 class Feeder:
-    """Gives the engine its inputs, and writes the records that it rejects to `rejected`."""
+    """Gives the engine its inputs. Rejected records go to the file `rejected` and to `causes`."""
 
-    def __init__(self, driver: Driver, rejected: TableWriter, *, is_served: bool) -> None:
-        self._driver, self._rejected, self._is_served = driver, rejected, is_served
+    def __init__(
+        self, driver: Driver, rejected: TableWriter, causes: Rejections, *, is_served: bool
+    ) -> None:
+        self._driver, self._is_served = driver, is_served
+        self._rejected, self._causes = rejected, causes
         self._engine, self._lock = driver.service.engine, driver.service.lock
 
     def in_time_order(
@@ -45,8 +50,7 @@ class Feeder:
                 sorter.add(prepared.clicks)
                 with self._lock:
                     delivery.add(prepared)
-                if prepared.rejected:
-                    self._rejected.write(rejection_frame(source, prepared.rejected))
+                self._reject(source, prepared.rejected)
             horizon = delivery.settle()
             advance = progress("Sessionizing" if self._engine.frozen else "Learning", sorter.count)
 
@@ -65,7 +69,11 @@ class Feeder:
         for source, events in map_in_order(lambda chunk: (chunk.source, chunk.decode()), chunks):
             arrivals = Arrivals(events, np.zeros(len(events), np.int32))
             for outputs in self._driver.step(arrivals):
-                if outputs.rejected:
-                    self._rejected.write(rejection_frame(source, outputs.rejected))
+                self._reject(source, outputs.rejected)
                 yield outputs
         yield from self._driver.step(CaughtUp((True,), at=0))  # No wall time passes in a replay.
+
+    def _reject(self, source: str, rejections: list[Rejection]) -> None:
+        if rejections:
+            self._rejected.write(rejection_frame(source, rejections))
+            self._causes.add(rejections)

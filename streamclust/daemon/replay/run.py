@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import polars as pl
 import pyarrow as pa
 
 from consumers.errors import UserError
-from consumers.events import Rejection
 from consumers.files import Position
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.folder import StateFolder, read_state
@@ -33,11 +32,14 @@ from streamclust.daemon.service import Service
 from streamclust.engine import EndOfInput, Engine, Outputs
 from streamclust.records import labelled_table
 from streamclust.rejections import Rejections
+from streamclust.report.wording import counted
 from streamclust.segments.labels import Labelled
 from streamclust.sessions.batch import Sessions
 from streamclust.settings import Settings
 from streamclust.state import State
-from streamclust.tables import TableWriter, as_frame
+from streamclust.tables import TableWriter
+
+log = logging.getLogger(__name__)
 
 MEGABYTE = 1 << 20
 
@@ -67,24 +69,16 @@ class Result(NamedTuple):
     warning: str | None  # That this run rejected too many of its records.
 
 
-class _RejectedFile(TableWriter):
-    """Also counts the causes of the rejections that it is given."""
-
-    def __init__(self, path: Path, rejections: Rejections) -> None:
-        super().__init__(path)
-        self._rejections = rejections
-
-    def write(self, rows: pl.DataFrame | pa.Table) -> None:
-        super().write(rows)
-        self._rejections.add(map(Rejection._make, as_frame(rows).drop("file").iter_rows()))
-
-
 class Replay:
     """The outputs are replaced first and the state last, so a killed run can simply be repeated."""
 
     def __init__(self, plan: Plan, settings: Settings, folder: StateFolder | None = None) -> None:
         self._plan, self._settings, self._folder = plan, settings, folder
         self._stored: State = (folder and folder.load()) or {}
+        if not (folder or plan.as_recorded):
+            # Only a later run could repeat these clicks, and without state there is none.
+            sessions = settings.sessions.model_copy(update={"remembered_events": 0})
+            settings = settings.model_copy(update={"sessions": sessions})
         self._engine = Engine(settings, paced=True, frozen=not plan.learns)
         job = self._engine.restore(self._stored["engine"]) if self._stored else None
         if plan.frozen and plan.state:
@@ -100,7 +94,7 @@ class Replay:
         plan.out.mkdir(parents=True, exist_ok=True)
         known = [Position(*position) for position in self._stored.get("known", [])]
         files = Files(plan.files, self._settings.input, known if self._folder else None)
-        read_before = self._engine.counts.read
+        before = replace(self._engine.counts)
         tally, labels = Counter[str](), Counter[str]()
         if self._folder:
             header = partial(csv_header, self.service)
@@ -113,7 +107,13 @@ class Replay:
             self._write_rows(files, plan.out, tally, labels, progress)
         summary, description = self._describe(tally, labels)
         self.save()
-        warning = self._rejections.warning(self._engine.counts.read - read_before)
+        if unchecked := self._engine.counts.unchecked - before.unchecked:
+            log.warning(
+                "%s older than sessions.remembered_events reaches, so any that were sent before "
+                "have now been counted twice",
+                counted(unchecked, "late event") + (" is" if unchecked == 1 else " are"),
+            )
+        warning = self._rejections.warning(self._engine.counts.read - before.read)
         return Result(summary, description, list(files.cut_off), warning)
 
     def _write_rows(
@@ -127,12 +127,12 @@ class Replay:
         """Write this run's sessions and rejections, and add its counts to `tally` and `labels`."""
         plan, before = self._plan, self._engine.tally()
         with (
-            _RejectedFile(into / "rejected.jsonl", self._rejections) as rejected,
+            TableWriter(into / "rejected.jsonl") as rejected,
             TableWriter(into / self._sessions_name) as sessions,
         ):
             size = sum(path.stat().st_size for path in plan.files if path.is_file())
             chunks = files.chunks(progress("Reading", size or None))
-            feeder = Feeder(self._driver, rejected, is_served=plan.serve)
+            feeder = Feeder(self._driver, rejected, self._rejections, is_served=plan.serve)
             if plan.as_recorded:
                 steps = feeder.as_recorded(chunks)
             else:
