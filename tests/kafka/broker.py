@@ -147,6 +147,7 @@ class Broker:
     def frozen(self):
         """Connections stay open, and nothing is answered."""
         self._process.send_signal(signal.SIGSTOP)
+        os.waitpid(self._process.pid, os.WUNTRACED)  # Its threads do not all stop at once.
         try:
             yield
         finally:

@@ -62,6 +62,7 @@ def test_workers_and_a_learner_answer_as_one_instance_while_a_worker_dies(site, 
         login = clicks(one, device, "/a", "/b", user_id="kim")
         send(one, login)
         lines += [json.dumps(event).encode() for event in login]
+    send(one := new_service(), lines)  # As the group will get them: in one backlog.
     site.send(lines, partitions=1)
     ids = ["kim", "nobody", *devices, *events["visitor_id"].unique(maintain_order=True)[-30:]]
     expected = dict(zip(ids, map(facts, answers.look_up(one.engine, one.model, ids)), strict=True))

@@ -27,7 +27,7 @@ def sessions_of(events, settings):
     engine = Engine(load_settings(base=settings))
     clicks = engine.intake.take(events_from_frame(events, engine.settings.input)).clicks
     engine.shard.advance(clicks, np.full(len(clicks), BEGINNING), BEGINNING)
-    return Sessions.concat(list(engine.shard.close_all()))
+    return Sessions.concat(list(engine.shard.close_all(BEGINNING)))
 
 
 def shop_sessions(shop, settings):

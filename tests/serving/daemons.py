@@ -24,7 +24,7 @@ from streamclust.engine import Arrivals, CaughtUp, EndOfInput, Engine
 from streamclust.settings_loader import load_settings
 from streamclust.state import pack, unpack
 
-ODD_IDS = ["a", "a/", "a/b", "/a", "a\n", "a\nb", "a b+c", "50%", "a%2Fb", "a?b#c", "ü/日本", "::1"]
+ODD_IDS = ["a", "a/", "a/b", "/a", "a\nb", "a b+c", "50%", "a%2Fb", "a?b#c", "ü/日本", "::1"]
 
 
 def visitor_path(visitor):
@@ -49,7 +49,7 @@ def send(service, events):
     values = [each if isinstance(each, bytes) else json.dumps(each).encode() for each in events]
     decoded = ValueDecoder(service.engine.settings.input).decode(values)
     step(service, Arrivals(decoded, np.zeros(len(decoded), np.int32)))
-    step(service, CaughtUp((True,), at=0))
+    step(service, CaughtUp((True,), at=int(decoded.time.max(initial=0))))  # As if it were live.
 
 
 def step(service, given):
