@@ -28,6 +28,16 @@ def load_settings(
     >>> load_settings(pairs=["graph.threshold=0.6"]).graph.threshold
     0.6
     """
+    return validated(read_changes(config, environment, pairs, base))
+
+
+def read_changes(
+    config: Path | None,
+    environment: Mapping[str, str],
+    pairs: Iterable[str],
+    base: Mapping[str, Any] = {},
+) -> dict[str, Any]:
+    """What the sources set, as nested tables that have not been checked."""
     tree: dict[str, Any] = {}
     for key, value in [
         *_flatten(base),
@@ -36,20 +46,22 @@ def load_settings(
         *map(_read_pair, pairs),
     ]:
         _put(tree, key, value)
+    return tree
+
+
+def validated(changes: Mapping[str, Any]) -> Settings:
+    """The default settings, but for `changes`."""
     try:
-        return Settings.model_validate(tree)
+        return Settings.model_validate(changes)
     except ValidationError as error:
         raise UserError(_explain(error)) from None
 
 
-def overlay(stored: Settings, given: Settings) -> Settings:
-    """`stored`, but for the settings that were set in `given`.
-
-    Two settings that are each valid may not go together, so the result is checked afresh.
-    """
+def overlay(stored: Settings, changes: Mapping[str, Any]) -> Settings:
+    """`stored`, but for `changes`, which must go with the stored settings and not the defaults."""
     tree = stored.model_dump()
-    for name, changes in given.model_dump(exclude_unset=True).items():
-        tree[name] |= changes
+    for name, table in changes.items():
+        tree[name] = tree.get(name, {}) | table if isinstance(table, dict) else table
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:

@@ -10,18 +10,31 @@ import click
 PATH = click.Path(path_type=Path)
 
 
-def settings_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add `--config` and `--set`, and pass the command the resulting `settings`."""
+def changes_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `--config` and `--set`, and pass the command the `changes` to settings, unchecked."""
 
     @click.option("--config", type=PATH, metavar="FILE.toml", help="Read settings from a file.")
     @click.option("--set", "pairs", multiple=True, metavar="KEY=VALUE", help="Set one setting.")
     @wraps(command)
-    def with_settings(config: Path | None, pairs: tuple[str, ...], **options: Any) -> None:
+    def with_changes(config: Path | None, pairs: tuple[str, ...], **options: Any) -> None:
         import os
 
-        from streamclust.settings_loader import load_settings
+        from streamclust.settings_loader import read_changes
 
-        command(settings=load_settings(config, os.environ, pairs), **options)
+        command(changes=read_changes(config, os.environ, pairs), **options)
+
+    return with_changes
+
+
+def settings_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `--config` and `--set`, and pass the command the resulting `settings`."""
+
+    @changes_options
+    @wraps(command)
+    def with_settings(changes: dict[str, Any], **options: Any) -> None:
+        from streamclust.settings_loader import validated
+
+        command(settings=validated(changes), **options)
 
     return with_settings
 

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
-from streamclust.cli.options import PATH, settings_options
+from streamclust.cli.options import PATH, changes_options
 
 if TYPE_CHECKING:
     from streamclust.daemon.actions import Actions
     from streamclust.daemon.remote import RemoteActions
-    from streamclust.settings import Settings
 
     Target: TypeAlias = Actions | RemoteActions
 
@@ -29,20 +28,23 @@ def acts_on_target(*, names_visitors: bool = False) -> Callable[[Command], Comma
     def decorate(command: Command) -> Command:
         @click.option("--state", type=PATH, metavar="DIR", help="The state folder of a file run.")
         @click.option("--url", metavar="URL", help=f"A running daemon, such as {_DEFAULT_URL}.")
-        @settings_options
+        @changes_options
         @wraps(command)
-        def with_target(state: Path | None, url: str, settings: Settings, **options: Any) -> None:
+        def with_target(
+            state: Path | None, url: str, changes: dict[str, Any], **options: Any
+        ) -> None:
             if (state is None) == (url is None):
                 raise click.UsageError("Give either --state DIR or --url URL.")
             if state is None:
                 from streamclust.daemon.remote import RemoteActions
+                from streamclust.settings_loader import validated
 
-                outcome = command(RemoteActions(url, settings.server.token), **options)
+                outcome = command(RemoteActions(url, validated(changes).server.token), **options)
             else:
                 from streamclust.daemon.actions import Actions
                 from streamclust.daemon.folder import open_engine
 
-                with open_engine(state, settings, names_visitors=names_visitors) as opened:
+                with open_engine(state, changes, names_visitors=names_visitors) as opened:
                     outcome = command(Actions(*opened), **options)
             if outcome:
                 click.echo(outcome)

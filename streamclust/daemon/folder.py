@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import fcntl
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from consumers.errors import UserError
 from streamclust.daemon.appends import without_erased
@@ -19,7 +19,6 @@ from streamclust.daemon.service import Service
 from streamclust.engine import Engine, Erase, stored_settings
 from streamclust.segments.commands import Command, ReconcileNow
 from streamclust.segments.reconcile import ReconcileJob
-from streamclust.settings import Settings
 from streamclust.settings_loader import overlay
 from streamclust.state import PIECE_BYTES, DamagedStateError, State, decode, encode
 
@@ -86,18 +85,18 @@ def _snapshots(folder: Path) -> list[Path]:
 
 @contextmanager
 def open_engine(
-    path: Path, settings: Settings, *, names_visitors: bool
+    path: Path, changes: Mapping[str, Any], *, names_visitors: bool
 ) -> Iterator[tuple[Service, Callable[[Command | Erase], None]]]:
     """The engine in a folder, and the function that changes and stores it.
 
-    It has its stored settings but for those set in `settings`. Only naming a visitor takes the
+    It has its stored settings but for those in `changes`. Only naming a visitor takes the
     privacy key.
     """
     if not _snapshots(path):
         raise _no_state(path)
     with StateFolder(path) as folder:
         state = read_state(path)
-        engine = Engine(overlay(stored_settings(state["engine"]), settings))
+        engine = Engine(overlay(stored_settings(state["engine"]), changes))
         if not names_visitors:
             engine.key_fingerprint = state["engine"]["key_fingerprint"]
         service = Service(engine)

@@ -195,6 +195,15 @@ def test_a_setting_that_does_not_go_with_the_stored_ones_is_refused(state, tmp_p
     assert stored_bytes(state) == before
 
 
+def test_a_setting_need_not_go_with_defaults_that_the_folder_does_not_use(state, tmp_path):
+    replay(visits(300), tmp_path / "out", "--state", state, "--set", "sessions.max_duration=72h")
+    invoke("segments", "reconcile", "--state", state, "--set", "sessions.gap=48h")
+    assert read_state(state)["engine"]["settings"]["sessions"]["gap"] == "2d"
+    for pair, cause in ("session.gap=1h", "nearest is sessions.gap"), ("sessions=1", "bad setting"):
+        with pytest.raises(UserError, match=cause):
+            invoke("segments", "--state", state, "--set", pair)
+
+
 def test_a_folder_exports_by_its_stored_model_while_a_reconcile_is_unfinished(state, tmp_path):
     replay(visits(300), tmp_path / "out", "--state", state)
     engine = Engine(Settings())
