@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from consumers.errors import UserError
 from streamclust.daemon.appends import finish_appends, is_finished
 from streamclust.daemon.durable import sync, write_durably
 from streamclust.daemon.merging import merge
@@ -112,8 +113,16 @@ class Ledger:
         self.note_added(added, length_of(self.sessions), length_of(self.rejected))
 
     def mark_folder(self) -> None:
-        """Tie the folder to this ledger, before rows are appended without `adding`."""
+        """Tie the folder to this ledger, before rows are appended without `adding`.
+
+        An append supersedes nothing, so it would repeat the rows of a replay that was killed.
+        """
         marker = _read_marker(self._marker_path)
+        if marker and self._is_ahead and length_of(self.sessions) not in (0, self._sessions_length):
+            raise UserError(
+                f"{self.sessions} has rows of a replay that this state folder does not know, as "
+                "after a kill: give that replay again with this --state, or move the file away"
+            )
         if not marker or marker.ledger != self._key:
             self._write_marker(length_of(self.rejected))
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from itertools import count
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import polars as pl
 import pytest
 
 from consumers.errors import UserError
+from streamclust.daemon import follow
 from streamclust.daemon.folder import StateFolder, read_state
 from tests.replay.running import click, invoke, read_lines, summary_in
 
@@ -190,6 +192,25 @@ def test_rows_that_the_state_did_not_write_are_kept(tmp_path, suffix):
     job.replay(0, 1, state=False)
     assert "did not write" in job.replay(1, 2)
     assert job.visitors() == visitors_of(0, 1, 2)
+
+
+@pytest.mark.parametrize("earlier", [(), (0,)])
+def test_a_follower_waits_for_a_killed_replay_to_be_repeated(tmp_path, monkeypatch, earlier):
+    job, stopping = Job(tmp_path), threading.Event()
+    stopping.set()
+    monkeypatch.setattr(follow, "stop_on_signals", lambda: stopping)
+    monkeypatch.setattr(follow, "warm_up", lambda settings: None)
+    paths = "--follow", tmp_path / "log", "--state", job.state, "--out", job.out
+    for night in earlier:
+        job.replay(night)
+    job.replay_and_die(1, monkeypatch)
+    before = contents(tmp_path / "job")
+    with pytest.raises(UserError, match="give that replay again"):
+        invoke("run", *paths, "--listen", "127.0.0.1:0")
+    assert contents(tmp_path / "job") == before
+    job.replay(1)
+    invoke("run", *paths, "--listen", "127.0.0.1:0")
+    assert job.visitors() == visitors_of(*earlier, 1)
 
 
 def test_a_restored_state_keeps_the_later_rows_and_does_not_repeat_them(tmp_path):
