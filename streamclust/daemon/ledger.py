@@ -15,7 +15,7 @@ from typing import NamedTuple
 from consumers.errors import UserError
 from streamclust.daemon.appends import finish_appends, is_finished
 from streamclust.daemon.durable import sync, write_durably
-from streamclust.daemon.merging import merge
+from streamclust.daemon.merging import merge, time_span
 from streamclust.state import State
 from streamclust.tables import length_of
 
@@ -46,7 +46,7 @@ class Ledger:
     def __init__(self, stored: State, sessions: Path, csv_header: Callable[[], bytes]) -> None:
         """First writes the rows that a killed `run --follow` has left in `stored`."""
         self.sessions, self.rejected = sessions, sessions.with_name("rejected.jsonl")
-        self._marker_path = sessions.with_name(f".{sessions.name}.ledger")
+        self._marker_path = _marker_path(sessions)
         self._entries: dict[str, State] = stored.get("ledgers", {})
         marker = _read_marker(self._marker_path)
         summarized = _summary_counts(sessions.parent)
@@ -88,9 +88,7 @@ class Ledger:
         Update the counts inside the block. If it fails, the outputs stay as they were.
         """
         out = self.sessions.parent
-        staging = out / ".unfinished"
-        staging.mkdir(exist_ok=True)
-        try:
+        with _staging(out) as staging:
             yield staging
             found, rejected_length = length_of(self.sessions), length_of(self.rejected)
             added = length_of(staging / self.sessions.name)
@@ -103,8 +101,6 @@ class Ledger:
             sessions.replace(self.sessions)
             rejected.replace(self.rejected)
             sync(out)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
         if not self._sessions_length and length_of(self.sessions) > added:
             log.warning(
                 "%s has rows that this state folder did not write: they are kept, and not counted",
@@ -148,6 +144,45 @@ class Ledger:
     def _write_marker(self, rejected_length: int) -> None:
         marker = _Marker(self._key, self._progress, rejected_length)
         write_durably(self._marker_path, json.dumps(marker._asdict()).encode() + b"\n")
+
+
+@contextmanager
+def replacing(sessions: Path, gap_seconds: float) -> Iterator[Path]:
+    """Yields a folder for the rows of a replay that keeps no state, which replace earlier ones.
+
+    A job's sessions are not replaced if they are from times that the new ones do not cover, because
+    the logs that they came from may be gone. Other settings can shift the edges by up to a gap.
+    """
+    out, marker = sessions.parent, _marker_path(sessions)
+    old = time_span(sessions) if marker.exists() and length_of(sessions) else None
+    if not old:
+        yield out
+        marker.unlink(missing_ok=True)  # What the file holds now is no job's.
+        return
+    with _staging(out) as staging:
+        yield staging
+        new = time_span(staging / sessions.name)
+        if not new or old[0] < new[0] - gap_seconds or old[1] > new[1] + gap_seconds:
+            raise UserError(
+                f"{sessions} has sessions that runs with --state gathered at other times than this "
+                "input covers, and this run would replace them: choose another --out"
+            )
+        for name in sessions.name, "rejected.jsonl":
+            (staging / name).replace(out / name)
+
+
+@contextmanager
+def _staging(out: Path) -> Iterator[Path]:
+    staging = out / ".unfinished"
+    staging.mkdir(exist_ok=True)
+    try:
+        yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _marker_path(sessions: Path) -> Path:
+    return sessions.with_name(f".{sessions.name}.ledger")
 
 
 def _joined(old: Path, staging: Path, identity: tuple[str, ...]) -> Path:

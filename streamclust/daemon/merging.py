@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import csv
+import math
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -81,10 +84,25 @@ def _columns(path: Path) -> list[str]:
         return csv_fields(file.readline()) if path.suffix == ".csv" else []
 
 
+def time_span(path: Path) -> tuple[float, float] | None:
+    """The first start and the last end in a sessions file, in seconds, if it has any."""
+    first, last = math.inf, -math.inf
+    with reading_back(path):
+        for time in chain.from_iterable(_values(path, ("start", "end"))):
+            with suppress(ValueError):
+                seconds = datetime.fromisoformat(str(time)).timestamp()
+                first, last = min(first, seconds), max(last, seconds)
+    return (first, last) if first <= last else None
+
+
 def _keys(path: Path, identity: Sequence[str]) -> Iterator[str]:
+    return map(repr, _values(path, identity))
+
+
+def _values(path: Path, names: Sequence[str]) -> Iterator[Sequence[Any]]:
     if path.suffix == ".parquet":
-        for frame in pl.scan_parquet(path, glob=False).select(identity).collect_batches():
-            yield from map(repr, frame.iter_rows())
+        for frame in pl.scan_parquet(path, glob=False).select(names).collect_batches():
+            yield from frame.iter_rows()
         return
     columns = _columns(path)
     with path.open("rb") as file:
@@ -92,7 +110,7 @@ def _keys(path: Path, identity: Sequence[str]) -> Iterator[str]:
         if columns:
             next(rows)
         for row in rows:
-            yield repr([*map(parse_row(row, columns).get, identity)])
+            yield [*map(parse_row(row, columns).get, names)]
 
 
 def _superseded(old_keys: Iterator[str], new_keys: Iterator[str]) -> set[int]:

@@ -213,6 +213,24 @@ def test_a_follower_waits_for_a_killed_replay_to_be_repeated(tmp_path, monkeypat
     assert job.visitors() == visitors_of(*earlier, 1)
 
 
+@every_format
+def test_a_run_without_state_replaces_a_jobs_rows_only_if_it_covers_their_time(tmp_path, suffix):
+    job = Job(tmp_path, suffix)
+    job.replay(1)
+    job.replay(2)
+    before = contents(tmp_path / "job")
+    for nights in (1,), (2, 3):
+        with pytest.raises(UserError, match="choose another --out"):
+            job.replay(*nights, state=False)
+        assert contents(tmp_path / "job") == before
+    job.replay(0, 1, 2, state=False)
+    assert job.visitors() == visitors_of(0, 1, 2)
+    job.sessions.unlink()
+    for night in 4, 5:
+        job.replay(night, state=False)
+        assert job.visitors() == visitors_of(night)
+
+
 def test_a_restored_state_keeps_the_later_rows_and_does_not_repeat_them(tmp_path):
     job = Job(tmp_path)
     job.replay(0)

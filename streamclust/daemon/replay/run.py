@@ -14,9 +14,10 @@ import pyarrow as pa
 
 from consumers.errors import UserError
 from consumers.files import Position
+from consumers.section import SECOND
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.folder import StateFolder, read_state
-from streamclust.daemon.ledger import Ledger
+from streamclust.daemon.ledger import Ledger, replacing
 from streamclust.daemon.outputs import (
     count_labels,
     csv_header,
@@ -104,7 +105,9 @@ class Replay:
                 self._write_rows(files, staging, tally, labels, progress)
             self._stored |= {**ledger.to_state(), "known": files.known}
         else:
-            self._write_rows(files, plan.out, tally, labels, progress)
+            gap_seconds = self._settings.sessions.gap / SECOND
+            with replacing(plan.out / self._sessions_name, gap_seconds) as into:
+                self._write_rows(files, into, tally, labels, progress)
         summary, description = self._describe(tally, labels)
         self.save()
         if unchecked := self._engine.counts.unchecked - before.unchecked:
