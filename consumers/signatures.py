@@ -4,7 +4,8 @@ import re
 
 from consumers.content import ForeignFileError
 
-TAR = re.compile(rb"(?s).{257}ustar(\x0000|  \0)")
+# The oldest kind of tar has no "ustar", and is told by the octal numbers after the first name.
+TAR = re.compile(rb"(?s).{257}ustar(\x0000|  \0)|.{99}\0[0-7 \0]{48}[0-7 ]{5}[0-7][\0 ]{2}")
 ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
 
 # An .xlsx or .ods file is a zip archive, and is told by the name of its first member.

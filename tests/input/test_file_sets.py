@@ -43,6 +43,17 @@ def tar_of(members):
     return packed.getvalue()
 
 
+def oldest_tar_of(members):
+    """As `tar --format=v7` writes it, with nothing in a header after the name of a link."""
+    packed = bytearray(tar_of(members))
+    with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+        for entry in archive:
+            header = memoryview(packed)[entry.offset : entry.offset + 512]
+            header[257:], header[148:156] = bytes(255), b" " * 8
+            header[148:155] = b"%06o\0" % sum(header)
+    return bytes(packed)
+
+
 def zip_of(members, method=zipfile.ZIP_DEFLATED):
     with zipfile.ZipFile(packed := io.BytesIO(), "w", method) as archive:
         for name, content in members.items():
@@ -52,6 +63,7 @@ def zip_of(members, method=zipfile.ZIP_DEFLATED):
 
 ARCHIVERS = {
     "tar": tar_of,
+    "v7": oldest_tar_of,
     "tar.gz": lambda members: gzip.compress(tar_of(members)),
     "tar.zst": lambda members: zstandard.compress(tar_of(members)),
     "stored": lambda members: zip_of(members, zipfile.ZIP_STORED),
