@@ -54,6 +54,8 @@ class Inputs:
             file = Source.of(path)
             members = archives.members(file)
             if isinstance(path, FoundPath):
+                if not members:
+                    log.info("skipped %s: the archive holds no files to read", path)
                 sources |= {member: [path.folder] for member in members}
             elif members or archives.cut_off:
                 sources |= {member: [None if member is file else path] for member in members}

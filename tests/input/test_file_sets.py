@@ -222,6 +222,13 @@ def test_an_archive_gives_the_result_of_its_members(replay, save, tmp_path, kind
     assert "/logs/error.log: " in shown
 
 
+def test_an_archive_of_hidden_files_is_not_skipped_in_silence(replay, logs):
+    folder = logs({"access.log": log([1]), "old.tar": tar_of({".logs/access.log": log([2])})})
+    found, shown = replay(folder)
+    assert found == pages([1])
+    assert "old.tar: the archive holds no files to read" in shown
+
+
 def test_many_archives_are_read_with_few_open_at_once(replay, logs):
     folder = logs({f"{at}.tgz": ARCHIVERS["tar.gz"]({"a.log": log([at])}) for at in range(9)})
     before = len(os.listdir("/dev/fd"))  # noqa: PTH208
