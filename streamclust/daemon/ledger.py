@@ -191,6 +191,8 @@ def _joined(old: Path, staging: Path, identity: tuple[str, ...]) -> Path:
     if length_of(old):
         joined = staging / f"all-{old.name}"
         merge(old, new, joined, identity)
+    with suppress(FileNotFoundError, PermissionError):  # Some file systems have no modes.
+        shutil.copymode(old, joined)
     sync(joined)
     return joined
 

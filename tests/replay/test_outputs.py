@@ -231,6 +231,14 @@ def test_a_run_without_state_replaces_a_jobs_rows_only_if_it_covers_their_time(t
         assert job.visitors() == visitors_of(night)
 
 
+def test_a_sessions_file_that_was_made_private_stays_so(tmp_path):
+    job = Job(tmp_path)
+    job.replay(0)
+    job.sessions.chmod(0o600)
+    job.replay(1)
+    assert job.sessions.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_restored_state_keeps_the_later_rows_and_does_not_repeat_them(tmp_path):
     job = Job(tmp_path)
     job.replay(0)
