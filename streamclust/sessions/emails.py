@@ -23,7 +23,8 @@ _WORDS = re.compile(
 _DOMAIN = re.compile(rf"(?:[^.]+\.)+(?:{_LETTER}){{2}}[^.]*\.*", re.IGNORECASE)
 # What follows the @ in `logo@2x.png`, `vue@3.4.min.js` and `icon@dark.svg`.
 _FILE_NAME = re.compile(
-    r"(?:\dx|v?\d+\.\d).*|[^.]+\.(?:png|jpe?g|gif|webp|avif|svg|ico|css|m?js|json|html?|php|pdf)",
+    r"(?:\dx\b|v?\d+\.\d).*|"
+    r"[^.]+\.(?:png|jpe?g|gif|webp|avif|svg|ico|css|m?js|json|html?|php|pdf)",
     re.IGNORECASE,
 )
 

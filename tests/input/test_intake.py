@@ -65,6 +65,7 @@ def test_a_url_becomes_its_pages_name(url, page):
         ("/u/j%C3%BCrgen@m%C3%BCller.de,12345@163.com", "/u/{email},{email}"),
         ("/share/to%20o'neil@example.org%2Fnow", "/share/to {email}%2Fnow"),
         ("/" + "a/" * 250 + "annabel@example.org", "/" + "a/" * 250 + "{email}"),
+        ("/u/ann@4x4.example", "/u/{email}"),
         ("mailto:ann@example.org", "mailto:{email}"),
         ("/login%3Femail=ann", "/login"),
         ("/login%253Fname%253Dann%2526next%253D/home", "/login"),
