@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import resource
 import socket
 import time
@@ -36,7 +37,7 @@ class Server(uvicorn.Server):
             limit = min(limit, int(allowed * _SHARE_OF_OPEN_FILES))
         # When each connection that owes a request is to be closed, the longest waiting first.
         self._deadlines: dict[_Protocol, float] = {}
-        self._complained_at = -float("inf")
+        self._complained_at = -math.inf
 
         class Protocol(_Protocol):
             deadlines, max_connections = self._deadlines, limit
@@ -56,10 +57,18 @@ class Server(uvicorn.Server):
                 listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_ANSWER_MS)
 
     async def on_tick(self, counter: int) -> bool:
-        now = time.monotonic()
+        self._close_overdue(time.monotonic())
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Uvicorn would wait for each missing body, and then log a traceback for it."""
+        seconds = (self.config.timeout_graceful_shutdown or 0) / 2
+        asyncio.get_running_loop().call_later(seconds, self._close_overdue, math.inf)
+        await super().shutdown(sockets)
+
+    def _close_overdue(self, now: float) -> None:
         for connection in [each for each, deadline in self._deadlines.items() if deadline < now]:
             connection.transport.close()  # A slow reader still gets the rest of its last answer.
-        return await super().on_tick(counter)
 
     def _on_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """Asyncio would log a traceback for each connection that it lacks a file to accept."""

@@ -53,6 +53,14 @@ def test_idle_connections_are_closed_but_not_one_that_awaits_its_answer(service,
     assert not caplog.text
 
 
+def test_half_a_request_causes_no_traceback_when_the_daemon_stops(service, caplog):
+    with ExitStack() as stack, daemon(service) as client:
+        for sent in IDLE:
+            stack.enter_context(connect(client.base_url, sent))
+        assert client.get("/healthz").is_success
+    assert not caplog.text
+
+
 @pytest.mark.parametrize(("connections", "open_files"), [(1100, 1024), (4200, 8192)])
 def test_idle_connections_leave_room_for_probes_and_files(connections, open_files, tmp_path):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
