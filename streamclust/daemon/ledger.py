@@ -101,11 +101,7 @@ class Ledger:
             sessions.replace(self.sessions)
             rejected.replace(self.rejected)
             sync(out)
-        if not self._sessions_length and length_of(self.sessions) > added:
-            log.warning(
-                "%s has rows that this state folder did not write: they are kept, and not counted",
-                self.sessions,
-            )
+        self._note_foreign_rows(added)
         self.note_added(added, length_of(self.sessions), length_of(self.rejected))
 
     def mark_folder(self) -> None:
@@ -120,6 +116,7 @@ class Ledger:
                 "after a kill: give that replay again with this --state, or move the file away"
             )
         if not marker or marker.ledger != self._key:
+            self._note_foreign_rows(added=0)
             self._write_marker(length_of(self.rejected))
 
     def note_added(self, added: int, sessions_length: int, rejected_length: int) -> None:
@@ -140,6 +137,13 @@ class Ledger:
         }
         others = [pair for pair in self._entries.items() if pair[0] != self._key]
         return {"ledgers": dict([*others, (self._key, entry)][-MAX_REMEMBERED_FOLDERS:])}
+
+    def _note_foreign_rows(self, added: int) -> None:
+        if not self._sessions_length and length_of(self.sessions) > added:
+            log.warning(
+                "%s has rows that this state folder did not write: they are kept, and not counted",
+                self.sessions,
+            )
 
     def _write_marker(self, rejected_length: int) -> None:
         marker = _Marker(self._key, self._progress, rejected_length)

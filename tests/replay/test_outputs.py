@@ -57,6 +57,14 @@ class Job:
                 self.replay(night)
         return death.value.args[0]
 
+    def start_following(self, monkeypatch):
+        """Start a follower that has already been told to stop."""
+        (stopping := threading.Event()).set()
+        monkeypatch.setattr(follow, "stop_on_signals", lambda: stopping)
+        monkeypatch.setattr(follow, "warm_up", lambda settings: None)
+        paths = "--follow", self.root / "log", "--state", self.state, "--out", self.out
+        return invoke("run", *paths, "--listen", "127.0.0.1:0")
+
     def relocate(self, how):
         if how in ("move", "copy"):
             (shutil.move if how == "move" else shutil.copytree)(self.out.parent, self.root / "new")
@@ -196,20 +204,16 @@ def test_rows_that_the_state_did_not_write_are_kept(tmp_path, suffix):
 
 @pytest.mark.parametrize("earlier", [(), (0,)])
 def test_a_follower_waits_for_a_killed_replay_to_be_repeated(tmp_path, monkeypatch, earlier):
-    job, stopping = Job(tmp_path), threading.Event()
-    stopping.set()
-    monkeypatch.setattr(follow, "stop_on_signals", lambda: stopping)
-    monkeypatch.setattr(follow, "warm_up", lambda settings: None)
-    paths = "--follow", tmp_path / "log", "--state", job.state, "--out", job.out
+    job = Job(tmp_path)
     for night in earlier:
         job.replay(night)
     job.replay_and_die(1, monkeypatch)
     before = contents(tmp_path / "job")
     with pytest.raises(UserError, match="give that replay again"):
-        invoke("run", *paths, "--listen", "127.0.0.1:0")
+        job.start_following(monkeypatch)
     assert contents(tmp_path / "job") == before
     job.replay(1)
-    invoke("run", *paths, "--listen", "127.0.0.1:0")
+    job.start_following(monkeypatch)
     assert job.visitors() == visitors_of(*earlier, 1)
 
 
@@ -237,6 +241,12 @@ def test_a_sessions_file_that_was_made_private_stays_so(tmp_path):
     job.sessions.chmod(0o600)
     job.replay(1)
     assert job.sessions.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_follower_tells_of_rows_that_its_state_did_not_write(tmp_path, monkeypatch):
+    job = Job(tmp_path)
+    job.replay(0, state=False)
+    assert "did not write" in job.start_following(monkeypatch)
 
 
 def test_a_restored_state_keeps_the_later_rows_and_does_not_repeat_them(tmp_path):
