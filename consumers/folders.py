@@ -1,11 +1,14 @@
 """Which files a folder stands for."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path, PosixPath, PurePath
 
 from consumers.content import STDIN
 from consumers.errors import UserError
+
+log = logging.getLogger(__name__)
 
 
 class FoundPath(PosixPath):
@@ -46,8 +49,10 @@ def oldest_first(path: PurePath | str) -> tuple[str, int]:
 
 
 def _visible_files(folder: Path) -> list[FoundPath]:
-    below = map(FoundPath, filter(Path.is_file, folder.rglob("*")))
-    files = [file for file in below if is_visible(file.relative_to(folder))]
+    below = [path for path in folder.rglob("*") if is_visible(path.relative_to(folder))]
+    for link in (path for path in below if path.is_symlink() and path.is_dir()):
+        log.info("%s: skipped, since it is a link to a folder; name it outright to read it", link)
+    files = [FoundPath(path) for path in below if path.is_file()]
     for file in files:
         file.folder = folder
     return sorted(files, key=oldest_first)

@@ -12,7 +12,6 @@ import numpy as np
 from consumers.arrays import Bools, Codes, Ints
 from consumers.errors import UserError
 from consumers.events import Events, Rejection
-from consumers.section import MINUTE
 from streamclust.segments.commands import Command
 from streamclust.segments.compatibility import refused_changes
 from streamclust.segments.feed import ChangeFeed
@@ -24,17 +23,17 @@ from streamclust.segments.reconcile import ReconcileJob, Reconciliation
 from streamclust.sessions.batch import Sessions, parts
 from streamclust.sessions.blocks import Admitted, Block, Counts, Heeded
 from streamclust.sessions.clicks import Clicks
-from streamclust.sessions.clocks import Clocks
+from streamclust.sessions.clocks import SKEW_ALLOWED, Clocks
 from streamclust.sessions.erasures import Erasure
 from streamclust.sessions.features import Features
 from streamclust.sessions.intake import Intake
+from streamclust.sessions.repeats import fingerprints
 from streamclust.sessions.shard import Shard
 from streamclust.sessions.timeline import Timeline
 from streamclust.sessions.watermarks import BEGINNING, END, Watermarks
 from streamclust.settings import Settings
 from streamclust.state import State
 
-CLOCK_SKEW_ALLOWED = 5 * MINUTE
 _TOO_LATE = "too far behind the watermark to tell whether it has been counted already"
 _NOT_STORED = {"input", "kafka", "privacy", "server"}
 
@@ -221,10 +220,15 @@ class Engine:
     def admit(self, arrivals: Arrivals, clocks: Clocks) -> Admitted:
         """The part of the step of `arrivals` that needs no session, and so can be done anywhere."""
         events, partition, received = arrivals
-        too_fast = events.time > received + CLOCK_SKEW_ALLOWED
-        times = np.where(too_fast, received, events.time)
+        too_fast, times = events.time > received + SKEW_ALLOWED, events.time.copy()
         clicks, rows, dropped = self.intake.take(events)
-        clicks.rows["time"] = times[rows]
+        if too_fast.any():
+            # They stay in order, a microsecond apart. A repeat would be given another time, so
+            # each is also given an id, by which its session knows it.
+            times[too_fast] = received + np.unique(times[too_fast], return_inverse=True)[1]
+            needs_id = too_fast[rows] & (clicks.rows["event_id"] == 0)
+            clicks.rows["event_id"][needs_id] = fingerprints(clicks.take(needs_id))
+            clicks.rows["time"] = times[rows]
         if self.role == "worker" and self.shard.erasures:  # Or they would be stored on their way.
             kept = ~self.shard.erased(clicks)
             dropped = {**dropped, "erased": len(clicks) - int(kept.sum())}
@@ -232,6 +236,7 @@ class Engine:
         counts = Counts(clamped=int(too_fast.sum()))
         counts.add(events, dropped)
         reached = clocks.observe(partition, times, events.visitor)
+        clocks.note_retimed(partition[too_fast])
         return Admitted(clicks, rows, partition, reached, counts)
 
     def reject_too_late(

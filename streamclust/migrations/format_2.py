@@ -11,6 +11,7 @@ Stored: TypeAlias = dict[str, Any]
 
 _BEGINNING = -(2**62)
 _MIN_VISITORS = 3
+_STRAY_LEAD = parse_duration("30d")
 _IDS = np.dtype((np.int32, (6,)))
 _SAID = np.dtype([("start", np.int64), ("segments", _IDS), ("interests", _IDS), ("user", np.int32)])
 
@@ -40,15 +41,19 @@ def _add_late_clicks(engine: Stored) -> None:
     Those that it would have rejected are still rejected, since they may be counted already.
     """
     watermarks, shard = engine["watermarks"], engine["shard"]
-    counted_until = watermarks["watermark"]
-    if len(ends := engine["learner"]["retained"]["table"]["rows"]["end"]):
-        # A wrong clock may have taken the watermark far beyond anything that was counted.
-        counted_until = min(counted_until, int(ends.max()) + 1)
     gap = parse_duration(engine["settings"]["sessions"]["gap"])
+    counted_until = watermarks["watermark"] - gap
+    if len(ends := engine["learner"]["retained"]["table"]["rows"]["end"]):
+        # One wrong date could take the watermark far beyond the rest of the input, for good.
+        last_end = int(ends[ends <= np.quantile(ends, 0.9) + _STRAY_LEAD].max())
+        counted_until = min(counted_until, last_end + 1)
+        if watermarks["watermark"] > last_end + _STRAY_LEAD:
+            watermarks["watermark"] = last_end
+            watermarks["newest"] = watermarks["newest"].clip(max=last_end)
     shard["seen"] = {
         "runs": [],
         "forgotten_before": _BEGINNING,
-        "refused_before": min(counted_until, watermarks["watermark"] - gap),
+        "refused_before": counted_until,
         "closed_until": _BEGINNING,
     }
     shard["delayed"] = shard["delays"] = np.empty(0, np.int64)

@@ -40,6 +40,8 @@ TALLY = np.dtype([("chains", np.int64), ("closed", np.int64), ("touched", np.int
 
 # Labelling costs a chain's length, so a long chain is labelled only as it grows by a share.
 _ALWAYS_LABELLED = 64
+# Every click walks its visitor's open chains. Of more late ones than this, the first to come close.
+_MAX_LATE_CHAINS = 64
 
 
 class Store(NamedTuple):
@@ -119,6 +121,7 @@ def _join(store: Store, step: Step, click: int, watermark: int) -> int:
     """
     visitor, time = store.clicks[click]["visitor"], store.clicks[click]["time"]
     joined = previous = NONE
+    others = 0
     slot = store.first_chain[visitor]
     while slot != NONE:
         chain = store.chains[slot]
@@ -128,6 +131,10 @@ def _join(store: Store, step: Step, click: int, watermark: int) -> int:
                 joined = slot
             else:
                 _absorb(store, store.chains[joined], chain)
+        elif chain["length"] and chain["delay"] > store.gap_us:
+            others += 1
+            if others > _MAX_LATE_CHAINS:
+                _close_due(store, step, slot, END)
         if chain["length"]:
             previous = slot
         elif previous == NONE:

@@ -8,6 +8,8 @@ partition is read to its end, the rest of the window is believed as far as it is
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +19,7 @@ from consumers.section import DAY, MINUTE, SECOND
 from consumers.strings import Strings
 from streamclust.sessions.watermarks import BEGINNING
 
+SKEW_ALLOWED = 5 * MINUTE  # Between a record's time and our own clock, for it to be of the present.
 WINDOW = 1024  # Records. One producer's batch of under half as many cannot move the median.
 VOTE_EVERY = 128  # Records.
 FEW = 32  # So few records have no usual pace, and no majority worth the name.
@@ -28,6 +31,7 @@ PARTITION = np.dtype(
         ("visitors", np.uint8, FEW),  # A ring too. One byte of a hash identifies nobody.
         ("records", np.int64),
         ("agreed", np.int64),
+        ("retimed_until", np.int64),  # What `records` was after the last that we gave a time to.
         ("settled_records", np.int64),  # What `records` was at the last `settle`.
         ("settled", np.int64),  # What `agreed` was after it.
         ("settled_at", np.int64),  # When it was first found to be that, by the wall clock.
@@ -46,6 +50,10 @@ class Clocks:
         self._know(int(partition.max(initial=-1)) + 1)
         return _observe(self.partitions, partition, times, visitors.hashes().astype(np.uint8))
 
+    def note_retimed(self, partition: Codes) -> None:
+        """Records just observed in these partitions were dated by us, so prove nothing of now."""
+        self.partitions["retimed_until"][partition] = self.partitions["records"][partition]
+
     def unsettled(self, caught_up: Bools) -> Bools:
         """Which of the partitions in `caught_up` have had records since they were last settled."""
         known = self.partitions[: len(caught_up)]
@@ -63,9 +71,7 @@ class Clocks:
             own = self.partitions[number]
             rows = np.arange(max(own["records"] - WINDOW, 0), own["records"])
             times, visitors = own["times"][rows % WINDOW], own["visitors"][rows[-FEW:] % FEW]
-            # Time that runs no faster than our own clock needs no second opinion. This is what
-            # carries a partition through a night with one visitor, or none.
-            by_wall_clock = min(times[-1], own["settled"] + now - own["settled_at"])
+            by_wall_clock = _by_wall_clock(own, times, now)
             reached[number] = own["agreed"] = max(
                 own["agreed"], by_wall_clock, _end_of_run(times), _last_word(times[-FEW:], visitors)
             )
@@ -79,6 +85,20 @@ class Clocks:
             added = np.zeros(count - len(self.partitions), PARTITION)
             added["agreed"] = added["settled"] = BEGINNING
             self.partitions = np.append(self.partitions, added)
+
+
+def _by_wall_clock(own: Any, times: Ints, now: int) -> int:
+    """Our own clock vouches for time that keeps pace with it, and for news that is dated now.
+
+    This is what carries a partition through a night with one visitor, or a pause with none.
+    """
+    news = np.sort(times[own["settled_records"] - own["records"] :])
+    median = int(news[(len(news) - 1) // 2])
+    is_present = (
+        abs(median - now) <= SKEW_ALLOWED and own["retimed_until"] <= own["settled_records"]
+    )
+    keeping_pace = int(min(times[-1], own["settled"] + now - own["settled_at"]))
+    return max(keeping_pace, min(median, now) if is_present else BEGINNING)
 
 
 def _end_of_run(times: Ints) -> int:

@@ -2,7 +2,8 @@
 
 Equal clicks are not always repeats: a log with times in seconds is full of double clicks. Those
 arrive together, and a repeat comes back after time has moved on. So a click is left out only if it
-is behind the watermark, or comes in a delivery that has repeated such a click.
+is behind the watermark, or if its delivery is evidently a repeat: it has had such a click, or it
+consists mostly of known ones.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ from streamclust.sessions.watermarks import BEGINNING
 from streamclust.state import State
 
 _RUNS = 16  # A full memory is about so many runs, and forgets one at a time.
+_SAMPLE = 64  # Clicks, by which a delivery is judged.
+_FEWEST_TO_JUDGE = 3
 
 
 class Run(NamedTuple):
@@ -55,12 +58,15 @@ class SeenClicks:
         repeats = np.zeros(len(clicks), np.bool_)
         if not (self._limit and len(clicks)):
             return repeats
-        prints = _fingerprints(clicks.rows, clicks.names.hashes())
+        prints = fingerprints(clicks)
         behind = np.flatnonzero(clicks.rows["time"] < watermarks.clip(min=self.closed_until + 1))
         if len(behind):
             repeats[behind] = self._came_earlier(prints[behind])
             repeats[behind] |= watermarks[_first_equal(prints, behind)] < watermarks[behind]
             self._is_redelivery |= bool(repeats.any())
+        sample = np.unique(prints[:: 1 + len(prints) // _SAMPLE])
+        if self._earlier and len(sample) >= _FEWEST_TO_JUDGE:
+            self._is_redelivery |= bool(self._came_earlier(sample).mean() > 0.5)
         if self._is_redelivery:
             repeats |= self._came_earlier(prints)
         self._add(Run(np.sort(prints[~repeats]), int(watermarks[-1])))
@@ -112,10 +118,14 @@ class SeenClicks:
         self.begin_delivery()
 
 
+def fingerprints(clicks: Clicks) -> Hashes:
+    return _fingerprints(clicks.rows, clicks.names.hashes())
+
+
 def _merged(runs: Sequence[Run]) -> Run:
-    fingerprints = np.concatenate([run.fingerprints for run in runs])
-    fingerprints.sort()
-    return Run(fingerprints, max(run.watermark for run in runs))
+    prints = np.concatenate([run.fingerprints for run in runs])
+    prints.sort()
+    return Run(prints, max(run.watermark for run in runs))
 
 
 def _first_equal(prints: Hashes, rows: Ints) -> Ints:

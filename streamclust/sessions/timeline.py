@@ -33,6 +33,7 @@ class Timeline:
         self.minutes = np.empty(0, MINUTE_TALLY) if minutes is None else minutes
         self._added: list[Records] = []
         self._added_rows = 0
+        self._settled_latest = self.latest
 
     @property
     def latest(self) -> int:
@@ -52,11 +53,18 @@ class Timeline:
         if not len(self.minutes):
             return BEGINNING
         believed = _before_thin_end(_before_strays(self.minutes))
+        doubted = self.minutes[len(believed) :]
+        # A wrong clock runs beside the right ones. What goes on alone, from one delivery to the
+        # next, is the input itself: it has become quieter than it was.
+        goes_on = believed["latest"][-1] <= before < self._settled_latest < self.latest
+        if goes_on and doubted["latest"][-1] - doubted["latest"][0] >= _SPAN:
+            self.minutes, believed = doubted, _before_thin_end(_before_strays(doubted))
         reached = int(believed["latest"][-1])
         # If the bulk has moved on without them, the others were wrong. Otherwise they may be the
         # beginning of more, and get another hearing.
         end = len(believed) if reached > before else len(self.minutes)
         self.minutes = self.minutes[max(len(believed) - _MINUTES_KEPT, 0) : end].copy()
+        self._settled_latest = self.latest
         return reached
 
     def _merge(self) -> None:
@@ -99,11 +107,10 @@ def _before_strays(minutes: Records) -> Records:
 def _before_thin_end(minutes: Records) -> Records:
     """Cut where a busy input falls for good to a small share of its rate."""
     rate, after = _records_between(minutes, -_SPAN, 0), _records_after(minutes)
-    # A single burst is not the input's rate, if the span before it was already under way.
-    earlier = _records_between(minutes, -2 * _SPAN, -_SPAN)
-    rate = np.where(earlier > 0, np.minimum(rate, _MINORITY * earlier), rate)
     peak_after = np.maximum.accumulate(_records_between(minutes, 0, _SPAN)[::-1])[::-1]
     is_minority = _MINORITY * after <= minutes["records"].sum()
+    # The end of a flood is no fall, so the rate counts only up to twice what is usual.
+    rate = rate.clip(max=2 * int(np.median(rate[: is_minority.argmax() + 1])))
     falls = np.flatnonzero((rate >= _BUSY) & (_MINORITY * peak_after <= rate) & is_minority)
     if not len(falls):
         return minutes

@@ -338,3 +338,12 @@ def test_produce_sends_each_event_of_a_folder_once(logs, monkeypatch):
     invoke("produce", folder, "--brokers", "none", "--topic", "t", "--set", "input.format=combined")
     batches = [call.args[0] for call in cluster.writer().send.call_args_list]
     assert [value for batch in batches for value in batch.values] == log([1, 2]).splitlines()
+
+
+def test_a_link_to_a_folder_is_not_skipped_in_silence(tmp_path):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/a.jsonl").write_text(
+        '{"visitor_id": "a", "timestamp": 1767607200, "url": "/"}'
+    )
+    (tmp_path / "logs/old").symlink_to(tmp_path)
+    assert "old: skipped" in invoke("replay", tmp_path / "logs", "--out", tmp_path / "out")

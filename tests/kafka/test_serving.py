@@ -58,8 +58,8 @@ def test_workers_and_a_learner_answer_as_one_instance_while_a_worker_dies(site, 
     lines = shop.json_lines(events).splitlines()
     send(one, lines)
     devices = [f"device{number}" for number in range(6)]
-    for device in devices:
-        login = clicks(one, device, "/a", "/b", user_id="kim")
+    for number, device in enumerate(devices):
+        login = clicks(one, device, "/a", "/b", after_seconds=number, user_id="kim")
         send(one, login)
         lines += [json.dumps(event).encode() for event in login]
     send(one := new_service(), lines)  # As the group will get them: in one backlog.

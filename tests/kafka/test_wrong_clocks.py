@@ -80,6 +80,25 @@ def test_a_phones_batch_that_comes_late_and_thrice_is_one_session(roles):
     assert (session["events"], session["ended_by"]) == (4, "late")
 
 
+@ROLES
+def test_a_batch_from_the_future_keeps_its_order_and_counts_once(roles):
+    world = world_of(1)
+    for at in MINUTE, 3 * MINUTE:
+        for place, page in enumerate(["/c", "/b", "/a"]):
+            send(world, at, 0, click("fast", START + HOUR + place * SECOND, page))
+    assert [s["pages"] for s in run(world, roles, 12 * MINUTE)] == [["/c", "/b", "/a"]]
+
+
+@ROLES
+def test_a_stream_that_is_sent_again_from_the_top_counts_once(roles):
+    world, times = world_of(1), range(0, 150 * SECOND, SECOND // 20)
+    for at in times:
+        value = click(f"v{at // SECOND % 60}", START + at)
+        send(world, at, 0, value)
+        send(world, 3 * MINUTE + at // 2, 0, value)
+    assert sum(s["events"] for s in run(world, roles, 17 * MINUTE)) == len(times)
+
+
 def backlog(visits, end):
     """The clicks of half a day, as they arrive. One in a hundred is fast, and one is slow."""
     draw, clicks = random.Random(0), []

@@ -111,3 +111,26 @@ def test_a_small_start_after_a_long_pause_is_believed_once_it_has_grown():
     day, later = START + np.arange(80) * MINUTE, START + 9 * DAY + np.arange(12) * HOUR
     assert reached_by(day, later[:6]) == day[-1]
     assert reached_by(day, later[:6], later[6:]) == later[-1]
+
+
+def test_after_an_old_backlog_a_few_records_dated_now_are_believed_unless_we_dated_them():
+    backlog, now = steady(np.random.default_rng(0), 200, SECOND), START + 2 * DAY
+    for retimed, expected in ([], now), ([0], backlog[-1] + MINUTE):
+        clocks = Clocks()
+        observe(clocks, backlog)
+        clocks.settle(CAUGHT_UP, now - MINUTE)
+        observe(clocks, [now])
+        clocks.note_retimed(np.array(retimed, np.int32))
+        assert clocks.settle(CAUGHT_UP, now) == expected
+
+
+def test_the_end_of_a_flood_is_no_wrong_clock():
+    day = START + np.arange(1000) * 86 * SECOND
+    flood = START + 10 * HOUR + np.arange(90_000) * 60_000
+    assert reached_by([*day, *flood]) == day[-1]
+
+
+def test_an_input_that_has_become_quiet_is_believed_from_its_second_delivery():
+    busy, quiet = START + np.arange(20_000) * SECOND, START + 3 * DAY + np.arange(48) * HOUR
+    assert reached_by(busy, quiet[:24]) == busy[-1]
+    assert reached_by(busy, quiet[:24], quiet[24:]) == quiet[-1]

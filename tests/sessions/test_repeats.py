@@ -26,12 +26,14 @@ def test_repeats_are_those_of_the_plain_rule(deliveries):
             hit.time < now and (hit in earlier or any(hit == it and at < now for it, at in found))
             for hit, now in found
         ]
+        distinct = {hit for hit, _ in found}
+        is_mostly_known = len(distinct) >= 3 and 2 * len(distinct & earlier) > len(distinct)
         expected = [
-            is_behind or (any(behind) and hit in earlier)
+            is_behind or ((any(behind) or is_mostly_known) and hit in earlier)
             for is_behind, (hit, _) in zip(behind, found, strict=True)
         ]
         assert sift(seen, [hit for hit, _ in found], [now for _, now in found]) == expected
-        earlier |= {hit for hit, _ in found}
+        earlier |= distinct
         state, seen = unpack(pack(seen.to_state())), SeenClicks(1000)
         seen.restore(state)
 

@@ -204,3 +204,9 @@ def test_an_erased_visitor_stays_erased_until_the_cutoff_and_leaves_no_trace():
     shard.restore(unpack(stored))
     add(shard, [old[0], Hit(6, "erase-me", "/new")])
     assert outlines(close_all(shard)) == [("keep", 1, 1, ["/"]), ("erase-me", 6, 6, ["/new"])]
+
+
+def test_one_visitors_late_sessions_do_not_pile_up():
+    shard, hits = new_shard(), [Hit(100 * number, "a") for number in range(1000)]
+    closed, _ = shard.advance(clicks_of(hits), np.full(1000, DAY), DAY)
+    assert outlines(Sessions.concat(list(closed))) == [naive.outline([hit]) for hit in hits[:-65]]

@@ -5,12 +5,15 @@ import json
 import tarfile
 from base64 import b64decode
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from consumers.kafka.client import Committed
-from consumers.section import MINUTE
+from consumers.section import DAY, MINUTE
+from streamclust.migrations import migrated
 from streamclust.settings_loader import load_settings
+from streamclust.state import unpack
 from tests.kafka.fake import MARKER, Record, World
 from tests.kafka.simulation import Instance, outputs
 from tests.kafka.simulation_in_roles import Crowd
@@ -115,3 +118,20 @@ def test_a_group_goes_on(release, name, roles):
     Instance(world, settings, until_end=True).run()
     release.assert_same_sessions(outputs(world, "sessions"))
     release.assert_same_model(name, outputs(world, "models")[-1])
+
+
+def test_a_watermark_that_a_stray_date_took_ahead_in_format_1_comes_back():
+    with tarfile.open(FORMATS[0] / "folder.tar.xz") as archive:
+        newest = max(name for name in archive.getnames() if name.endswith(".state"))
+        packed = archive.extractfile(newest).read()
+    with patch("streamclust.state.migrated", lambda stored, _: stored):
+        stored = unpack(packed)
+    watermarks = stored["engine"]["watermarks"]
+    true = watermarks["watermark"]
+    watermarks["watermark"], watermarks["newest"] = (
+        true + 365 * DAY,
+        watermarks["newest"] + 365 * DAY,
+    )
+    engine = migrated(stored, version=1)["engine"]
+    assert true - DAY < engine["watermarks"]["watermark"] <= true
+    assert true - DAY < engine["shard"]["seen"]["refused_before"] <= true
