@@ -18,7 +18,7 @@ from consumers.section import DAY, SECOND
 from streamclust.cli.main import streamclust
 from streamclust.cluster.methods import MethodName
 from streamclust.daemon.folder import StateFolder
-from streamclust.engine import Engine
+from streamclust.engine.roles import live_engine
 from streamclust.report.page import render
 from streamclust.settings import Settings
 
@@ -110,7 +110,7 @@ def other_work(sessions, folder):
     ]
     yield "The report", seconds_of(lambda: render(*described, live=False))
     with StateFolder(state) as stored:
-        engine = Engine(Settings())
+        engine = live_engine(Settings())
         yield "Restore", seconds_of(lambda: engine.restore(stored.load()["engine"]))
         yield "Snapshot", seconds_of(lambda: stored.save({"engine": engine.to_state()}))
     yield "`inspect`", seconds_of(command, f"inspect {folder}/events.jsonl")

@@ -22,7 +22,8 @@ from streamclust.daemon.api import create_app
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.server import bind, serve_app
 from streamclust.daemon.service import Service
-from streamclust.engine import Arrivals, Engine
+from streamclust.engine.inputs import Arrivals
+from streamclust.engine.roles import live_engine
 from streamclust.segments.commands import ReconcileNow
 from streamclust.settings_loader import load_settings
 
@@ -59,7 +60,7 @@ def ingest(driver: Driver, decoder: ValueDecoder, values: list[bytes]) -> None:
 
 def some_visitors(service: Service) -> list[str]:
     """Different ones in no order: all who have an open session, and as many who have none."""
-    shard = service.engine.shard
+    shard = service.engine.shard.sessions
     live = shard.describe(shard.sessionizer.open_slots()).visitors.to_list()
     people = {visitor for visitor in live if visitor[0] == "v"}  # A bot is unknown once it closes.
     closed = sorted(set(service.engine.learner.retained.table.visitor_names.to_list()) - people)
@@ -118,11 +119,11 @@ def ingesting(driver: Driver, batches: list[list[bytes]], reconciling: bool) -> 
 def main(retained: int = 300_000) -> None:
     if not shutil.which("wrk"):
         sys.exit("this benchmark needs wrk")
-    service = Service(Engine(load_settings(base=shop.SETTINGS)))
+    service = Service(live_engine(load_settings(base=shop.SETTINGS)))
     service.status.not_ready = None
     driver, source = Driver(service), arrivals(retained)
     decoder = ValueDecoder(service.engine.settings.input)
-    while service.engine.shard.closed.total() < retained:
+    while service.engine.shard.sessions.closed.total() < retained:
         ingest(driver, decoder, next(source))
     driver.step(ReconcileNow())
     driver.settle()

@@ -14,7 +14,8 @@ from streamclust.daemon.driver import Driver
 from streamclust.daemon.memory import return_freed_memory
 from streamclust.daemon.service import Service
 from streamclust.daemon.warmup import warm_up
-from streamclust.engine import Arrivals, Closed, Engine
+from streamclust.engine.inputs import Arrivals, Closed
+from streamclust.engine.roles import live_engine
 from streamclust.segments.commands import ReconcileNow
 from streamclust.settings import Settings
 
@@ -27,7 +28,7 @@ def settled_mb():
 def start(role):
     return_freed_memory()
     warm_up(Settings())
-    return Engine(Settings(), role), settled_mb()
+    return live_engine(Settings(), role), settled_mb()
 
 
 def arrive(engine, events):
@@ -46,12 +47,12 @@ def hold_open(clicks_each):
     for turn in range(clicks_each):
         for visitors in np.array_split(np.arange(SESSIONS), SESSIONS // BATCH):
             arrive(worker, decoder.decode(clicks(visitors, START + turn * SECOND, SECOND, random)))
-    assert worker.shard.sessionizer.open_sessions == SESSIONS
+    assert worker.shard.sessions.sessionizer.open_sessions == SESSIONS
     print_row(f"Open, with {clicks_each} clicks", worker, empty_mb)
 
 
 def closed_sessions():
-    worker, random = Engine(Settings(), "worker"), np.random.default_rng(0)
+    worker, random = live_engine(Settings(), "worker"), np.random.default_rng(0)
     for first in range(0, 20 * SESSIONS, BATCH):
         events = events_from_frame(batch_of(first, random), worker.settings.input)
         yield from (Closed(labelled.sessions) for labelled in arrive(worker, events).closed)

@@ -13,7 +13,8 @@ from streamclust.daemon.driver import Driver
 from streamclust.daemon.memory import return_freed_memory
 from streamclust.daemon.service import Service
 from streamclust.daemon.warmup import warm_up
-from streamclust.engine import Arrivals, Engine
+from streamclust.engine.inputs import Arrivals
+from streamclust.engine.roles import live_engine
 from streamclust.settings import Settings
 from streamclust.state import encode
 
@@ -59,7 +60,7 @@ def run_tenth(driver, firsts, random):
 
 
 def main(events=100_000_000, retained=1_000_000):
-    engine = Engine(Settings(retention={"sessions": retained}))
+    engine = live_engine(Settings(retention={"sessions": retained}))
     return_freed_memory()
     warm_up(engine.settings)
     driver, random, once_full = Driver(Service(engine)), np.random.default_rng(0), []

@@ -8,17 +8,17 @@ from itertools import pairwise
 import numpy as np
 from typing_extensions import TypedDict  # On Python 3.11 pydantic documents only this one.
 
-from consumers.arrays import Codes
 from consumers.events import Events
 from consumers.rfc3339 import spell_times
 from consumers.strings import Strings
-from streamclust.engine import Engine
+from streamclust.engine.roles import Engine
+from streamclust.engine.shard import label_open
 from streamclust.segments.labels import REASONS, UNASSIGNED, Labelled
 from streamclust.segments.learner import Learner
 from streamclust.segments.lookups import Visitors, find_visitors
 from streamclust.segments.model import Model
 from streamclust.sessions.batch import ENDINGS, Sessions
-from streamclust.sessions.shard import Shard
+from streamclust.sessions.open_sessions import OpenSessions
 from streamclust.sessions.watermarks import BEGINNING
 
 _OPEN = ENDINGS.index("open")
@@ -80,16 +80,19 @@ class Assigned(TypedDict):
 
 def look_up(engine: Engine, model: Model, ids: Sequence[str]) -> list[Visitor | None]:
     """An answer for each visitor id or user id. Many at once cost little more than one."""
-    return find(engine, model, Strings.of(map(engine.intake.visitor_name, ids)))
+    return find(engine, model, Strings.of(map(engine.shard.intake.visitor_name, ids)))
 
 
 def find(engine: Engine, model: Model, names: Strings) -> list[Visitor | None]:
     """Like `look_up`, for the names that the ids are stored under."""
-    halves = find_open(engine.shard, model, names), find_closed(engine.learner, model, names)
+    halves = (
+        find_open(engine.shard.sessions, model, names),
+        find_closed(engine.learner, model, names),
+    )
     return list(map(combine, *halves))
 
 
-def find_open(shard: Shard, model: Model, names: Strings) -> list[Assignment | None]:
+def find_open(shard: OpenSessions, model: Model, names: Strings) -> list[Assignment | None]:
     """The latest open session of each visitor, or else user."""
     slots = shard.sessionizer.latest(names)
     open_slots = slots[slots >= 0]
@@ -123,9 +126,9 @@ def _end(session: Assignment) -> datetime:
 
 def assign(engine: Engine, model: Model, events: Events) -> Assigned:
     """Label `events` as if they were all there is. It needs no lock, and changes nothing."""
-    clicks, _, dropped = engine.intake.take(events)
+    clicks, _, dropped = engine.shard.intake.take(events)
     clicks = clicks.take(np.argsort(clicks.rows["time"], kind="stable"))
-    shard = engine.new_shard()
+    shard = engine.shard.new_sessions()
     # A session is closed only by a later one of its visitor, never by another visitor's time.
     batches, changed = shard.advance(clicks, clicks.rows["time"].copy(), BEGINNING)
     closed = Sessions.concat(list(batches))
@@ -142,11 +145,6 @@ def assign(engine: Engine, model: Model, events: Events) -> Assigned:
             for record, reason, detail in events.rejected
         ],
     }
-
-
-def label_open(shard: Shard, model: Model, slots: Codes) -> Labelled:
-    sessions = shard.describe(slots)
-    return Labelled.without_components(sessions, model.label_open(sessions))
 
 
 def _assignments(labelled: Labelled, model: Model) -> list[Assignment]:

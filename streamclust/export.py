@@ -9,13 +9,13 @@ from typing import Literal, NamedTuple, TypeAlias
 import polars as pl
 
 from consumers.strings import Strings
-from streamclust.answers import label_open
-from streamclust.engine import Engine
+from streamclust.engine.roles import Engine
+from streamclust.engine.shard import label_open
 from streamclust.records import assignment_frame, labelled_frame
 from streamclust.segments.commands import KINDS
 from streamclust.segments.lookups import retained_view
 from streamclust.segments.model import Model
-from streamclust.sessions.shard import Shard
+from streamclust.sessions.open_sessions import OpenSessions
 
 Table: TypeAlias = Literal["visitors", "sessions"]
 
@@ -43,11 +43,11 @@ class Export:
     ) -> None:
         """A daemon gives the `model` that it has stored, since a crash may undo the engine's."""
         self._table, self._control = table, control
-        self._feature_names = engine.features.names
+        self._feature_names = engine.shard.features.names
         self._retained = replace(retained_view(engine.learner), model=model or engine.learner.model)
-        slots = engine.shard.sessionizer.open_slots()
+        slots = engine.shard.sessions.sessionizer.open_slots()
         self._open = label_open(
-            engine.shard, self._retained.model, slots[: None if table == "visitors" else 0]
+            engine.shard.sessions, self._retained.model, slots[: None if table == "visitors" else 0]
         )
 
     def frames(self, open_elsewhere: Iterable[pl.DataFrame] = ()) -> Iterator[pl.DataFrame]:
@@ -74,7 +74,7 @@ class Export:
         return visitors.with_columns(pl.col("sessions").fill_null(0)).sort("visitor_id")
 
 
-def open_frame(shard: Shard, model: Model) -> pl.DataFrame:
+def open_frame(shard: OpenSessions, model: Model) -> pl.DataFrame:
     return assignment_frame(label_open(shard, model, shard.sessionizer.open_slots()))
 
 

@@ -20,10 +20,13 @@ from streamclust.daemon.driver import Driver
 from streamclust.daemon.folder import StateFolder, read_state
 from streamclust.daemon.replay.reading import SortedDelivery, prepare
 from streamclust.daemon.service import Service
-from streamclust.engine import EndOfInput, Engine, Input, Ordered
+from streamclust.engine.inputs import EndOfInput, Input, Ordered
+from streamclust.engine.roles import Engine
+from streamclust.engine.shard import Shard
 from streamclust.records import labelled_frame
 from streamclust.rejections import Rejections
 from streamclust.segments.commands import ReconcileNow
+from streamclust.segments.learner_kinds import PacedLearner
 from streamclust.settings_loader import load_settings
 
 log = logging.getLogger(__name__)
@@ -50,7 +53,9 @@ class Segmenter:
     """
 
     def __init__(self, settings: Mapping[str, Any] = {}) -> None:
-        self._engine = Engine(load_settings(base=settings), paced=True)
+        loaded = load_settings(base=settings)
+        self._learner = PacedLearner(loaded)
+        self._engine = Engine(Shard(loaded), self._learner)
         self._driver = Driver(Service(self._engine))
         self._lock = threading.Lock()
         self.rejected: list[Rejection] = []
@@ -67,7 +72,7 @@ class Segmenter:
             delivery.add(prepared)
             closed = self._step(Ordered(prepared.clicks, delivery.settle()))
             # Reconciles are rationed within a call, but a site that is fed daily gets one a day.
-            if self._engine.learner.is_overdue:
+            if self._learner.is_overdue:
                 self._step(ReconcileNow())
         causes = Rejections()
         causes.add(prepared.rejected)
@@ -83,17 +88,17 @@ class Segmenter:
     def visitor(self, visitor_id: str | int) -> answers.Visitor | None:
         """The answer of `GET /v1/visitors/{id}`, or `None` for an unknown visitor."""
         with self._lock:
-            return answers.look_up(self._engine, self._engine.learner.model, [str(visitor_id)])[0]
+            return answers.look_up(self._engine, self._learner.model, [str(visitor_id)])[0]
 
     def assign(self, events: EventsLike) -> answers.Assigned:
         """The answer of `POST /v1/assign`: labels for these events alone. It learns nothing."""
         decoded = self._decode(events)
         with self._lock:
-            return answers.assign(self._engine, self._engine.learner.model, decoded)
+            return answers.assign(self._engine, self._learner.model, decoded)
 
     def describe(self) -> dict[str, Any]:
         """The segments and interests, as in `segments.json`."""
-        return self._engine.learner.model.describe()
+        return self._learner.model.describe()
 
     def summary(self) -> dict[str, Any]:
         """The counts of records and sessions, as in `summary.json`."""
@@ -123,6 +128,8 @@ class Segmenter:
     def _step(self, given: Input) -> pl.DataFrame:
         outputs = self._driver.step(given) + self._driver.settle(must_fit=False)
         closed = [batch for each in outputs for batch in each.closed] or [
-            self._engine.no_sessions()
+            self._engine.shard.no_sessions()
         ]
-        return pl.concat(labelled_frame(batch, self._engine.features.names) for batch in closed)
+        return pl.concat(
+            labelled_frame(batch, self._engine.shard.features.names) for batch in closed
+        )

@@ -8,7 +8,8 @@ from polars.testing import assert_frame_equal
 
 from consumers.section import DAY
 from consumers.values import events_from_frame
-from streamclust.engine import Arrivals, Engine, Reconciled, Tick
+from streamclust.engine.inputs import Arrivals, Reconciled, Tick
+from streamclust.engine.roles import live_engine
 from streamclust.records import assignment_frame, labelled_frame
 from streamclust.settings_loader import load_settings
 from streamclust.shop import SETTINGS, Shop
@@ -24,13 +25,15 @@ def arrivals(engine, frame):
 
 def live_run(events):
     """Its sessions, its change feed and its last state. Each reconcile is one step late."""
-    engine, outputs, job = Engine(load_settings(base=SETTINGS)), [], None
+    engine, outputs, job = live_engine(load_settings(base=SETTINGS)), [], None
     for frame in events.iter_slices(2000):
         outputs.append(engine.step(arrivals(engine, frame)))
         if job:
             outputs.append(engine.step(Reconciled(job.run())))
         job = outputs[-1].job
-    closed = [labelled_frame(it, engine.features.names) for each in outputs for it in each.closed]
+    closed = [
+        labelled_frame(it, engine.shard.features.names) for each in outputs for it in each.closed
+    ]
     changes = [assignment_frame(it) for each in outputs for it in each.changes]
     return pl.concat(closed), pl.concat(changes), engine.learner
 
@@ -47,7 +50,7 @@ def test_the_size_of_a_part_changes_nothing(monkeypatch):
 
 
 def peak_of_closing(count):
-    engine = Engine(load_settings())
+    engine = live_engine(load_settings())
     visitors = np.arange(4 * count) % count
     clicks = {"visitor_id": visitors.astype(str), "timestamp": 1_767_607_200, "url": "/"}
     engine.step(arrivals(engine, pl.DataFrame(clicks)))

@@ -38,7 +38,7 @@ class Gate:
 
     def __init__(self, app: ASGIApp, service: Service, tally: Tally) -> None:
         self._app, self._service, self._tally = app, service, tally
-        token = service.engine.settings.server.token
+        token = service.settings.server.token
         self._token = None if token is None else token.get_secret_value().encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -14,7 +14,8 @@ from consumers.strings import Strings
 from consumers.vocabulary import MISSING, Vocabulary
 from streamclust.daemon.live import wall_time
 from streamclust.daemon.service import Service
-from streamclust.engine import Engine, Erase
+from streamclust.engine.inputs import Erase
+from streamclust.engine.roles import Engine
 from streamclust.export import Control, Export, Table
 from streamclust.segments.commands import Command, Kind, Pin, ReconcileNow, Rename, Unpin
 from streamclust.sessions.erasures import Erasure
@@ -51,8 +52,7 @@ class Actions:
         return self._service.model.describe()
 
     def history(self) -> list[dict[str, Any]]:
-        with self._service.lock:
-            return self._service.engine.learner.history()
+        return self._service.read(lambda view: view.engine.learner.history())
 
     def rename(self, kind: Kind, label: int, name: str) -> None:
         self._apply(Rename(kind, label, name))
@@ -69,9 +69,8 @@ class Actions:
     def export(
         self, table: Table, control: Control | None, open_elsewhere: Iterable[pl.DataFrame] = ()
     ) -> Iterator[pl.DataFrame]:
-        with self._service.lock:
-            export = Export(self._service.engine, table, control, self._service.model)
-            return export.frames(open_elsewhere)
+        export = self._service.read(lambda view: Export(view.engine, table, control, view.model))
+        return export.frames(open_elsewhere)
 
     def erase(self, ids: Sequence[str]) -> ErasureReceipt:
         """Erase everything these visitors or users have done until now, read yet or not."""
@@ -81,18 +80,18 @@ class Actions:
         self, requests: Sequence[Sequence[str]], elsewhere: Sequence[Traces] = ()
     ) -> list[ErasureReceipt]:
         """Several requests cost no more than one. `elsewhere` is of all their ids, end to end."""
-        engine = self._service.engine
-        names = list(map(engine.intake.visitor_name, chain(*requests)))
-        with self._service.lock:
-            traces = [find_traces(engine, Strings.of(names)), *elsewhere]
+        service = self._service
+        names = list(map(service.stored_name, chain(*requests)))
+        traces = [service.read(lambda it: find_traces(it.engine, Strings.of(names))), *elsewhere]
         now = max(wall_time(), *(found.newest for found in traces))
         cutoffs = dict.fromkeys(names, now)
         for found in traces:
             for visitor, time in found.activity:
                 cutoffs[visitor] = max(cutoffs.get(visitor, now), time)
-        engine.shard.erasures.check_room(len(cutoffs), engine.settings.privacy.max_erasures)
+        limit = service.settings.privacy.max_erasures
+        service.read(lambda view: view.engine.erasures.check_room(len(cutoffs), limit))
         self._apply(Erase(tuple(starmap(Erasure.of, cutoffs.items()))))
-        status = self.erasure(len(self._service.engine.shard.erasures))
+        status = self.erasure(service.erasure_count)
         known = sorted({row for found in traces for row in found.known})
         counts = np.diff(np.searchsorted(known, [0, *accumulate(map(len, requests))]))
         return [{**status, "known": count} for count in counts.tolist()]
@@ -104,9 +103,9 @@ class Actions:
 
 def find_traces(engine: Engine, names: Strings) -> Traces:
     _, retained = engine.learner.retained.rows_of(names, 1)
-    known = np.flatnonzero((engine.shard.sessionizer.latest(names) >= 0) | (retained > 0))
+    known = np.flatnonzero((engine.shard.sessions.sessionizer.latest(names) >= 0) | (retained > 0))
     activity = list(_activity(engine, Vocabulary(names)))
-    return Traces(known.tolist(), activity, int(engine.watermarks.newest.max()))
+    return Traces(known.tolist(), activity, int(engine.shard.watermarks.newest.max()))
 
 
 def _activity(engine: Engine, ids: Vocabulary) -> Iterator[tuple[str, int]]:
@@ -114,7 +113,7 @@ def _activity(engine: Engine, ids: Vocabulary) -> Iterator[tuple[str, int]]:
 
     A login in one session gives away the visitor's others, and a wrong clock can date any ahead.
     """
-    clicks, table = engine.shard.sessionizer.open_clicks(), engine.learner.retained.table
+    clicks, table = engine.shard.sessions.sessionizer.open_clicks(), engine.learner.retained.table
     rows = clicks.rows
     for names, visitors, user_names, users, times in [
         (clicks.names, rows["visitor"], clicks.names, rows["user"], rows["time"]),

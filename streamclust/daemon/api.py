@@ -23,7 +23,7 @@ from streamclust.report.page import render
 
 
 def create_app(service: Service) -> FastAPI:
-    settings = service.engine.settings.server
+    settings = service.settings.server
     tally: Tally = Counter()
     peers = Peers(service)
 
@@ -67,8 +67,7 @@ def _operator_routes(service: Service, peers: Peers, tally: Tally) -> APIRouter:
     @router.get("/", response_class=HTMLResponse, dependencies=[Depends(peers.require_lead)])
     def page() -> str:
         """The segments, for a person."""
-        with service.lock:
-            summary = service.engine.summary()
+        summary = service.read(lambda view: view.engine.summary())
         return render(service.model.describe(), summary, live=True)
 
     @router.get("/metrics", response_class=PlainTextResponse)

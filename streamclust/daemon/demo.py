@@ -16,7 +16,7 @@ from consumers.values import ValueDecoder
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.live import POLL_SECONDS, run_live, stop_on_signals, wall_time
 from streamclust.daemon.service import Service
-from streamclust.engine import Engine
+from streamclust.engine.roles import live_engine
 from streamclust.settings import Settings
 from streamclust.settings_loader import load_settings
 from streamclust.shop import SETTINGS, Shop, json_lines
@@ -44,7 +44,7 @@ def write_events(shop: Shop, file: BinaryIO, live: bool) -> None:
 def serve_shop(shop: Shop, settings: Settings, listen: str) -> None:
     from streamclust.daemon.server import serve
 
-    service = Service(Engine(settings))
+    service = Service(live_engine(settings))
     with serve(service, listen) as url:
         log.info("serving %s until interrupted", url)
         for turn in run_live(Driver(service), _decoded(_live(shop)), stop_on_signals()):

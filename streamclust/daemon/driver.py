@@ -8,7 +8,8 @@ from concurrent.futures import Future
 from consumers.errors import UserError
 from streamclust.daemon.reconciler import start_reconcile
 from streamclust.daemon.service import Service
-from streamclust.engine import Input, Outputs, Reconciled
+from streamclust.engine.inputs import Input, Outputs, Reconciled
+from streamclust.segments.learner_kinds import PacedLearner
 from streamclust.segments.reconcile import ReconcileJob
 
 
@@ -49,5 +50,6 @@ class Driver:
 
     def _start(self, job: ReconcileJob | None) -> None:
         if job is not None:
-            seconds, engine = self.service.status.reconcile_seconds, self.service.engine
-            self._running = start_reconcile(job, seconds, is_awaited=engine.is_paced)
+            seconds = self.service.status.reconcile_seconds
+            is_awaited = isinstance(self.service.engine.learner, PacedLearner)
+            self._running = start_reconcile(job, seconds, is_awaited=is_awaited)

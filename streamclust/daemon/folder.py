@@ -16,7 +16,8 @@ from streamclust.daemon.driver import Driver
 from streamclust.daemon.durable import write_durably
 from streamclust.daemon.outputs import csv_header
 from streamclust.daemon.service import Service
-from streamclust.engine import Engine, Erase, stored_settings
+from streamclust.engine.inputs import Erase
+from streamclust.engine.roles import live_engine, stored_settings
 from streamclust.segments.commands import Command, ReconcileNow
 from streamclust.segments.reconcile import ReconcileJob
 from streamclust.settings_loader import overlay
@@ -96,9 +97,10 @@ def open_engine(
         raise _no_state(path)
     with StateFolder(path) as folder:
         state = read_state(path)
-        engine = Engine(overlay(stored_settings(state["engine"]), changes))
+        engine = live_engine(overlay(stored_settings(state["engine"]), changes))
+        stored_key = {"key_fingerprint": state["engine"]["key_fingerprint"]}
         if not names_visitors:
-            engine.key_fingerprint = state["engine"]["key_fingerprint"]
+            state["engine"]["key_fingerprint"] = engine.key_fingerprint
         service = Service(engine)
         # A reconcile that was under way waits for a change. Its Model would otherwise be shown and
         # exported without ever being stored.
@@ -111,10 +113,13 @@ def open_engine(
             job = None
             # What a killed `run --follow` had yet to write may name a visitor who is being erased.
             state["appends"] = [
-                without_erased(append, engine.shard.erasures, partial(csv_header, service))
+                without_erased(append, engine.erasures, partial(csv_header, engine.shard))
                 for append in state.get("appends", [])
             ]
-            folder.save({**state, "engine": engine.to_state()}, engine.learner.erasures_completed)
+            folder.save(
+                {**state, "engine": engine.to_state() | stored_key},
+                engine.learner.erasures_completed,
+            )
             service.mark_durable()
 
         yield service, commit

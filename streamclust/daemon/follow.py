@@ -30,7 +30,7 @@ from streamclust.daemon.outputs import (
 from streamclust.daemon.server import serve
 from streamclust.daemon.service import Service
 from streamclust.daemon.warmup import warm_up
-from streamclust.engine import Engine
+from streamclust.engine.roles import live_engine
 from streamclust.records import labelled_frame
 from streamclust.rejections import Rejections
 from streamclust.settings import Settings
@@ -49,13 +49,13 @@ def follow(path: Path, state: Path, out: Path, settings: Settings, listen: str) 
         raise UserError("output.format: Parquet cannot be appended to, so --follow needs another")
     with StateFolder(state) as folder:
         stored = folder.load() or {}
-        engine = Engine(settings)
+        engine = live_engine(settings)
         job = engine.restore(stored["engine"]) if stored else None
         known = [Position(*position) for position in stored.get("known", [])]
         source = _Source(Follower(path, settings.input, known), known)
         service, stopping = Service(engine), stop_on_signals()
         commits = _Commits(service, folder, stored, out)
-        rejections, read_before = Rejections(), engine.counts.read
+        rejections, read_before = Rejections(), engine.shard.counts.read
         with serve(service, listen) as url:
             warm_up(settings)
             log.info("following %s and serving %s", path, url)
@@ -65,7 +65,7 @@ def follow(path: Path, state: Path, out: Path, settings: Settings, listen: str) 
                 commits.hold(turn, str(path))
                 commits.commit_if_due(source.positions)
             commits.close(source.positions)
-        if warning := rejections.warning(engine.counts.read - read_before):
+        if warning := rejections.warning(engine.shard.counts.read - read_before):
             log.warning("%s", warning)
 
 
@@ -93,7 +93,7 @@ class _Commits:
         out.mkdir(parents=True, exist_ok=True)
         self._service, self._folder, self._out = service, folder, out
         self._format = service.engine.settings.output.format
-        self._header = partial(csv_header, service)
+        self._header = partial(csv_header, service.engine.shard)
         self._ledger = Ledger(stored, out / f"sessions.{self._format}", self._header)
         self._ledger.mark_folder()
         self._paths = self._ledger.sessions, self._ledger.rejected
@@ -110,7 +110,7 @@ class _Commits:
         self._requests += turn.requests
         for outputs in turn.outputs:
             for closed in (batch for batch in outputs.closed if len(batch.labels)):
-                frame = labelled_frame(closed, self._service.engine.features.names)
+                frame = labelled_frame(closed, self._service.engine.shard.features.names)
                 write_text(frame, self._format, sessions, is_first=False)
                 self._ledger.labels.update(count_labels(closed.labels))
             if outputs.rejected:
@@ -148,10 +148,8 @@ class _Commits:
         self._ledger.tally.update(tally)
         self._ledger.tally.subtract(self._tally)
         self._saved, self._tally, self._requests = news, tally, []
-        with self._service.lock:
-            state = {"engine": engine.to_state(), "known": positions, "appends": appends}
-            summary = engine.summary()
-        state |= self._ledger.to_state()
+        stored, summary = self._service.read(lambda _: (engine.to_state(), engine.summary()))
+        state = {"engine": stored, "known": positions, "appends": appends} | self._ledger.to_state()
 
         def write() -> None:
             self._folder.save(state, erased)

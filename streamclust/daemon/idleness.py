@@ -4,7 +4,7 @@ import numpy as np
 
 from consumers.arrays import Bools, Ints
 from consumers.section import SECOND
-from streamclust.engine import Tick
+from streamclust.engine.inputs import Tick
 from streamclust.sessions.settings import SessionSettings
 from streamclust.sessions.watermarks import BEGINNING, END
 

@@ -18,7 +18,7 @@ from streamclust.daemon.folder import apply
 from streamclust.daemon.idleness import Idleness
 from streamclust.daemon.memory import return_freed_memory
 from streamclust.daemon.service import Service
-from streamclust.engine import Arrivals, CaughtUp, Outputs
+from streamclust.engine.inputs import Arrivals, CaughtUp, Outputs
 
 POLL_SECONDS = 0.05
 
@@ -46,7 +46,7 @@ def run_live(
 ) -> Iterator[Turn]:
     """Step the engine until `stopping`. The source gives `None` whenever it has caught up."""
     service, engine = driver.service, driver.service.engine
-    watermarks, started_at = engine.watermarks, time.monotonic_ns() // 1000
+    watermarks, started_at = engine.shard.watermarks, time.monotonic_ns() // 1000
     idleness = Idleness(watermarks.idle.copy(), engine.settings.sessions, started_at)
     return_freed_memory()
     service.status.not_ready = None
@@ -57,7 +57,7 @@ def run_live(
         service.status.lag = {0: len(events or ())}
         turn = Turn(driver.poll(), [])
         caught_up = np.array([events is None])
-        if engine.clocks.unsettled(caught_up).any():
+        if engine.shard.clocks.unsettled(caught_up).any():
             turn.outputs.extend(driver.step(CaughtUp((True,), wall_time())))
         if tick := idleness.tick(np.array([bool(events)]), caught_up, watermarks.newest, now):
             turn.outputs.extend(driver.step(tick))

@@ -46,20 +46,19 @@ class WholeLookups:
 
     async def find(self, visitor_id: str) -> Visitor | None:
         if not leads(self._service):
-            return await self._active.ask(self._service.engine.intake.visitor_name(visitor_id))
+            return await self._active.ask(self._service.stored_name(visitor_id))
         visitor = await self._batches.ask(visitor_id)
         if visitor is None:
             require_ready(self._service)
         return visitor
 
     async def _answer(self, ids: list[str]) -> list[Visitor | None]:
-        if self._service.lock.locked():  # The probes must be answered during a long step.
+        if self._service.is_busy:  # The probes must be answered during a long step.
             return await asyncio.to_thread(self._look_up, ids)
         return self._look_up(ids)
 
     def _look_up(self, ids: list[str]) -> list[Visitor | None]:
-        with self._service.lock:
-            return look_up(self._service.engine, self._service.model, ids)
+        return self._service.read(lambda view: look_up(view.engine, view.model, ids))
 
 
 class SplitLookups:
@@ -72,7 +71,7 @@ class SplitLookups:
         self._worker = lru_cache(_MAX_WORKERS)(lambda url: Batches(partial(self._ask_worker, url)))
 
     async def find(self, visitor_id: str) -> Visitor | None:
-        name = self._service.engine.intake.visitor_name(visitor_id)
+        name = self._service.stored_name(visitor_id)
         shards, retained = await asyncio.gather(self._open(name), self._learner.ask(name))
         if still_open := _latest(name, shards):
             return combine(still_open, retained.visitor)

@@ -22,9 +22,8 @@ from prometheus_client.utils import floatToGoString
 from consumers.events import REJECTION_REASONS
 from consumers.section import SECOND
 from streamclust.daemon.access import Tally
-from streamclust.daemon.questions import owned_shards
-from streamclust.daemon.service import MAX_WAITING_REQUESTS, Histogram, Service
-from streamclust.engine import Engine
+from streamclust.daemon.service import MAX_WAITING_REQUESTS, Histogram, Service, View
+from streamclust.engine.roles import Engine
 from streamclust.segments.lookups import Stats, stats
 from streamclust.sessions.batch import ENDINGS
 from streamclust.sessions.intake import FILTER_REASONS
@@ -43,18 +42,20 @@ class _ServiceCollector(Collector):
         self._service, self._responses = service, responses
 
     def collect(self) -> Iterable[Metric]:
+        return self._service.read(self._collect)
+
+    def _collect(self, view: View) -> Iterable[Metric]:
         service, families = self._service, dict[str, Metric]()
-        with service.lock:
-            for family in chain(_engines(service), _daemon(service, self._responses)):
-                if families.setdefault(family.name, family) is not family:
-                    families[family.name].samples += family.samples
+        for family in chain(_engines(service, view), _daemon(service, view, self._responses)):
+            if families.setdefault(family.name, family) is not family:
+                families[family.name].samples += family.samples
         return families.values()
 
 
-def _engines(service: Service) -> Iterator[Metric]:
+def _engines(service: Service, view: View) -> Iterator[Metric]:
     """Each figure comes from the one instance that holds it, so sums count nothing twice."""
     # Counts move with their shard. A worker's sum would jump, and pass for a burst of traffic.
-    for shard, engine in owned_shards(service).items():
+    for shard, engine in view.shards.items():
         for family in chain(_events(engine), _sessions(engine)):
             for sample in family.samples:
                 sample.labels["shard"] = str(shard)
@@ -64,14 +65,14 @@ def _engines(service: Service) -> Iterator[Metric]:
     if service.role == "worker" or (is_on_kafka and service.status.not_ready):
         return
     if service.role == "all":
-        yield from chain(_events(service.engine), _sessions(service.engine))
-    learnt = stats(service.engine.learner)
+        yield from chain(_events(view.engine), _sessions(view.engine))
+    learnt = stats(view.engine.learner)
     yield from chain(_retained(service, learnt), _model(service, learnt))
 
 
 def _events(engine: Engine) -> Iterator[Metric]:
     # Prometheus cannot see a rise from no series at all, so the outcomes start at 0.
-    counts = engine.counts
+    counts = engine.shard.counts
     rejected = {reason: counts.dropped[reason] for reason in (*REJECTION_REASONS, "late")}
     outcomes = dict.fromkeys(FILTER_REASONS, 0) | rejected | counts.dropped
     accepted = counts.read - counts.dropped.total()
@@ -80,7 +81,7 @@ def _events(engine: Engine) -> Iterator[Metric]:
     yield _counter(
         "events_discarded",
         "Accepted events that ended up in no session.",
-        reason={"duplicate": 0, "erased": 0, **engine.shard.discarded},
+        reason={"duplicate": 0, "erased": 0, **engine.shard.sessions.discarded},
     )
     yield _counter(
         "events_clamped", "Events from the future, given their receipt time.", counts.clamped
@@ -88,18 +89,20 @@ def _events(engine: Engine) -> Iterator[Metric]:
     yield _counter(
         "events_unchecked", "Late events kept, but too old to check for a repeat.", counts.unchecked
     )
-    watermark = engine.watermarks.watermark
+    watermark = engine.shard.watermarks.watermark
     age = None if watermark <= BEGINNING else time.time() - watermark / SECOND
     yield _gauge("watermark_age_seconds", "The wall clock minus the watermark.", age)
 
 
 def _sessions(engine: Engine) -> Iterator[Metric]:
-    settings, sessionizer = engine.settings.sessions, engine.shard.sessionizer
+    settings, sessionizer = engine.settings.sessions, engine.shard.sessions.sessionizer
     yield _gauge("open_sessions", "Sessions open now.", sessionizer.open_sessions)
     yield _counter(
         "closed_sessions",
         "Sessions closed.",
-        ended_by={ending: engine.shard.closed[ending] for ending in ENDINGS if ending != "open"},
+        ended_by={
+            ending: engine.shard.sessions.closed[ending] for ending in ENDINGS if ending != "open"
+        },
     )
     yield from _caps(
         open_sessions=(sessionizer.open_sessions, settings.max_open),
@@ -116,7 +119,7 @@ def _retained(service: Service, learnt: Stats) -> Iterator[Metric]:
         "The largest component's share of the retained sessions.",
         learnt.largest_component / max(learnt.retained, 1),
     )
-    erasures = len(service.engine.shard.erasures)
+    erasures = service.erasure_count
     pending = erasures - service.status.erasures_completed
     yield _gauge("erasures_pending", "Erased ids that may still be in stored state.", pending)
     yield from _caps(
@@ -163,14 +166,14 @@ def _caps(**caps: tuple[int, int]) -> Iterator[Metric]:
     yield _gauge("cap_limit", "The bound of each table or queue.", cap=limits)
 
 
-def _daemon(service: Service, responses: Tally) -> Iterator[Metric]:
+def _daemon(service: Service, view: View, responses: Tally) -> Iterator[Metric]:
     status = service.status
     yield _gauge(
         "ready", "1 while /readyz succeeds.", role={service.role: status.not_ready is None}
     )
     yield _gauge("model_version", "The version of the Model in use.", service.model.version)
     yield _gauge("shards", "The shards of a group with workers.", len(service.directory.shards))
-    yield _gauge("owned_shards", "The shards that this worker holds.", len(owned_shards(service)))
+    yield _gauge("owned_shards", "The shards that this worker holds.", len(view.shards))
     yield _gauge("lag_records", "Unread records of each owned partition.", partition=status.lag)
     yield _gauge(
         "inbox_lag_records",

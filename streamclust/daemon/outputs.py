@@ -15,7 +15,7 @@ import polars as pl
 from consumers.arrays import Records
 from consumers.events import Rejection
 from streamclust.daemon.durable import write_durably
-from streamclust.daemon.service import Service
+from streamclust.engine.shard import Shard
 from streamclust.records import labelled_frame
 from streamclust.report.page import render
 from streamclust.segments.labels import UNASSIGNED
@@ -30,12 +30,10 @@ def rejection_frame(source: str, rejections: Iterable[Rejection]) -> pl.DataFram
     return frame.select(pl.lit(source).alias("file"), pl.all()).head(len(frame))
 
 
-def csv_header(service: Service) -> bytes:
+def csv_header(shard: Shard) -> bytes:
     """The first line of `sessions.csv`."""
     header = io.BytesIO()
-    with service.lock:
-        nothing = service.engine.no_sessions()
-    write_text(labelled_frame(nothing, service.engine.features.names), "csv", header, is_first=True)
+    write_text(labelled_frame(shard.no_sessions(), shard.features.names), "csv", header, True)
     return header.getvalue()
 
 

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from yarl import URL
 
 from streamclust.daemon.access import FROM_PEER, peer_token
-from streamclust.daemon.questions import CLOSED, ERASURES, Question, leads, require_ready, taken
+from streamclust.daemon.questions import CLOSED, ERASURES, Question, leads, require_ready
 from streamclust.daemon.remote import detail_of
 from streamclust.daemon.service import Service
 
@@ -52,7 +52,7 @@ class Peers:
     ) -> aiohttp.ClientResponse:
         """It follows no redirect and uses no proxy, so a request goes only to `url`."""
         headers = content.pop("headers", {}) | {FROM_PEER.decode(): self._service.directory.group}
-        if token := self._service.engine.settings.server.token:
+        if token := self._service.settings.server.token:
             key = peer_token(token.get_secret_value().encode(), url)
             headers["authorization"] = f"Bearer {key}"
         reply = await self._client.request(
@@ -122,7 +122,7 @@ class Peers:
         answers = await self.ask_every_shard(question, names)
         closed = await self.ask_every_shard(CLOSED, [])
         async for _ in attempts(WORK_SECONDS):
-            if has_caught_up(taken(self._service.engine), closed):
+            if has_caught_up(self._service.closed_by_shard, closed):
                 return list(answers.values())
         raise learner_is_behind()
 

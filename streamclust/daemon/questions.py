@@ -17,8 +17,8 @@ from starlette.routing import Route
 from consumers.strings import Strings
 from streamclust.answers import Assignment, Visitor, find, find_closed, find_open
 from streamclust.daemon.actions import Traces, find_traces
-from streamclust.daemon.service import Service
-from streamclust.engine import Engine, Role
+from streamclust.daemon.service import Service, View
+from streamclust.engine.roles import Engine, Role
 from streamclust.export import open_frame
 from streamclust.segments.model import Model
 
@@ -30,19 +30,16 @@ _BYTES_AS_TEXT = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class Question(Generic[T]):
-    """Takes the stored names of some visitors or users. `answer` needs the service's lock."""
+    """Takes the stored names of some visitors or users."""
 
-    def __init__(self, name: str, kind: Any, answer: Callable[[Service, Strings], T]) -> None:
+    def __init__(self, name: str, kind: Any, answer: Callable[[Service, Strings, View], T]) -> None:
         self.path = f"/internal/{name}"
         self.codec: TypeAdapter[T] = TypeAdapter(kind, config=_BYTES_AS_TEXT)
         self._answer = answer
 
     async def put_to(self, service: Service, names: list[str]) -> T:
-        def locked() -> T:
-            with service.lock:
-                return self._answer(service, Strings.of(names))
-
-        return await run_in_threadpool(locked)
+        query = partial(self._answer, service, Strings.of(names))
+        return await run_in_threadpool(service.read, query)
 
     def route(self, service: Service) -> Route:
         async def reply(request: Request) -> Response:
@@ -82,49 +79,39 @@ def leads(service: Service) -> bool:
     return service.role != "worker" and learner in (None, own)
 
 
-def owned_shards(service: Service) -> dict[int, Engine]:
-    """A worker that was cut off may still hold a shard that another has taken over."""
-    own, _, owners, _ = service.directory
-    return {n: engine for n, engine in service.shards.items() if owners[n : n + 1] == (own,)}
-
-
-def taken(learner: Engine) -> dict[int, int]:
-    return {shard: report.closed for shard, report in learner.reports.copy().items()}
-
-
 def _require_active(service: Service, role: Role) -> None:
     require_ready(service)
     if service.role != role or not leads(service):
         raise HTTPException(503, f"it is not the active instance in the role {role}")
 
 
-def _visitors(service: Service, names: Strings) -> list[Visitor | None]:
+def _visitors(service: Service, names: Strings, view: View) -> list[Visitor | None]:
     _require_active(service, "all")
-    return find(service.engine, service.model, names)
+    return find(view.engine, view.model, names)
 
 
-def _retained(service: Service, names: Strings) -> list[Retained]:
+def _retained(service: Service, names: Strings, view: View) -> list[Retained]:
     _require_active(service, "learner")
-    counts = taken(service.engine)
-    found = find_closed(service.engine.learner, service.model, names)
+    counts = view.engine.closed_by_shard
+    found = find_closed(view.engine.learner, view.model, names)
     return [Retained(visitor, counts) for visitor in found]
 
 
 def _opened(engine: Engine, model: Model, names: Strings) -> list[Opened]:
-    counts = engine.shard.closed_when(names).tolist()
-    return list(map(Opened, find_open(engine.shard, model, names), counts))
+    counts = engine.shard.sessions.closed_when(names).tolist()
+    return list(map(Opened, find_open(engine.shard.sessions, model, names), counts))
 
 
 def _open_table(engine: Engine, model: Model, _: Strings) -> bytes:
     table = io.BytesIO()
-    open_frame(engine.shard, model).write_ipc_stream(table, compression="lz4")
+    open_frame(engine.shard.sessions, model).write_ipc_stream(table, compression="lz4")
     return table.getvalue()
 
 
 def _of_each_shard(
-    answer: Callable[[Engine, Model, Strings], T], service: Service, names: Strings
+    answer: Callable[[Engine, Model, Strings], T], _: Service, names: Strings, view: View
 ) -> dict[int, T]:
-    return {n: answer(engine, service.model, names) for n, engine in owned_shards(service).items()}
+    return {n: answer(engine, view.model, names) for n, engine in view.shards.items()}
 
 
 def _to_shards(
@@ -138,7 +125,7 @@ RETAINED = Question("retained", list[Retained], _retained)
 OPENED = _to_shards("opened", list[Opened], _opened)
 OPEN_TABLE = _to_shards("open-table", bytes, _open_table)
 TRACES = _to_shards("traces", Traces, lambda engine, _, names: find_traces(engine, names))
-CLOSED = _to_shards("closed", int, lambda engine, *_: engine.shard.closed.total())
-ERASURES = _to_shards("erasures", int, lambda engine, *_: len(engine.shard.erasures))
+CLOSED = _to_shards("closed", int, lambda engine, *_: engine.shard.sessions.closed.total())
+ERASURES = _to_shards("erasures", int, lambda engine, *_: len(engine.erasures))
 
 QUESTIONS: list[Question[Any]] = [VISITORS, RETAINED, OPENED, OPEN_TABLE, TRACES, CLOSED, ERASURES]

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from consumers.threads import on_a_thread
 from streamclust.daemon.service import Histogram
-from streamclust.engine import Reconciled
+from streamclust.engine.inputs import Reconciled
 from streamclust.segments.reconcile import ReconcileJob, Reconciliation
 
 log = logging.getLogger(__name__)

@@ -28,7 +28,7 @@ from streamclust.daemon.lookups import SplitLookups, WholeLookups
 from streamclust.daemon.peers import Peers
 from streamclust.daemon.questions import OPEN_TABLE, TRACES, require_ready
 from streamclust.daemon.service import Request, Service
-from streamclust.engine import Erase
+from streamclust.engine.inputs import Erase
 from streamclust.export import Control, Table
 from streamclust.segments.commands import Command, Kind
 from streamclust.segments.lookups import find_component
@@ -76,7 +76,7 @@ def _router(tag: str, *checks: Callable[[], Awaitable[None]]) -> APIRouter:
 def visitor_routes(service: Service, peers: Peers) -> APIRouter:
     router = _router("visitors")
     lookups = (WholeLookups if service.role == "all" else SplitLookups)(service, peers)
-    max_events = service.engine.settings.server.max_body_bytes // _MIN_EVENT_BYTES
+    max_events = service.settings.server.max_body_bytes // _MIN_EVENT_BYTES
     assigning = asyncio.Semaphore(_ASSIGNS_AT_ONCE)
 
     async def require_model() -> None:
@@ -124,8 +124,7 @@ def model_routes(service: Service, peers: Peers) -> APIRouter:
     @router.get("/components/{id}")
     def get_component(id: Number) -> Component:
         """404 if it is unknown or has expired."""
-        with service.lock:
-            found = find_component(service.engine.learner, id)
+        found = service.read(lambda view: find_component(view.engine.learner, id))
         if found is None:
             require_ready(service)
             raise HTTPException(404, f"component {id} is unknown or has expired")
@@ -200,7 +199,7 @@ def change_routes(service: Service, peers: Peers) -> APIRouter:
     @router.get("/erasures/{ticket}")
     def get_erasure(ticket: Number) -> ErasureStatus:
         """Whether an erasure is completed."""
-        if not 0 < ticket <= len(service.engine.shard.erasures):
+        if not 0 < ticket <= service.erasure_count:
             require_ready(service)
             raise HTTPException(404, f"no erasure has the ticket {ticket}")
         return actions.erasure(ticket)
@@ -209,16 +208,14 @@ def change_routes(service: Service, peers: Peers) -> APIRouter:
 
 
 def _assign(service: Service, events: list[Any]) -> answers.Assigned:
-    engine = service.engine
     values = [json.dumps(event).encode() for event in events]
-    decoded = ValueDecoder(engine.settings.input).decode(values)
-    return answers.assign(engine, service.model, decoded)
+    return service.assign(ValueDecoder(service.settings.input).decode(values))
 
 
 async def _erase(
     service: Service, peers: Peers, actions: Actions, requests: list[list[str]]
 ) -> list[ErasureReceipt]:
-    names = [service.engine.intake.visitor_name(each) for ids in requests for each in ids]
+    names = [service.stored_name(each) for ids in requests for each in ids]
     elsewhere = await peers.survey(TRACES, names)
     receipts = await run_in_threadpool(actions.erase_together, requests, elsewhere)
     if not await peers.have_erased(receipts[0]["ticket"]):

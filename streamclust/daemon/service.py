@@ -13,8 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from consumers.errors import UserError
-from streamclust.engine import Engine, Erase, Input, Outputs, Role
+from consumers.events import Events
+from streamclust import answers
+from streamclust.engine.inputs import Erase, Input, Outputs
+from streamclust.engine.roles import Engine
 from streamclust.segments.commands import Command
+from streamclust.segments.model import Model
 
 T = TypeVar("T")
 
@@ -49,7 +53,7 @@ class Status:
     not_ready: str | None = "starting"  # Why `/readyz` fails, if it does.
     lag: dict[int, int] = field(default_factory=dict)  # Unread records of each owned partition.
     inbox_lag: dict[int, int] = field(default_factory=dict)  # Of each shard, or the learner (0).
-    erasures_completed: int = 0  # How many of `shard.erasures.entries` are gone from storage too.
+    erasures_completed: int = 0  # How many of `Engine.erasures` are gone from storage too.
     reconcile_seconds: Histogram = field(
         default_factory=lambda: Histogram(0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 120)
     )
@@ -67,22 +71,66 @@ class Directory(NamedTuple):
     group: str = ""  # Tells its instances from any other that has come by one of their addresses.
 
 
+class View(NamedTuple):
+    """What a reader may look at while `Service.read` runs its query."""
+
+    engine: Engine  # On a worker, an empty one.
+    shards: dict[int, Engine]  # Those that a worker owns.
+    model: Model  # The newest that is durable: answers name no other.
+
+
 class Service:
-    """Engines behind a lock. Hold `lock` to read them or to replace them."""
+    """Engines behind a lock, which nothing else handles.
+
+    The loop that drives `engine` may look at it freely, and changes it through `step`, `change` and
+    `replace`. Every other thread goes through `read`.
+    """
 
     def __init__(self, engine: Engine) -> None:
-        self.role: Role = engine.role
-        self.engine = engine  # On a worker, an empty one.
-        self.shards: dict[int, Engine] = {}  # A worker's.
+        self.role, self.settings, self.engine = engine.role, engine.settings, engine
+        self.stored_name = engine.shard.intake.visitor_name
         self.directory = Directory()
-        self.lock = threading.Lock()
-        self.model = engine.learner.model  # The newest durable Model: answers name no other.
+        self.model = engine.learner.model
         self.status = Status()
         self.requests: Queue[Request] = Queue(MAX_WAITING_REQUESTS)
+        self._shards: dict[int, Engine] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a `read` would have to wait."""
+        return self._lock.locked()
+
+    @property
+    def erasure_count(self) -> int:
+        return len(self.engine.erasures)
+
+    @property
+    def closed_by_shard(self) -> dict[int, int]:
+        return self.engine.closed_by_shard
+
+    def read(self, query: Callable[[View], T]) -> T:
+        with self._lock:
+            # A worker that was cut off may still hold a shard that another has taken over.
+            own, _, owners, _ = self.directory
+            shards = {n: it for n, it in self._shards.items() if owners[n : n + 1] == (own,)}
+            return query(View(self.engine, shards, self.model))
+
+    def assign(self, events: Events) -> answers.Assigned:
+        """It reads nothing that changes, so it does not wait for a step."""
+        return answers.assign(self.engine, self.model, events)
+
+    def change(self, action: Callable[..., T], *arguments: object) -> T:
+        """Call what changes an engine, while no reader can see it half done."""
+        with self._lock:
+            return action(*arguments)
 
     def step(self, given: Input) -> Outputs:
-        with self.lock:
-            return self.engine.step(given)
+        return self.change(self.engine.step, given)
+
+    def replace(self, engine: Engine, shards: dict[int, Engine]) -> None:
+        with self._lock:
+            self.engine, self._shards = engine, shards
 
     def mark_durable(self) -> None:
         """Let answers show the engine's present Model and erasures, now that they are stored."""

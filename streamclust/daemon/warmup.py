@@ -11,7 +11,8 @@ from consumers.values import ValueDecoder
 from streamclust.answers import look_up
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.service import Service
-from streamclust.engine import Arrivals, EndOfInput, Engine, Routed
+from streamclust.engine.inputs import Arrivals, EndOfInput, Routed
+from streamclust.engine.roles import live_engine
 from streamclust.records import assignment_frame, labelled_frame
 from streamclust.sessions.blocks import deal
 from streamclust.sessions.clocks import Clocks
@@ -30,21 +31,21 @@ _ODD_VALUES = [
 def warm_up(settings: Settings) -> None:
     """Run a little generated traffic through an engine that is then thrown away."""
     lines = _ODD_VALUES + json_lines(pl.concat(Shop(sessions=1000).events())).splitlines()
-    engine = Engine(settings)
+    engine = live_engine(settings)
     driver = Driver(Service(engine))
     for part in np.array_split(np.arange(len(lines)), 3):
         events = ValueDecoder(InputSettings()).decode([lines[row] for row in part])
         arrivals = Arrivals(events, np.zeros(len(events), np.int32))
-        admitted, none = engine.admit(arrivals, Clocks()), np.zeros(1, np.int64)
+        admitted, none = engine.shard.admit(arrivals, Clocks()), np.zeros(1, np.int64)
         blocks = list(deal(admitted, events.record, settled=none, erasures=none, shards=2))
-        Engine(settings, "worker").step(Routed(blocks))
+        live_engine(settings, "worker").step(Routed(blocks))
         for outputs in driver.step(arrivals) + driver.settle():
             for closed in outputs.closed:
-                labelled_frame(closed, engine.features.names)
+                labelled_frame(closed, engine.shard.features.names)
                 assignment_frame(closed)
         look_up(engine, engine.learner.model, events.visitor.to_list()[:10])
-    engine.shard.sessionizer.reclaim()
-    Engine(settings).restore(unpack(pack(engine.to_state())))
+    engine.shard.sessions.sessionizer.reclaim()
+    live_engine(settings).restore(unpack(pack(engine.to_state())))
     driver.step(EndOfInput(close_sessions=True))
     driver.settle()
 

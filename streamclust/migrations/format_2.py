@@ -20,6 +20,8 @@ def migrate(stored: Stored) -> None:
     if engine := stored.get("engine"):
         _mend_limits(engine["settings"]["sessions"])
         _add_late_clicks(engine)
+        senders = engine["sender_erasures"] = engine.pop("heeded")
+        senders["known_to_all"] = senders.pop("by_all")
         _hide_private_pages(engine["learner"])
         if engine["feed"]:
             _list_published_ids(engine["feed"])

@@ -1,4 +1,4 @@
-"""The half of the engine that has one writer: it learns from closed sessions."""
+"""The learner half of the engine: it learns from closed sessions, and has one writer."""
 
 from __future__ import annotations
 
@@ -21,17 +21,16 @@ from streamclust.segments.model import Model
 from streamclust.segments.publisher import Publisher
 from streamclust.segments.reconcile import ReconcileJob, Reconciliation, Rules
 from streamclust.segments.retained import Retained, Table
-from streamclust.segments.schedule import NEVER, Schedule, earliest_reconcile
-from streamclust.segments.settings import LearnerSettings
+from streamclust.segments.schedule import NEVER, Schedule
 from streamclust.segments.traits import Traits
 from streamclust.sessions.batch import Sessions, parts
 from streamclust.sessions.erasures import Erasures
-from streamclust.sessions.feature_settings import BUILT_IN, FeatureSettings, Match
+from streamclust.sessions.feature_settings import BUILT_IN, Match
+from streamclust.settings import Settings
 from streamclust.state import State
 
 MAX_QUEUED = 250_000  # Sessions that a paced learner takes in while a reconcile runs.
 _DRIFT_SAMPLE = 1000  # The most sessions that one look for drift takes in.
-_NO_MODEL = Model()
 
 
 class Learnt(NamedTuple):
@@ -41,14 +40,16 @@ class Learnt(NamedTuple):
 
 
 @dataclass
-class Progress:
+class LearningState:
+    """The learner's counts, and the reconciles that it still owes."""
+
     learnt: int = 0  # A session's serial number is how many were learnt before it.
     reconciled: int = 0  # How many had been when the last reconcile began.
-    is_wanted: bool = False  # A reconcile, as soon as none is running.
-    is_ending: bool = False  # Likewise, once the queue is empty, if anything is new.
+    is_wanted: bool = False  # A reconcile is to start as soon as none is running.
+    is_ending: bool = False  # The input has ended, so one is to start if anything is new.
     is_overruled: bool = False  # A pin came while the reconcile ran, and outranks its result.
-    is_draft: bool = False  # The last reconcile was one, so the end needs another.
-    proposed: bool = False
+    is_draft: bool = False  # The last reconcile was a draft, so the end needs a full one.
+    proposed: bool = False  # The last reconcile saw evidence for other segments.
     erasures: int = 0
     erasures_completed: int = 0
     reconciles: int = 0
@@ -60,25 +61,18 @@ class Progress:
 class Learner:
     """Keeps the retained sessions, their graph, the CF-tree and the interests up to date.
 
-    No result depends on how the sessions were cut into batches. A `paced` learner queues sessions
-    while a reconcile runs, so none depends on how long that takes either. Since the stream then
-    waits for each one, they are rationed by the number of sessions: see `is_overdue`.
-
-    Set `is_unwatched` if only the last Model will be read. Sessions then get no labels or
-    components as they close, and the reconciles before the last are drafts, which only carry the
-    segments on.
+    No result depends on how the sessions were cut into batches. This is the daemon's learner, which
+    goes on learning while a reconcile runs. Those for replay are in `learner_kinds.py`.
     """
 
-    def __init__(
-        self, settings: LearnerSettings, features: FeatureSettings, *, paced: bool
-    ) -> None:
+    def __init__(self, settings: Settings) -> None:
+        features = settings.features
         traits = Traits.chosen(settings.segments.features, features)
         self.rules = Rules(settings, traits, has_outcome=features.outcome != Match())
-        self._paced, self.is_unwatched = paced, False
         table = Table.empty(len(BUILT_IN) + len(features.counters))
         self.retained = Retained(table, JaccardGraph(settings.graph.threshold))
         self.publisher = Publisher()
-        self.progress = Progress()
+        self.progress = LearningState()
         self.tree: CFTree | None = None
         self._mixture: OnlineMixture | None = None
         self._schedule = Schedule()
@@ -96,16 +90,8 @@ class Learner:
         return self._job is not None and (is_full or self.progress.is_ending)
 
     @property
-    def is_overdue(self) -> bool:
-        """Whether a reconcile is due, but was put off because so few sessions came for it.
-
-        A caller that has no more input for now should then ask for one with `ReconcileNow`.
-        """
-        if self._job is not None or not self.progress.reconciled < self.learnt < self._earliest():
-            return False
-        table = self.retained.table
-        first = np.searchsorted(table.serials, self.progress.reconciled)
-        return self._schedule.is_reconcile_due(self.learnt, int(table.rows["end"][first:].max()))
+    def _is_paused(self) -> bool:
+        return False
 
     @property
     def learnt(self) -> int:
@@ -151,8 +137,6 @@ class Learner:
         before = self.model
         if not isinstance(command, ReconcileNow):
             self.publisher.obey(command)
-        elif self.is_overdue:  # This one stands in for it.
-            self._plan_next_day(int(self.retained.table.rows["end"][-1]))
         is_rollback = self.model.behaviour is not before.behaviour
         if is_rollback:
             self._schedule.distances = []
@@ -192,14 +176,14 @@ class Learner:
         return Learnt(labelled, models, None if self._job is running else self._job)
 
     def _learn_queued(self) -> Iterator[Labelled]:
-        while self._queue and not (self._paced and self._job):
+        while self._queue and not self._is_paused:
             yield self._learn_next_batch()
 
     def _learn_next_batch(self) -> Labelled:
         """Learn it piece by piece. A paced learner puts back what follows a reconcile's start."""
         sessions, pieces = self._queue.popleft(), []
         ends, done = sessions.rows["end"], 0
-        while done < len(ends) and not (self._paced and self._job):
+        while done < len(ends) and not self._is_paused:
             count = self._schedule.sessions_until_due(self.learnt, ends[done:], self._earliest())
             pieces.append(self._learn(sessions.take(slice(done, done + count))))
             done += count
@@ -213,14 +197,20 @@ class Learner:
     def _learn(self, sessions: Sessions) -> tuple[Records, Records, Ints]:
         """The sessions' rows with their visitors' history, their labels and their components."""
         first_row, serials = len(self.retained), self.learnt + np.arange(len(sessions))
-        rows, components = self.retained.add(sessions, serials, join=not self.is_unwatched)
+        rows, components = self._retain(sessions, serials)
         self.progress.learnt += len(sessions)
         return rows, self._learn_online(replace(sessions, rows=rows), first_row), components
+
+    def _retain(self, sessions: Sessions, serials: Ints) -> tuple[Records, Ints]:
+        return self.retained.add(sessions, serials)
+
+    def _label(self, sessions: Sessions) -> Records:
+        return self.model.label(sessions)
 
     def _learn_online(self, sessions: Sessions, first_row: int) -> Records:
         """Label a run of the table's rows, and add them to the tree and the interests."""
         model, table = self.model, self.retained.table
-        labels = (_NO_MODEL if self.is_unwatched else model).label(sessions)
+        labels = self._label(sessions)
         for kind in KINDS:
             counts = np.bincount(labels[kind] + 1)
             self.progress.sizes[kind].update(
@@ -237,11 +227,7 @@ class Learner:
 
     def _earliest(self) -> int:
         """The number of sessions before which the schedule may not start a reconcile."""
-        if self._job is not None:
-            return NEVER
-        progress = self.progress
-        reconciles = progress.reconciles + progress.failed_reconciles
-        return earliest_reconcile(reconciles, progress.reconciled) if self._paced else 0
+        return 0 if self._job is None else NEVER
 
     def _plan_next_day(self, time: int) -> None:
         ends = self.retained.table.rows["end"]
@@ -256,14 +242,14 @@ class Learner:
             schedule.plan_check(self.learnt, len(self.retained))
         if may_start and (is_due or schedule.is_reconcile_due(self.learnt, time)):
             self._plan_next_day(time)
-            self._start_reconcile(is_draft=self.is_unwatched and not self.progress.is_wanted)
+            self._start_scheduled_reconcile()
+
+    def _start_scheduled_reconcile(self) -> None:
+        self._start_reconcile(is_draft=False)
 
     def _has_drifted(self) -> bool:
         behaviour, table = self.model.behaviour, self.retained.table
         if not (self.rules.settings.reconcile.on_drift and behaviour and len(behaviour.centers)):
-            return False
-        # A draft only has to see each new behaviour while it is among the newest eighth.
-        if self.is_unwatched and self.learnt - self.progress.reconciled < len(self.retained) // 8:
             return False
         first = np.searchsorted(table.serials, self._schedule.checked)
         longer = first + np.flatnonzero(table.rows["events"][first:] > 1)[-_DRIFT_SAMPLE:]
@@ -276,9 +262,7 @@ class Learner:
         model, schedule = self.model, self._schedule
         if model.pinned or not (model.behaviour and self.tree):
             return
-        # A replay passes through hours in a second, and would do little else but publish.
-        is_soon = self._paced and self.learnt - schedule.published < len(self.retained) // 4
-        if is_soon or time < schedule.published_time + self.rules.settings.segments.publish_every:
+        if time < schedule.published_time + self.rules.settings.segments.publish_every:
             return
         schedule.published, schedule.published_time = self.learnt, time
         behaviour = model.behaviour.with_leaves(self.tree.leaves.means, self.tree.threshold)
@@ -336,7 +320,7 @@ class Learner:
         """Go on from the current Model. Without a tree, nothing is learnt until a reconcile."""
         interests, profile = self.model.interests, self.model.profile
         self.tree, self._mixture = tree, None
-        if tree is not None and interests and not self.is_unwatched:
+        if tree is not None and interests:
             self._mixture = OnlineMixture(interests.coded(self.retained.pages))
         self._schedule.published = self.learnt
         for kind in KINDS:
@@ -362,7 +346,7 @@ class Learner:
         self.publisher.restore(state)
         self.retained = Retained.from_state(state["retained"], self.rules.settings.graph.threshold)
         sizes = {kind: Counter(state["progress"]["sizes"][kind]) for kind in KINDS}
-        self.progress = Progress(**{**state["progress"], "sizes": sizes})
+        self.progress = LearningState(**{**state["progress"], "sizes": sizes})
         self._schedule = Schedule(**state["schedule"])
         self.tree = state["tree"] and CFTree.from_state(state["tree"])
         self._mixture = state["mixture"] and OnlineMixture.from_state(state["mixture"])

@@ -25,7 +25,7 @@ def shard_of(visitors: Strings, count: int) -> Codes:
 
 @dataclass
 class Counts:
-    """Always `read = taken + sum(dropped)`. What is taken may yet be in `Shard.discarded`."""
+    """Always `read = taken + sum(dropped)`. `OpenSessions` may yet discard what is taken."""
 
     read: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
@@ -51,16 +51,20 @@ class Counts:
 
 
 @dataclass
-class Heeded:
-    """How many erasures the senders of a shard's blocks leave out. The others may yet be in one."""
+class SenderErasures:
+    """How many erasures each sender of a shard's blocks has heard of.
+
+    A sender drops the clicks of those visitors. Until all have heard of an erasure, a block with
+    the visitor's clicks may still arrive, so the shard can't call it completed.
+    """
 
     by_partition: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    by_all: int = 0
+    known_to_all: int = 0
 
     def note(self, erasures: Ints) -> None:
         known = np.append(self.by_partition, np.zeros_like(erasures))[: len(erasures)]
         self.by_partition = np.maximum(known, erasures)
-        self.by_all = max(self.by_all, int(self.by_partition.min()))
+        self.known_to_all = max(self.known_to_all, int(self.by_partition.min()))
 
 
 class Admitted(NamedTuple):
@@ -86,7 +90,7 @@ class Block(NamedTuple):
     offset: Ints
     newest_before: Ints  # In its partition and batch, so that lateness is judged per record.
     newest: Ints  # By partition. `BEGINNING` for one that had no event in the batch.
-    erasures: Ints  # By partition, how many its sender heeds from now on; 0 for another's.
+    erasures: Ints  # By partition, how many its sender has heard of; 0 for another's.
     counts: Counts
 
     def observe(self, watermarks: Watermarks) -> Ints:

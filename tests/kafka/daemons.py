@@ -21,7 +21,7 @@ from streamclust.daemon.kafka.loop import Daemon
 from streamclust.daemon.kafka.plan import Plan
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.daemon.service import Service
-from streamclust.engine import Engine
+from streamclust.engine.roles import live_engine
 from streamclust.settings_loader import load_settings
 from tests.kafka.broker import free_ports
 from tests.kafka.clients import eventually, read_json
@@ -63,7 +63,7 @@ class Site:
     def _daemon(self, pairs, **plan):
         settings = load_settings(pairs=[f"kafka.client={self.driver}", *pairs])
         plan = Plan(self.name, self.name, settings, **plan)
-        service, stopping = Service(Engine(settings, plan.role)), threading.Event()
+        service, stopping = Service(live_engine(settings, plan.role)), threading.Event()
         connecting = partial(connect, self.broker.address, settings.kafka)
         return Daemon(connecting, service, plan, Runtime(stopping)), service, stopping
 
@@ -92,7 +92,11 @@ def await_read(service, count):
         if service.ended.done():
             service.ended.result()
         status = service.status
-        return service.engine.counts.read == count and status.lag and not any(status.lag.values())
+        return (
+            service.engine.shard.counts.read == count
+            and status.lag
+            and not any(status.lag.values())
+        )
 
     eventually(done)
     committed = service.status.lag

@@ -14,7 +14,7 @@ from consumers.kafka.client import Fetched, KafkaError, Membership, Topic
 from consumers.packed import Packed
 from consumers.section import SECOND
 from streamclust.daemon.kafka.runtime import Runtime
-from streamclust.engine import Reconciled
+from streamclust.engine.inputs import Reconciled
 
 START = 1_767_607_200 * SECOND
 

@@ -14,7 +14,8 @@ from streamclust.daemon.kafka.journal import read_entries
 from streamclust.daemon.kafka.loop import Daemon
 from streamclust.daemon.kafka.plan import Plan
 from streamclust.daemon.service import Request, Service
-from streamclust.engine import Engine, Erase
+from streamclust.engine.inputs import Erase
+from streamclust.engine.roles import live_engine
 from streamclust.segments.commands import Pin, ReconcileNow, Rename, Unpin
 from streamclust.sessions.erasures import Erasure
 from streamclust.settings_loader import load_settings
@@ -48,7 +49,7 @@ class Instance:
         plan = Plan("in", "g", settings, **plan)
         self.world, self.role = world, plan.role
         self.runtime = FakeRuntime(world)
-        self.service = Service(Engine(settings, plan.role))
+        self.service = Service(live_engine(settings, plan.role))
         self._daemon = Daemon(partial(FakeCluster, world), self.service, plan, self.runtime)
         self.stop = self.runtime.stopping.set
 
@@ -59,6 +60,11 @@ class Instance:
         finally:
             self.world.throw_out(self)
             self.world.current = before
+
+    @property
+    def shards(self):
+        """The engines that a worker runs. The fake cluster has no directory to confirm them."""
+        return self.service._shards
 
     def ask(self, change):
         self.service.requests.put(request := Request(change, Future()))

@@ -14,7 +14,7 @@ from consumers.section import MINUTE
 from streamclust.cli.main import streamclust
 from streamclust.daemon.folder import read_state
 from streamclust.daemon.service import Request
-from streamclust.engine import Erase
+from streamclust.engine.inputs import Erase
 from streamclust.sessions.erasures import Erasure
 from streamclust.shop import Shop, json_lines
 from tests.kafka import checks

@@ -11,7 +11,7 @@ from consumers.kafka import cursor
 from consumers.kafka.client import KafkaError
 from consumers.section import HOUR, MINUTE, SECOND
 from streamclust.daemon.kafka import chunks, snapshots
-from streamclust.engine import Erase
+from streamclust.engine.inputs import Erase
 from streamclust.segments.commands import Rename
 from streamclust.segments.lookups import stats
 from streamclust.sessions.erasures import Erasure
@@ -91,7 +91,7 @@ def test_a_fast_device_clock_makes_nobody_late_and_recovery_gives_the_same_times
     send(world, MINUTE, 0, click("other", START + MINUTE))
     run(world, 2 * MINUTE, ending=kill)
     world.pass_time(3 * HOUR)
-    assert run(world, HOUR, until_end=True).engine.counts.clamped == 20
+    assert run(world, HOUR, until_end=True).engine.shard.counts.clamped == 20
     (_, start, pages), other = outline(outputs(world, "sessions"))
     assert (len(pages), other[0]) == (20, "other")
     assert START <= start <= START + 30 * SECOND
@@ -157,7 +157,7 @@ def test_live_clicks_are_not_held_back_for_an_empty_partition(world, monkeypatch
     for at in range(0, 10 * SECOND, SECOND // 500):
         send(world, at, 0, click(f"v{at}", START + at))
     service = run(world, 12 * SECOND, "kafka.commit_interval=100ms")
-    assert service.engine.counts.read == 5000
+    assert service.engine.shard.counts.read == 5000
 
 
 def test_large_records_make_a_step_shorter(world, monkeypatch):
@@ -238,7 +238,7 @@ def test_a_compacted_input_is_noticed(world):
 
 def test_a_request_is_answered_only_once_it_is_durable(world):
     def fail_once(call, moment):
-        if call == "Writer.commit" and running.service.engine.shard.erasures:
+        if call == "Writer.commit" and running.service.engine.erasures:
             world.on_call = lambda *_: None
             raise KafkaError("no answer")
 
@@ -255,7 +255,7 @@ def test_a_request_is_answered_only_once_it_is_durable(world):
     assert "99" in str(answers[0].exception())
     assert "ask again" in str(answers[1].exception())
     assert answers[2].result() is None
-    assert len(run(world, MINUTE).engine.shard.erasures) == 1
+    assert len(run(world, MINUTE).engine.erasures) == 1
 
 
 def test_a_long_reconcile_holds_up_no_step(world, monkeypatch):

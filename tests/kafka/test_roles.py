@@ -18,8 +18,11 @@ from consumers.values import ValueDecoder
 from streamclust.daemon.kafka import chunks
 from streamclust.daemon.kafka.journal import read_entries
 from streamclust.daemon.service import Request
-from streamclust.engine import Arrivals, EndOfInput, Engine, Erase, Routed
+from streamclust.engine.inputs import Arrivals, EndOfInput, Erase, Routed
+from streamclust.engine.roles import Engine, live_engine
+from streamclust.engine.shard import Shard
 from streamclust.segments.commands import Rename
+from streamclust.segments.learner_kinds import FrozenLearner
 from streamclust.sessions import clocks
 from streamclust.sessions.blocks import deal
 from streamclust.sessions.erasures import Erasure
@@ -51,12 +54,14 @@ def test_the_number_of_shards_changes_no_session_and_no_count(views, count):
     values = [value for value in values for _ in range(clocks.VOTE_EVERY // 2)]
     events = ValueDecoder(InputSettings()).decode(values)
     arrivals = Arrivals(events, np.zeros(len(events), np.int32))
-    whole = Engine(settings, frozen=True)
+    whole = Engine(Shard(settings), FrozenLearner(settings))
     expected = [whole.step(arrivals), whole.step(EndOfInput(close_sessions=True))]
 
     found, tally, none = [], Counter(), np.zeros(1, np.int64)
-    for block in deal(whole.admit(arrivals, clocks.Clocks()), events.record, none, none, count):
-        shard = Engine(settings, "worker")
+    for block in deal(
+        whole.shard.admit(arrivals, clocks.Clocks()), events.record, none, none, count
+    ):
+        shard = live_engine(settings, "worker")
         found += [shard.step(Routed([block])), shard.step(EndOfInput(close_sessions=True))]
         tally += shard.tally()
     assert outline(found) == outline(expected)
@@ -98,7 +103,7 @@ def test_the_last_session_of_the_night_closes_after_gap_and_lateness(crowd):
 
 def test_the_clicks_of_a_worker_that_hangs_are_neither_late_nor_taken_for_silence(crowd):
     def hang(instance, point):
-        if point == ("Writer.commit", "after") and 1 in instance.service.shards:
+        if point == ("Writer.commit", "after") and 1 in instance.shards:
             instance.frozen_until = START + 20 * MINUTE
 
     clicks = [click("a", START + at) for at in range(0, 20 * MINUTE, 4 * MINUTE)]
@@ -107,7 +112,7 @@ def test_the_clicks_of_a_worker_that_hangs_are_neither_late_nor_taken_for_silenc
     for at in range(0, 20 * MINUTE, 20 * SECOND):
         send(crowd.world, at, 0, click("busy", START + at))
     crowd.run_for(3 * MINUTE)
-    assert {len(it.service.shards) for it in crowd.instances if it.role == "worker"} == {1}
+    assert {len(it.shards) for it in crowd.instances if it.role == "worker"} == {1}
     crowd.on_call = hang
     crowd.run_for(27 * MINUTE)
     assert [s["events"] for s in outputs(crowd.world, "sessions") if s["visitor_id"] == "a"] == [5]
@@ -200,7 +205,7 @@ def test_the_shards_can_be_changed_as_the_refusal_says(crowd):
     _, worker = restart(crowd, "learner", "worker")
     delete_topics(crowd.world, "g.shard-")
     crowd.run_for(9 * MINUTE)
-    assert (len(worker.service.shards), len(outputs(crowd.world, "sessions"))) == (3, 10)
+    assert (len(worker.shards), len(outputs(crowd.world, "sessions"))) == (3, 10)
 
 
 def test_a_deleted_topic_of_closed_sessions_is_noticed(crowd):
@@ -232,7 +237,7 @@ def test_a_shard_that_lost_its_state_is_told_the_erasures_again(crowd):
     crowd.run_for(20 * SECOND)
     learner.ask(Erase((Erasure.of("b", START),)))
     crowd.run_for(3 * MINUTE)
-    assert [len(engine.shard.erasures) for engine in worker.service.shards.values()] == [2, 2]
+    assert [len(engine.erasures) for engine in worker.shards.values()] == [2, 2]
     assert learner.service.status.erasures_completed == 2
 
 

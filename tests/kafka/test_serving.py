@@ -78,10 +78,11 @@ def test_workers_and_a_learner_answer_as_one_instance_while_a_worker_dies(site, 
         ]
         eventually(lambda: all(it.is_ready() and agrees(it) for it in group), seconds=300)
         survivor.http.post("/v1/reconcile").raise_for_status()
+        sessions = one.engine.shard.sessions
         totals = {
             f"sum(streamclust_events_total) == {len(lines)}",
-            f"sum(streamclust_open_sessions) == {one.engine.shard.sessionizer.open_sessions}",
-            f"sum(streamclust_closed_sessions_total) == {one.engine.shard.closed.total()}",
+            f"sum(streamclust_open_sessions) == {sessions.sessionizer.open_sessions}",
+            f"sum(streamclust_closed_sessions_total) == {sessions.closed.total()}",
             "sum(streamclust_owned_shards) == 4",
         }
         # A histogram has quantiles only while events come.

@@ -15,7 +15,8 @@ from streamclust import Segmenter
 from streamclust.daemon import live
 from streamclust.daemon.folder import StateFolder, read_state
 from streamclust.daemon.service import Request, Service
-from streamclust.engine import Engine, Erase
+from streamclust.engine.inputs import Erase
+from streamclust.engine.roles import live_engine
 from streamclust.report.page import render
 from streamclust.segments import reconcile
 from streamclust.segments.commands import ReconcileNow
@@ -136,7 +137,7 @@ def test_erasure_reaches_a_click_that_is_dated_far_ahead(state, tmp_path, ending
 
 
 def test_a_served_replay_calls_an_erasure_completed_only_once_it_is_saved(monkeypatch):
-    service, stopping, when_saving = Service(Engine(Settings())), threading.Event(), []
+    service, stopping, when_saving = Service(live_engine(Settings())), threading.Event(), []
     monkeypatch.setattr(live, "stop_on_signals", lambda: stopping)
 
     def save():
@@ -206,7 +207,7 @@ def test_a_setting_need_not_go_with_defaults_that_the_folder_does_not_use(state,
 
 def test_a_folder_exports_by_its_stored_model_while_a_reconcile_is_unfinished(state, tmp_path):
     replay(visits(300), tmp_path / "out", "--state", state)
-    engine = Engine(Settings())
+    engine = live_engine(Settings())
     engine.restore(read_state(state)["engine"])
     assert engine.step(ReconcileNow()).job
     with StateFolder(state) as folder:

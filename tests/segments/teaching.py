@@ -8,8 +8,8 @@ import polars as pl
 
 from consumers.files import expand, read_chunks
 from consumers.values import events_from_frame
-from streamclust.engine import Engine
-from streamclust.segments.learner import Learner
+from streamclust.engine.roles import live_engine
+from streamclust.segments.learner_kinds import PacedLearner
 from streamclust.sessions.batch import Sessions
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.visits import Visits
@@ -17,17 +17,16 @@ from streamclust.sessions.watermarks import BEGINNING
 from streamclust.settings_loader import load_settings
 
 
-def new_learner(settings, paced=True):
-    settings = load_settings(base=settings)
-    return Learner(settings, settings.features, paced=paced)
+def new_learner(settings, kind=PacedLearner):
+    return kind(load_settings(base=settings))
 
 
 def sessions_of(events, settings):
     """The sessions of a frame of events, in the order in which they close."""
-    engine = Engine(load_settings(base=settings))
-    clicks = engine.intake.take(events_from_frame(events, engine.settings.input)).clicks
-    engine.shard.advance(clicks, np.full(len(clicks), BEGINNING), BEGINNING)
-    return Sessions.concat(list(engine.shard.close_all(BEGINNING)))
+    engine = live_engine(load_settings(base=settings))
+    clicks = engine.shard.intake.take(events_from_frame(events, engine.settings.input)).clicks
+    engine.shard.sessions.advance(clicks, np.full(len(clicks), BEGINNING), BEGINNING)
+    return Sessions.concat(list(engine.shard.close_all()))
 
 
 def shop_sessions(shop, settings):
@@ -39,14 +38,14 @@ def shop_sessions(shop, settings):
 
 def nasa_visits(data):
     """What describes them, and the visits of the NASA log."""
-    engine = Engine(load_settings())
+    engine = live_engine(load_settings())
     paths, settings = expand([data / "logs/nasa"]), engine.settings.input
     chunks = (chunk for path in paths for chunk in read_chunks(path, settings))
-    clicks = Clicks.concat([engine.intake.take(chunk.decode()).clicks for chunk in chunks])
-    engine.shard.sessionizer.advance(clicks, np.full(len(clicks), BEGINNING), BEGINNING)
+    clicks = Clicks.concat([engine.shard.intake.take(chunk.decode()).clicks for chunk in chunks])
+    engine.shard.sessions.sessionizer.advance(clicks, np.full(len(clicks), BEGINNING), BEGINNING)
     with patch("streamclust.sessions.batch.PART", len(clicks)):
-        [visits] = engine.shard.sessionizer.close_all()
-    return engine.features, visits
+        [visits] = engine.shard.sessions.sessionizer.close_all()
+    return engine.shard.features, visits
 
 
 def main_personas(labels, personas):

@@ -9,6 +9,7 @@ from consumers.section import DAY, HOUR
 from consumers.strings import Strings
 from streamclust.answers import combine, find_closed
 from streamclust.segments.commands import ReconcileNow
+from streamclust.segments.learner import Learner
 from streamclust.segments.lookups import stats
 from streamclust.shop import SETTINGS
 from streamclust.state import pack, unpack
@@ -61,7 +62,7 @@ def test_history_outlasts_the_expiry_of_its_first_sessions():
 
 
 def test_history_starts_again_after_an_erasure():
-    learner = new_learner(SETTINGS, paced=False)
+    learner = new_learner(SETTINGS, kind=Learner)
     history(learner, on_days(0.1, 0.3))
     learner.erase(erasures_of("ann"))
     assert history(learner, on_days(2, 1, 3)) == [(0, 0, 0), (0, 0, 0), (2, 1, 3)]

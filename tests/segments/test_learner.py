@@ -13,6 +13,8 @@ from streamclust.cluster.jaccard import component_roots
 from streamclust.cluster.points import renumber
 from streamclust.cluster.sets import distinct_sets
 from streamclust.segments.commands import Pin, ReconcileNow, Rename, Unpin
+from streamclust.segments.learner import Learner
+from streamclust.segments.learner_kinds import DraftingLearner, PacedLearner
 from streamclust.segments.lookups import find_visitors, retained_view, stats
 from streamclust.segments.model import Model
 from streamclust.sessions.erasures import Erasure, Erasures
@@ -21,8 +23,8 @@ from streamclust.state import pack, unpack
 from tests.segments.teaching import new_learner, settle, teach
 
 
-def taught(sessions, settings=None, paced=True):
-    learner = new_learner({**SETTINGS, **(settings or {})}, paced)
+def taught(sessions, settings=None, kind=PacedLearner):
+    learner = new_learner({**SETTINGS, **(settings or {})}, kind)
     list(teach(learner, sessions))
     return learner
 
@@ -102,7 +104,7 @@ def test_an_erased_visitor_is_hidden_at_once_and_then_nowhere_in_the_state(sessi
     pages[sessions.page_offsets[:-1:50]] = names.size
     names = Strings.concat([names, Strings.of(["/secret-page"])])
     sessions = replace(sessions, visitors=Strings.of(visitors), pages=pages, page_names=names)
-    learner = taught(sessions.take(slice(500)), paced=False)
+    learner = taught(sessions.take(slice(500)), kind=Learner)
     running = learner.obey(ReconcileNow()).job
     learner.learn([sessions.take(slice(500, 600))])
     assert b"/secret-page" in pack(learner.model.to_state())
@@ -126,7 +128,7 @@ def test_a_failed_reconcile_is_counted_and_the_next_one_runs(sessions):
 
 
 def test_a_failed_fit_still_expires_and_is_repeated_from_what_was_stored(sessions):
-    learner = taught(sessions.take(slice(300)), {"retention.sessions": 200}, paced=False)
+    learner = taught(sessions.take(slice(300)), {"retention.sessions": 200}, kind=Learner)
     learner.learn([sessions.take(slice(300, 320))])
     model, job = learner.model, learner.obey(ReconcileNow()).job
     learner.adopt(job.run(unpack(pack(job.only_expire().fit))))
@@ -172,33 +174,31 @@ def test_a_pinned_model_labels_alike_after_its_sessions_expire(sessions):
 
 
 def test_the_first_sessions_after_start_from_change_no_label(sessions):
-    model, learner = taught(sessions.take(slice(2000))).model, new_learner(SETTINGS, paced=False)
+    model, learner = taught(sessions.take(slice(2000))).model, new_learner(SETTINGS, kind=Learner)
     learner.start_from(model)
     assert list(teach(learner, sessions.take(slice(2000, 2450)), batch=50, last=False))
     assert_same_labels(model, learner.model, sessions)
 
 
 @pytest.mark.parametrize("pause", [0, 30 * DAY])
-def test_an_unwatched_learner_ends_with_a_whole_model_and_the_same_segments(sessions, pause):
+def test_a_drafting_learner_ends_with_a_whole_model_and_the_same_segments(sessions, pause):
     sessions = delayed(sessions.take(slice(2000)), slice(-60, None), pause)
-    watched, unwatched = taught(sessions).model, new_learner(SETTINGS)
-    unwatched.is_unwatched = True
-    list(teach(unwatched, sessions))
-    model = unwatched.model
-    assert adjusted_rand_score(*(m.label(sessions)["segment"] for m in (model, watched))) > 0.96
+    paced, drafting = taught(sessions).model, new_learner(SETTINGS, DraftingLearner)
+    list(teach(drafting, sessions))
+    model = drafting.model
+    assert adjusted_rand_score(*(m.label(sessions)["segment"] for m in (model, paced))) > 0.96
     assert sorted(model.ids("segment")) == list(range(model.next_ids["segment"]))
     assert {entry["event"] for entry in model.lineage} == {"born"}
     assert np.mean(model.label(sessions)["interest"] >= 0) > 0.95
-    assert model.describe()["sessions"] == watched.describe()["sessions"]
+    assert model.describe()["sessions"] == paced.describe()["sessions"]
     assert model.label_open(sessions)["confidence"].all()
 
 
 @pytest.mark.parametrize("retained", [500, 1900, 10_000])
-def test_an_unwatched_learner_ends_with_the_same_components(sessions, retained):
+def test_a_drafting_learner_ends_with_the_same_components(sessions, retained):
     sessions, found = sessions.take(slice(2000)), []
-    for is_unwatched in (False, True):
-        learner = new_learner({**SETTINGS, "retention": {"sessions": retained}})
-        learner.is_unwatched = is_unwatched
+    for kind in (PacedLearner, DraftingLearner):
+        learner = new_learner({**SETTINGS, "retention": {"sessions": retained}}, kind)
         list(teach(learner, sessions))
         assert len(learner.retained) == min(retained, 2000)
         found.append((renumber(learner.components(0, 2000)).tolist(), learner.retained.graph.count))

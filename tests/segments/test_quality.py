@@ -7,6 +7,7 @@ from river.drift import ADWIN
 from sklearn.metrics import adjusted_rand_score
 
 from streamclust.cluster.methods import METHODS
+from streamclust.segments.learner_kinds import DraftingLearner
 from streamclust.segments.lookups import stats
 from streamclust.segments.schedule import Schedule
 from streamclust.shop import DEPARTMENTS, SETTINGS, Shop
@@ -80,8 +81,7 @@ def test_a_bridge_makes_one_component_of_two_interests():
 
 
 def test_the_shops_departments_become_interests_with_their_names():
-    learner = new_learner(SETTINGS)
-    learner.is_unwatched = True
+    learner = new_learner(SETTINGS, DraftingLearner)
     list(teach(learner, shop_sessions(Shop(12_000), SETTINGS)[0]))
     names = learner.model.names("interest").values()
     assert len(names) <= 12
@@ -112,8 +112,7 @@ def test_a_set_count_is_met(sessions, count):
 @pytest.mark.parametrize("method", ["projected", "dbscan"])
 def test_nasa_has_a_handful_of_distinct_segments(public_data, method):
     features, visits = nasa_visits(public_data)
-    learner = new_learner({"reconcile.method": method})
-    learner.is_unwatched = True
+    learner = new_learner({"reconcile.method": method}, DraftingLearner)
     list(teach(learner, features.describe(visits)))
     segments = learner.model.describe()["segments"]
     assert 4 <= len({segment["name"] for segment in segments}) == len(segments) <= 7

@@ -6,6 +6,8 @@ import pytest
 
 from consumers.section import DAY
 from streamclust.segments.commands import ReconcileNow
+from streamclust.segments.learner import Learner
+from streamclust.segments.learner_kinds import DraftingLearner, PacedLearner
 from streamclust.segments.lookups import stats
 from streamclust.shop import SETTINGS
 from streamclust.state import pack, unpack
@@ -22,11 +24,10 @@ def spread(sessions, count, apart):
     return replace(sessions, rows=rows)
 
 
-@pytest.mark.parametrize("is_unwatched", [False, True])
+@pytest.mark.parametrize("kind", [PacedLearner, DraftingLearner])
 @pytest.mark.parametrize("apart", [DAY // 10, 2 * DAY])
-def test_years_of_thin_traffic_take_few_reconciles(sessions, apart, is_unwatched):
-    learner = new_learner(SETTINGS)
-    learner.is_unwatched = is_unwatched
+def test_years_of_thin_traffic_take_few_reconciles(sessions, apart, kind):
+    learner = new_learner(SETTINGS, kind)
     list(teach(learner, spread(sessions, 1500, apart)))
     assert stats(learner).reconciles <= 25
     assert stats(learner).retained < 100
@@ -49,7 +50,7 @@ def test_rationed_reconciles_depend_on_neither_batches_nor_restores(sessions):
 
 
 def test_a_small_live_site_is_reconciled_every_day(sessions):
-    learner = new_learner(SETTINGS, paced=False)
+    learner = new_learner(SETTINGS, kind=Learner)
     list(teach(learner, spread(sessions, 81, DAY // 2), batch=1, last=False))
     assert stats(learner).reconciles == 40
 
@@ -65,6 +66,6 @@ def test_so_is_one_whose_caller_asks_for_what_is_overdue(sessions, batch):
 
 
 def test_a_live_backlog_takes_one_reconcile_for_each_batch_at_most(sessions):
-    learner = new_learner(SETTINGS, paced=False)
+    learner = new_learner(SETTINGS, kind=Learner)
     list(teach(learner, spread(sessions, 1500, 2 * DAY), batch=500, last=False))
     assert stats(learner).reconciles == 3

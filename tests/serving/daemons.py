@@ -14,13 +14,15 @@ import polars as pl
 import pytest
 
 from consumers.errors import UserError
+from consumers.threads import on_a_thread
 from consumers.values import ValueDecoder
 from streamclust import shop
 from streamclust.daemon.driver import Driver
 from streamclust.daemon.folder import apply
 from streamclust.daemon.server import serve
 from streamclust.daemon.service import Service
-from streamclust.engine import Arrivals, CaughtUp, EndOfInput, Engine
+from streamclust.engine.inputs import Arrivals, CaughtUp, EndOfInput
+from streamclust.engine.roles import live_engine
 from streamclust.settings_loader import load_settings
 from streamclust.state import pack, unpack
 
@@ -39,7 +41,7 @@ def program(name):
 
 
 def new_service(*pairs):
-    service = Service(Engine(load_settings(pairs=pairs, base=shop.SETTINGS)))
+    service = Service(live_engine(load_settings(pairs=pairs, base=shop.SETTINGS)))
     service.status.not_ready = None
     return service
 
@@ -52,6 +54,19 @@ def send(service, events):
     step(service, CaughtUp((True,), at=int(decoded.time.max(initial=0))))  # As if it were live.
 
 
+@contextmanager
+def held(service):
+    """The service is in the middle of a long step."""
+    release = threading.Event()
+    on_a_thread(lambda: service.change(release.wait))
+    while not service.is_busy:
+        release.wait(0.001)
+    try:
+        yield
+    finally:
+        release.set()
+
+
 def step(service, given):
     driver = Driver(service)
     driver.step(given)
@@ -61,7 +76,10 @@ def step(service, given):
 
 def clicks(service, visitor, *pages, after_seconds=0, **fields):
     """A view of each page, ten seconds apart, after all that the engine has seen."""
-    now = max(int(service.engine.watermarks.newest.max()) // 10**6, 1_767_607_200) + after_seconds
+    now = (
+        max(int(service.engine.shard.watermarks.newest.max()) // 10**6, 1_767_607_200)
+        + after_seconds
+    )
     return [
         {"visitor_id": visitor, "timestamp": now + 10 * place, "url": page, **fields}
         for place, page in enumerate(pages, 1)

@@ -6,9 +6,10 @@ from types import SimpleNamespace
 from consumers.strings import Strings
 from streamclust.daemon.folder import apply
 from streamclust.daemon.service import Directory, Service
-from streamclust.engine import Closed, Engine, Erase, Report
+from streamclust.engine.handover import as_learner, deal_out
+from streamclust.engine.inputs import Closed, Erase, ShardReport
+from streamclust.engine.roles import live_engine
 from streamclust.sessions.blocks import shard_of
-from streamclust.shards import become_learner, deal_out
 from streamclust.state import pack, unpack
 from tests.serving.daemons import daemon
 
@@ -16,7 +17,7 @@ SHARDS = 4
 
 
 def standby(settings, role):
-    service = Service(Engine(settings, role))
+    service = Service(live_engine(settings, role))
     service.status.not_ready = "standing by"
     return service
 
@@ -38,35 +39,40 @@ class Group(SimpleNamespace):
     def report(self, shard, sessions):
         """Bring the learner the sessions that a shard has closed."""
         engine = self.shards[shard]
-        report = Report(shard, {}, engine.shard.closed.total(), engine.erasures_completed)
+        report = ShardReport(
+            shard, {}, engine.shard.sessions.closed.total(), engine.erasures_completed
+        )
         self.services["learner"].step(Closed(sessions, [report]))
+
+    def revoke(self, shard):
+        worker = self.services[f"w{shard % 2}"]
+        kept = {n: it for n, it in worker.read(lambda view: view.shards).items() if n != shard}
+        worker.replace(worker.engine, kept)
 
     def carry_out(self, learner, change):
         apply(learner, change)
         for shard, engine in self.shards.items():
             worker = self.services[f"w{shard % 2}"]
-            with worker.lock:
-                engine.step(change if isinstance(change, Erase) else learner.engine.learner.model)
-                worker.model = learner.engine.learner.model
-            self.report(shard, engine.no_sessions().sessions)
+            worker.model = learner.engine.learner.model
+            worker.change(engine.step, change if isinstance(change, Erase) else worker.model)
+            self.report(shard, engine.shard.no_sessions().sessions)
 
 
 @contextmanager
 def split(whole):
     """The state of the service `whole`, which stays as it is, in a group's hands."""
     settings = whole.engine.settings
-    shards, learner = dict(enumerate(deal_out(whole.engine, SHARDS))), Engine(settings)
+    shards, learner = dict(enumerate(deal_out(whole.engine, SHARDS))), live_engine(settings)
     learner.restore(unpack(pack(whole.engine.to_state())))
-    become_learner(learner, SHARDS)
     services = {
-        "learner": Service(learner),
-        "w0": Service(Engine(settings, "worker")),
-        "w1": Service(Engine(settings, "worker")),
+        "learner": Service(as_learner(learner, SHARDS)),
+        "w0": Service(live_engine(settings, "worker")),
+        "w1": Service(live_engine(settings, "worker")),
     }
     for service in services.values():
         service.status.not_ready, service.model = None, whole.model
-    for number, engine in shards.items():
-        services[f"w{number % 2}"].shards[number] = engine
+    for number, worker in enumerate((services["w0"], services["w1"])):
+        worker.replace(worker.engine, {n: it for n, it in shards.items() if n % 2 == number})
     services["standby"] = standby(settings, "learner")
     group = Group(services=services, shards=shards, clients={})
     with ExitStack() as stack:

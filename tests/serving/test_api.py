@@ -13,7 +13,7 @@ from streamclust.segments.commands import Rename
 from streamclust.segments.lookups import retained_view
 from streamclust.state import pack
 from streamclust.tables import with_text_times
-from tests.serving.daemons import ODD_IDS, clicks, daemon, new_service, send, visitor_path
+from tests.serving.daemons import ODD_IDS, clicks, daemon, held, new_service, send, visitor_path
 
 PAGES = ("/shoes/product/1", "/shoes/product/2", "/shoes/product/1")
 
@@ -72,7 +72,7 @@ def test_concurrent_look_ups_of_odd_ids_each_get_their_own_answer(service, clien
 
 def test_probes_answer_while_a_step_holds_up_a_look_up(service, client):
     with ThreadPoolExecutor(1) as pool:
-        with service.lock:
+        with held(service):
             waiting = pool.submit(client.get, "/v1/visitors/ada")
             assert all(client.get("/healthz", timeout=10).is_success for _ in range(20))
             assert not waiting.done()
@@ -85,7 +85,7 @@ def test_with_a_privacy_key_the_raw_id_finds_and_erases_the_pseudonym():
     with daemon(service) as client:
         answer = client.get("/v1/visitors/ada").json()
         assert (answer["segment"], answer["reason"]) == (None, "no_model")
-        assert answer["visitor_id"] == service.engine.intake.visitor_name("ada") != "ada"
+        assert answer["visitor_id"] == service.engine.shard.intake.visitor_name("ada") != "ada"
         client.delete("/v1/visitors/ada")
         assert client.get("/v1/visitors/ada").status_code == 404
 

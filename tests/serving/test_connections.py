@@ -12,7 +12,7 @@ from functools import partial
 import httpx
 import pytest
 
-from tests.serving.daemons import daemon
+from tests.serving.daemons import daemon, held
 
 HALF_BODY = b"HTTP/1.1\r\nhost: localhost\r\ncontent-length: 50\r\n\r\n{"
 IDLE = [
@@ -26,7 +26,7 @@ IDLE = [
 SERVER = """
 import sys
 from streamclust.daemon.server import serve
-from tests.serving.daemons import new_service
+from tests.serving.daemons import held, new_service
 with serve(new_service(), "127.0.0.1:0") as url:
     print(url, flush=True)
     sys.stdin.read()
@@ -41,7 +41,7 @@ def connect(url, sent):
 
 def test_idle_connections_are_closed_but_not_one_that_awaits_its_answer(service, caplog):
     with daemon(service) as client, ThreadPoolExecutor(1) as pool, ExitStack() as stack:
-        with service.lock:
+        with held(service):
             waiting = pool.submit(client.get, "/v1/models")
             assert client.get("/healthz").is_success
             for connection in [

@@ -15,7 +15,7 @@ from consumers.threads import on_a_thread
 from streamclust.daemon import lookups, peers
 from streamclust.daemon.folder import apply
 from streamclust.daemon.service import Directory
-from streamclust.engine import EndOfInput
+from streamclust.engine.inputs import EndOfInput
 from tests.serving.daemons import (
     ODD_IDS,
     clicks,
@@ -161,7 +161,7 @@ def test_a_missing_shard_is_never_an_unknown_visitor(group, monkeypatch, fault, 
             monkeypatch.setattr(lookups, "LOOK_UP_SECONDS", 0.2)
             monkeypatch.setattr(peers, "WORK_SECONDS", 0.2)
         if fault == "revoked":
-            del group.services["w1"].shards[1]
+            group.revoke(1)
         else:
             port = stand_in.getsockname()[1]
             owners[1] = None if fault == "unannounced" else f"http://127.0.0.1:{port}"
@@ -292,7 +292,7 @@ def test_metrics_count_everything_once_and_end_with_their_shard(client, group):
         return set(re.findall(r'shard="(\d)"', group.clients["w1"].get("/metrics").text))
 
     assert shards_shown() == {"1", "3"}
-    del group.services["w1"].shards[1]
+    group.revoke(1)
     assert shards_shown() == {"3"}
     group.announce(shards=(url_of(group.clients["w0"]),) * SHARDS)
     assert not shards_shown()

@@ -69,7 +69,9 @@ def test_rejected_records_are_counted_once_in_any_role_and_filtered_ones_are_not
     with daemon(service) as client:
         assert rejected(client) == [("empty", 1), ("malformed", 1)]
     with split(service) as group:
-        group.shards[0].counts.merge(service.engine.counts)  # As the workers' blocks bring them.
+        group.shards[0].shard.counts.merge(
+            service.engine.shard.counts
+        )  # As the workers' blocks bring them.
         assert rejected(*group.clients.values()) == [("empty", 1), ("malformed", 1)]
 
 

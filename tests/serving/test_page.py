@@ -6,7 +6,7 @@ import sys
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from streamclust.engine import EndOfInput
+from streamclust.engine.inputs import EndOfInput
 from streamclust.report.page import render
 from streamclust.segments.commands import Rename
 from tests.serving.daemons import clicks, daemon, learnt_service, new_service, program, send, step

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from consumers.section import SECOND
 from streamclust.sessions.feature_settings import FeatureSettings
 from streamclust.sessions.features import Features
+from streamclust.sessions.open_sessions import OpenSessions
 from streamclust.sessions.settings import SessionSettings
-from streamclust.sessions.shard import Shard
 from tests.sessions.naive import Hit, outlines
 from tests.sessions.test_sessionizer import add
 
@@ -17,7 +17,7 @@ SHOP = FeatureSettings(
 
 def describe(hits):
     features = Features(SHOP)
-    shard = Shard(SessionSettings(), features, None)
+    shard = OpenSessions(SessionSettings(), features, None)
     add(shard, hits)
     [sessions] = shard.close_all(0)
     return sessions, dict(zip(features.names, sessions.features[0], strict=True))

@@ -12,8 +12,8 @@ from streamclust.sessions.batch import ENDINGS, Sessions
 from streamclust.sessions.erasures import Erasure
 from streamclust.sessions.feature_settings import FeatureSettings
 from streamclust.sessions.features import Features
+from streamclust.sessions.open_sessions import OpenSessions
 from streamclust.sessions.settings import BotSettings, SessionSettings
-from streamclust.sessions.shard import Shard
 from streamclust.sessions.watermarks import BEGINNING, Watermarks
 from streamclust.state import pack, unpack
 from tests.sessions import naive
@@ -28,7 +28,7 @@ hits = st.tuples(
 
 
 def new_shard(settings=SMALL, bots=None):
-    return Shard(settings, Features(FeatureSettings()), bots)
+    return OpenSessions(settings, Features(FeatureSettings()), bots)
 
 
 def add(shard, hits, now=BEGINNING, capped=False):

@@ -18,8 +18,8 @@ from streamclust.daemon.kafka.snapshots import Place
 from streamclust.daemon.kafka.takeover import join, take_shards
 from streamclust.daemon.kafka.task import Task
 from streamclust.daemon.kafka.worker import ShardStream
-from streamclust.engine import Outputs
-from streamclust.shards import become_learner, become_whole, deal_out
+from streamclust.engine.handover import as_learner, as_whole, deal_out
+from streamclust.engine.inputs import Outputs
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def begin_group(context: Context, seat: Seat, committer: Committer, new: Task) -
     if shared := context.shard_topics:
         journals = (read_journal(context, shared.home(n)) for n in range(shared.shards))
         if not all(map(is_vacant, journals)):  # The learner lost its state, and the shards did not.
-            become_learner(new.engine, shared.shards)
+            new.engine = as_learner(new.engine, shared.shards)
             new.place = new.place._replace(offsets={})
     published = model_batches([Outputs([new.engine.learner.model])], context.topics)
     _commit(committer, seat, new, [], published)
@@ -46,7 +46,7 @@ def hand_out(context: Context, seat: Seat, committer: Committer, whole: Task) ->
         offsets = {n: at for n, at in whole.place.offsets.items() if home.reads(n)}
         place = Place(step, whole.place.input, offsets, inboxes[shard])
         sealed.append(_first_snapshot(Task(context, home, engine, place), None))
-    become_learner(whole.engine, shared.shards)
+    whole.engine = as_learner(whole.engine, shared.shards)
     [closed] = context.cluster.end_offsets(shared.closed)
     whole.place = whole.place._replace(offsets={}, inbox=closed)
     _commit(committer, seat, whole, sealed)
@@ -67,7 +67,7 @@ def gather_in(context: Context, seat: Seat, committer: Committer, learner: Task)
         with closing(LearnerStream(context, seat, committer, learner)) as learning:
             learning.drain()
             learning.settle()
-        become_whole(learner.engine, [task.engine for task in shards])
+        learner.engine = as_whole(learner.engine, [task.engine for task in shards])
         offsets = {n: at for task in shards for n, at in task.place.offsets.items()}
         learner.place = learner.place._replace(offsets=dict(sorted(offsets.items())), inbox=0)
         for task in shards:

@@ -7,7 +7,8 @@ import numpy as np
 from consumers.section import SECOND
 from streamclust.daemon.idleness import Idleness
 from streamclust.daemon.kafka.inbox import News
-from streamclust.engine import Engine, Tick
+from streamclust.engine.inputs import Tick
+from streamclust.engine.roles import Engine
 from streamclust.sessions.watermarks import BEGINNING
 
 # Older news says nothing of a partition. The workers' clocks must agree more closely than this.
@@ -20,7 +21,7 @@ class Hearsay:
     def __init__(self, engine: Engine, partitions: int, now: int) -> None:
         self._engine = engine
         # A takeover in the night keeps the closing clock. Otherwise all begin as active.
-        self._start_over(partitions, now, asleep=bool(engine.watermarks.idle.all()))
+        self._start_over(partitions, now, asleep=bool(engine.shard.watermarks.idle.all()))
 
     def tick(self, news: Sequence[News]) -> Tick | None:
         """The tick to give before the blocks in `news`, if one is due."""
@@ -37,7 +38,7 @@ class Hearsay:
         now = int(self._checked_at.max())
         self._idleness.check(int(self._checked_at.min()))
         is_fresh = self._checked_at > now - STALE_AFTER
-        newest = self._engine.watermarks.newest
+        newest = self._engine.shard.watermarks.newest
         return self._idleness.tick(heard, self._is_caught_up & is_fresh, newest, now)
 
     def _start_over(self, partitions: int, now: int, *, asleep: bool) -> None:

@@ -14,7 +14,7 @@ from consumers.arrays import Bools
 from consumers.kafka.client import Batch, Fetched, Topic
 from consumers.kafka.cursor import Cursor
 from streamclust.daemon.kafka.chunks import count_whole, each_of, to_chunks
-from streamclust.engine import Closed, Erase, Input, Report, Routed
+from streamclust.engine.inputs import Closed, Erase, Input, Routed, ShardReport
 from streamclust.segments.model import Model
 from streamclust.sessions.batch import Sessions
 from streamclust.sessions.blocks import Block
@@ -105,7 +105,9 @@ def _decode(pieces: Sequence[memoryview]) -> Message:
         case {"block": block, "rest": rest}:
             return News(Block.from_state(block), *rest)
         case {"sessions": sessions, "reports": reports}:
-            return Closed(Sessions.from_state(sessions), [Report(*report) for report in reports])
+            return Closed(
+                Sessions.from_state(sessions), [ShardReport(*report) for report in reports]
+            )
         case {"erasures": erasures}:
             return Erase(tuple(Erasure(*erasure) for erasure in erasures))
         case state:

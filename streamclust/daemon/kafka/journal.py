@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 from streamclust.daemon.kafka.chunks import each_of
-from streamclust.engine import CaughtUp, EndOfInput, Erase, Input, Outputs, Reconciled, Tick
+from streamclust.engine.inputs import CaughtUp, EndOfInput, Erase, Input, Outputs, Reconciled, Tick
 from streamclust.segments.commands import Command, command_from_json, command_to_json
 from streamclust.segments.reconcile import ReconcileJob
 from streamclust.sessions.erasures import Erasure

@@ -27,7 +27,8 @@ from streamclust.daemon.kafka.seat import Seat
 from streamclust.daemon.kafka.source import Source
 from streamclust.daemon.kafka.stream import Stream
 from streamclust.daemon.kafka.task import Task
-from streamclust.engine import CaughtUp, EndOfInput, Erase, Outputs, Reconciled
+from streamclust.engine.inputs import CaughtUp, EndOfInput, Erase, Outputs, Reconciled
+from streamclust.engine.roles import LearnerEngine
 from streamclust.rejections import Rejections
 from streamclust.segments.commands import Command
 from streamclust.segments.model import Model
@@ -83,7 +84,7 @@ class _Learning(Stream):
     def _encode(self, outputs: Sequence[Outputs]) -> Iterable[Batch]:
         return chain(
             model_batches(outputs, self._topics),
-            session_batches(outputs, self._topics, self._engine.features.names),
+            session_batches(outputs, self._topics, self._engine.shard.features.names),
             assignment_batches(outputs, self._topics),
         )
 
@@ -101,7 +102,7 @@ class WholeStream(_Learning):
         super().__init__(context, seat, committer, task)
         self._sent_at = np.empty(0, np.int64)  # Of the events in the coming transaction.
         self._settled_at = self._runtime.monotonic()
-        self._rejections, self._read_before = Rejections(), self._engine.counts.read
+        self._rejections, self._read_before = Rejections(), self._engine.shard.counts.read
         self._open(self._topics.input)
 
     def run_to_end(self) -> None:
@@ -116,7 +117,7 @@ class WholeStream(_Learning):
             return at_end
 
         self.run(is_at_end)
-        if warning := self._rejections.warning(self._engine.counts.read - self._read_before):
+        if warning := self._rejections.warning(self._engine.shard.counts.read - self._read_before):
             log.warning("%s", warning)
 
     def close(self) -> None:
@@ -128,7 +129,7 @@ class WholeStream(_Learning):
         self._topics = self._topics._replace(input=topic)
         self._source = Source(self._cluster, topic, offsets, settings, self._runtime)
         # A restart in the night keeps the closing clock. Otherwise all begin as active.
-        asleep = self._engine.watermarks.idle.all() and self._source.is_caught_up.all()
+        asleep = self._engine.shard.watermarks.idle.all() and self._source.is_caught_up.all()
         idle, now = np.full(topic.partitions, asleep), self._source.read_at
         self._idleness = Idleness(idle, settings.sessions, now, is_finite=self._plan.until_end)
 
@@ -142,12 +143,12 @@ class WholeStream(_Learning):
 
     def _settle_clocks(self, caught_up: Bools) -> None:
         self._settled_at = self._runtime.monotonic()
-        if self._engine.clocks.unsettled(caught_up).any():
+        if self._engine.shard.clocks.unsettled(caught_up).any():
             given = CaughtUp(tuple(caught_up.tolist()), self._runtime.wall())
             self._outputs += self._task.give(given)
 
     def _read(self) -> None:
-        task, source, watermarks = self._task, self._source, self._engine.watermarks
+        task, source, watermarks = self._task, self._source, self._engine.shard.watermarks
         delivery = source.read(watermarks.newest, self._idleness.idle | self._idleness.lagging)
         task.place = task.place._replace(offsets=source.positions)
         self._tend_reconcile()
@@ -212,7 +213,8 @@ class LearnerStream(_Learning):
         """A shard that has accepted a loss of its state knows of no erasure."""
         if self._read_at - self._erased_at < REMIND_AFTER:
             return
-        erasures = self._engine.shard.erasures.entries
+        erasures = self._engine.erasures.entries
+        assert isinstance(self._engine, LearnerEngine)
         for shard, report in self._engine.reports.items():
             if report.erasures < len(erasures) and self._reminded.get(shard) != report.erasures:
                 self._reminded[shard] = report.erasures

@@ -20,7 +20,7 @@ from streamclust.daemon.kafka.task import Task
 from streamclust.daemon.kafka.topics import find_shard_count, prepare_shard_topics, prepare_topics
 from streamclust.daemon.kafka.worker import WorkerStream
 from streamclust.daemon.service import Service
-from streamclust.engine import Engine
+from streamclust.engine.roles import Engine, live_engine
 
 log = logging.getLogger(__name__)
 
@@ -90,8 +90,7 @@ class Daemon:
         tasks: dict[int, Task] = {}
         while (kept := self._await_partitions(context, seat)) is not None:
             tasks = {shard: tasks[shard] for shard in kept}
-            with self._service.lock:
-                self._service.shards = {shard: task.engine for shard, task in tasks.items()}
+            self._service.replace(self._service.engine, {n: it.engine for n, it in tasks.items()})
             if not tasks:
                 self._not_ready("recovering")
             with ExitStack() as own:
@@ -122,17 +121,15 @@ class Daemon:
         return None
 
     def _serve(self, engine: Engine, shards: dict[int, Engine], doing: str) -> None:
-        with self._service.lock:
-            self._service.engine, self._service.shards = engine, shards
+        self._service.replace(engine, shards)
         self._plan = self._plan._replace(accept_loss=False, start_from=None)
         self._service.status.not_ready = None
         log.info("%s, as the group %s", doing, self._plan.group)
 
     def _let_go(self) -> None:
-        empty = Engine(self._plan.settings, self._plan.role)
-        with self._service.lock:
-            self._service.engine, self._service.shards = empty, {}
-            self._service.model = empty.learner.model
+        empty = live_engine(self._plan.settings, self._plan.role)
+        self._service.replace(empty, {})
+        self._service.model = empty.learner.model
 
     def _not_ready(self, reason: str, level: int = logging.INFO) -> bool:
         """Refuse the waiting requests, and return whether the reason is news."""

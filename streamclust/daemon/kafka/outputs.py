@@ -13,7 +13,7 @@ from consumers.events import Rejection
 from consumers.kafka.client import MAX_RECORD_BYTES, Batch
 from consumers.strings import Strings
 from streamclust.daemon.kafka.topics import Topics
-from streamclust.engine import Outputs
+from streamclust.engine.inputs import Outputs
 from streamclust.records import assignment_frame, labelled_frame
 from streamclust.segments.labels import Labelled
 from streamclust.sessions.batch import PART, Sessions, parts

@@ -7,7 +7,7 @@ from consumers.section import SECOND
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.daemon.kafka.topics import ShardTopics, Topics
 from streamclust.daemon.service import Service
-from streamclust.engine import Role
+from streamclust.engine.roles import Role
 from streamclust.settings import Settings
 from streamclust.state import State
 

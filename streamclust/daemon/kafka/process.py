@@ -20,7 +20,7 @@ from streamclust.daemon.memory import return_freed_memory
 from streamclust.daemon.server import serve
 from streamclust.daemon.service import Directory, Service
 from streamclust.daemon.warmup import warm_up
-from streamclust.engine import Engine
+from streamclust.engine.roles import live_engine
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ STOP_SECONDS = 25  # Kubernetes kills after 30.
 
 def run_daemon(brokers: str, plan: Plan, listen: str) -> None:
     runtime = Runtime(stop_on_signals())
-    service = Service(Engine(plan.settings, plan.role))
+    service = Service(live_engine(plan.settings, plan.role))
     connecting = partial(connect, brokers, plan.settings.kafka)
 
     daemon = Daemon(connecting, service, plan, runtime)

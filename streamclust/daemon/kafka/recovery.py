@@ -19,7 +19,8 @@ from streamclust.daemon.kafka.snapshots import KEPT, Place, load_snapshot, setti
 from streamclust.daemon.kafka.source import Delivery
 from streamclust.daemon.kafka.task import Task
 from streamclust.daemon.kafka.topics import Home
-from streamclust.engine import Engine, Input, Reconciled
+from streamclust.engine.inputs import Input, Reconciled
+from streamclust.engine.roles import live_engine
 from streamclust.state import DamagedStateError, State
 
 log = logging.getLogger(__name__)
@@ -74,7 +75,7 @@ class Recovery:
         later = [entry for entry in entries if entry.step > snapshot["step"]]
         if len(later) != step - snapshot["step"]:
             self._lose(f"steps are missing from {home.journal.name}")
-        engine = Engine(self._plan.settings, snapshot["engine"]["role"])
+        engine = live_engine(self._plan.settings, snapshot["engine"]["role"])
         if engine.role == "learner" and not home.inbox:
             raise UserError(
                 f"the group runs in roles, and its topics {self._plan.group}.shard-* are gone: "
@@ -100,7 +101,7 @@ class Recovery:
                 f"the state in {home.journal.name} and {home.snapshots.name} is gone or damaged",
                 "go on with no open sessions" + " and new segment ids" * (not self._is_shard),
             )
-        engine = Engine(self._plan.settings, "worker" if self._is_shard else "all")
+        engine = live_engine(self._plan.settings, "worker" if self._is_shard else "all")
         if self._plan.start_from and not self._is_shard:
             engine.start_from(self._plan.start_from)
         if home.inbox:

@@ -14,7 +14,7 @@ from streamclust.daemon.kafka.chunks import first_of, to_chunks
 from streamclust.daemon.kafka.journal import Bookmark
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.daemon.kafka.topics import Home
-from streamclust.engine import Engine
+from streamclust.engine.roles import Engine
 from streamclust.settings import Settings
 from streamclust.state import DamagedStateError, State, decode
 

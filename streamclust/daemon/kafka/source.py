@@ -16,7 +16,7 @@ from consumers.kafka.cursor import Cursor, join
 from consumers.section import SECOND
 from consumers.values import ValueDecoder
 from streamclust.daemon.kafka.runtime import Runtime
-from streamclust.engine import Arrivals
+from streamclust.engine.inputs import Arrivals
 from streamclust.sessions.watermarks import BEGINNING
 from streamclust.settings import Settings
 

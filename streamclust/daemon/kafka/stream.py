@@ -16,7 +16,7 @@ from streamclust.daemon.kafka.inbox import Mail, collect
 from streamclust.daemon.kafka.plan import Context
 from streamclust.daemon.kafka.seat import Seat
 from streamclust.daemon.kafka.task import Task
-from streamclust.engine import Outputs
+from streamclust.engine.inputs import Outputs
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,8 @@ from streamclust.daemon.kafka.plan import Context
 from streamclust.daemon.kafka.seat import Seat
 from streamclust.daemon.kafka.snapshots import Place, Snapshots
 from streamclust.daemon.kafka.topics import Home
-from streamclust.engine import Engine, Input, Outputs
+from streamclust.engine.inputs import Input, Outputs
+from streamclust.engine.roles import Engine
 from streamclust.segments.reconcile import ReconcileJob
 from streamclust.state import State
 
@@ -21,7 +22,7 @@ class Task:
         self.place = place  # Its step is the last committed. Its offsets follow the engine.
         self.snapshots = Snapshots(context.cluster, home, context.runtime)
         self.job: ReconcileJob | None = None  # A reconcile that is yet to be started.
-        self._lock = context.service.lock
+        self._service = context.service
         self._inputs: list[State] = []
         self._closed = 0
 
@@ -39,8 +40,7 @@ class Task:
         return outputs
 
     def _step(self, given: Input) -> Outputs:
-        with self._lock:
-            outputs = self.engine.step(given)
+        outputs = self._service.change(self.engine.step, given)
         self._closed += count_closed(outputs)
         # The job holds every retained session, and outputs are kept until the commit.
         self.job, outputs.job = outputs.job or self.job, None

@@ -18,7 +18,8 @@ from streamclust.daemon.kafka.seat import Seat
 from streamclust.daemon.kafka.source import Delivery, Source
 from streamclust.daemon.kafka.stream import CHECK_INTERVAL, Stream
 from streamclust.daemon.kafka.task import Task
-from streamclust.engine import Closed, Outputs, Report, Routed
+from streamclust.engine.inputs import Closed, Outputs, Routed, ShardReport
+from streamclust.engine.roles import WorkerEngine
 from streamclust.sessions.batch import Sessions
 from streamclust.sessions.blocks import Admitted, deal
 from streamclust.sessions.clocks import Clocks
@@ -37,7 +38,7 @@ class ShardStream(Stream):
         self._sender = tasks[0].home.partition
         partitions, now = self._topics.input.partitions, self._runtime.wall()
         self._hearsay = [Hearsay(task.engine, partitions, now) for task in tasks]
-        self._reports: list[Report] = []
+        self._reports: list[ShardReport] = []
         self._reported_at = self._runtime.monotonic() - CHECK_INTERVAL
         self._open_inbox()
 
@@ -71,7 +72,9 @@ class ShardStream(Stream):
             return
         reports, self._reported_at = list(map(_report, self._tasks)), now
         if closed or reports != self._reports:
-            sessions = Sessions.concat(closed or [self._tasks[0].engine.no_sessions().sessions])
+            sessions = Sessions.concat(
+                closed or [self._tasks[0].engine.shard.no_sessions().sessions]
+            )
             topic, self._reports = self._context.shared.closed, reports
             self._batches.append(addressed(Closed(sessions, reports), self._sender, topic, 0))
 
@@ -131,7 +134,7 @@ class WorkerStream(ShardStream):
         if not (source := self._source) or self._is_held:
             return super()._read()
         # Its shards hear from every worker, so they know how far the other partitions are.
-        watermarks = self._tasks[0].engine.watermarks
+        watermarks = self._tasks[0].engine.shard.watermarks
         known = min(len(watermarks.newest), len(self._newest))
         self._newest[:known] = np.maximum(self._newest[:known], watermarks.newest[:known])
         delivery = source.read(self._newest, watermarks.idle | watermarks.lagging)
@@ -153,7 +156,8 @@ class WorkerStream(ShardStream):
             )
             self._batches.append(malformed)
             engines = (task.engine for task in self._tasks)
-            best_informed = max(engines, key=lambda it: len(it.shard.erasures))
+            best_informed = max(engines, key=lambda it: len(it.erasures))
+            assert isinstance(best_informed, WorkerEngine)
             admitted = best_informed.admit(arrivals, self._clocks)
             offsets = offsets[arrivals.events.record]
             delays = self._runtime.wall() - sent_at
@@ -161,7 +165,7 @@ class WorkerStream(ShardStream):
         inbox, is_caught_up = self._context.shared.shard_inbox, source.is_caught_up
         erasures = np.zeros(len(self._newest), np.int64)
         for task in self._tasks:
-            erasures[list(task.place.offsets)] = len(task.engine.shard.erasures)
+            erasures[list(task.place.offsets)] = len(task.engine.erasures)
         # Once a second is enough, and `_has_news` comes round that often.
         settled = self._clocks.settle(is_caught_up & self._has_news, self._runtime.wall())
         for shard, block in enumerate(deal(admitted, offsets, settled, erasures, inbox.partitions)):
@@ -170,7 +174,9 @@ class WorkerStream(ShardStream):
         self._newest, self._has_news = np.maximum(self._newest, block.newest), False
 
 
-def _report(task: Task) -> Report:
-    shard, completed = task.engine.shard, task.snapshots.erasures_completed
+def _report(task: Task) -> ShardReport:
+    shard, completed = task.engine.shard.sessions, task.snapshots.erasures_completed
     tally = dict(task.engine.tally())
-    return Report(task.home.partition, tally, shard.closed.total(), completed, len(shard.erasures))
+    return ShardReport(
+        task.home.partition, tally, shard.closed.total(), completed, len(task.engine.erasures)
+    )

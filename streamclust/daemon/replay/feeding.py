@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -16,7 +16,7 @@ from streamclust.daemon.replay.reading import Prepared, SortedDelivery, prepare
 from streamclust.daemon.replay.scratch import Scratch
 from streamclust.daemon.replay.sorting import ClickSorter
 from streamclust.daemon.replay.threads import map_in_order, one_ahead
-from streamclust.engine import Arrivals, CaughtUp, Closed, Ordered, Outputs
+from streamclust.engine.inputs import Arrivals, CaughtUp, Closed, Ordered, Outputs
 from streamclust.rejections import Rejections
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.watermarks import END
@@ -26,6 +26,7 @@ BATCH_CLICKS = 1 << 17
 
 # Given a stage's name and size, returns the function to call with each amount that is done.
 Progress: TypeAlias = Callable[[str, int | None], Callable[[int], None]]
+Stage: TypeAlias = Callable[[int], Callable[[int], None]]  # The same, with the name given.
 
 
 class Feeder:
@@ -36,10 +37,10 @@ class Feeder:
     ) -> None:
         self._driver, self._is_served = driver, is_served
         self._rejected, self._causes = rejected, causes
-        self._engine, self._lock = driver.service.engine, driver.service.lock
+        self._service, self._engine = driver.service, driver.service.engine
 
     def in_time_order(
-        self, chunks: Iterator[Chunk], new_scratch: Callable[[], Scratch], progress: Progress
+        self, chunks: Iterator[Chunk], new_scratch: Callable[[], Scratch], begin_stage: Stage
     ) -> Iterator[Outputs]:
         def read(chunk: Chunk) -> tuple[str, Prepared]:
             return chunk.source, prepare(chunk.decode(), self._engine)
@@ -48,18 +49,19 @@ class Feeder:
             sorter, delivery = ClickSorter(scratch, BATCH_CLICKS), SortedDelivery(self._engine)
             for source, prepared in map_in_order(read, chunks):
                 sorter.add(prepared.clicks)
-                with self._lock:
-                    delivery.add(prepared)
+                self._service.change(delivery.add, prepared)
                 self._reject(source, prepared.rejected)
             horizon = delivery.settle()
-            advance = progress("Sessionizing" if self._engine.frozen else "Learning", sorter.count)
+            advance = begin_stage(sorter.count)
 
             def sessionize(clicks: Clicks) -> Closed:
                 last = int(clicks.rows["time"][-1])
                 advance(len(clicks))
+                step = partial(
+                    self._engine.shard.sessionize, Ordered(clicks, min(last, horizon), last)
+                )
                 # Only HTTP could see it half done, and the lock would keep the learner waiting.
-                with self._lock if self._is_served else nullcontext():
-                    return self._engine.sessionize(Ordered(clicks, min(last, horizon), last))
+                return self._service.change(step) if self._is_served else step()
 
             for closed in one_ahead(map(sessionize, one_ahead(sorter.batches()))):
                 yield from self._driver.step(closed)

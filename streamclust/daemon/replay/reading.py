@@ -10,7 +10,7 @@ from consumers.arrays import Records
 from consumers.events import Events, Rejection
 from consumers.section import DAY
 from streamclust.daemon.replay.sorting import in_time_order
-from streamclust.engine import Engine
+from streamclust.engine.roles import Engine
 from streamclust.sessions.blocks import Counts
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.timeline import tally_minutes
@@ -30,11 +30,11 @@ class Prepared(NamedTuple):
 
 def prepare(events: Events, engine: Engine) -> Prepared:
     """Filter a batch for an `Ordered` input. It changes nothing, so any thread may call it."""
-    clicks, rows, dropped = engine.intake.take(events)
+    clicks, rows, dropped = engine.shard.intake.take(events)
     counts = Counts()
     counts.add(events, dropped)
-    watermarks = np.broadcast_to(engine.watermarks.watermark, len(clicks))
-    kept, late = engine.reject_too_late(
+    watermarks = np.broadcast_to(engine.shard.watermarks.watermark, len(clicks))
+    kept, late = engine.shard.reject_too_late(
         clicks.rows["time"], watermarks, events.record[rows], counts
     )
     clicks = in_time_order(clicks.take(kept) if late else clicks)
@@ -45,23 +45,25 @@ class SortedDelivery:
     """One run's or one call's events. `add` them all, and only then `settle`."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._before = engine, int(engine.watermarks.newest.max())
-        engine.shard.seen.begin_delivery()
-        if engine.timeline.latest < self._before:
+        self._engine, self._before = engine, int(engine.shard.watermarks.newest.max())
+        engine.shard.sessions.seen.begin_delivery()
+        if engine.shard.timeline.latest < self._before:
             # The state comes from a live run. Its sessions show well enough where time stood.
-            open_times = engine.shard.sessionizer.open_clicks().rows["time"]
+            open_times = engine.shard.sessions.sessionizer.open_clicks().rows["time"]
             ends = engine.learner.retained.table.rows["end"]
-            engine.timeline.add(tally_minutes(np.concatenate([ends, open_times, [self._before]])))
+            engine.shard.timeline.add(
+                tally_minutes(np.concatenate([ends, open_times, [self._before]]))
+            )
 
     def add(self, prepared: Prepared) -> None:
-        self._engine.counts.merge(prepared.counts)
-        self._engine.timeline.add(prepared.minutes)
+        self._engine.shard.counts.merge(prepared.counts)
+        self._engine.shard.timeline.add(prepared.minutes)
 
     def settle(self) -> int:
         """The time that the input has reached, which is the `newest` of its last `Ordered`."""
         engine = self._engine
-        reached = engine.timeline.settle(self._before)
+        reached = engine.shard.timeline.settle(self._before)
         if BEGINNING < reached < self._before - _DISOWNED_LEAD:
             # A wrong date was believed for want of others, and has now been outvoted.
-            engine.watermarks = Watermarks(engine.settings.sessions.lateness)
+            engine.shard.watermarks = Watermarks(engine.settings.sessions.lateness)
         return reached

@@ -30,11 +30,15 @@ from streamclust.daemon.replay.files import Files
 from streamclust.daemon.replay.scratch import Scratch
 from streamclust.daemon.replay.threads import map_in_order, one_ahead
 from streamclust.daemon.service import Service
-from streamclust.engine import EndOfInput, Engine, Outputs
+from streamclust.engine.inputs import EndOfInput, Outputs
+from streamclust.engine.roles import Engine
+from streamclust.engine.shard import Shard
 from streamclust.records import labelled_table
 from streamclust.rejections import Rejections
 from streamclust.report.wording import counted
 from streamclust.segments.labels import Labelled
+from streamclust.segments.learner import Learner
+from streamclust.segments.learner_kinds import DraftingLearner, FrozenLearner, PacedLearner
 from streamclust.sessions.batch import Sessions
 from streamclust.settings import Settings
 from streamclust.state import State
@@ -62,6 +66,11 @@ class Plan:
     def learns(self) -> bool:
         return not (self.sessions_only or self.frozen)
 
+    def learner(self, settings: Settings) -> Learner:
+        if not self.learns:
+            return FrozenLearner(settings)
+        return (PacedLearner if self.as_recorded or self.serve else DraftingLearner)(settings)
+
 
 class Result(NamedTuple):
     summary: dict[str, Any]
@@ -80,11 +89,10 @@ class Replay:
             # Only a later run could repeat these clicks, and without state there is none.
             sessions = settings.sessions.model_copy(update={"remembered_events": 0})
             settings = settings.model_copy(update={"sessions": sessions})
-        self._engine = Engine(settings, paced=True, frozen=not plan.learns)
+        self._engine = Engine(Shard(settings), plan.learner(settings))
         job = self._engine.restore(self._stored["engine"]) if self._stored else None
         if plan.frozen and plan.state:
             self._engine.start_from(read_state(plan.state)["engine"])
-        self._engine.learner.is_unwatched = not (plan.as_recorded or plan.serve)
         self.service = Service(self._engine)
         self._driver = Driver(self.service, job)
         self._sessions_name = f"sessions.{settings.output.format}"
@@ -95,10 +103,10 @@ class Replay:
         plan.out.mkdir(parents=True, exist_ok=True)
         known = [Position(*position) for position in self._stored.get("known", [])]
         files = Files(plan.files, self._settings.input, known if self._folder else None)
-        before = replace(self._engine.counts)
+        before = replace(self._engine.shard.counts)
         tally, labels = Counter[str](), Counter[str]()
         if self._folder:
-            header = partial(csv_header, self.service)
+            header = partial(csv_header, self._engine.shard)
             ledger = Ledger(self._stored, plan.out / self._sessions_name, header)
             tally, labels = ledger.tally, ledger.labels
             with ledger.adding() as staging:
@@ -110,13 +118,13 @@ class Replay:
                 self._write_rows(files, into, tally, labels, progress)
         summary, description = self._describe(tally, labels)
         self.save()
-        if unchecked := self._engine.counts.unchecked - before.unchecked:
+        if unchecked := self._engine.shard.counts.unchecked - before.unchecked:
             log.warning(
                 "%s older than sessions.remembered_events reaches, so any that were sent before "
                 "have now been counted twice",
                 counted(unchecked, "late event") + (" is" if unchecked == 1 else " are"),
             )
-        warning = self._rejections.warning(self._engine.counts.read - before.read)
+        warning = self._rejections.warning(self._engine.shard.counts.read - before.read)
         return Result(summary, description, list(files.cut_off), warning)
 
     def _write_rows(
@@ -139,7 +147,8 @@ class Replay:
             if plan.as_recorded:
                 steps = feeder.as_recorded(chunks)
             else:
-                steps = feeder.in_time_order(chunks, partial(self._scratch, share=1), progress)
+                stage = partial(progress, "Learning" if plan.learns else "Sessionizing")
+                steps = feeder.in_time_order(chunks, partial(self._scratch, share=1), stage)
             closed = self._closed(steps)
             if plan.learns and not plan.as_recorded:
                 tables = self._relabelled(closed, progress)
@@ -164,7 +173,7 @@ class Replay:
         for outputs in self._driver.step(ending) + self._driver.settle():
             yield from outputs.closed
         self.service.model = self._engine.learner.model
-        yield self._engine.no_sessions()  # Even with no sessions, a file gets its header or schema.
+        yield self._engine.shard.no_sessions()  # Even with no sessions, a file gets its header or schema.
 
     def _relabelled(
         self, closed: Iterator[Labelled], progress: Progress
@@ -176,8 +185,7 @@ class Replay:
         def relabel(held: tuple[int, Callable[[], State]]) -> tuple[pa.Table, Counter[str]]:
             serial, ticket = held
             sessions = Sessions.from_state(ticket())
-            with self.service.lock:
-                components = learner.components(serial, len(sessions))
+            components = self.service.read(lambda _: learner.components(serial, len(sessions)))
             return self._table(Labelled(sessions, learner.model.label(sessions), components))
 
         # The learner needs the memory more: these are read back just once, in order.
@@ -192,7 +200,9 @@ class Replay:
                 yield table, counts
 
     def _table(self, labelled: Labelled) -> tuple[pa.Table, Counter[str]]:
-        return labelled_table(labelled, self._engine.features.names), count_labels(labelled.labels)
+        return labelled_table(labelled, self._engine.shard.features.names), count_labels(
+            labelled.labels
+        )
 
     def _describe(
         self, tally: Counter[str], labels: Counter[str]

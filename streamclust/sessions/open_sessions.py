@@ -1,4 +1,4 @@
-"""The half of the engine that needs only one visitor's events at a time."""
+"""A shard's open sessions: clicks go in, and sessions come out with their features."""
 
 from __future__ import annotations
 
@@ -26,15 +26,15 @@ from streamclust.state import State
 _NAME_BUCKETS = 1 << 14
 
 
-class Progress(NamedTuple):
+class Advanced(NamedTuple):
     """Use both before the next call."""
 
     closed: Iterator[Sessions]  # At least one batch. Each is made and counted as it is taken.
     changed: Codes  # Open sessions to label again: give them to `describe`.
 
 
-class Shard:
-    """The open sessions of a share of the visitors: clicks in, described sessions out."""
+class OpenSessions:
+    """Leaves out erased and repeated clicks on the way in, and bots' sessions on the way out."""
 
     def __init__(
         self, settings: SessionSettings, features: Features, bots: BotSettings | None
@@ -49,7 +49,7 @@ class Shard:
 
     def advance(
         self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap", capped: bool = False
-    ) -> Progress:
+    ) -> Advanced:
         if self.erasures:
             kept = ~self.erased(clicks)
             self._discard("erased", len(clicks) - int(kept.sum()))
@@ -60,7 +60,7 @@ class Shard:
         closed, changed = self.sessionizer.advance(clicks, watermarks, now, ending)
         if capped and (shed := self.sessionizer.shed()):
             closed, changed = chain(closed, shed), self.sessionizer.still_open(changed)
-        return Progress((self._finished(visits, now) for visits in closed), changed)
+        return Advanced((self._finished(visits, now) for visits in closed), changed)
 
     def close_all(self, now: int) -> Iterator[Sessions]:
         return (self._finished(visits, now) for visits in self.sessionizer.close_all())

@@ -1,0 +1,115 @@
+"""What an engine is given in one step, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from consumers.arrays import Codes
+from consumers.events import Events, Rejection
+from streamclust.segments.commands import Command
+from streamclust.segments.labels import Labelled
+from streamclust.segments.model import Model
+from streamclust.segments.reconcile import ReconcileJob, Reconciliation
+from streamclust.sessions.batch import Sessions
+from streamclust.sessions.blocks import Block
+from streamclust.sessions.clicks import Clicks
+from streamclust.sessions.erasures import Erasure
+from streamclust.sessions.watermarks import BEGINNING, END
+
+
+class Arrivals(NamedTuple):
+    """Records in the order in which they came."""
+
+    events: Events
+    partition: Codes  # Of each event. Partitions are numbered from 0, and a `Tick` declares them.
+    received: int = END  # By our own wall clock. A log that is read afterwards has no such time.
+
+
+class CaughtUp(NamedTuple):
+    """Which partitions have been read to their end, at a time by the wall clock."""
+
+    partitions: tuple[bool, ...]
+    at: int
+
+
+class Ordered(NamedTuple):
+    """Clicks that replay has filtered and put in time order."""
+
+    clicks: Clicks
+    newest: int  # The newest time so far, which a stray time in the future does not count as.
+    complete_before: int = (
+        BEGINNING  # No earlier click will follow, so late sessions need not wait.
+    )
+
+
+class Routed(NamedTuple):
+    """What workers have read for one shard. A rejection's `record` counts through the clicks."""
+
+    blocks: Sequence[Block]
+
+
+class ShardReport(NamedTuple):
+    """What a shard tells the learner of itself. The counts begin when it was dealt out."""
+
+    shard: int
+    tally: dict[str, int]
+    closed: int
+    erasures_completed: int
+    erasures: int = 0  # How many it has been told of.
+
+
+class Closed(NamedTuple):
+    """Sessions from `Shard.sessionize` or from workers, for the learner."""
+
+    sessions: Sessions
+    reports: Sequence[ShardReport] = ()
+
+
+class Tick(NamedTuple):
+    """Which of the partitions are idle, and the wall time since the tick before."""
+
+    idle: tuple[bool, ...]
+    elapsed_us: int
+    lagging: tuple[int, ...] = ()  # The partitions whose producers are far behind the others.
+
+
+class Reconciled(NamedTuple):
+    """The end of the job in `Outputs.job`. There is no result if not even expiry worked."""
+
+    result: Reconciliation | None
+
+
+class Erase(NamedTuple):
+    erasures: tuple[Erasure, ...]
+
+
+class EndOfInput(NamedTuple):
+    """Asks for a last reconcile, with the open sessions closed first or left for more input."""
+
+    close_sessions: bool
+
+
+Input: TypeAlias = (
+    Arrivals
+    | CaughtUp
+    | Ordered
+    | Routed
+    | Closed
+    | Tick
+    | Model
+    | Reconciled
+    | Erase
+    | EndOfInput
+    | Command
+)
+
+
+@dataclass
+class Outputs:
+    models: list[Model] = field(default_factory=list)  # To be made durable before the rest.
+    closed: list[Labelled] = field(default_factory=list)
+    changes: list[Labelled] = field(default_factory=list)  # Sessions whose visitor's label changed.
+    rejected: list[Rejection] = field(default_factory=list)  # Malformed, or too late.
+    job: ReconcileJob | None = None  # To be run on any thread, and answered with `Reconciled`.

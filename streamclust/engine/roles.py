@@ -1,0 +1,248 @@
+"""An engine for each role: a `Shard` and a `Learner`, and which inputs go to which.
+
+An engine reads no clock, socket or file, so equal inputs in equal order give equal outputs.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, TypeAlias
+
+import numpy as np
+
+from consumers.arrays import Codes
+from consumers.errors import UserError
+from consumers.events import Rejection
+from streamclust.engine.inputs import (
+    Arrivals,
+    CaughtUp,
+    Closed,
+    EndOfInput,
+    Erase,
+    Input,
+    Ordered,
+    Outputs,
+    Reconciled,
+    Routed,
+    ShardReport,
+    Tick,
+)
+from streamclust.engine.shard import Shard
+from streamclust.segments.compatibility import refused_changes
+from streamclust.segments.feed import ChangeFeed
+from streamclust.segments.learner import Learner, Learnt, unerased
+from streamclust.segments.learner_kinds import FrozenLearner
+from streamclust.segments.model import Model
+from streamclust.segments.reconcile import ReconcileJob
+from streamclust.sessions.blocks import Admitted, SenderErasures
+from streamclust.sessions.clocks import Clocks
+from streamclust.sessions.erasures import Erasure, Erasures
+from streamclust.settings import Settings
+from streamclust.state import State
+
+Role: TypeAlias = Literal["all", "worker", "learner"]
+
+_NOT_STORED = {"input", "kafka", "privacy", "server"}
+_NO_SLOTS = np.empty(0, np.int32)
+
+
+class Engine:
+    """The role "all": the sessions that its shard closes go straight to its learner."""
+
+    role: ClassVar[Role] = "all"
+
+    def __init__(self, shard: Shard, learner: Learner) -> None:
+        self.settings, self.shard, self.learner = shard.settings, shard, learner
+        self.key_fingerprint = shard.intake.visitor_name("streamclust")
+
+    @property
+    def erasures(self) -> Erasures:
+        return self.shard.sessions.erasures
+
+    @property
+    def erasures_completed(self) -> int:
+        """How many of `erasures` have left no trace in what this engine answers for."""
+        return self.learner.erasures_completed
+
+    @property
+    def closed_by_shard(self) -> dict[int, int]:
+        """How many closed sessions it has taken from each shard that runs elsewhere."""
+        return {}
+
+    def step(self, given: Input) -> Outputs:
+        match given:
+            case Arrivals() | Routed() | CaughtUp() | Tick():
+                closed, changed, rejected = self.shard.step(given)
+                return self._outputs(self.learner.learn(closed), changed, rejected)
+            case Ordered():
+                return self.step(self.shard.sessionize(given))
+            case Closed(sessions):
+                return self._outputs(self.learner.learn([sessions]))
+            case Model():
+                self.learner.publisher.model = given
+                return Outputs()
+            case Reconciled(result):
+                return self._outputs(self.learner.adopt(result))
+            case Erase(erasures):
+                self.shard.erase(erasures)
+                return self._outputs(self.learner.erase(self.erasures))
+            case EndOfInput(close_sessions):
+                rest = self.shard.close_all() if close_sessions else ()
+                return self._outputs(self.learner.learn(rest, last=True))
+            case _:
+                return self._outputs(self.learner.obey(given))
+
+    def _outputs(
+        self, learnt: Learnt, changed: Codes = _NO_SLOTS, rejected: Sequence[Rejection] = ()
+    ) -> Outputs:
+        changes = self.shard.changes(learnt.labelled, changed, self.learner.model)
+        return Outputs(learnt.models, learnt.labelled, changes, list(rejected), learnt.job)
+
+    def tally(self) -> Counter[str]:
+        return self.shard.tally()
+
+    def summary(self, tally: Counter[str] | None = None) -> dict[str, Any]:
+        """The content of `summary.json`: of all the input so far, or of the records in `tally`."""
+        tally, graph = self.tally() if tally is None else tally, self.learner.retained.graph
+        return {
+            "read": tally.total(),
+            "accepted": tally["accepted"],
+            "dropped": {name: n for name, n in sorted(tally.items()) if n and name != "accepted"},
+            "sessions": self.shard.sessions.closed.total() + sum(self.closed_by_shard.values()),
+            "components": {"count": graph.count, "largest": graph.largest},
+        }
+
+    def to_state(self) -> State:
+        return self.shard.to_state() | {
+            "settings": self.settings.model_dump(mode="json", exclude=_NOT_STORED),
+            "key_fingerprint": self.key_fingerprint,
+            "role": self.role,
+            "learner": self.learner.to_state(),
+        }
+
+    def restore(self, state: State) -> ReconcileJob | None:
+        """Continue, in a new engine, from `to_state`. Returns the job that was running then."""
+        self._refuse_changed_settings(state)
+        self.shard.restore(state)
+        return self.learner.restore(state["learner"])
+
+    def start_from(self, state: State) -> None:
+        """Begin a new engine with only the Model, ids and erasures of another's `to_state`."""
+        erasures = [Erasure(*entry) for entry in state["shard"]["erasures"]]
+        # Of all these, only the erasures depend on the privacy key.
+        key = state["key_fingerprint"] if erasures else self.key_fingerprint
+        self._refuse_changed_settings({**state, "key_fingerprint": key})
+        model = Model.from_state(state["learner"]["model"])
+        if model.behaviour is None:
+            raise UserError("the stored state has no Model yet: replay some sessions into it first")
+        self.shard.erase(erasures)
+        self.learner.start_from(model, len(erasures))
+
+    def _refuse_changed_settings(self, state: State) -> None:
+        changed = refused_changes(stored_settings(state).features, self.settings.features)
+        if state["key_fingerprint"] != self.key_fingerprint:
+            changed.append("privacy.key")
+        if changed:
+            raise UserError(
+                f"the stored state was made with another {' and '.join(changed)}: "
+                "restore the setting, or start with a new state folder or group"
+            )
+
+
+class WorkerEngine(Engine):
+    """One shard of a group in roles. It is given its clicks in blocks, and its Models."""
+
+    role = "worker"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(Shard(settings, ChangeFeed()), FrozenLearner(settings))
+        self.sender_erasures = SenderErasures()
+
+    @property
+    def erasures_completed(self) -> int:
+        return min(len(self.erasures), self.sender_erasures.known_to_all)
+
+    def admit(self, arrivals: Arrivals, clocks: Clocks) -> Admitted:
+        """As `Shard.admit`, less the erased visitors, who would be stored on their way."""
+        admitted = self.shard.admit(arrivals, clocks)
+        if not self.erasures:
+            return admitted
+        kept = ~self.shard.sessions.erased(admitted.clicks)
+        admitted.counts.dropped += Counter(erased=len(kept) - int(kept.sum()))
+        return admitted._replace(clicks=admitted.clicks.take(kept), rows=admitted.rows[kept])
+
+    def step(self, given: Input) -> Outputs:
+        if isinstance(given, Erase):
+            known = set(
+                self.erasures.entries
+            )  # The learner sends all again if it seems to lack some.
+            self.shard.erase(erasure for erasure in given.erasures if erasure not in known)
+            return Outputs()
+        for block in given.blocks if isinstance(given, Routed) else ():
+            self.sender_erasures.note(block.erasures)
+        return super().step(given)
+
+    def to_state(self) -> State:
+        return super().to_state() | {"sender_erasures": dict(vars(self.sender_erasures))}
+
+    def restore(self, state: State) -> ReconcileJob | None:
+        self.sender_erasures = SenderErasures(**state["sender_erasures"])
+        return super().restore(state)
+
+
+class LearnerEngine(Engine):
+    """The learner of a group in roles. It is given the closed sessions of every shard.
+
+    Its own shard has no open session. It keeps the erasures, and the counts from before the roles.
+    """
+
+    role = "learner"
+
+    def __init__(self, shard: Shard, learner: Learner) -> None:
+        super().__init__(shard, learner)
+        self.reports: dict[int, ShardReport] = {}  # The latest from each shard.
+
+    @property
+    def erasures_completed(self) -> int:
+        elsewhere = (report.erasures_completed for report in self.reports.values())
+        return min([self.learner.erasures_completed, *elsewhere])
+
+    @property
+    def closed_by_shard(self) -> dict[int, int]:
+        return {shard: report.closed for shard, report in self.reports.items()}
+
+    def step(self, given: Input) -> Outputs:
+        if isinstance(given, Closed):
+            # A new dict, since `closed_by_shard` is read without the lock.
+            self.reports = self.reports | {report.shard: report for report in given.reports}
+            if self.erasures:  # A worker may not have heard of the last yet.
+                given = Closed(unerased(given.sessions, self.erasures))
+        return super().step(given)
+
+    def tally(self) -> Counter[str]:
+        tally = self.shard.tally()
+        for report in self.reports.values():
+            tally.update(report.tally)
+        return tally
+
+    def to_state(self) -> State:
+        return super().to_state() | {"reports": list(self.reports.values())}
+
+    def restore(self, state: State) -> ReconcileJob | None:
+        self.reports = {report[0]: ShardReport(*report) for report in state["reports"]}
+        return super().restore(state)
+
+
+def live_engine(settings: Settings, role: Role = "all") -> Engine:
+    """An empty engine for a daemon."""
+    if role == "worker":
+        return WorkerEngine(settings)
+    if role == "learner":
+        return LearnerEngine(Shard(settings), Learner(settings))
+    return Engine(Shard(settings, ChangeFeed()), Learner(settings))
+
+
+def stored_settings(state: State) -> Settings:
+    """The settings of the engine that `state` is from, less those that may hold secrets."""
+    return Settings.model_validate(state["settings"])

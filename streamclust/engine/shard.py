@@ -1,0 +1,188 @@
+"""The shard half of the engine: it turns events into sessions, and labels those still open.
+
+It needs only one visitor's events at a time, so a group can run many side by side. The other half
+is `segments.learner.Learner`, and `roles.py` puts the two together.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from consumers.arrays import Bools, Codes, Ints
+from consumers.events import Rejection
+from streamclust.engine.inputs import (
+    Arrivals,
+    CaughtUp,
+    Closed,
+    Ordered,
+    Routed,
+    Tick,
+)
+from streamclust.segments.feed import ChangeFeed
+from streamclust.segments.labels import Labelled
+from streamclust.segments.model import Model
+from streamclust.sessions.batch import Sessions, parts
+from streamclust.sessions.blocks import Admitted, Counts
+from streamclust.sessions.clicks import Clicks
+from streamclust.sessions.clocks import SKEW_ALLOWED, Clocks
+from streamclust.sessions.erasures import Erasure
+from streamclust.sessions.features import Features
+from streamclust.sessions.intake import Intake
+from streamclust.sessions.open_sessions import OpenSessions
+from streamclust.sessions.repeats import fingerprints
+from streamclust.sessions.timeline import Timeline
+from streamclust.sessions.watermarks import Watermarks
+from streamclust.settings import Settings
+from streamclust.state import State
+
+_TOO_LATE = "too far behind the watermark to tell whether it has been counted already"
+_NO_WATERMARKS = np.empty(0, np.int64)
+
+
+class Sessionized(NamedTuple):
+    """What an input did to a shard. Use `closed`, then `changed`, before the next input."""
+
+    closed: Iterator[Sessions]
+    changed: Codes  # The open sessions to label again.
+    rejected: Sequence[Rejection] = ()
+
+
+class Shard:
+    """Without a `feed` it publishes no changes of label, as in a replay."""
+
+    def __init__(self, settings: Settings, feed: ChangeFeed | None = None) -> None:
+        self.settings, self.feed = settings, feed
+        self.intake = Intake(settings.filters, settings.pages, settings.privacy)
+        self.features = Features(settings.features)
+        self.watermarks = Watermarks(settings.sessions.lateness)
+        self.clocks = Clocks()  # Sets the time of input that comes in order of arrival.
+        self.timeline = Timeline()  # Sets the time of input that comes sorted.
+        self.sessions = self.new_sessions()
+        self.counts = Counts()
+
+    def new_sessions(self) -> OpenSessions:
+        bots = self.settings.bots if self.settings.filters.enabled else None
+        return OpenSessions(self.settings.sessions, self.features, bots)
+
+    def step(self, given: Arrivals | Routed | CaughtUp | Tick) -> Sessionized:
+        match given:
+            case Arrivals(events):
+                clicks, rows, partition, reached, counts = self.admit(given, self.clocks)
+                self.counts.merge(counts)
+                found = self.watermarks.observe(partition, reached)[rows]
+                added = self._add(clicks, found, events.record[rows])
+                return added._replace(rejected=sorted([*events.rejected, *added.rejected]))
+            case Routed(blocks):
+                for block in blocks:
+                    self.counts.merge(block.counts)
+                found = np.concatenate([block.observe(self.watermarks) for block in blocks])
+                batches = [block.clicks for block in blocks]
+                clicks = Clicks.concat(batches) if len(batches) > 1 else batches[0]
+                return self._add(clicks, found, np.arange(len(clicks)))
+            case CaughtUp(partitions, at):
+                self.watermarks.reach(self.clocks.settle(np.array(partitions), at))
+            case Tick(idle, elapsed_us, lagging):
+                self.watermarks.tick(idle, elapsed_us, lagging)
+        return self._advance(Clicks.empty(), _NO_WATERMARKS, capped=False)
+
+    def sessionize(self, ordered: Ordered) -> Closed:
+        """The shard's part of the step of `ordered`. It may run beside the learner's."""
+        clicks, newest, complete_before = ordered
+        times = np.minimum(np.append(clicks.rows["time"], newest), newest)
+        found = self.watermarks.observe(np.zeros(len(times), np.int32), times)
+        closed, _ = self.sessions.advance(clicks, found[:-1], self.watermarks.watermark)
+        batches = list(closed)
+        late = self.sessions.close_late(min(complete_before, self.watermarks.watermark))
+        return Closed(Sessions.concat([*filter(len, late), *batches]))
+
+    def admit(self, arrivals: Arrivals, clocks: Clocks) -> Admitted:
+        """The part of the step of `arrivals` that needs no session, and so can be done anywhere."""
+        events, partition, received = arrivals
+        too_fast, times = events.time > received + SKEW_ALLOWED, events.time.copy()
+        clicks, rows, dropped = self.intake.take(events)
+        if too_fast.any():
+            # They stay in order, a microsecond apart. A repeat would be given another time, so
+            # each is also given an id, by which its session knows it.
+            times[too_fast] = received + np.unique(times[too_fast], return_inverse=True)[1]
+            needs_id = too_fast[rows] & (clicks.rows["event_id"] == 0)
+            clicks.rows["event_id"][needs_id] = fingerprints(clicks.take(needs_id))
+            clicks.rows["time"] = times[rows]
+        counts = Counts(clamped=int(too_fast.sum()))
+        counts.add(events, dropped)
+        reached = clocks.observe(partition, times, events.visitor)
+        clocks.note_retimed(partition[too_fast])
+        return Admitted(clicks, rows, partition, reached, counts)
+
+    def reject_too_late(
+        self, times: Ints, watermarks: Ints, records: Ints, counts: Counts
+    ) -> tuple[Bools, list[Rejection]]:
+        """Which clicks are kept, and why the others are not. Only `counts` is changed."""
+        seen = self.sessions.seen
+        late = seen.too_late(times, watermarks, self.settings.retention.age)
+        counts.unchecked += int(np.count_nonzero(~late & (times < seen.forgotten_before)))
+        counts.dropped += Counter(late=int(late.sum()))
+        return ~late, [Rejection(record, "late", _TOO_LATE) for record in records[late].tolist()]
+
+    def _add(self, clicks: Clicks, watermarks: Ints, records: Ints) -> Sessionized:
+        kept, rejected = self.reject_too_late(clicks.rows["time"], watermarks, records, self.counts)
+        if rejected:
+            clicks, watermarks = clicks.take(kept), watermarks[kept]
+        self.sessions.seen.begin_delivery()
+        return self._advance(clicks, watermarks, capped=True)._replace(rejected=rejected)
+
+    def _advance(self, clicks: Clicks, watermarks: Ints, *, capped: bool) -> Sessionized:
+        ending = "idle" if self.watermarks.idle.all() else "gap"
+        now = self.watermarks.closing_time
+        return Sessionized(*self.sessions.advance(clicks, watermarks, now, ending, capped))
+
+    def close_all(self) -> Iterator[Sessions]:
+        return self.sessions.close_all(int(self.watermarks.newest.max()))
+
+    def erase(self, erasures: Iterable[Erasure]) -> None:
+        self.sessions.erase(erasures)
+        if self.feed is not None:
+            self.feed.erase(self.sessions.erasures)
+
+    def changes(self, closed: Sequence[Labelled], changed: Codes, model: Model) -> list[Labelled]:
+        """The labels that are news, of sessions that have closed and of the `changed` open ones."""
+        if self.feed is None:
+            return []
+        still_open = (label_open(self.sessions, model, changed[it]) for it in parts(len(changed)))
+        return list(map(self.feed.sift, chain(closed, still_open if len(changed) else ())))
+
+    def no_sessions(self) -> Labelled:
+        """An empty batch, which still has every column."""
+        return label_open(self.new_sessions(), Model(), np.empty(0, np.int32))
+
+    def tally(self) -> Counter[str]:
+        """Every record so far: under "accepted", or the reason for which it is in no session."""
+        dropped = self.counts.dropped + self.sessions.discarded
+        return Counter({"accepted": self.counts.read - dropped.total(), **dropped})
+
+    def to_state(self) -> State:
+        return {
+            "counts": self.counts.to_state(),
+            "watermarks": self.watermarks.to_state(),
+            "clocks": self.clocks.partitions.copy(),
+            "timeline": self.timeline.minutes,
+            "shard": self.sessions.to_state(),
+            "feed": self.feed and self.feed.to_state(),
+        }
+
+    def restore(self, state: State) -> None:
+        self.counts = Counts.from_state(state["counts"])
+        self.watermarks.restore(state["watermarks"])
+        self.clocks, self.timeline = Clocks(state["clocks"]), Timeline(state["timeline"])
+        self.sessions.restore(state["shard"])
+        if self.feed is not None and state["feed"]:
+            self.feed.restore(state["feed"])
+
+
+def label_open(open_sessions: OpenSessions, model: Model, slots: Codes) -> Labelled:
+    sessions = open_sessions.describe(slots)
+    return Labelled.without_components(sessions, model.label_open(sessions))
