@@ -20,7 +20,7 @@ bench: .venv/.bench  ## Run the benchmarks beside their peers; ONLY="replay grap
 	$(BIN)/python -m benchmarks $(ONLY)
 
 broker: .venv/.dev  ## Start Apache Kafka on 127.0.0.1:9092; needs Java 17 and Maven
-	$(BIN)/python -m tests.kafka.broker
+	$(BIN)/python -m tests.consumers.kafka.broker
 
 clean:
 	rm -rf .venv .cache out dist

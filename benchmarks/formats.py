@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 import zstandard
 
-from consumers.files import read_chunks
-from consumers.settings import InputSettings
-from streamclust.sessions.intake import Intake
-from streamclust.sessions.intake_settings import FilterSettings, PageSettings, PrivacySettings
+from consumers.files.read import read_chunks
+from streamclust.sessions.intake.filters import Intake
+from streamclust.settings.input import InputSettings
+from streamclust.settings.intake import FilterSettings, PageSettings, PrivacySettings
 from streamclust.shop import Shop
 
 EVENTS = 400_000

@@ -15,7 +15,7 @@ from SetSimilaritySearch import all_pairs
 
 from benchmarks.page_sets import FILES, as_arrays, read_transactions
 from benchmarks.stopwatch import fastest
-from streamclust.cluster.jaccard import JaccardGraph, component_roots
+from streamclust.cluster.graph.jaccard import JaccardGraph, component_roots
 from streamclust.cluster.points import renumber
 from streamclust.cluster.sets import distinct_sets
 

@@ -14,12 +14,12 @@ from typing import get_args
 import numpy as np
 import polars as pl
 
-from consumers.section import DAY, SECOND
 from streamclust.cli.main import streamclust
 from streamclust.cluster.methods import MethodName
-from streamclust.daemon.folder import StateFolder
+from streamclust.columns.durations import DAY, SECOND
 from streamclust.engine.roles import live_engine
 from streamclust.report.page import render
+from streamclust.runner.state_folder import StateFolder
 from streamclust.settings import Settings
 
 START = 1_767_571_200 * SECOND

@@ -18,17 +18,17 @@ import polars as pl
 
 from benchmarks.logs import CACHE, access_log
 from benchmarks.stopwatch import cpu_seconds
-from consumers.chunks import Chunk
-from consumers.files import read_chunks
+from consumers.files.chunks import Chunk
+from consumers.files.read import read_chunks
 from consumers.kafka.client import Batch
 from consumers.kafka.produce import ensure_topic
-from consumers.settings import InputSettings
-from consumers.threads import on_a_thread
-from consumers.values import ValueDecoder
-from streamclust.tables import write_table
-from tests.kafka.broker import fetch_jars, running_broker
-from tests.kafka.clients import admin, committed_records, eventually, read_all
-from tests.kafka.daemons import COMMAND, open_site
+from streamclust.columns.threads import on_a_thread
+from streamclust.formats.values import ValueDecoder
+from streamclust.output.tables import write_table
+from streamclust.settings.input import InputSettings
+from tests.consumers.kafka.broker import fetch_jars, running_broker
+from tests.consumers.kafka.clients import admin, committed_records, eventually, read_all
+from tests.daemon.kafka.daemons import COMMAND, open_site
 
 EVENTS = 12 * 267_838
 DELAY_SECONDS = 15

@@ -10,10 +10,10 @@ import click
 import polars as pl
 
 from streamclust.shop import Shop, json_lines
-from tests.kafka import checks
-from tests.kafka.broker import running_broker
-from tests.kafka.clients import eventually
-from tests.kafka.daemons import open_site
+from tests.consumers.kafka.broker import running_broker
+from tests.consumers.kafka.clients import eventually
+from tests.daemon.kafka import checks
+from tests.daemon.kafka.daemons import open_site
 
 TRANSACTION_SECONDS = 10
 SETTINGS = (

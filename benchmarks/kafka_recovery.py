@@ -11,11 +11,11 @@ import polars as pl
 
 from consumers.kafka.client import Batch
 from consumers.kafka.produce import ensure_topic
-from consumers.section import DAY, MINUTE
-from tests.kafka.broker import running_broker
-from tests.kafka.clients import admin, committed_records, eventually
-from tests.kafka.daemons import open_site
-from tests.kafka.fake import START
+from streamclust.columns.durations import DAY, MINUTE
+from tests.consumers.kafka.broker import running_broker
+from tests.consumers.kafka.clients import admin, committed_records, eventually
+from tests.daemon.kafka.daemons import open_site
+from tests.daemon.kafka.fake import START
 
 SESSIONS = 1_000_000
 CLICKS_EACH = 4

@@ -8,14 +8,14 @@ from itertools import product
 from benchmarks.kafka import EVENTS, count_records, json_clicks
 from benchmarks.stopwatch import cpu_seconds
 from consumers.kafka.client import Batch
-from consumers.section import SECOND
-from consumers.settings import InputSettings
-from consumers.values import ValueDecoder
-from tests.kafka.broker import running_broker
-from tests.kafka.checks import click
-from tests.kafka.clients import admin, committed_records, eventually
-from tests.kafka.daemons import open_site
-from tests.kafka.fake import START
+from streamclust.columns.durations import SECOND
+from streamclust.formats.values import ValueDecoder
+from streamclust.settings.input import InputSettings
+from tests.consumers.kafka.broker import running_broker
+from tests.consumers.kafka.clients import admin, committed_records, eventually
+from tests.daemon.kafka.checks import click
+from tests.daemon.kafka.daemons import open_site
+from tests.daemon.kafka.fake import START
 
 PARTITIONS = 12
 OPEN_SESSIONS = 100_000

@@ -14,13 +14,13 @@ import polars as pl
 
 from benchmarks.kafka_chaos import SETTINGS
 from consumers.kafka.client import Batch
-from consumers.strings import Strings
-from consumers.threads import on_a_thread
+from streamclust.columns.strings import Strings
+from streamclust.columns.threads import on_a_thread
 from streamclust.shop import Shop, json_lines
-from tests.kafka import checks
-from tests.kafka.broker import running_broker
-from tests.kafka.clients import eventually
-from tests.kafka.daemons import open_site
+from tests.consumers.kafka.broker import running_broker
+from tests.consumers.kafka.clients import eventually
+from tests.daemon.kafka import checks
+from tests.daemon.kafka.daemons import open_site
 
 PARTITIONS = 12
 

@@ -16,16 +16,17 @@ import httpx
 import numpy as np
 from fastapi import FastAPI, Response
 
-from consumers.values import ValueDecoder
-from streamclust import answers, shop
-from streamclust.daemon.api import create_app
-from streamclust.daemon.driver import Driver
-from streamclust.daemon.server import bind, serve_app
-from streamclust.daemon.service import Service
+from streamclust import shop
+from streamclust.daemon.http.app import create_app
+from streamclust.daemon.http.server import bind, serve_app
+from streamclust.engine import answers
 from streamclust.engine.inputs import Arrivals
 from streamclust.engine.roles import live_engine
+from streamclust.formats.values import ValueDecoder
+from streamclust.runner.driver import Driver
+from streamclust.runner.service import Service
 from streamclust.segments.commands import ReconcileNow
-from streamclust.settings_loader import load_settings
+from streamclust.settings.loader import load_settings
 
 ROUNDS, SECONDS = 3, 3
 INGEST_RATE, STEPS_PER_SECOND = 50_000, 20

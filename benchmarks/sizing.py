@@ -8,14 +8,14 @@ import numpy as np
 
 from benchmarks.kafka_recovery import SESSIONS, clicks
 from benchmarks.soak import BATCH, START, batch_of, resident_mb, snapshot_mb
-from consumers.section import SECOND
-from consumers.values import ValueDecoder, events_from_frame
-from streamclust.daemon.driver import Driver
+from streamclust.columns.durations import SECOND
 from streamclust.daemon.memory import return_freed_memory
-from streamclust.daemon.service import Service
 from streamclust.daemon.warmup import warm_up
 from streamclust.engine.inputs import Arrivals, Closed
 from streamclust.engine.roles import live_engine
+from streamclust.formats.values import ValueDecoder, events_from_frame
+from streamclust.runner.driver import Driver
+from streamclust.runner.service import Service
 from streamclust.segments.commands import ReconcileNow
 from streamclust.settings import Settings
 

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from consumers.section import MINUTE, SECOND
-from consumers.values import events_from_frame
-from streamclust.daemon.driver import Driver
+from streamclust.columns.durations import MINUTE, SECOND
 from streamclust.daemon.memory import return_freed_memory
-from streamclust.daemon.service import Service
 from streamclust.daemon.warmup import warm_up
 from streamclust.engine.inputs import Arrivals
 from streamclust.engine.roles import live_engine
+from streamclust.formats.values import events_from_frame
+from streamclust.runner.driver import Driver
+from streamclust.runner.service import Service
 from streamclust.settings import Settings
-from streamclust.state import encode
+from streamclust.state.encoding import encode
 
 BATCH = 50_000
 EVENTS_PER_SECOND = 500  # In event time.

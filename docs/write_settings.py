@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from streamclust.settings import Settings
-from streamclust.settings_loader import fields
+from streamclust.settings.loader import fields
 
 PAGE = Path(__file__).with_name("settings.md")
 

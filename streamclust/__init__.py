@@ -4,17 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from streamclust.cluster.birch import Birch
-    from streamclust.cluster.density_estimators import DBSCAN, OPTICS
-    from streamclust.cluster.estimators import (
+    from streamclust.errors import UserError
+    from streamclust.estimators.birch import Birch
+    from streamclust.estimators.density import DBSCAN, OPTICS
+    from streamclust.estimators.interests import InterestMixture
+    from streamclust.estimators.numeric import (
         Agglomerative,
         Diana,
         KMeans,
         KMedoids,
         ProjectedClustering,
     )
-    from streamclust.cluster.interests import InterestMixture
-    from streamclust.cluster.rough import RoughClustering
+    from streamclust.estimators.rough import RoughClustering
     from streamclust.segmenter import Segmenter
 
 __all__ = [
@@ -29,21 +30,23 @@ __all__ = [
     "ProjectedClustering",
     "RoughClustering",
     "Segmenter",
+    "UserError",
 ]
 
 # Each is imported on first use, so the command doesn't wait for scikit-learn.
 _MODULES = {
-    "DBSCAN": "cluster.density_estimators",
-    "OPTICS": "cluster.density_estimators",
-    "Agglomerative": "cluster.estimators",
-    "Birch": "cluster.birch",
-    "Diana": "cluster.estimators",
-    "InterestMixture": "cluster.interests",
-    "KMeans": "cluster.estimators",
-    "KMedoids": "cluster.estimators",
-    "ProjectedClustering": "cluster.estimators",
-    "RoughClustering": "cluster.rough",
+    "DBSCAN": "estimators.density",
+    "OPTICS": "estimators.density",
+    "Agglomerative": "estimators.numeric",
+    "Birch": "estimators.birch",
+    "Diana": "estimators.numeric",
+    "InterestMixture": "estimators.interests",
+    "KMeans": "estimators.numeric",
+    "KMedoids": "estimators.numeric",
+    "ProjectedClustering": "estimators.numeric",
+    "RoughClustering": "estimators.rough",
     "Segmenter": "segmenter",
+    "UserError": "errors",
 }
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.

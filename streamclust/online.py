@@ -17,14 +17,14 @@ from river import base
 from scipy.spatial.distance import cdist
 from sklearn.cluster import kmeans_plusplus
 
-from consumers.arrays import Floats
 from streamclust.cluster.cftree import CFTree, Leaves
-from streamclust.cluster.jaccard import JaccardGraph
-from streamclust.cluster.locking import Lockable
-from streamclust.cluster.mixture_stream import MixtureStream, continuing_order
+from streamclust.cluster.graph.jaccard import JaccardGraph
+from streamclust.cluster.mixture.stream import MixtureStream, continuing_order
 from streamclust.cluster.points import LARGEST, moments
 from streamclust.cluster.sets import Sets
-from streamclust.cluster.transactions import ItemCodes, items_of
+from streamclust.columns.arrays import Floats
+from streamclust.estimators.locking import Lockable
+from streamclust.estimators.transactions import ItemCodes, items_of
 
 __all__ = ["Birch", "InterestMixture", "RoughClustering"]
 

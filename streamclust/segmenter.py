@@ -12,22 +12,22 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from consumers.errors import UserError
-from consumers.events import Events, Rejection
-from consumers.values import ValueDecoder, events_from_frame
-from streamclust import answers
-from streamclust.daemon.driver import Driver
-from streamclust.daemon.folder import StateFolder, read_state
-from streamclust.daemon.replay.reading import SortedDelivery, prepare
-from streamclust.daemon.service import Service
+from streamclust.engine import answers
 from streamclust.engine.inputs import EndOfInput, Input, Ordered
 from streamclust.engine.roles import Engine
 from streamclust.engine.shard import Shard
-from streamclust.records import labelled_frame
-from streamclust.rejections import Rejections
+from streamclust.errors import UserError
+from streamclust.formats.events import Events, Rejection
+from streamclust.formats.values import ValueDecoder, events_from_frame
+from streamclust.output.schema import labelled_frame
+from streamclust.runner.delivery import SortedDelivery, prepare
+from streamclust.runner.driver import Driver
+from streamclust.runner.rejections import Rejections
+from streamclust.runner.service import Service
+from streamclust.runner.state_folder import StateFolder, read_state
 from streamclust.segments.commands import ReconcileNow
 from streamclust.segments.learner_kinds import PacedLearner
-from streamclust.settings_loader import load_settings
+from streamclust.settings.loader import load_settings
 
 log = logging.getLogger(__name__)
 

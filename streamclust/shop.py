@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from consumers.arrays import Ints, offsets_of
-from consumers.section import DAY, HOUR, SECOND
-from streamclust.tables import with_text_times
+from streamclust.columns.arrays import Ints, offsets_of
+from streamclust.columns.durations import DAY, HOUR, SECOND
+from streamclust.output.tables import with_text_times
 
 
 class Persona(NamedTuple):

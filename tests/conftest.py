@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = [f"tests.fixtures.{name}" for name in ("files", "kafka", "serving", "shop")]
+
 # Seeded and quick. There is no deadline, because a test's first example compiles its kernels.
 settings.register_profile(
     "streamclust",

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import polars as pl
 
-from consumers.arrays import Ints
-from consumers.errors import UserError
-from consumers.packed import Packed
-from consumers.strings import Strings
-from consumers.threads import on_a_thread
+from streamclust.columns.arrays import Ints
+from streamclust.columns.packed import Packed
+from streamclust.columns.strings import Strings
+from streamclust.columns.threads import on_a_thread
+from streamclust.errors import UserError
 
 MAX_RECORD_BYTES = 900_000  # Of a value. Brokers take 1 MiB unless told otherwise.
 _USUAL_RECORD_BYTES = 512

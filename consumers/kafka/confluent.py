@@ -37,10 +37,10 @@ from consumers.kafka.client import (
 from consumers.kafka.cursor import join
 from consumers.kafka.faults import failure, unreachable, unusable_tls_files
 from consumers.kafka.markers import BrokerMarkers
-from consumers.kafka.settings import KafkaSettings
-from consumers.packed import Packed
-from consumers.section import SECOND
-from consumers.threads import on_a_thread
+from streamclust.columns.durations import SECOND
+from streamclust.columns.packed import Packed
+from streamclust.columns.threads import on_a_thread
+from streamclust.settings.kafka import KafkaSettings
 
 Code = confluent.KafkaError
 

@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from consumers.errors import UserError
 from consumers.kafka.client import Cluster, KafkaError, Topic
-from consumers.kafka.settings import KafkaSettings
+from streamclust.errors import UserError
+from streamclust.settings.kafka import KafkaSettings
 
 
 def connect(brokers: str, settings: KafkaSettings) -> Cluster:

@@ -8,7 +8,7 @@ from contextlib import closing
 import numpy as np
 
 from consumers.kafka.client import Cluster, Fetched, KafkaError, Topic
-from consumers.packed import Packed
+from streamclust.columns.packed import Packed
 
 _BUFFERED_RECORDS = 600_000  # Shared among the partitions that are held back.
 _POLL_SECONDS = 0.1

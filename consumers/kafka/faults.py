@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from consumers.errors import UserError
 from consumers.kafka.client import MAX_RECORD_BYTES, CorruptRecordError, KafkaError
+from streamclust.errors import UserError
 
 # Faults that no retry mends, by their code in the Kafka protocol.
 _TOO_LARGE = f"a record was refused: the topics need a max.message.bytes over {MAX_RECORD_BYTES}"

@@ -15,7 +15,6 @@ from kafka.consumer.subscription_state import ConsumerRebalanceListener
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.structs import MemberState, OffsetAndMetadata, TopicPartition
 
-from consumers.errors import UserError
 from consumers.kafka.client import (
     Batch,
     Committed,
@@ -29,9 +28,10 @@ from consumers.kafka.client import (
 from consumers.kafka.kafka_python_calls import Calls, connection_options, open_admin, translated
 from consumers.kafka.markers import BrokerMarkers
 from consumers.kafka.partitioner import partitions_of
-from consumers.kafka.settings import KafkaSettings
-from consumers.packed import Packed
-from consumers.section import SECOND
+from streamclust.columns.durations import SECOND
+from streamclust.columns.packed import Packed
+from streamclust.errors import UserError
+from streamclust.settings.kafka import KafkaSettings
 
 
 class KafkaPythonCluster:

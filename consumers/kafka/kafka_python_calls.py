@@ -14,8 +14,8 @@ from kafka import KafkaAdminClient, errors
 
 from consumers.kafka.client import KafkaError
 from consumers.kafka.faults import failure, unreachable, unusable_tls_files
-from consumers.kafka.settings import KafkaSettings
-from consumers.threads import on_a_thread
+from streamclust.columns.threads import on_a_thread
+from streamclust.settings.kafka import KafkaSettings
 
 T = TypeVar("T")
 

@@ -25,9 +25,9 @@ from kafka.protocol.producer.transaction import WriteTxnMarkersRequest
 
 from consumers.kafka.client import KafkaError, Topic, close_soon
 from consumers.kafka.kafka_python_calls import Calls, connection_options, open_admin
-from consumers.kafka.settings import KafkaSettings
-from consumers.section import SECOND
-from consumers.threads import on_a_thread
+from streamclust.columns.durations import SECOND
+from streamclust.columns.threads import on_a_thread
+from streamclust.settings.kafka import KafkaSettings
 
 log = logging.getLogger(__name__)
 

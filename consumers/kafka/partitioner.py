@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from consumers.arrays import Bytes, Ints
-from consumers.jit import inlined, kernel
-from consumers.strings import Strings
+from streamclust.columns.arrays import Bytes, Ints
+from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.strings import Strings
 
 _WORD = 0xFFFFFFFF
 _FACTOR = 0x5BD1E995

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import polars as pl
 
-from consumers.arrays import Ints
-from consumers.chunks import Chunk
+from consumers.files.chunks import Chunk
 from consumers.kafka.client import MAX_RECORD_BYTES, Batch, Cluster, Writer
 from consumers.kafka.connect import await_topics
-from consumers.section import SECOND
+from streamclust.columns.arrays import Ints
+from streamclust.columns.durations import SECOND
 
 _PACING_SECONDS = 0.01
 

@@ -6,19 +6,19 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from consumers.arrays import Bools, Floats, Ints, offsets_of
-from consumers.content import source_name
-from consumers.errors import UserError
+from consumers.files.decompress import source_name
 from streamclust.analysis.columns import with_numbers
 from streamclust.analysis.files import read_transactions
 from streamclust.analysis.request import Request, Result, with_labels
 from streamclust.analysis.summary import SHOWN_CLUSTERS, density_note, roles, sizes_table
-from streamclust.cluster.dbscan_sets import fit_set_dbscan
-from streamclust.cluster.jaccard import component_roots
-from streamclust.cluster.mixture import fit_mixture
+from streamclust.cluster.density.dbscan_sets import fit_set_dbscan
+from streamclust.cluster.graph.jaccard import component_roots
+from streamclust.cluster.graph.thresholds import threshold_for
+from streamclust.cluster.mixture.fit import fit_mixture
 from streamclust.cluster.points import NOISE, as_floats, renumber
 from streamclust.cluster.sets import Sets, distinct_sets
-from streamclust.cluster.thresholds import threshold_for
+from streamclust.columns.arrays import Bools, Floats, Ints, offsets_of
+from streamclust.errors import UserError
 from streamclust.report.wording import counted
 
 _DEFAULT_THRESHOLD = 0.8

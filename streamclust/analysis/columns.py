@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from consumers.arrays import Floats
-from consumers.content import source_name
-from consumers.errors import UserError
+from consumers.files.decompress import source_name
 from streamclust.analysis.files import FEATURES, find_column, flat, is_sessions
 from streamclust.analysis.request import Request
 from streamclust.cluster.points import LARGEST, as_floats
+from streamclust.columns.arrays import Floats
+from streamclust.errors import UserError
 
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id|(previous_)*cluster|index|unnamed: 0|#|)|.*[a-z]I[Dd]")
 _DERIVED_FEATURES = {FEATURES + name for name in ("distinct_pages", "duration", "bounce")}

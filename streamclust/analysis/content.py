@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from consumers.archives import Archives
-from consumers.content import Source, read_blocks
-from consumers.errors import UserError
-from consumers.parquet_rows import open_parquet, read_batches
-from consumers.signatures import refuse_binary, wide_encoding
-from consumers.tables import PARQUET_MAGIC
-from consumers.transcoding import UTF8
+from consumers.files.archives import Archives
+from consumers.files.decompress import Source, read_blocks
+from consumers.files.parquet_rows import open_parquet, read_batches
+from consumers.files.signatures import refuse_binary, wide_encoding
+from streamclust.errors import UserError
+from streamclust.formats.tables import PARQUET_MAGIC
+from streamclust.settings.input import UTF8
 
 # The table is held in memory, and a small file that fills it is a surprise.
 MAX_GROWTH = 1000

@@ -6,12 +6,12 @@ import re
 import polars as pl
 import polars.selectors as cs
 
-from consumers.content import source_name
-from consumers.errors import UserError
-from consumers.tables import PARQUET_MAGIC, SEPARATORS, find_header, parse_table
+from consumers.files.decompress import source_name
 from streamclust.analysis.content import read_table_content
 from streamclust.analysis.headers import HEAD_LINES, head, mostly_numbers, refuse_title, with_header
 from streamclust.analysis.request import Request, guarded
+from streamclust.errors import UserError
+from streamclust.formats.tables import PARQUET_MAGIC, SEPARATORS, find_header, parse_table
 
 FEATURES = "features."  # How the columns of a session's features begin.
 

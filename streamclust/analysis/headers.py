@@ -7,8 +7,8 @@ from itertools import zip_longest
 import numpy as np
 import polars as pl
 
-from consumers.errors import UserError
-from consumers.tables import Header, find_header
+from streamclust.errors import UserError
+from streamclust.formats.tables import Header, find_header
 
 HEAD_LINES = 1000
 

@@ -6,9 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from consumers.arrays import Floats
-from consumers.content import source_name
-from consumers.errors import UserError
+from consumers.files.decompress import source_name
 from streamclust.analysis.columns import Table, numeric_table, scaled
 from streamclust.analysis.files import is_sessions, read_rows
 from streamclust.analysis.request import Request, Result, with_labels
@@ -24,6 +22,8 @@ from streamclust.cluster.methods import (
 )
 from streamclust.cluster.points import NOISE, merge_equal, moments
 from streamclust.cluster.projected import ProjectedFit, ProjectedRules
+from streamclust.columns.arrays import Floats
+from streamclust.errors import UserError
 from streamclust.report.wording import counted
 
 _AXIS_NAMES = {"none": "{}", "standard": "{}, standardised", "log": "log {}, standardised"}

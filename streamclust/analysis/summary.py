@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from consumers.arrays import Bools, Ints
 from streamclust.analysis.request import Request, Result
 from streamclust.cluster.points import NOISE
+from streamclust.columns.arrays import Bools, Ints
 
 SHOWN_CLUSTERS = 20
 

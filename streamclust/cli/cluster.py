@@ -7,9 +7,9 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from consumers.transcoding import UTF8, encoding_name
 from streamclust.cli.options import PATH
 from streamclust.cli.paths import written_input
+from streamclust.settings.input import UTF8, encoding_name
 
 _TABLE = ("columns", "ignore", "scale")
 _SETS = ("items", "by", "min_length", "max_length")
@@ -205,7 +205,7 @@ def cluster(out: Path, plot: Path | None, **options: Any) -> None:
     from streamclust.analysis.numeric import cluster_table
     from streamclust.analysis.request import Request
     from streamclust.analysis.summary import show
-    from streamclust.tables import TableWriter
+    from streamclust.output.tables import TableWriter
 
     with TableWriter(out) as writer:  # Refuses a bad name before the work.
         result = (cluster_transactions if on_sets else cluster_table)(Request(**options))

@@ -41,10 +41,10 @@ def demo(
     settings: Settings,
 ) -> None:
     """Segment the generated traffic of a shop. It needs no broker and no data."""
-    from consumers.errors import UserError
     from streamclust.cli.replaying import run_replay
     from streamclust.daemon import demo as shop_demo
-    from streamclust.daemon.replay.run import Plan
+    from streamclust.errors import UserError
+    from streamclust.replay.run import Plan
     from streamclust.shop import Shop
 
     if (live and not write) or (serve and write):

@@ -12,7 +12,7 @@ from streamclust.cli.target import acts_on_target
 
 if TYPE_CHECKING:
     from streamclust.cli.target import Target
-    from streamclust.export import Table
+    from streamclust.output.export import Table
 
 
 @click.command()
@@ -30,9 +30,9 @@ if TYPE_CHECKING:
 @acts_on_target()
 def export(target: Target, table: Table, out: Path, control: float | None, experiment: str) -> str:
     """Write visitors or sessions with their current labels."""
-    from streamclust.export import Control
+    from streamclust.output.export import Control
+    from streamclust.output.tables import TableWriter
     from streamclust.report.wording import counted
-    from streamclust.tables import TableWriter
 
     if control is not None and not 0 < control < 1:
         raise click.UsageError("--control takes a share between 0 and 1, such as 0.1.")

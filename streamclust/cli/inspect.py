@@ -33,7 +33,7 @@ def inspect(
         raise click.UsageError("give either a FILE, or --brokers and --topic")
     from streamclust.cli.inspection import print_survey
     from streamclust.cli.paths import input_files
-    from streamclust.daemon.survey import survey_files, survey_topic
+    from streamclust.cli.survey import survey_files, survey_topic
 
     if file:
         print_survey(survey_files(str(file), input_files([file]), records, settings))

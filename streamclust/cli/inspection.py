@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from streamclust.daemon.survey import Survey
+    from streamclust.cli.survey import Survey
 
 _TOP_PAGES = 10
 

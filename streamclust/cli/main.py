@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from consumers.errors import UserError
+from streamclust.errors import UserError
 
 # Each is the function of that name in the module of that name.
 COMMANDS = ("demo", "replay", "run", "produce", "inspect", "cluster", "segments", "export", "erase")

@@ -19,7 +19,7 @@ def changes_options(command: Callable[..., None]) -> Callable[..., None]:
     def with_changes(config: Path | None, pairs: tuple[str, ...], **options: Any) -> None:
         import os
 
-        from streamclust.settings_loader import read_changes
+        from streamclust.settings.loader import read_changes
 
         command(changes=read_changes(config, os.environ, pairs), **options)
 
@@ -32,7 +32,7 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
     @changes_options
     @wraps(command)
     def with_settings(changes: dict[str, Any], **options: Any) -> None:
-        from streamclust.settings_loader import validated
+        from streamclust.settings.loader import validated
 
         command(settings=validated(changes), **options)
 

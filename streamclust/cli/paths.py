@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from consumers.errors import UserError
+from streamclust.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ _SNAPSHOT = re.compile(r"snapshot-\d{12}\.state")
 
 def input_files(paths: Sequence[Path], own_folders: Iterable[Path | None] = ()) -> list[Path]:
     """The files meant, less streamclust's own and any of `own_folders` below an input folder."""
-    from consumers.folders import FoundPath, expand
+    from consumers.files.folders import FoundPath, expand
 
     folders = {folder.resolve(): folder for folder in own_folders if folder}
     noted: set[Path] = set()

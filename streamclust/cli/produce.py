@@ -42,11 +42,11 @@ def produce(
     """Send log files or folders to a Kafka topic, keyed by visitor. `-` is standard input."""
     from contextlib import closing
 
-    from consumers.errors import UserError
-    from consumers.inputs import Inputs
+    from consumers.files.inputs import Inputs
     from consumers.kafka.connect import connect
     from consumers.kafka.produce import ensure_topic, send_chunks
     from streamclust.cli.paths import input_files
+    from streamclust.errors import UserError
 
     inputs = Inputs(input_files(files), settings.input)
     with closing(connect(brokers, settings.kafka)) as cluster:

@@ -33,10 +33,10 @@ def replay(
     **flags: bool,
 ) -> None:
     """Segment the visits in log files or folders. `-` is standard input."""
-    from consumers.errors import UserError
     from streamclust.cli.paths import input_files, refuse_overwriting, run_outputs
     from streamclust.cli.replaying import run_replay
-    from streamclust.daemon.replay.run import Plan
+    from streamclust.errors import UserError
+    from streamclust.replay.run import Plan
 
     plan = Plan(input_files(files, (out, state)), out, state, **flags)
     refuse_overwriting(plan.files, run_outputs(out, state, settings.output.format))

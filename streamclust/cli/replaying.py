@@ -12,12 +12,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from consumers.errors import UserError
-from streamclust.daemon.folder import StateFolder
 from streamclust.daemon.live import answer_requests
-from streamclust.daemon.replay.feeding import Progress
-from streamclust.daemon.replay.run import Plan, Replay, Result
+from streamclust.errors import UserError
+from streamclust.replay.feeding import Progress
+from streamclust.replay.run import Plan, Replay, Result
 from streamclust.report.wording import counted
+from streamclust.runner.state_folder import StateFolder
 from streamclust.settings import Settings
 
 
@@ -28,7 +28,7 @@ def run_replay(plan: Plan, settings: Settings, listen: str) -> None:
             folder = stack.enter_context(StateFolder(plan.state))
         replay = Replay(plan, settings, folder)
         if plan.serve:
-            from streamclust.daemon.server import serve
+            from streamclust.daemon.http.server import serve
 
             url = stack.enter_context(serve(replay.service, listen))
         with progress_bars() as progress:

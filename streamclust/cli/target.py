@@ -12,8 +12,8 @@ import click
 from streamclust.cli.options import PATH, changes_options
 
 if TYPE_CHECKING:
-    from streamclust.daemon.actions import Actions
-    from streamclust.daemon.remote import RemoteActions
+    from streamclust.daemon.http.client import RemoteActions
+    from streamclust.runner.actions import Actions
 
     Target: TypeAlias = Actions | RemoteActions
 
@@ -36,13 +36,13 @@ def acts_on_target(*, names_visitors: bool = False) -> Callable[[Command], Comma
             if (state is None) == (url is None):
                 raise click.UsageError("Give either --state DIR or --url URL.")
             if state is None:
-                from streamclust.daemon.remote import RemoteActions
-                from streamclust.settings_loader import validated
+                from streamclust.daemon.http.client import RemoteActions
+                from streamclust.settings.loader import validated
 
                 outcome = command(RemoteActions(url, validated(changes).server.token), **options)
             else:
-                from streamclust.daemon.actions import Actions
-                from streamclust.daemon.folder import open_engine
+                from streamclust.runner.actions import Actions
+                from streamclust.runner.state_folder import open_engine
 
                 with open_engine(state, changes, names_visitors=names_visitors) as opened:
                     outcome = command(Actions(*opened), **options)

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Codes, Floats, Ints, grown
-from consumers.jit import inlined, kernel
 from streamclust.cluster.lanes import LANES, least
 from streamclust.cluster.nearest import as_points, lane_of, squared_distances
 from streamclust.cluster.sets import i64
-from streamclust.state import State
+from streamclust.columns.arrays import Codes, Floats, Ints, grown
+from streamclust.columns.jit import inlined, kernel
+from streamclust.state.encoding import State
 
 _MAX_HEIGHT = 64
 _MIN_ENTRIES = LANES // 4  # What a split leaves in a node at least.

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import cdist, pdist
 
-from consumers.arrays import Bools, Floats, Ints
 from streamclust.cluster.points import renumber
+from streamclust.columns.arrays import Bools, Floats, Ints
 
 Linkage = Literal["single", "complete", "average"]
 

@@ -11,11 +11,15 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Bools, Floats, Ints
 from streamclust.cluster.cftree import CFTree
-from streamclust.cluster.dbscan import DbscanFit, fit_dbscan, suggest_eps, suggest_min_samples
+from streamclust.cluster.density.dbscan import (
+    DbscanFit,
+    fit_dbscan,
+    suggest_eps,
+    suggest_min_samples,
+)
+from streamclust.cluster.density.optics import Ordering, order_points
 from streamclust.cluster.nearest import Nearest
-from streamclust.cluster.optics import Ordering, order_points
 from streamclust.cluster.points import (
     in_fixed_order,
     largest_first,
@@ -24,6 +28,7 @@ from streamclust.cluster.points import (
     weighted_sample,
 )
 from streamclust.cluster.projected import ProjectedFit, ProjectedRules, fit_projected
+from streamclust.columns.arrays import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from streamclust.cluster.hierarchy import Dendrogram, Linkage

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Codes, Floats, Ints
-from consumers.jit import inlined, kernel
 from streamclust.cluster.lanes import LANES, Lanes, first_lane, larger, least, load, splat, store
+from streamclust.columns.arrays import Codes, Floats, Ints
+from streamclust.columns.jit import inlined, kernel
 
 
 class _Blocks(NamedTuple):

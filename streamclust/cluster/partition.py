@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from consumers.arrays import Floats, Ints
 from streamclust.cluster.points import Moments, moments
+from streamclust.columns.arrays import Floats, Ints
 
 # From a number of clusters to the centres and each point's label.
 Partitioner = Callable[[int], tuple[Floats, Ints]]

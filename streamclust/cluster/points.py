@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from consumers.arrays import Codes, Floats, Hashes, Ints
-from consumers.jit import inlined, kernel
-from consumers.strings import mix, u64
+from streamclust.columns.arrays import Codes, Floats, Hashes, Ints
+from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.strings import mix, u64
 
 NOISE = -1
 LARGEST = 1e100  # Sums of the squares of larger numbers could overflow.

@@ -13,8 +13,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Bools, Floats, Ints
-from consumers.jit import kernel
 from streamclust.cluster.points import (
     NOISE,
     Moments,
@@ -24,6 +22,8 @@ from streamclust.cluster.points import (
     moments,
     weighted_sample,
 )
+from streamclust.columns.arrays import Bools, Floats, Ints
+from streamclust.columns.jit import kernel
 
 Distance = Literal["likelihood", "euclidean"]
 

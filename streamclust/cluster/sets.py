@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.arrays import Codes, Floats, Hashes, Ints, grown, offsets_of, ranges
-from consumers.jit import inlined, kernel
+from streamclust.columns.arrays import Codes, Floats, Hashes, Ints, grown, offsets_of, ranges
+from streamclust.columns.jit import inlined, kernel
 
 NO_SET = -1
 

@@ -10,15 +10,16 @@ from typing import BinaryIO
 
 import polars as pl
 
-from consumers.events import Events
-from consumers.settings import InputSettings
-from consumers.values import ValueDecoder
-from streamclust.daemon.driver import Driver
-from streamclust.daemon.live import POLL_SECONDS, run_live, stop_on_signals, wall_time
-from streamclust.daemon.service import Service
+from streamclust.columns.durations import wall_time
+from streamclust.daemon.live import POLL_SECONDS, run_live, stop_on_signals
 from streamclust.engine.roles import live_engine
+from streamclust.formats.events import Events
+from streamclust.formats.values import ValueDecoder
+from streamclust.runner.driver import Driver
+from streamclust.runner.service import Service
 from streamclust.settings import Settings
-from streamclust.settings_loader import load_settings
+from streamclust.settings.input import InputSettings
+from streamclust.settings.loader import load_settings
 from streamclust.shop import SETTINGS, Shop, json_lines
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ def write_events(shop: Shop, file: BinaryIO, live: bool) -> None:
 
 
 def serve_shop(shop: Shop, settings: Settings, listen: str) -> None:
-    from streamclust.daemon.server import serve
+    from streamclust.daemon.http.server import serve
 
     service = Service(live_engine(settings))
     with serve(service, listen) as url:

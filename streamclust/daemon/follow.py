@@ -10,32 +10,32 @@ from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
-from consumers.errors import UserError
-from consumers.events import Events
-from consumers.files import Position
-from consumers.follow import Follower
-from consumers.threads import on_a_thread
-from streamclust.daemon.appends import finish_appends, new_append
-from streamclust.daemon.driver import Driver
-from streamclust.daemon.folder import StateFolder
-from streamclust.daemon.ledger import Ledger
+from consumers.files.read import Position
+from consumers.files.tail import Follower
+from streamclust.columns.threads import on_a_thread
+from streamclust.daemon.http.server import serve
 from streamclust.daemon.live import Turn, run_live, stop_on_signals
-from streamclust.daemon.outputs import (
+from streamclust.daemon.warmup import warm_up
+from streamclust.engine.roles import live_engine
+from streamclust.errors import UserError
+from streamclust.formats.events import Events
+from streamclust.output.appends import finish_appends, new_append
+from streamclust.output.ledger import Ledger
+from streamclust.output.schema import labelled_frame
+from streamclust.output.summary import (
     count_labels,
     csv_header,
     rejection_frame,
     write_json,
     write_report,
 )
-from streamclust.daemon.server import serve
-from streamclust.daemon.service import Service
-from streamclust.daemon.warmup import warm_up
-from streamclust.engine.roles import live_engine
-from streamclust.records import labelled_frame
-from streamclust.rejections import Rejections
+from streamclust.output.tables import length_of, write_text
+from streamclust.runner.driver import Driver
+from streamclust.runner.rejections import Rejections
+from streamclust.runner.service import Service
+from streamclust.runner.state_folder import StateFolder
 from streamclust.settings import Settings
-from streamclust.state import State
-from streamclust.tables import length_of, write_text
+from streamclust.state.encoding import State
 
 log = logging.getLogger(__name__)
 

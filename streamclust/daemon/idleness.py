@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from consumers.arrays import Bools, Ints
-from consumers.section import SECOND
+from streamclust.columns.arrays import Bools, Ints
+from streamclust.columns.durations import SECOND
 from streamclust.engine.inputs import Tick
-from streamclust.sessions.settings import SessionSettings
-from streamclust.sessions.watermarks import BEGINNING, END
+from streamclust.sessions.event_time.watermarks import BEGINNING, END
+from streamclust.settings.sessions import SessionSettings
 
 
 class Idleness:

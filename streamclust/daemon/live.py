@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumers.events import Events
-from streamclust.daemon.driver import Driver
-from streamclust.daemon.folder import apply
+from streamclust.columns.durations import wall_time
 from streamclust.daemon.idleness import Idleness
 from streamclust.daemon.memory import return_freed_memory
-from streamclust.daemon.service import Service
 from streamclust.engine.inputs import Arrivals, CaughtUp, Outputs
+from streamclust.formats.events import Events
+from streamclust.runner.driver import Driver
+from streamclust.runner.service import Service
+from streamclust.runner.state_folder import apply
 
 POLL_SECONDS = 0.05
 
@@ -35,10 +36,6 @@ def stop_on_signals() -> threading.Event:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
     return stopping
-
-
-def wall_time() -> int:
-    return time.time_ns() // 1000
 
 
 def run_live(

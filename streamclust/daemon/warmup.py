@@ -6,19 +6,19 @@ One that is first needed in the live stream would hold it up for seconds.
 import numpy as np
 import polars as pl
 
-from consumers.settings import InputSettings
-from consumers.values import ValueDecoder
-from streamclust.answers import look_up
-from streamclust.daemon.driver import Driver
-from streamclust.daemon.service import Service
+from streamclust.engine.answers import look_up
 from streamclust.engine.inputs import Arrivals, EndOfInput, Routed
 from streamclust.engine.roles import live_engine
-from streamclust.records import assignment_frame, labelled_frame
+from streamclust.formats.values import ValueDecoder
+from streamclust.output.schema import assignment_frame, labelled_frame
+from streamclust.runner.driver import Driver
+from streamclust.runner.service import Service
 from streamclust.sessions.blocks import deal
-from streamclust.sessions.clocks import Clocks
+from streamclust.sessions.event_time.clocks import Clocks
 from streamclust.settings import Settings
+from streamclust.settings.input import InputSettings
 from streamclust.shop import Shop, json_lines
-from streamclust.state import pack, unpack
+from streamclust.state.encoding import pack, unpack
 
 # What real traffic has and the shop's lacks.
 _ODD_VALUES = [

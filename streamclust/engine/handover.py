@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from consumers.arrays import Bools
-from consumers.strings import Strings
+from streamclust.columns.arrays import Bools
+from streamclust.columns.strings import Strings
+from streamclust.engine.change_feed import ChangeFeed
 from streamclust.engine.inputs import ShardReport
 from streamclust.engine.roles import Engine, LearnerEngine, WorkerEngine
 from streamclust.engine.shard import Shard
-from streamclust.segments.feed import ChangeFeed
 from streamclust.sessions.blocks import rows_by_shard, shard_of
 from streamclust.sessions.clicks import Clicks
 

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from consumers.arrays import Codes
-from consumers.events import Events, Rejection
+from streamclust.columns.arrays import Codes
+from streamclust.formats.events import Events, Rejection
 from streamclust.segments.commands import Command
-from streamclust.segments.labels import Labelled
+from streamclust.segments.labelling.labels import Labelled
 from streamclust.segments.model import Model
-from streamclust.segments.reconcile import ReconcileJob, Reconciliation
+from streamclust.segments.reconcile.job import ReconcileJob, Reconciliation
 from streamclust.sessions.batch import Sessions
 from streamclust.sessions.blocks import Block
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure
-from streamclust.sessions.watermarks import BEGINNING, END
+from streamclust.sessions.event_time.watermarks import BEGINNING, END
 
 
 class Arrivals(NamedTuple):

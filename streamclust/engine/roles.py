@@ -11,9 +11,8 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
-from consumers.arrays import Codes
-from consumers.errors import UserError
-from consumers.events import Rejection
+from streamclust.columns.arrays import Codes
+from streamclust.engine.change_feed import ChangeFeed
 from streamclust.engine.inputs import (
     Arrivals,
     CaughtUp,
@@ -29,17 +28,18 @@ from streamclust.engine.inputs import (
     Tick,
 )
 from streamclust.engine.shard import Shard
-from streamclust.segments.compatibility import refused_changes
-from streamclust.segments.feed import ChangeFeed
+from streamclust.errors import UserError
+from streamclust.formats.events import Rejection
 from streamclust.segments.learner import Learner, Learnt, unerased
 from streamclust.segments.learner_kinds import FrozenLearner
 from streamclust.segments.model import Model
-from streamclust.segments.reconcile import ReconcileJob
+from streamclust.segments.reconcile.job import ReconcileJob
 from streamclust.sessions.blocks import Admitted, SenderErasures
-from streamclust.sessions.clocks import Clocks
 from streamclust.sessions.erasures import Erasure, Erasures
+from streamclust.sessions.event_time.clocks import Clocks
 from streamclust.settings import Settings
-from streamclust.state import State
+from streamclust.settings.compatibility import refused_changes
+from streamclust.state.encoding import State
 
 Role: TypeAlias = Literal["all", "worker", "learner"]
 

@@ -13,32 +13,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Bools, Codes, Ints
-from consumers.events import Rejection
-from streamclust.engine.inputs import (
-    Arrivals,
-    CaughtUp,
-    Closed,
-    Ordered,
-    Routed,
-    Tick,
-)
-from streamclust.segments.feed import ChangeFeed
-from streamclust.segments.labels import Labelled
+from streamclust.columns.arrays import Bools, Codes, Ints
+from streamclust.engine.change_feed import ChangeFeed
+from streamclust.engine.inputs import Arrivals, CaughtUp, Closed, Ordered, Routed, Tick
+from streamclust.formats.events import Rejection
+from streamclust.segments.labelling.labels import Labelled
 from streamclust.segments.model import Model
 from streamclust.sessions.batch import Sessions, parts
 from streamclust.sessions.blocks import Admitted, Counts
 from streamclust.sessions.clicks import Clicks
-from streamclust.sessions.clocks import SKEW_ALLOWED, Clocks
 from streamclust.sessions.erasures import Erasure
+from streamclust.sessions.event_time.clocks import SKEW_ALLOWED, Clocks
+from streamclust.sessions.event_time.timeline import Timeline
+from streamclust.sessions.event_time.watermarks import Watermarks
 from streamclust.sessions.features import Features
-from streamclust.sessions.intake import Intake
+from streamclust.sessions.intake.filters import Intake
 from streamclust.sessions.open_sessions import OpenSessions
 from streamclust.sessions.repeats import fingerprints
-from streamclust.sessions.timeline import Timeline
-from streamclust.sessions.watermarks import Watermarks
 from streamclust.settings import Settings
-from streamclust.state import State
+from streamclust.state.encoding import State
 
 _TOO_LATE = "too far behind the watermark to tell whether it has been counted already"
 _NO_WATERMARKS = np.empty(0, np.int64)

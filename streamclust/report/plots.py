@@ -11,11 +11,11 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from consumers.arrays import Floats, Ints
 from streamclust.cluster.hierarchy import Dendrogram
 from streamclust.cluster.methods import Centers, Clustering, Density, Reachability
 from streamclust.cluster.points import NOISE, moments
 from streamclust.cluster.projected import ProjectedFit
+from streamclust.columns.arrays import Floats, Ints
 
 _PALETTE = np.array([color for color in mpl.color_sequences["tab10"] if len(set(color)) > 1])
 _GREY = (0.7, 0.7, 0.7)

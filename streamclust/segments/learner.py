@@ -10,24 +10,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Ints, Records
 from streamclust.cluster.cftree import CFTree
-from streamclust.cluster.jaccard import JaccardGraph
-from streamclust.cluster.mixture import OnlineMixture
+from streamclust.cluster.graph.jaccard import JaccardGraph
+from streamclust.cluster.mixture.fit import OnlineMixture
+from streamclust.columns.arrays import Ints, Records
 from streamclust.segments.commands import KINDS, Command, Kind, Pin, ReconcileNow, Unpin
-from streamclust.segments.interests import Interests
-from streamclust.segments.labels import UNASSIGNED, Labelled
+from streamclust.segments.labelling.interests import Interests
+from streamclust.segments.labelling.labels import UNASSIGNED, Labelled
+from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
 from streamclust.segments.publisher import Publisher
-from streamclust.segments.reconcile import ReconcileJob, Reconciliation, Rules
+from streamclust.segments.reconcile.job import ReconcileJob, Reconciliation, Rules
 from streamclust.segments.retained import Retained, Table
 from streamclust.segments.schedule import NEVER, Schedule
-from streamclust.segments.traits import Traits
 from streamclust.sessions.batch import Sessions, parts
 from streamclust.sessions.erasures import Erasures
-from streamclust.sessions.feature_settings import BUILT_IN, Match
 from streamclust.settings import Settings
-from streamclust.state import State
+from streamclust.settings.features import BUILT_IN, Match
+from streamclust.state.encoding import State
 
 MAX_QUEUED = 250_000  # Sessions that a paced learner takes in while a reconcile runs.
 _DRIFT_SAMPLE = 1000  # The most sessions that one look for drift takes in.

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from consumers.arrays import Ints, Records
 from streamclust.cluster.cftree import CFTree
+from streamclust.columns.arrays import Ints, Records
 from streamclust.segments.commands import Command, ReconcileNow
-from streamclust.segments.labels import Labelled
+from streamclust.segments.labelling.labels import Labelled
 from streamclust.segments.learner import Learner, Learnt
 from streamclust.segments.model import Model
 from streamclust.segments.schedule import earliest_reconcile

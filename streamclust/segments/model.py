@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from consumers.arrays import Ints, Records
-from consumers.vocabulary import Vocabulary
-from streamclust.segments import profiles
-from streamclust.segments.behaviour import Behaviour
+from streamclust.columns.arrays import Ints, Records
+from streamclust.columns.vocabulary import Vocabulary
 from streamclust.segments.commands import KINDS, Kind
-from streamclust.segments.forecast import Forecast
-from streamclust.segments.interests import Interests
-from streamclust.segments.labels import LABEL, REASONS, UNASSIGNED
+from streamclust.segments.labelling.behaviour import Behaviour
+from streamclust.segments.labelling.forecast import Forecast
+from streamclust.segments.labelling.interests import Interests
+from streamclust.segments.labelling.labels import LABEL, REASONS, UNASSIGNED
+from streamclust.segments.profiles import describe as profiles
 from streamclust.sessions.batch import Sessions
-from streamclust.state import State
+from streamclust.state.encoding import State
 
 _NO_MODEL, _BOUNCE, _NEAREST_LEAF, _FITS_NOTHING, _FORECAST = range(len(REASONS))
 

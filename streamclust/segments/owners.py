@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Bools, Codes, Floats, Ints, Records, grown
-from consumers.jit import inlined, kernel
-from consumers.section import DAY
-from consumers.strings import Strings
-from consumers.vocabulary import MISSING, Vocabulary
+from streamclust.columns.arrays import Bools, Codes, Floats, Ints, Records, grown
+from streamclust.columns.durations import DAY
+from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.strings import Strings
+from streamclust.columns.vocabulary import MISSING, Vocabulary
 
 # A late session looks for its place among so many newer ones of its owner, and no further, or an
 # id that a crowd shares would take quadratic time. No look-up goes as far back.

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from consumers.errors import UserError
-from consumers.vocabulary import Vocabulary
+from streamclust.columns.vocabulary import Vocabulary
+from streamclust.errors import UserError
 from streamclust.segments.commands import KINDS, Pin, Rename, Unpin
-from streamclust.segments.labels import UNASSIGNED
-from streamclust.segments.lineage import Event, extended
+from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.model import Model
-from streamclust.state import State
+from streamclust.segments.reconcile.lineage import Event, extended
+from streamclust.state.encoding import State
 
 MAX_KEPT = 5
 MAX_NAME = 100

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.arrays import Bools, Codes, Ints, Records, as_bytes, offsets_of, ranges
-from consumers.jit import kernel
-from consumers.strings import Strings
-from consumers.text import only
-from consumers.vocabulary import Vocabulary
-from streamclust.cluster.jaccard import JaccardGraph, Nodes
+from streamclust.cluster.graph.jaccard import JaccardGraph, Nodes
+from streamclust.columns.arrays import Bools, Codes, Ints, Records, as_bytes, offsets_of, ranges
+from streamclust.columns.jit import kernel
+from streamclust.columns.strings import Strings
+from streamclust.columns.text import only
+from streamclust.columns.vocabulary import Vocabulary
 from streamclust.segments.owners import Owners, VisitorHistories
 from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions, by_first_use
 from streamclust.sessions.erasures import Erasures
 from streamclust.sessions.features import widened
-from streamclust.state import State
+from streamclust.state.encoding import State
 
 EARLY_SESSIONS = 32_768  # Only so many of the last to be learnt keep their early features.
 # What fewer visitors saw may tell who they are. Two could be one person's phone and laptop.

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from consumers.arrays import Floats, Ints
-from consumers.section import DAY
-from streamclust.segments.settings import RetentionSettings
+from streamclust.columns.arrays import Floats, Ints
+from streamclust.columns.durations import DAY
+from streamclust.settings.learner import RetentionSettings
 
 FIRST_RECONCILE = 40  # Sessions.
 NEVER = 2**62

@@ -9,11 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.arrays import Bytes, Codes, Floats, Hashes, Ints, Records, offsets_of, ranges
-from consumers.jit import kernel
-from consumers.strings import Strings, mix, u64
-from consumers.vocabulary import Vocabulary
-from streamclust.state import State
+from streamclust.columns.arrays import (
+    Bytes,
+    Codes,
+    Floats,
+    Hashes,
+    Ints,
+    Records,
+    offsets_of,
+    ranges,
+)
+from streamclust.columns.jit import kernel
+from streamclust.columns.strings import Strings, mix, u64
+from streamclust.columns.vocabulary import Vocabulary
+from streamclust.state.encoding import State
 
 # A session keeps its features as they were after this many events, to learn early labels from.
 EARLY_EVENTS = (2, 3, 4, 5, 8, 16)

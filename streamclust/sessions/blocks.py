@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Codes, Ints, offsets_of
-from consumers.events import Events
-from consumers.jit import kernel
-from consumers.strings import Strings
+from streamclust.columns.arrays import Codes, Ints, offsets_of
+from streamclust.columns.jit import kernel
+from streamclust.columns.strings import Strings
+from streamclust.formats.events import Events
 from streamclust.sessions.clicks import Clicks
-from streamclust.sessions.watermarks import BEGINNING, Watermarks
-from streamclust.state import State
+from streamclust.sessions.event_time.watermarks import BEGINNING, Watermarks
+from streamclust.state.encoding import State
 
 
 def shard_of(visitors: Strings, count: int) -> Codes:

@@ -1,9 +1,9 @@
 """Tells the sessions of bots that no user agent gave away."""
 
-from consumers.arrays import Bools
+from streamclust.columns.arrays import Bools
 from streamclust.sessions.batch import Sessions
 from streamclust.sessions.features import DURATION, PAGES
-from streamclust.sessions.settings import BotSettings
+from streamclust.settings.sessions import BotSettings
 
 
 def find_bots(sessions: Sessions, settings: BotSettings) -> dict[str, Bools]:

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Codes, Ints, Records
-from consumers.jit import inlined, kernel
+from streamclust.columns.arrays import Codes, Ints, Records
+from streamclust.columns.jit import inlined, kernel
 from streamclust.sessions.clicks import NO_NAME
-from streamclust.sessions.watermarks import END
+from streamclust.sessions.event_time.watermarks import END
 
 NONE = -1
 

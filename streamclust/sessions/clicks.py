@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.arrays import Codes, Ints, Records, as_bytes
-from consumers.jit import inlined, kernel
-from consumers.strings import Strings
-from consumers.vocabulary import Vocabulary
+from streamclust.columns.arrays import Codes, Ints, Records, as_bytes
+from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.strings import Strings
+from streamclust.columns.vocabulary import Vocabulary
 from streamclust.sessions.batch import by_first_use
-from streamclust.state import Deferred
+from streamclust.state.encoding import Deferred
 
 DEVICES = ("unknown", "desktop", "mobile", "tablet")
 CHANNELS = ("direct", "search", "social", "email", "paid", "referral")
@@ -139,3 +139,9 @@ def _recode(rows: Records, new_code: Codes) -> None:
         click["event"] = new_code[click["event"]]
         click["user"] = new_code[click["user"]]
         click["campaign"] = new_code[click["campaign"]]
+
+
+def in_time_order(clicks: Clicks) -> Clicks:
+    times = clicks.rows["time"]
+    has_disorder = (times[1:] < times[:-1]).any()
+    return clicks.take(np.argsort(times, kind="stable")) if has_disorder else clicks

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Ints
-from consumers.errors import UserError
-from consumers.strings import Strings
-from streamclust.sessions.watermarks import BEGINNING
+from streamclust.columns.arrays import Ints
+from streamclust.columns.strings import Strings
+from streamclust.errors import UserError
+from streamclust.sessions.event_time.watermarks import BEGINNING
 
 # Wide enough to spare nearly every id the keyed hash, far too narrow to tell ids apart.
 _BUCKETS = 1 << 20

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.arrays import Codes, Floats, Hashes, Ints, Records
-from consumers.jit import inlined, kernel
-from consumers.section import SECOND
-from consumers.strings import Strings, u64
+from streamclust.columns.arrays import Codes, Floats, Hashes, Ints, Records
+from streamclust.columns.durations import SECOND
+from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.strings import Strings, u64
 from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions
 from streamclust.sessions.clicks import NO_NAME
-from streamclust.sessions.feature_settings import BUILT_IN, FeatureSettings, Match
 from streamclust.sessions.patterns import fits
 from streamclust.sessions.visits import Visits
+from streamclust.settings.features import BUILT_IN, FeatureSettings, Match
 
 PAGES, DISTINCT_PAGES, DURATION, DWELL, REVISITS, BOUNCE = range(len(BUILT_IN))
 _FIRST_COUNTER = len(BUILT_IN)

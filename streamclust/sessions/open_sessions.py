@@ -9,19 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Bools, Codes, Ints
-from consumers.strings import Strings
+from streamclust.columns.arrays import Bools, Codes, Ints
+from streamclust.columns.strings import Strings
 from streamclust.sessions.batch import ENDINGS, Sessions
 from streamclust.sessions.bots import find_bots
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure, Erasures
+from streamclust.sessions.event_time.watermarks import BEGINNING
 from streamclust.sessions.features import Features
 from streamclust.sessions.repeats import SeenClicks
 from streamclust.sessions.sessionizer import Sessionizer
-from streamclust.sessions.settings import BotSettings, SessionSettings
 from streamclust.sessions.visits import Visits
-from streamclust.sessions.watermarks import BEGINNING
-from streamclust.state import State
+from streamclust.settings.sessions import BotSettings, SessionSettings
+from streamclust.state.encoding import State
 
 _NAME_BUCKETS = 1 << 14
 

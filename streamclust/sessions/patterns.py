@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from consumers.arrays import Bools, Bytes
-from consumers.jit import inlined, kernel
-from consumers.strings import Strings
+from streamclust.columns.arrays import Bools, Bytes
+from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.strings import Strings
 
 _STAR = ord("*")
 

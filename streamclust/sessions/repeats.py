@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumers.arrays import Bools, Hashes, Ints, Records
-from consumers.jit import kernel
-from consumers.strings import mix, u64
+from streamclust.columns.arrays import Bools, Hashes, Ints, Records
+from streamclust.columns.jit import kernel
+from streamclust.columns.strings import mix, u64
 from streamclust.sessions.clicks import Clicks
-from streamclust.sessions.watermarks import BEGINNING
-from streamclust.state import State
+from streamclust.sessions.event_time.watermarks import BEGINNING
+from streamclust.state.encoding import State
 
 _RUNS = 16  # A full memory is about so many runs, and forgets one at a time.
 _SAMPLE = 64  # Clicks, by which a delivery is judged.

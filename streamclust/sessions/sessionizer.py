@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sortedcontainers import SortedDict
 
-from consumers.arrays import Bools, Codes, Ints, Records, as_bytes, grown, offsets_of
-from consumers.strings import Strings
-from consumers.vocabulary import Vocabulary
+from streamclust.columns.arrays import Bools, Codes, Ints, Records, as_bytes, grown, offsets_of
+from streamclust.columns.strings import Strings
+from streamclust.columns.vocabulary import Vocabulary
 from streamclust.sessions.batch import ENDINGS, parts
 from streamclust.sessions.chains import (
     CHAIN,
@@ -29,10 +29,10 @@ from streamclust.sessions.chains import (
     latest_chains,
 )
 from streamclust.sessions.clicks import CLICK, NO_NAME, Clicks, new_vocabulary, renumber_by_use
-from streamclust.sessions.settings import SessionSettings
+from streamclust.sessions.event_time.watermarks import BEGINNING, END
 from streamclust.sessions.visits import Visits
-from streamclust.sessions.watermarks import BEGINNING, END
-from streamclust.state import Deferred
+from streamclust.settings.sessions import SessionSettings
+from streamclust.state.encoding import Deferred
 
 _BUCKETS_PER_GAP = 32
 _DEAD_CLICKS_ALLOWED = 100_000

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.arrays import Hashes, Ints, Records
-from consumers.jit import inlined, kernel
-from consumers.strings import Strings, u64
+from streamclust.columns.arrays import Hashes, Ints, Records
+from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.strings import Strings, u64
 from streamclust.sessions.clicks import Clicks
 
 

@@ -7,12 +7,12 @@ import pytest
 from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
-from consumers.errors import UserError
 from streamclust.cli.cluster import METHOD_OPTIONS, cluster
 from streamclust.cluster.methods import METHODS
-from streamclust.tables import write_table
-from tests.input.test_file_sets import ARCHIVERS, zip_of
-from tests.input.test_parquet_memory import WRITERS
+from streamclust.errors import UserError
+from streamclust.output.tables import write_table
+from tests.consumers.files.test_file_sets import ARCHIVERS, zip_of
+from tests.consumers.files.test_parquet_memory import WRITERS
 
 RANDOM = np.random.default_rng(0)
 TRUTH = RANDOM.integers(3, size=150)

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist, pdist
 
 from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.nearest import Nearest
-from streamclust.state import pack, unpack
+from streamclust.state.encoding import pack, unpack
 
 FIVE = np.array([[3, 4], [2, 6], [4, 5], [4, 7], [3, 8]], float)
 

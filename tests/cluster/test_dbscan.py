@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import DBSCAN as Reference
 
 from streamclust import DBSCAN
-from streamclust.cluster.dbscan import fit_dbscan
+from streamclust.cluster.density.dbscan import fit_dbscan
 from streamclust.cluster.points import NOISE
 
 

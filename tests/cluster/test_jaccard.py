@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from benchmarks.page_sets import as_arrays, read_transactions
-from streamclust.cluster import jaccard, prefixes
-from streamclust.cluster.jaccard import JaccardGraph, component_roots
+from streamclust.cluster.graph import jaccard, prefixes
+from streamclust.cluster.graph.jaccard import JaccardGraph, component_roots
 from streamclust.cluster.sets import distinct_sets
-from streamclust.state import pack, unpack
+from streamclust.state.encoding import pack, unpack
 from tests.cluster.transactions import first_rows, similar_pairs, thresholds, transactions
 
 # Lists that count as crowded at once take small inputs deep into the tries.

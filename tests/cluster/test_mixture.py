@@ -7,10 +7,10 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.page_sets import as_arrays
 from streamclust import InterestMixture, RoughClustering
-from streamclust.cluster import mixture
-from streamclust.cluster.mixture import Mixture, OnlineMixture, fit_mixture
+from streamclust.cluster.mixture import fit as mixture
+from streamclust.cluster.mixture.fit import Mixture, OnlineMixture, fit_mixture
 from streamclust.cluster.sets import distinct_sets
-from streamclust.state import pack, unpack
+from streamclust.state.encoding import pack, unpack
 
 PAGES_PER_TOPIC = 40
 

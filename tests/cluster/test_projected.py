@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from streamclust import ProjectedClustering
 from streamclust.cluster.points import NOISE
 from streamclust.cluster.projected import ProjectedFit, ProjectedRules, fit_projected
-from streamclust.state import pack, unpack
+from streamclust.state.encoding import pack, unpack
 
 
 def planted(count, clusters=4, seed=0):

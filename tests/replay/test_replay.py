@@ -7,7 +7,7 @@ from collections import Counter
 import polars as pl
 import pytest
 
-from consumers.errors import UserError
+from streamclust.errors import UserError
 from tests.replay.running import (
     click,
     in_a_process,
@@ -45,9 +45,9 @@ def test_the_files_agree_with_each_other(plain, shop_lines):
 def test_shuffled_lines_sorted_on_disk_give_the_same_bytes(
     plain, shop_lines, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("streamclust.daemon.replay.threads.THREADS", 1)
-    monkeypatch.setattr("streamclust.daemon.replay.feeding.BATCH_CLICKS", 700)
-    monkeypatch.setattr("streamclust.daemon.replay.run.MEGABYTE", 1 << 16)
+    monkeypatch.setattr("streamclust.replay.pipeline.THREADS", 1)
+    monkeypatch.setattr("streamclust.replay.feeding.BATCH_CLICKS", 700)
+    monkeypatch.setattr("streamclust.replay.run.MEGABYTE", 1 << 16)
     lines = random.Random(0).sample(shop_lines, len(shop_lines))
     for part in range(7):
         (tmp_path / f"{part}.gz").write_bytes(gzip.compress(b"".join(lines[part::7]), 1))

@@ -1,8 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamclust.daemon.replay.scratch import Scratch
-from streamclust.daemon.replay.sorting import ClickSorter, in_time_order
+from streamclust.replay.scratch import Scratch
+from streamclust.replay.sorting import ClickSorter
+from streamclust.sessions.clicks import in_time_order
 from tests.sessions.naive import Hit, clicks_of
 
 hits = st.tuples(st.integers(0, 60), st.text("ab", min_size=1, max_size=2)).map(lambda f: Hit(*f))

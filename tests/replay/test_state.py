@@ -7,8 +7,8 @@ from functools import partial
 import polars as pl
 import pytest
 
-from consumers.errors import UserError
-from streamclust.daemon import folder
+from streamclust.errors import UserError
+from streamclust.runner import state_folder as folder
 from tests.replay.running import (
     click,
     in_a_process,

@@ -6,15 +6,15 @@ from unittest.mock import patch
 import numpy as np
 import polars as pl
 
-from consumers.files import expand, read_chunks
-from consumers.values import events_from_frame
+from consumers.files.read import expand, read_chunks
 from streamclust.engine.roles import live_engine
+from streamclust.formats.values import events_from_frame
 from streamclust.segments.learner_kinds import PacedLearner
 from streamclust.sessions.batch import Sessions
 from streamclust.sessions.clicks import Clicks
+from streamclust.sessions.event_time.watermarks import BEGINNING
 from streamclust.sessions.visits import Visits
-from streamclust.sessions.watermarks import BEGINNING
-from streamclust.settings_loader import load_settings
+from streamclust.settings.loader import load_settings
 
 
 def new_learner(settings, kind=PacedLearner):

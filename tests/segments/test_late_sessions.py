@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from consumers.section import DAY, HOUR
-from consumers.strings import Strings
-from streamclust.answers import combine, find_closed
+from streamclust.columns.durations import DAY, HOUR
+from streamclust.columns.strings import Strings
+from streamclust.engine.answers import combine, find_closed
 from streamclust.segments.commands import ReconcileNow
 from streamclust.segments.learner import Learner
-from streamclust.segments.lookups import stats
+from streamclust.segments.queries import stats
 from streamclust.shop import SETTINGS
-from streamclust.state import pack, unpack
+from streamclust.state.encoding import pack, unpack
 from tests.segments.teaching import new_learner, sessions_of, settle, teach, visits
 from tests.segments.test_learner import erasures_of, taught
 

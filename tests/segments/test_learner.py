@@ -6,20 +6,20 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from consumers.errors import UserError
-from consumers.section import DAY
-from consumers.strings import Strings
-from streamclust.cluster.jaccard import component_roots
+from streamclust.cluster.graph.jaccard import component_roots
 from streamclust.cluster.points import renumber
 from streamclust.cluster.sets import distinct_sets
+from streamclust.columns.durations import DAY
+from streamclust.columns.strings import Strings
+from streamclust.errors import UserError
 from streamclust.segments.commands import Pin, ReconcileNow, Rename, Unpin
 from streamclust.segments.learner import Learner
 from streamclust.segments.learner_kinds import DraftingLearner, PacedLearner
-from streamclust.segments.lookups import find_visitors, retained_view, stats
 from streamclust.segments.model import Model
+from streamclust.segments.queries import find_visitors, retained_view, stats
 from streamclust.sessions.erasures import Erasure, Erasures
 from streamclust.shop import SETTINGS
-from streamclust.state import pack, unpack
+from streamclust.state.encoding import pack, unpack
 from tests.segments.teaching import new_learner, settle, teach
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from streamclust import Segmenter
 from streamclust.report.page import render
-from streamclust.segments.lookups import find_component
+from streamclust.segments.queries import find_component
 from tests.segments.teaching import new_learner, sessions_of, teach, visits
 
 

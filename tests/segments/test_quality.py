@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from streamclust.cluster.methods import METHODS
 from streamclust.segments.learner_kinds import DraftingLearner
-from streamclust.segments.lookups import stats
+from streamclust.segments.queries import stats
 from streamclust.segments.schedule import Schedule
 from streamclust.shop import DEPARTMENTS, SETTINGS, Shop
 from tests.segments.teaching import (

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from consumers.section import DAY
+from streamclust.columns.durations import DAY
 from streamclust.segments.commands import ReconcileNow
 from streamclust.segments.learner import Learner
 from streamclust.segments.learner_kinds import DraftingLearner, PacedLearner
-from streamclust.segments.lookups import stats
+from streamclust.segments.queries import stats
 from streamclust.shop import SETTINGS
-from streamclust.state import pack, unpack
+from streamclust.state.encoding import pack, unpack
 from tests.segments.teaching import new_learner, settle, teach
 
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn.metrics import adjusted_rand_score
 
-from consumers.errors import UserError
-from streamclust.segments.lineage import adjusted_rand_index, match, overlaps
+from streamclust.errors import UserError
+from streamclust.segments.reconcile.lineage import adjusted_rand_index, match, overlaps
 from streamclust.shop import SETTINGS
 from tests.segments.teaching import new_learner, sessions_of, teach
 

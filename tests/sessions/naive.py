@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumers.strings import Strings
+from streamclust.columns.strings import Strings
 from streamclust.sessions.clicks import CLICK, Clicks, new_vocabulary
 
 

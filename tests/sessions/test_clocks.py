@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from consumers.section import DAY, HOUR, MINUTE, SECOND
-from consumers.strings import Strings
-from streamclust.sessions.clocks import VOTE_EVERY, WINDOW, Clocks
-from streamclust.sessions.timeline import Timeline, tally_minutes
-from streamclust.sessions.watermarks import BEGINNING
+from streamclust.columns.durations import DAY, HOUR, MINUTE, SECOND
+from streamclust.columns.strings import Strings
+from streamclust.sessions.event_time.clocks import VOTE_EVERY, WINDOW, Clocks
+from streamclust.sessions.event_time.timeline import Timeline, tally_minutes
+from streamclust.sessions.event_time.watermarks import BEGINNING
 
 START = 1_767_607_200 * SECOND
 CAUGHT_UP = np.ones(1, np.bool_)

@@ -1,11 +1,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from consumers.section import SECOND
-from streamclust.sessions.feature_settings import FeatureSettings
+from streamclust.columns.durations import SECOND
 from streamclust.sessions.features import Features
 from streamclust.sessions.open_sessions import OpenSessions
-from streamclust.sessions.settings import SessionSettings
+from streamclust.settings.features import FeatureSettings
+from streamclust.settings.sessions import SessionSettings
 from tests.sessions.naive import Hit, outlines
 from tests.sessions.test_sessionizer import add
 

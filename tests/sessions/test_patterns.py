@@ -3,7 +3,7 @@ from fnmatch import fnmatchcase
 from hypothesis import given
 from hypothesis import strategies as st
 
-from consumers.strings import Strings
+from streamclust.columns.strings import Strings
 from streamclust.sessions.patterns import fits
 
 texts = st.text("aaé**\n", max_size=6)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamclust.sessions.repeats import SeenClicks
-from streamclust.state import pack, unpack
+from streamclust.state.encoding import pack, unpack
 from tests.sessions.naive import Hit, clicks_of
 
 hits = st.tuples(st.integers(0, 30), st.sampled_from("ab"), st.sampled_from(["/", "/a"])).map(

@@ -5,17 +5,17 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from consumers.section import DAY, HOUR, MINUTE
-from consumers.strings import Strings
+from streamclust.columns.durations import DAY, HOUR, MINUTE
+from streamclust.columns.strings import Strings
 from streamclust.sessions import sessionizer
 from streamclust.sessions.batch import ENDINGS, Sessions
 from streamclust.sessions.erasures import Erasure
-from streamclust.sessions.feature_settings import FeatureSettings
+from streamclust.sessions.event_time.watermarks import BEGINNING, Watermarks
 from streamclust.sessions.features import Features
 from streamclust.sessions.open_sessions import OpenSessions
-from streamclust.sessions.settings import BotSettings, SessionSettings
-from streamclust.sessions.watermarks import BEGINNING, Watermarks
-from streamclust.state import pack, unpack
+from streamclust.settings.features import FeatureSettings
+from streamclust.settings.sessions import BotSettings, SessionSettings
+from streamclust.state.encoding import pack, unpack
 from tests.sessions import naive
 from tests.sessions.naive import Hit, clicks_of, outlines
 

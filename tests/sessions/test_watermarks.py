@@ -1,6 +1,6 @@
 import numpy as np
 
-from streamclust.sessions.watermarks import BEGINNING, Watermarks
+from streamclust.sessions.event_time.watermarks import BEGINNING, Watermarks
 
 
 def observe(watermarks, partition, *times):

@@ -6,20 +6,20 @@ import logging
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 
-from consumers.errors import UserError
 from consumers.kafka.client import Batch
-from streamclust.daemon.kafka.commit import Committer, Sealed
-from streamclust.daemon.kafka.learning import LearnerStream
-from streamclust.daemon.kafka.outputs import model_batches
+from streamclust.daemon.kafka.durable.commit import Committer, Sealed
+from streamclust.daemon.kafka.durable.membership import Seat
+from streamclust.daemon.kafka.durable.recovery import is_vacant, read_journal
+from streamclust.daemon.kafka.durable.snapshots import Place
+from streamclust.daemon.kafka.durable.takeover import join, take_shards
+from streamclust.daemon.kafka.durable.task import Task
 from streamclust.daemon.kafka.plan import Context
-from streamclust.daemon.kafka.recovery import is_vacant, read_journal
-from streamclust.daemon.kafka.seat import Seat
-from streamclust.daemon.kafka.snapshots import Place
-from streamclust.daemon.kafka.takeover import join, take_shards
-from streamclust.daemon.kafka.task import Task
-from streamclust.daemon.kafka.worker import ShardStream
+from streamclust.daemon.kafka.streams.learning import LearnerStream
+from streamclust.daemon.kafka.streams.worker import ShardStream
+from streamclust.daemon.kafka.wire.outputs import model_batches
 from streamclust.engine.handover import as_learner, as_whole, deal_out
 from streamclust.engine.inputs import Outputs
+from streamclust.errors import UserError
 
 log = logging.getLogger(__name__)
 

@@ -6,21 +6,25 @@ import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
-from consumers.errors import UserError
 from consumers.kafka.client import Cluster, KafkaError
-from consumers.section import SECOND
-from streamclust.daemon.kafka.directory import announce_learner, announce_shards
+from streamclust.columns.durations import SECOND
+from streamclust.daemon.kafka.durable.membership import Seat
+from streamclust.daemon.kafka.durable.takeover import join, take_learner, take_pen, take_shards
+from streamclust.daemon.kafka.durable.task import Task
 from streamclust.daemon.kafka.handover import begin_group, clear_shards, gather_in, hand_out
-from streamclust.daemon.kafka.learning import LearnerStream, WholeStream
 from streamclust.daemon.kafka.plan import Context, Plan
 from streamclust.daemon.kafka.runtime import Runtime
-from streamclust.daemon.kafka.seat import Seat
-from streamclust.daemon.kafka.takeover import join, take_learner, take_pen, take_shards
-from streamclust.daemon.kafka.task import Task
-from streamclust.daemon.kafka.topics import find_shard_count, prepare_shard_topics, prepare_topics
-from streamclust.daemon.kafka.worker import WorkerStream
-from streamclust.daemon.service import Service
+from streamclust.daemon.kafka.streams.learning import LearnerStream, WholeStream
+from streamclust.daemon.kafka.streams.worker import WorkerStream
+from streamclust.daemon.kafka.wire.directory import announce_learner, announce_shards
+from streamclust.daemon.kafka.wire.topics import (
+    find_shard_count,
+    prepare_shard_topics,
+    prepare_topics,
+)
 from streamclust.engine.roles import Engine, live_engine
+from streamclust.errors import UserError
+from streamclust.runner.service import Service
 
 log = logging.getLogger(__name__)
 

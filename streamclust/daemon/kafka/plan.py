@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from consumers.kafka.client import Cluster
-from consumers.section import SECOND
+from streamclust.columns.durations import SECOND
 from streamclust.daemon.kafka.runtime import Runtime
-from streamclust.daemon.kafka.topics import ShardTopics, Topics
-from streamclust.daemon.service import Service
+from streamclust.daemon.kafka.wire.topics import ShardTopics, Topics
 from streamclust.engine.roles import Role
+from streamclust.runner.service import Service
 from streamclust.settings import Settings
-from streamclust.state import State
+from streamclust.state.encoding import State
 
 
 class Plan(NamedTuple):

@@ -10,17 +10,17 @@ from contextlib import closing
 from functools import partial
 
 from consumers.kafka.connect import connect
-from consumers.threads import on_a_thread
-from streamclust.daemon.kafka.directory import follow_directory
+from streamclust.columns.threads import on_a_thread
+from streamclust.daemon.http.server import serve
 from streamclust.daemon.kafka.loop import Daemon
 from streamclust.daemon.kafka.plan import Plan
 from streamclust.daemon.kafka.runtime import Runtime
+from streamclust.daemon.kafka.wire.directory import follow_directory
 from streamclust.daemon.live import stop_on_signals
 from streamclust.daemon.memory import return_freed_memory
-from streamclust.daemon.server import serve
-from streamclust.daemon.service import Directory, Service
 from streamclust.daemon.warmup import warm_up
 from streamclust.engine.roles import live_engine
+from streamclust.runner.service import Directory, Service
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
-from consumers.section import SECOND
-from consumers.threads import on_a_thread
-from streamclust.daemon.live import wall_time
-from streamclust.daemon.reconciler import start_reconcile
+from streamclust.columns.durations import SECOND, wall_time
+from streamclust.columns.threads import on_a_thread
+from streamclust.runner.reconciler import start_reconcile
 
 T = TypeVar("T")
 

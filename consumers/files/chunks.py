@@ -1,0 +1,286 @@
+"""Cutting a stream of bytes into chunks of whole records, and knowing one's place in it."""
+
+from __future__ import annotations
+
+import codecs
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from threading import Lock
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from consumers.files.signatures import refuse_binary, wide_encoding
+from consumers.files.transcoding import Transcoder
+from streamclust.columns.arrays import Bytes, Ints
+from streamclust.columns.scan import HASH
+from streamclust.columns.strings import Strings
+from streamclust.columns.text import invalid_rows, percent_encoded
+from streamclust.errors import UserError
+from streamclust.formats.catalog import FORMATS, IIS_FIELDS, plain_name
+from streamclust.formats.decoder import Decoder
+from streamclust.formats.detect import FIELDS_DIRECTIVE, Layout, detect, named_reader
+from streamclust.formats.events import Events, Rejection
+from streamclust.formats.fields.ids import ID_ROLES, is_rounded, without_zero_fraction
+from streamclust.formats.mapping import candidates, wanted_fields
+from streamclust.formats.readers.delimited import DelimitedReader
+from streamclust.formats.records import MAX_RECORD_BYTES, RawRecords
+from streamclust.settings.input import UTF8, InputSettings
+
+log = logging.getLogger(__name__)
+
+HEAD_BYTES = 1 << 14
+RAW_HEAD_BYTES = 5 * HEAD_BYTES  # Enough to give `HEAD_BYTES` of UTF-8 from any encoding.
+_TAIL_BYTES = 256
+_PATIENT_LINES = 30
+
+
+class Position(NamedTuple):
+    """How far some content has been read, and what it is known by under any name or packing."""
+
+    offset: int  # In the unpacked content, as UTF-8; in a Parquet file, a count of rows.
+    head: str  # A hash of the content's first bytes, up to the offset.
+    tail: str  # A hash of the last bytes before the offset.
+    encoding: str = UTF8  # What the content was read as.
+
+
+def digest(content: bytes) -> str:
+    return hashlib.blake2b(content, digest_size=12).hexdigest()
+
+
+def furthest(raw_head: bytes, known: Sequence[Position]) -> Position | None:
+    """How far the content that begins with `raw_head` has been read, in whatever encoding."""
+    head_in = cache(lambda encoding: _head_in(encoding, raw_head))
+    digest_to = cache(lambda encoding, length: digest(head_in(encoding)[:length]))
+    alike = (
+        each
+        for each in known
+        if digest_to(each.encoding, min(each.offset, len(head_in(each.encoding)))) == each.head
+    )
+    return max(alike, default=None)
+
+
+def _head_in(encoding: str, raw_head: bytes) -> bytes:
+    with suppress(UnicodeError):
+        return (raw_head if encoding == UTF8 else Transcoder(encoding).feed(raw_head))[:HEAD_BYTES]
+    return b""
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Whole records of one file, not yet decoded. There may be none, to report progress."""
+
+    source: str
+    records: RawRecords
+    decoder: Decoder
+    position: Position  # After the last record.
+    is_resumed: bool  # Whether some of the file had been read before.
+    disk_bytes: int = 0  # The share of the file's size that this chunk accounts for.
+    # Shared by the chunks of a file, and taken for good by the first to find a wrong encoding.
+    encoding_noted: Lock = field(default_factory=Lock)
+
+    def __len__(self) -> int:
+        return self.records.size
+
+    @property
+    def numbers(self) -> Ints:
+        """The `Events.record` of each record."""
+        return self.records.number
+
+    def decode(self) -> Events:
+        """May be called on any thread."""
+        events = self.decoder.decode(self.records)
+        if events.rejected:
+            self._note_encoding(events.rejected)
+            if isinstance(self.decoder.reader, DelimitedReader):
+                self._refuse_another_header(self.decoder.reader, events.rejected)
+        return events
+
+    def _note_encoding(self, rejected: list[Rejection]) -> None:
+        """In a file of another encoding, only the few lines with accents may fail."""
+        if self.decoder.reader.is_log or self.encoding_noted.locked():
+            return
+        numbers = [each.record for each in rejected if each.reason == "malformed"]
+        data, start, end, number = self.records.take(self.numbers.searchsorted(numbers))
+        invalid = number[invalid_rows(Strings(data, start, end))]
+        if len(invalid) and self.encoding_noted.acquire(blocking=False):
+            encoding = self.decoder.settings.encoding
+            log.info(
+                "%s: line %d and any like it are rejected, as they are not %s text; set "
+                "input.encoding to the file's encoding%s",
+                *(self.source, invalid[0], encoding.upper()),
+                ", such as windows-1252" * (encoding == UTF8),
+            )
+
+    def _refuse_another_header(self, reader: DelimitedReader, rejected: list[Rejection]) -> None:
+        """Tables that were joined end to end would be read by the first one's columns."""
+        rows = self.numbers.searchsorted([rejection.record for rejection in rejected])
+        for rejection, line in zip(rejected, self.records.take(rows).to_list(), strict=True):
+            if reader.is_another_header(line):
+                raise UserError(
+                    f"{self.source}: line {rejection.record} is a header with other columns "
+                    "than the first; give each table as a file of its own"
+                )
+
+    def values(self) -> list[bytes]:
+        """Each record as a Kafka value: as it is or, if it needs its file's header, as JSON."""
+        raw, reader = self.records.to_list(), self.decoder.reader
+        if reader.stands_alone or not raw:
+            return raw
+        cells, settings = reader.read(self.records), self.decoder.settings
+        known = {plain_name(name): name for name in wanted_fields(settings)[::-1]}
+        ids = {
+            plain_name(name)
+            for form in FORMATS
+            for role in ID_ROLES
+            for name in candidates(settings, form, role)
+        }
+        good, columns = cells.faults == 0, {}
+        if reader.is_local:  # In JSON, a value such as 1.234 would no longer be in doubt.
+            rejected = self.decoder.decode(self.records).rejected
+            good &= ~np.isin(self.numbers, [r.record for r in rejected if r.reason == "malformed"])
+        for column, index in sorted(enumerate(cells.fields), key=lambda pair: -pair[1]):
+            text = cells.column(column)
+            invalid = invalid_rows(text)
+            good &= ~invalid | reader.is_log
+            text, name = percent_encoded(text, invalid), plain_name(reader.names[index])
+            if name in ids and not reader.is_log:
+                good &= ~is_rounded(text)
+                text = without_zero_fraction(text)
+            columns[known[name]] = text.to_series()
+        objects = pl.DataFrame(columns).write_ndjson().encode().split(b"\n")
+        return [objects[row] if good[row] and columns else raw[row] for row in range(len(raw))]
+
+
+class Chunker:
+    """Is fed the content of one file, block by block, and skips what is `known` to be read."""
+
+    def __init__(
+        self, source: str, settings: InputSettings, known: Sequence[Position] = ()
+    ) -> None:
+        self.source, self.settings = source, settings
+        self._known = [Position(*position) for position in known]
+        self._resume: Position | None = None
+        self._layout: Layout | None = None
+        # Until W3C lines are told their fields, they are taken to have the usual ones.
+        self._decoder = Decoder(named_reader(IIS_FIELDS, InputSettings()), settings)
+        self._transcoder = None if settings.encoding == UTF8 else Transcoder(settings.encoding)
+        self._encoding_noted = Lock()
+        self._raw_head = self._head = self._tail = self._rest = b""
+        self.offset = 0  # Where `_rest`, which holds no whole record, begins.
+
+    @property
+    def position(self) -> Position:
+        if self._resume and self.offset < self._resume.offset:
+            return self._resume
+        head, tail = digest(self._head[: self.offset]), digest(self._tail)
+        return Position(self.offset, head, tail, self.settings.encoding)
+
+    def feed(self, block: Bytes, final: bool = False) -> Iterator[Chunk]:
+        """The records that `block` completes."""
+        block = self._as_utf8(block, final)
+        self._head += block[: HEAD_BYTES - len(self._head)].tobytes()
+        data = np.concatenate([np.frombuffer(self._rest, np.uint8), block]) if self._rest else block
+        if self._layout is None:
+            head = data[:MAX_RECORD_BYTES].tobytes()
+            self._layout = self._begin(head, final)
+            if self._layout is None:
+                self._rest = head
+                return
+            data = data[self.offset :]
+        records, done = self._layout.cutter.cut(data, final)
+        self._rest = data[done:].tobytes()
+        base, tail = self.offset, self._tail
+        resume = self._resume.offset - base if self._resume else 0
+        if 0 < resume <= done and digest(_last(tail, data, resume)) != self.position.tail:
+            self._refuse_another_encoding()
+            raise UserError(
+                f"{self.source}: begins like content that was read before, but differs further on; "
+                "read it into a new state folder"
+            )
+        if final and resume > done:
+            self._refuse_another_encoding()
+            log.info("%s is skipped: it begins like a longer file that was read", self.source)
+        for decoder, part, stop in self._sections(records, done):
+            self.offset, self._tail = base + stop, _last(tail, data, stop)
+            unread = part.take(slice(part.start.searchsorted(resume), None))
+            is_resumed = self._resume is not None
+            yield Chunk(
+                self.source, unread, decoder, self.position, is_resumed, 0, self._encoding_noted
+            )
+
+    def _as_utf8(self, block: Bytes, final: bool) -> Bytes:
+        if self._layout is None:
+            self._raw_head += block[: RAW_HEAD_BYTES - len(self._raw_head)].tobytes()
+            refuse_binary(self._raw_head, self.source)
+        if self._transcoder is None:
+            return block
+        try:
+            return np.frombuffer(bytearray(self._transcoder.feed(block.tobytes(), final)), np.uint8)
+        except UnicodeError as error:
+            raise UserError(f"{self.source}: does not fit input.encoding ({error})") from None
+
+    def _refuse_another_encoding(self) -> None:
+        """A position counts bytes of UTF-8, so it need not hold for another reading of a file."""
+        if self._resume and self._resume.encoding != self.settings.encoding:
+            raise UserError(
+                f"{self.source}: was read before as {self._resume.encoding}, and input.encoding is "
+                f"now {self.settings.encoding}; set it back, or use a new state folder"
+            )
+
+    def _begin(self, head: bytes, final: bool) -> Layout | None:
+        """Recognise the content and step over a byte-order mark, unless it is too early to tell."""
+        content = head.removeprefix(codecs.BOM_UTF8)
+        lines = content.lstrip().count(b"\n")
+        may_wait = not final and len(head) < MAX_RECORD_BYTES and lines < _PATIENT_LINES
+        if (may_wait and not lines) or (final and not content.strip()):
+            return None
+        if b"\0" in content[:8] and (likely := wide_encoding(self._raw_head)):
+            raise UserError(
+                f"{self.source}: looks like {likely.upper()} text, not "
+                f"{self.settings.encoding.upper()}; set input.encoding={likely}"
+            )
+        try:
+            layout = detect(content, self.settings)
+        except UserError as error:
+            if may_wait:
+                return None
+            raise type(error)(f"{self.source}: {error}") from None
+        self._resume = furthest(self._raw_head, self._known)
+        if self._resume and digest(self._head[: self._resume.offset]) != self._resume.head:
+            self._refuse_another_encoding()
+        self.offset = len(head) - len(content)
+        if layout.reader:
+            self._decoder = Decoder(layout.reader, self.settings)
+        return layout
+
+    def _sections(
+        self, records: RawRecords, done: int
+    ) -> Iterator[tuple[Decoder, RawRecords, int]]:
+        """The runs of records that share their fields, each with the end of its bytes."""
+        assert self._layout is not None
+        below_header = records.number.searchsorted(self._layout.header_line + 1)
+        records = records.take(slice(below_header, None))
+        if self._layout.has_directives:
+            is_comment = records.data[records.start] == HASH
+            first = 0
+            for row in np.flatnonzero(is_comment).tolist():
+                line = records.data[records.start[row] : records.end[row]].tobytes()
+                if line.startswith(FIELDS_DIRECTIVE.encode()):
+                    reader = named_reader(line.decode(errors="replace"), self.settings)
+                    if reader is not self._decoder.reader:
+                        rows = first + np.flatnonzero(~is_comment[first:row])
+                        yield self._decoder, records.take(rows), int(records.start[row])
+                        self._decoder, first = Decoder(reader, self.settings), row
+            records = records.take(first + np.flatnonzero(~is_comment[first:]))
+        yield self._decoder, records, done
+
+
+def _last(before: bytes, data: Bytes, end: int) -> bytes:
+    """The bytes that lead up to `data[end]`, where `before` leads up to `data`."""
+    return (before + data[max(end - _TAIL_BYTES, 0) : end].tobytes())[-_TAIL_BYTES:]

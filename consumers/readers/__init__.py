@@ -1,1 +1,0 @@
-"""Readers find the fields of records. What the fields mean is in `consumers.formats`."""

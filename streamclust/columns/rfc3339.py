@@ -1,0 +1,57 @@
+"""Writes times as text. A general formatter took a fifth of the time to write sessions."""
+
+import numpy as np
+
+from streamclust.columns.arrays import Bytes, Ints
+from streamclust.columns.durations import DAY, SECOND
+from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.strings import Strings
+
+_TEMPLATE = np.frombuffer(b"0000-00-00T00:00:00.000000Z", np.uint8)
+_WIDTH = len(_TEMPLATE)
+_ZERO, _ZULU = ord("0"), ord("Z")
+
+
+def spell_times(times: Ints) -> Strings:
+    """RFC 3339 in UTC, with milliseconds or microseconds only where there are any.
+
+    >>> spell_times(np.array([0, 1_767_607_200_250_000])).to_list()
+    ['1970-01-01T00:00:00Z', '2026-01-05T10:00:00.250Z']
+    """
+    text, start = np.tile(_TEMPLATE, len(times)), _WIDTH * np.arange(len(times))
+    return Strings(text, start, _fill(text, np.array(times, np.int64)))
+
+
+@inlined
+def _digits(text: Bytes, first: int, last: int, number: int) -> None:
+    for position in range(last - 1, first - 1, -1):
+        text[position] = _ZERO + number % 10
+        number //= 10
+
+
+@inlined
+def _civil(days: int) -> tuple[int, int, int]:
+    """Year, month and day. Counting in years that begin in March puts the leap day last."""
+    centuries, quarter_days = divmod(4 * (days + 719_468) + 3, 146_097)
+    years, quarter_days = divmod(quarter_days | 3, 1461)
+    months, fifths = divmod(5 * (quarter_days // 4) + 2, 153)
+    return 100 * centuries + years + (months >= 10), (months + 2) % 12 + 1, fifths // 5 + 1
+
+
+@kernel
+def _fill(text: Bytes, times: Ints) -> Ints:
+    """Write each time over its copy of the template, and return where it ends."""
+    ends = np.empty_like(times)
+    for row in range(len(times)):
+        at, seconds, fraction = _WIDTH * row, times[row] % DAY // SECOND, times[row] % SECOND
+        year, month, day = _civil(times[row] // DAY)
+        _digits(text, at, at + 4, year)
+        _digits(text, at + 5, at + 7, month)
+        _digits(text, at + 8, at + 10, day)
+        _digits(text, at + 11, at + 13, seconds // 3600)
+        _digits(text, at + 14, at + 16, seconds // 60 % 60)
+        _digits(text, at + 17, at + 19, seconds % 60)
+        _digits(text, at + 20, at + 26, fraction)
+        ends[row] = at + (27 if fraction % 1000 else 24 if fraction else 20)
+        text[ends[row] - 1] = _ZULU
+    return ends

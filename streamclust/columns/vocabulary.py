@@ -1,0 +1,162 @@
+"""A growing table that numbers distinct strings."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from streamclust.columns.arrays import Bytes, Codes, Hashes, Ints, grown
+from streamclust.columns.distinct import SEED, quick_hash
+from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.strings import Strings, copy_bytes, same_bytes, u64
+
+MISSING = -1
+
+_AHEAD = 6  # Rows between the steps that fetch a slot, then its offset, then its text.
+
+
+class _Table(NamedTuple):
+    slots: Codes  # Open addressing, a power of two long and at most half full.
+    data: Bytes
+    offsets: Ints
+
+
+class Vocabulary:
+    """Numbers strings from 0 in order of first appearance. Nothing is removed: build a new one.
+
+    >>> pages = Vocabulary()
+    >>> pages.add(Strings.of(["/b", "/a", "/b"])).tolist()
+    [0, 1, 0]
+    >>> pages.find(Strings.of(["/a", "/c"])).tolist()
+    [1, -1]
+    """
+
+    def __init__(self, names: Strings | None = None) -> None:
+        no_slots = np.empty(0, np.int32)
+        self._table = _Table(no_slots, np.empty(0, np.uint8), np.zeros(1, np.int64))
+        self.size = 0
+        self._make_room(names.size if names else 0, int(names.lengths.sum()) if names else 0)
+        if names:
+            self.add(names)
+
+    @property
+    def names(self) -> Strings:
+        """The strings by code. Later additions leave this view as it is."""
+        offsets = self._table.offsets[: self.size + 1]
+        return Strings.packed(self._table.data[: offsets[-1]], offsets)
+
+    def add(self, strings: Strings) -> Codes:
+        """The code of each row, new ones included."""
+        codes, hashes = np.empty(strings.size, np.int32), _hashes(strings, SEED)
+        done = 0
+        while True:
+            done, self.size = _add(self._table, self.size, strings, hashes, done, codes)
+            if done == strings.size:
+                return codes
+            # The rows that are left may all be new, but the table no more than doubles.
+            rest = strings.take(slice(done, done + 1024 + self.size))
+            self._make_room(rest.size, int(rest.lengths.sum()))
+
+    def find(self, strings: Strings) -> Codes:
+        """The code of each row, or `MISSING`."""
+        return _find(self._table, strings, _hashes(strings, SEED))
+
+    def _make_room(self, count: int, length: int) -> None:
+        """For `count` more strings, of `length` bytes in all."""
+        slots, data, offsets = self._table
+        if 2 * (self.size + count) >= len(slots):
+            slots = np.full(1 << (2 * (self.size + count) + 1).bit_length(), MISSING, np.int32)
+            _place(_hashes(self.names, SEED), slots)
+        data = grown(data, int(offsets[self.size]) + length)
+        self._table = _Table(slots, data, grown(offsets, len(slots) // 2 + 1))
+
+
+@cast(Callable[[Any], Callable[..., None]], intrinsic)
+def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
+    """Start to fetch `array[index]` into the cache. Any index is harmless."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        to_read, to_keep, as_data = map(ir.IntType(32), (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[to_read.type] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, to_read, to_keep, as_data])
+
+    return types.void(array, types.int64), build
+
+
+@inlined
+def _slot_of(table: _Table, strings: Strings, hashes: Hashes, row: int) -> np.uint64:
+    """The slot that holds a row's text, or the free one where it belongs.
+
+    A look-up in a large table misses the cache three times, so those of later rows are begun.
+    """
+    slots, data, offsets = table
+    mask = u64(len(slots) - 1)
+    if row + 3 * _AHEAD < len(hashes):
+        _prefetch(slots, hashes[row + 3 * _AHEAD] & mask)
+        _prefetch(offsets, slots[hashes[row + 2 * _AHEAD] & mask])
+        _prefetch(data, offsets[max(slots[hashes[row + _AHEAD] & mask], 0)])
+    start, length = strings.start[row], strings.end[row] - strings.start[row]
+    slot: np.uint64 = hashes[row] & mask
+    while slots[slot] != MISSING:
+        first, last = offsets[slots[slot]], offsets[slots[slot] + 1]
+        if last - first == length and same_bytes(data, first, strings.data, start, length):
+            return slot
+        slot = (slot + u64(1)) & mask
+    return slot
+
+
+@kernel
+def _hashes(strings: Strings, seed: np.uint64) -> Hashes:
+    text, start, end = strings
+    hashes = np.empty(len(start), np.uint64)
+    for row in range(len(start)):
+        mixed = quick_hash(text, start[row], end[row], seed, u64(0)) * u64(0x9E3779B97F4A7C15)
+        hashes[row] = mixed >> u64(32)
+    return hashes
+
+
+@kernel
+def _add(
+    table: _Table, size: int, strings: Strings, hashes: Hashes, first: int, codes: Codes
+) -> tuple[int, int]:
+    """Fill `codes` from row `first` until the table is full. Returns the next row and new size."""
+    slots, data, offsets = table
+    text, start, end = strings
+    for row in range(first, len(start)):
+        slot = _slot_of(table, strings, hashes, row)
+        if slots[slot] == MISSING:
+            used = offsets[size] + end[row] - start[row]
+            if size >= len(slots) // 2 or used > len(data):
+                return row, size
+            copy_bytes(text, start[row], end[row], data, offsets[size])
+            offsets[size + 1] = used
+            slots[slot] = size
+            size += 1
+        codes[row] = slots[slot]
+    return len(start), size
+
+
+@kernel
+def _find(table: _Table, strings: Strings, hashes: Hashes) -> Codes:
+    codes = np.empty(len(hashes), np.int32)
+    for row in range(len(hashes)):
+        codes[row] = table.slots[_slot_of(table, strings, hashes, row)]
+    return codes
+
+
+@kernel
+def _place(hashes: Hashes, slots: Codes) -> None:
+    """Fill empty `slots` with the codes of distinct strings."""
+    mask = u64(len(slots) - 1)
+    for code in range(len(hashes)):
+        _prefetch(slots, hashes[min(code + 3 * _AHEAD, len(hashes) - 1)] & mask)
+        slot = hashes[code] & mask
+        while slots[slot] != MISSING:
+            slot = (slot + u64(1)) & mask
+        slots[slot] = code

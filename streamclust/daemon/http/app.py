@@ -1,0 +1,106 @@
+"""The HTTP application: its rules, the page, the probes and the metrics."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+
+from streamclust.daemon.http.access import OPEN_PATHS, Gate, Tally
+from streamclust.daemon.http.metrics import new_registry
+from streamclust.daemon.http.peer_queries import QUESTIONS
+from streamclust.daemon.http.peers import NotLeading, Peers
+from streamclust.daemon.http.routes import change_routes, model_routes, visitor_routes
+from streamclust.errors import UserError
+from streamclust.report.page import render
+from streamclust.runner.service import Service
+
+
+def create_app(service: Service) -> FastAPI:
+    settings = service.settings.server
+    tally: Tally = Counter()
+    peers = Peers(service)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await peers.close()
+
+    app = FastAPI(
+        title="streamclust",
+        summary="Live visitor segments",
+        version=version("streamclust"),
+        docs_url=None,  # Both pages would load their scripts from another site.
+        redoc_url=None,
+        redirect_slashes=False,
+        routes=[
+            *visitor_routes(service, peers).routes,
+            *model_routes(service, peers).routes,
+            *change_routes(service, peers).routes,
+            *_operator_routes(service, peers, tally).routes,
+            *(question.route(service) for question in QUESTIONS),
+        ],
+        exception_handlers={
+            NotLeading: peers.forward,
+            UserError: _refused,
+            RequestValidationError: _malformed,
+        },
+        lifespan=lifespan,
+    )
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=settings.max_body_bytes)
+    app.add_middleware(Gate, service=service, tally=tally)
+    if settings.token:
+        _document_token(app.openapi())
+    return app
+
+
+def _operator_routes(service: Service, peers: Peers, tally: Tally) -> APIRouter:
+    router = APIRouter(tags=["operations"])
+    registry = new_registry(service, tally)
+
+    @router.get("/", response_class=HTMLResponse, dependencies=[Depends(peers.require_lead)])
+    def page() -> str:
+        """The segments, for a person."""
+        summary = service.read(lambda view: view.engine.summary())
+        return render(service.model.describe(), summary, live=True)
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @router.get("/healthz", response_class=PlainTextResponse)
+    async def healthz() -> str:
+        """Succeeds while the process lives."""
+        return "ok\n"
+
+    @router.get("/readyz", response_class=PlainTextResponse, responses={503: {}})
+    async def readyz() -> Response:
+        """Succeeds while the answers are current. If they are not, the body says why."""
+        reason = service.status.not_ready
+        return PlainTextResponse(f"{reason or 'ok'}\n", 503 if reason else 200)
+
+    return router
+
+
+async def _refused(request: Request, error: UserError) -> Response:
+    return JSONResponse({"detail": str(error)}, 409)
+
+
+async def _malformed(request: Request, error: RequestValidationError) -> Response:
+    """One line, without the copy of the input that FastAPI would send back."""
+    fault = error.errors()[0]
+    return JSONResponse({"detail": f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"}, 422)
+
+
+def _document_token(schema: dict[str, Any]) -> None:
+    schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    schema["security"] = [{"token": []}]
+    for path in OPEN_PATHS:
+        schema["paths"][path]["get"]["security"] = []

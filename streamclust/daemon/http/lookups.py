@@ -1,0 +1,115 @@
+"""Answers visitor look-ups. Those that are waiting share one pass over an engine, or one call."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable
+from datetime import datetime
+from functools import lru_cache, partial
+from typing import TypeVar
+
+from streamclust.columns.strings import Strings
+from streamclust.daemon.http.batcher import Batches
+from streamclust.daemon.http.peer_queries import (
+    OPENED,
+    RETAINED,
+    VISITORS,
+    Opened,
+    Question,
+    leads,
+    require_ready,
+)
+from streamclust.daemon.http.peers import (
+    LOOK_UP_SECONDS,
+    Peers,
+    attempts,
+    from_owners,
+    has_caught_up,
+    learner_is_behind,
+)
+from streamclust.engine.answers import Assignment, Visitor, combine, look_up
+from streamclust.runner.service import Service
+from streamclust.sessions.blocks import shard_of
+
+T = TypeVar("T")
+
+_MAX_WORKERS = 1024
+
+
+class WholeLookups:
+    """For the role "all", whose engine has both the open and the retained sessions."""
+
+    def __init__(self, service: Service, peers: Peers) -> None:
+        self._service = service
+        self._batches = Batches(self._answer)
+        self._active = Batches(partial(_ask_leader, peers, VISITORS))
+
+    async def find(self, visitor_id: str) -> Visitor | None:
+        if not leads(self._service):
+            return await self._active.ask(self._service.stored_name(visitor_id))
+        visitor = await self._batches.ask(visitor_id)
+        if visitor is None:
+            require_ready(self._service)
+        return visitor
+
+    async def _answer(self, ids: list[str]) -> list[Visitor | None]:
+        if self._service.is_busy:  # The probes must be answered during a long step.
+            return await asyncio.to_thread(self._look_up, ids)
+        return self._look_up(ids)
+
+    def _look_up(self, ids: list[str]) -> list[Visitor | None]:
+        return self._service.read(lambda view: look_up(view.engine, view.model, ids))
+
+
+class SplitLookups:
+    """For a worker or a learner: joins a shard's open session to what the learner has retained."""
+
+    def __init__(self, service: Service, peers: Peers) -> None:
+        self._service, self._peers = service, peers
+        self._learner = Batches(partial(_ask_leader, peers, RETAINED))
+        # Each has batches of its own, so a slow one holds up only the look-ups that need it.
+        self._worker = lru_cache(_MAX_WORKERS)(lambda url: Batches(partial(self._ask_worker, url)))
+
+    async def find(self, visitor_id: str) -> Visitor | None:
+        name = self._service.stored_name(visitor_id)
+        shards, retained = await asyncio.gather(self._open(name), self._learner.ask(name))
+        if still_open := _latest(name, shards):
+            return combine(still_open, retained.visitor)
+        # A session that has just closed is for a moment with neither.
+        closed = {shard: opened.closed_when for shard, opened in shards.items()}
+        async for _ in attempts(LOOK_UP_SECONDS):
+            if has_caught_up(retained.taken, closed):
+                return retained.visitor
+            retained = await self._learner.ask(name)
+        raise learner_is_behind()
+
+    async def _open(self, name: str) -> dict[int, Opened]:
+        """A visitor's session is in one known shard. If it is not, a user's may be in any."""
+
+        def ask(url: str) -> Awaitable[dict[int, Opened]]:
+            return self._worker(url).ask(name)
+
+        owners = dict(enumerate(self._peers.owners()))
+        home = int(shard_of(Strings.of([name]), len(owners))[0])
+        shards = await from_owners({home: owners[home]}, ask)
+        if (session := shards[home].session) and session["visitor_id"] == name:
+            return shards
+        others = {shard: url for shard, url in owners.items() if shard not in shards}
+        return shards | await from_owners(others, ask)
+
+    async def _ask_worker(self, url: str, names: list[str]) -> list[dict[int, Opened]]:
+        shards = await self._peers.ask(url, OPENED, names, LOOK_UP_SECONDS)
+        return [{shard: shards[shard][row] for shard in shards} for row in range(len(names))]
+
+
+async def _ask_leader(peers: Peers, question: Question[list[T]], names: list[str]) -> list[T]:
+    return await peers.ask(peers.learner(), question, names, LOOK_UP_SECONDS)
+
+
+def _latest(name: str, shards: dict[int, Opened]) -> Assignment | None:
+    """The visitor's own session, or else that of the user's visitor who was seen last."""
+    return max(
+        (opened.session for opened in shards.values() if opened.session),
+        key=lambda s: (s["visitor_id"] == name, datetime.fromisoformat(s["last_event"])),
+        default=None,
+    )

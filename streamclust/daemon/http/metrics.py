@@ -1,0 +1,221 @@
+"""The metrics, read from the engine at each scrape, so that a series ends with its subject."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from streamclust.columns.durations import SECOND
+from streamclust.daemon.http.access import Tally
+from streamclust.engine.roles import Engine
+from streamclust.formats.events import REJECTION_REASONS
+from streamclust.runner.service import MAX_WAITING_REQUESTS, Histogram, Service, View
+from streamclust.segments.queries import Stats, stats
+from streamclust.sessions.batch import ENDINGS
+from streamclust.sessions.event_time.watermarks import BEGINNING
+from streamclust.sessions.intake.filters import FILTER_REASONS
+
+
+def new_registry(service: Service, responses: Tally) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(_ServiceCollector(service, responses))
+    ProcessCollector(registry=registry)
+    return registry
+
+
+class _ServiceCollector(Collector):
+    def __init__(self, service: Service, responses: Tally) -> None:
+        self._service, self._responses = service, responses
+
+    def collect(self) -> Iterable[Metric]:
+        return self._service.read(self._collect)
+
+    def _collect(self, view: View) -> Iterable[Metric]:
+        service, families = self._service, dict[str, Metric]()
+        for family in chain(_engines(service, view), _daemon(service, view, self._responses)):
+            if families.setdefault(family.name, family) is not family:
+                families[family.name].samples += family.samples
+        return families.values()
+
+
+def _engines(service: Service, view: View) -> Iterator[Metric]:
+    """Each figure comes from the one instance that holds it, so sums count nothing twice."""
+    # Counts move with their shard. A worker's sum would jump, and pass for a burst of traffic.
+    for shard, engine in view.shards.items():
+        for family in chain(_events(engine), _sessions(engine)):
+            for sample in family.samples:
+                sample.labels["shard"] = str(shard)
+            yield family
+    is_on_kafka = service.directory.own is not None
+    # A standby's zeros would jump to the stored counts when it takes over.
+    if service.role == "worker" or (is_on_kafka and service.status.not_ready):
+        return
+    if service.role == "all":
+        yield from chain(_events(view.engine), _sessions(view.engine))
+    learnt = stats(view.engine.learner)
+    yield from chain(_retained(service, learnt), _model(service, learnt))
+
+
+def _events(engine: Engine) -> Iterator[Metric]:
+    # Prometheus cannot see a rise from no series at all, so the outcomes start at 0.
+    counts = engine.shard.counts
+    rejected = {reason: counts.dropped[reason] for reason in (*REJECTION_REASONS, "late")}
+    outcomes = dict.fromkeys(FILTER_REASONS, 0) | rejected | counts.dropped
+    accepted = counts.read - counts.dropped.total()
+    yield _counter("events", "Records read.", outcome={"accepted": accepted, **outcomes})
+    yield _counter("events_rejected", "Records that went to the rejected output.", reason=rejected)
+    yield _counter(
+        "events_discarded",
+        "Accepted events that ended up in no session.",
+        reason={"duplicate": 0, "erased": 0, **engine.shard.sessions.discarded},
+    )
+    yield _counter(
+        "events_clamped", "Events from the future, given their receipt time.", counts.clamped
+    )
+    yield _counter(
+        "events_unchecked", "Late events kept, but too old to check for a repeat.", counts.unchecked
+    )
+    watermark = engine.shard.watermarks.watermark
+    age = None if watermark <= BEGINNING else time.time() - watermark / SECOND
+    yield _gauge("watermark_age_seconds", "The wall clock minus the watermark.", age)
+
+
+def _sessions(engine: Engine) -> Iterator[Metric]:
+    settings, sessionizer = engine.settings.sessions, engine.shard.sessions.sessionizer
+    yield _gauge("open_sessions", "Sessions open now.", sessionizer.open_sessions)
+    yield _counter(
+        "closed_sessions",
+        "Sessions closed.",
+        ended_by={
+            ending: engine.shard.sessions.closed[ending] for ending in ENDINGS if ending != "open"
+        },
+    )
+    yield from _caps(
+        open_sessions=(sessionizer.open_sessions, settings.max_open),
+        open_events=(sessionizer.open_events, settings.max_open_events),
+    )
+
+
+def _retained(service: Service, learnt: Stats) -> Iterator[Metric]:
+    yield _gauge("retained_sessions", "Closed sessions that are still known.", learnt.retained)
+    yield _gauge("leaves", "Leaves of the CF-tree.", learnt.leaves)
+    yield _gauge("components", "Components of the similarity graph.", learnt.components)
+    yield _gauge(
+        "largest_component_ratio",
+        "The largest component's share of the retained sessions.",
+        learnt.largest_component / max(learnt.retained, 1),
+    )
+    erasures = service.erasure_count
+    pending = erasures - service.status.erasures_completed
+    yield _gauge("erasures_pending", "Erased ids that may still be in stored state.", pending)
+    yield from _caps(
+        **learnt.caps,
+        erasures=(erasures, service.engine.settings.privacy.max_erasures),
+        waiting_changes=(service.requests.qsize(), MAX_WAITING_REQUESTS),
+    )
+
+
+def _model(service: Service, learnt: Stats) -> Iterator[Metric]:
+    model = service.model
+    yield _gauge("model_pinned", "1 while the Model is pinned.", model.pinned)
+    yield _gauge(
+        "segment_sessions",
+        "Retained sessions in each segment.",
+        segment={**learnt.segment_sizes, "none": learnt.unassigned},
+    )
+    names = GaugeMetricFamily("streamclust_segment_info", "Names.", labels=["segment", "name"])
+    for segment, name in model.names("segment").items():
+        names.add_metric([str(segment), name], 1)
+    yield names
+    yield _gauge(
+        "interest_sessions", "Retained sessions in each interest.", interest=learnt.interest_sizes
+    )
+    yield _counter(
+        "reconciles",
+        "Reconciles that have ended.",
+        outcome={"succeeded": learnt.reconciles, "failed": learnt.failed_reconciles},
+    )
+    yield _histogram(
+        "reconcile_duration_seconds", "Time per reconcile.", service.status.reconcile_seconds
+    )
+    yield _gauge(
+        "reconcile_agreement",
+        "The adjusted Rand index of the online labels and the last reconcile's.",
+        learnt.agreement,
+    )
+    yield _counter("drifts", "Changes in behaviour that called for a reconcile.", learnt.drifts)
+
+
+def _caps(**caps: tuple[int, int]) -> Iterator[Metric]:
+    used, limits = ({cap: pair[side] for cap, pair in caps.items()} for side in (0, 1))
+    yield _gauge("cap_used", "How much of each bounded table or queue is in use.", cap=used)
+    yield _gauge("cap_limit", "The bound of each table or queue.", cap=limits)
+
+
+def _daemon(service: Service, view: View, responses: Tally) -> Iterator[Metric]:
+    status = service.status
+    yield _gauge(
+        "ready", "1 while /readyz succeeds.", role={service.role: status.not_ready is None}
+    )
+    yield _gauge("model_version", "The version of the Model in use.", service.model.version)
+    yield _gauge("shards", "The shards of a group with workers.", len(service.directory.shards))
+    yield _gauge("owned_shards", "The shards that this worker holds.", len(view.shards))
+    yield _gauge("lag_records", "Unread records of each owned partition.", partition=status.lag)
+    yield _gauge(
+        "inbox_lag_records",
+        "Unread internal records of each owned shard, or of the learner.",
+        inbox={
+            shard if service.role == "worker" else "learner": lag
+            for shard, lag in status.inbox_lag.items()
+        },
+    )
+    yield _histogram(
+        "assignment_delay_seconds",
+        "Time from an event's receipt to its committed label.",
+        status.assignment_delay_seconds,
+    )
+    answered = CounterMetricFamily(
+        "streamclust_http_responses", "HTTP responses.", labels=["route", "status"]
+    )
+    for (route, code), count in sorted(responses.copy().items()):
+        answered.add_metric([route, str(code)], count)
+    yield answered
+
+
+def _family(
+    kind: type[CounterMetricFamily | GaugeMetricFamily],
+    name: str,
+    meaning: str,
+    value: float | None = None,
+    **by_label: Mapping[Any, float],
+) -> Metric:
+    """One `value`, or a value for each member of one label. With neither, there is no series."""
+    family = kind(f"streamclust_{name}", meaning, value=value, labels=list(by_label) or None)
+    for values in by_label.values():
+        for member, number in values.items():
+            family.add_metric([str(member)], number)
+    return family
+
+
+_counter = partial(_family, CounterMetricFamily)
+_gauge = partial(_family, GaugeMetricFamily)
+
+
+def _histogram(name: str, meaning: str, histogram: Histogram) -> Metric:
+    bounds = map(floatToGoString, [*histogram.bounds, np.inf])
+    buckets = list(zip(bounds, np.cumsum(histogram.counts).tolist(), strict=True))
+    return HistogramMetricFamily(f"streamclust_{name}", meaning, buckets, histogram.total)

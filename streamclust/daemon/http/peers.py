@@ -1,0 +1,213 @@
+"""Reaches the other instances of a group, at the addresses in its directory."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any, TypeVar
+
+import aiohttp
+from fastapi import HTTPException, Request
+from fastapi.responses import Response, StreamingResponse
+from pydantic import ValidationError
+from yarl import URL
+
+from streamclust.daemon.http.access import FROM_PEER, peer_token
+from streamclust.daemon.http.client import detail_of
+from streamclust.daemon.http.peer_queries import CLOSED, ERASURES, Question, leads, require_ready
+from streamclust.runner.service import Service
+
+T = TypeVar("T")
+
+LOOK_UP_SECONDS = 5.0
+WORK_SECONDS = 30.0
+_CONNECT_SECONDS = 2.0
+# An erasure has several steps, and an export may stream for as long as it likes.
+_FORWARDING = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=4 * WORK_SECONDS)
+_KEEP_ALIVE_SECONDS = 3.0  # Less than the server's 5, so that no request meets a closing socket.
+_POLL_SECONDS = 0.05
+
+
+class NotLeading(Exception):
+    """The request is for the active learner, or for the active instance in the role "all"."""
+
+
+class Peers:
+    """Whatever keeps an answer from being complete raises a 503 that names the cause."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    @cached_property
+    def _client(self) -> aiohttp.ClientSession:
+        # With a limit on connections, a frozen instance could take them all.
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS)
+        return aiohttp.ClientSession(connector=connector, trust_env=False)
+
+    async def _send(
+        self, method: str, url: str, target: str, timeout: aiohttp.ClientTimeout, **content: Any
+    ) -> aiohttp.ClientResponse:
+        """It follows no redirect and uses no proxy, so a request goes only to `url`."""
+        headers = content.pop("headers", {}) | {FROM_PEER.decode(): self._service.directory.group}
+        if token := self._service.settings.server.token:
+            key = peer_token(token.get_secret_value().encode(), url)
+            headers["authorization"] = f"Bearer {key}"
+        reply = await self._client.request(
+            method,
+            URL(url + target, encoded=True),  # Or `..` and `a%2Fb` would become other ids.
+            headers=headers,
+            timeout=timeout,
+            allow_redirects=False,
+            **content,
+        )
+        if reply.status in (401, 403, 421) or 300 <= reply.status < 400:
+            raise await _refusal(url, reply)
+        return reply
+
+    async def close(self) -> None:
+        if "_client" in vars(self):
+            await self._client.close()
+
+    async def require_lead(self) -> None:
+        if not leads(self._service):
+            raise NotLeading
+        if self._service.directory.own and not self._service.model.version:
+            require_ready(self._service)  # Its engine may be an empty one, until it has recovered.
+
+    def learner(self) -> str:
+        self._require_own_address()
+        if url := self._service.directory.learner:
+            return url
+        raise HTTPException(503, "no learner is active yet")
+
+    def owners(self) -> Sequence[str | None]:
+        self._require_own_address()
+        if owners := self._service.directory.shards:
+            return owners
+        raise HTTPException(503, "no worker is active yet")
+
+    def _require_own_address(self) -> None:
+        own, learner, shards, _ = self._service.directory
+        if own and own in ([learner] if self._service.role == "worker" else shards):
+            raise HTTPException(
+                503,
+                f"{own} is also announced for another role: "
+                "give each instance a --listen address or server.advertise of its own",
+            )
+
+    async def ask(self, url: str, question: Question[T], names: list[str], seconds: float) -> T:
+        if url == self._service.directory.own:
+            return await question.put_to(self._service, names)
+        timeout = aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS)
+        with _reaching(url):
+            reply = await self._send("POST", url, question.path, timeout, json=names)
+            if not reply.ok:
+                raise await _refusal(url, reply)
+            return question.codec.validate_json(await reply.read())
+
+    async def ask_every_shard(
+        self, question: Question[dict[int, T]], names: list[str]
+    ) -> dict[int, T]:
+        if self._service.role == "all":
+            return {}
+        return await from_owners(
+            dict(enumerate(self.owners())), lambda url: self.ask(url, question, names, WORK_SECONDS)
+        )
+
+    async def survey(self, question: Question[dict[int, T]], names: list[str]) -> list[T]:
+        """Every shard's answer, once this learner has the sessions that they had closed by then."""
+        answers = await self.ask_every_shard(question, names)
+        closed = await self.ask_every_shard(CLOSED, [])
+        async for _ in attempts(WORK_SECONDS):
+            if has_caught_up(self._service.closed_by_shard, closed):
+                return list(answers.values())
+        raise learner_is_behind()
+
+    async def have_erased(self, ticket: int) -> bool:
+        """Wait until every shard has heard of an erasure, which outlasts any of them failing."""
+        async for _ in attempts(WORK_SECONDS):
+            with suppress(HTTPException):
+                heard = await self.ask_every_shard(ERASURES, [])
+                if all(count >= ticket for count in heard.values()):
+                    return True
+        return False
+
+    async def forward(self, request: Request, _: NotLeading) -> Response:
+        """The leader's answer to the same request, passed on as it comes."""
+        url = self.learner()
+        if FROM_PEER in dict(request.headers.raw) or url == self._service.directory.own:
+            raise HTTPException(503, f"{self._service.directory.own} is no longer active")
+        target = b"%s?%s" % (request.scope["raw_path"], request.scope["query_string"])
+        content = {"data": await request.body(), "headers": _passed_on(request.headers)}
+        with _reaching(url):
+            reply = await self._send(
+                request.method, url, target.decode("latin-1"), _FORWARDING, **content
+            )
+            if "transfer-encoding" in reply.headers:
+                return StreamingResponse(_chunks(reply), reply.status, _passed_on(reply.headers))
+            return Response(await reply.read(), reply.status, _passed_on(reply.headers))
+
+
+async def from_owners(
+    owners: dict[int, str | None], ask: Callable[[str], Awaitable[dict[int, T]]]
+) -> dict[int, T]:
+    """An answer for each of these shards, and for any others that their owners have."""
+    for shard, url in owners.items():
+        if url is None:
+            raise HTTPException(503, f"shard {shard} has no owner at the moment")
+    replies = await asyncio.gather(*map(ask, set(filter(None, owners.values()))))
+    answers = {shard: answer for reply in replies for shard, answer in reply.items()}
+    if missing := owners.keys() - answers.keys():
+        shard = min(missing)
+        raise HTTPException(503, f"shard {shard} is moving: {owners[shard]} does not have it")
+    return answers
+
+
+async def attempts(seconds: float) -> AsyncIterator[None]:
+    """Yield at once, then after each pause until the time is up."""
+    deadline = time.monotonic() + seconds
+    yield
+    while time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_SECONDS)
+        yield
+
+
+def has_caught_up(taken: dict[int, int], closed: dict[int, int]) -> bool:
+    return all(taken.get(shard, 0) >= count for shard, count in closed.items())
+
+
+def learner_is_behind() -> HTTPException:
+    return HTTPException(503, "the learner is behind the workers: try again later")
+
+
+@contextmanager
+def _reaching(url: str) -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError:
+        raise HTTPException(503, f"no answer from {url}: it timed out") from None
+    except aiohttp.ClientError as error:
+        cause = getattr(error, "strerror", None) or "the connection broke"
+        raise HTTPException(503, f"no answer from {url}: {cause}") from None
+    except ValidationError:
+        raise HTTPException(503, f"{url} is not this version of streamclust") from None
+
+
+async def _refusal(url: str, reply: aiohttp.ClientResponse) -> HTTPException:
+    detail = detail_of(reply.status, await reply.read())
+    if reply.status == 401:
+        return HTTPException(503, f"{url} has another server.token")
+    return HTTPException(503, f"{url}: {detail}")
+
+
+def _passed_on(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: headers[name] for name in ("content-type", "location") if name in headers}
+
+
+async def _chunks(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    async with reply:
+        async for chunk in reply.content.iter_any():
+            yield chunk

@@ -1,0 +1,253 @@
+"""The routes under `/v1`. Their docstrings are published in `/openapi.json`."""
+
+import asyncio
+import io
+import itertools
+import json
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from queue import Full
+from typing import Annotated, Any
+
+import polars as pl
+import pyarrow as pa
+from fastapi import APIRouter, Body, Depends, HTTPException, Path, Query
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import Response, StreamingResponse
+from pydantic import FailFast, StringConstraints
+from pydantic_core import to_json
+from starlette.convertors import PathConvertor, register_url_convertor
+from typing_extensions import TypedDict
+
+from streamclust.daemon.http.batcher import Batches
+from streamclust.daemon.http.lookups import SplitLookups, WholeLookups
+from streamclust.daemon.http.peer_queries import OPEN_TABLE, TRACES, require_ready
+from streamclust.daemon.http.peers import Peers
+from streamclust.engine import answers
+from streamclust.engine.inputs import Erase
+from streamclust.formats.values import ValueDecoder
+from streamclust.output.export import Control, Table
+from streamclust.runner.actions import Actions, ErasureReceipt, ErasureStatus
+from streamclust.runner.service import Request, Service
+from streamclust.segments.commands import Command, Kind
+from streamclust.segments.queries import find_component
+
+CHANGE_TIMEOUT_SECONDS = 30
+ARROW_STREAM = "application/vnd.apache.arrow.stream"
+
+# Each event costs kilobytes while it is decoded, however short it is. One with a visitor, a time
+# and a page is longer than this, so the limit on their number refuses no useful request.
+_MIN_EVENT_BYTES = 32
+_ASSIGNS_AT_ONCE = 2
+
+_EXAMPLE_EVENT = {"visitor_id": "v1", "timestamp": "2026-01-05T10:00:00Z", "url": "/p/1"}
+
+Number = Annotated[int, Path(ge=0, lt=2**63)]
+
+
+class Problem(TypedDict):
+    detail: str
+
+
+class Component(TypedDict):
+    """Sessions that took nearly the same pages. After a merge, `id` is that of the whole."""
+
+    id: int
+    sessions: int
+    pages: list[str]
+
+
+class _AnyText(PathConvertor):
+    # Starlette's own would read `a%0A` as `a`, and so erase another visitor.
+    regex = "(?s:.+)"
+
+
+register_url_convertor("text", _AnyText())
+
+
+def _router(tag: str, *checks: Callable[[], Awaitable[None]]) -> APIRouter:
+    problem = {"model": Problem, "description": "`detail` names the cause"}
+    return APIRouter(
+        prefix="/v1", tags=[tag], responses={"4XX": problem}, dependencies=[*map(Depends, checks)]
+    )
+
+
+def visitor_routes(service: Service, peers: Peers) -> APIRouter:
+    router = _router("visitors")
+    lookups = (WholeLookups if service.role == "all" else SplitLookups)(service, peers)
+    max_events = service.settings.server.max_body_bytes // _MIN_EVENT_BYTES
+    assigning = asyncio.Semaphore(_ASSIGNS_AT_ONCE)
+
+    async def require_model() -> None:
+        if service.status.not_ready:
+            await peers.require_lead()
+
+    @router.get("/visitors/{id:text}", response_model=answers.Visitor)
+    async def get_visitor(id: str) -> Response:
+        """The labels of a visitor or user id, which is percent-encoded. 404 if it is unknown."""
+        visitor = await lookups.find(id)
+        if visitor is None:
+            raise HTTPException(404, "no open or retained session has this visitor or user id")
+        return Response(to_json(visitor), media_type="application/json")
+
+    @router.post("/assign", dependencies=[Depends(require_model)])
+    async def assign(
+        events: Annotated[list[Any], Body(embed=True, examples=[[_EXAMPLE_EVENT]])],
+    ) -> answers.Assigned:
+        """Label events, in the input's format, as if they were all there is. Learns nothing."""
+        if len(events) > max_events:
+            raise HTTPException(
+                413, f"a request may have {max_events:,} events: send fewer at once"
+            )
+        async with assigning:
+            return await run_in_threadpool(_assign, service, events)
+
+    return router
+
+
+def model_routes(service: Service, peers: Peers) -> APIRouter:
+    router = _router("model", peers.require_lead)
+    actions = Actions(service, partial(_submit, service))
+
+    @router.get("/segments")
+    def get_segments() -> dict[str, Any]:
+        """The whole Model, as in `segments.json`: each segment has an id, a name and a profile."""
+        return actions.describe()
+
+    @router.get("/interests")
+    def get_interests() -> dict[str, Any]:
+        """`model_version`, and the `interests`, each with an id, a name and a profile."""
+        description = actions.describe()
+        return {key: description[key] for key in ("model_version", "interests")}
+
+    @router.get("/components/{id}")
+    def get_component(id: Number) -> Component:
+        """404 if it is unknown or has expired."""
+        found = service.read(lambda view: find_component(view.engine.learner, id))
+        if found is None:
+            require_ready(service)
+            raise HTTPException(404, f"component {id} is unknown or has expired")
+        return {"id": found.id, "sessions": found.sessions, "pages": found.pages}
+
+    @router.get("/models")
+    def get_models() -> list[dict[str, Any]]:
+        """The Models that can be pinned."""
+        return actions.history()
+
+    @router.get("/export/{table}", response_class=StreamingResponse)
+    async def export(
+        table: Table,
+        control: Annotated[float | None, Query(gt=0, lt=1)] = None,
+        experiment: str = "",
+    ) -> Response:
+        """An Arrow stream of the table. `control` is the share of visitors in a control group."""
+        require_ready(service)
+        group = None if control is None else Control(control, experiment)
+        tables = await peers.survey(OPEN_TABLE, []) if table == "visitors" else []
+        elsewhere = map(pl.read_ipc_stream, tables)
+        frames = await run_in_threadpool(actions.export, table, group, elsewhere)
+        return StreamingResponse(_arrow_stream(frames), media_type=ARROW_STREAM)
+
+    return router
+
+
+def change_routes(service: Service, peers: Peers) -> APIRouter:
+    router = _router("changes", peers.require_lead)
+    actions = Actions(service, partial(_submit, service))
+    erasures = Batches(partial(_erase, service, peers, actions))
+
+    @router.put("/{kind}s/{id}/name", status_code=204)
+    def rename(kind: Kind, id: Number, name: Annotated[str, Body(embed=True)]) -> None:
+        """Give a lasting name. An empty one brings back the generated name."""
+        actions.rename(kind, id, name)
+
+    @router.post("/reconcile", status_code=202, response_class=Response)
+    def reconcile() -> None:
+        """Start a reconcile."""
+        actions.reconcile()
+
+    @router.put("/pin", status_code=204)
+    def pin(version: Annotated[int | None, Body(embed=True, ge=0, lt=2**63)] = None) -> None:
+        """Keep the current Model, or roll back to an earlier `version` and keep that."""
+        actions.pin(version)
+
+    @router.delete("/pin", status_code=204)
+    def unpin() -> None:
+        """Let the Model change again."""
+        actions.unpin()
+
+    @router.post("/erasures", status_code=202)
+    async def erase_visitors(
+        ids: Annotated[
+            list[Annotated[str, StringConstraints(min_length=1)]],
+            FailFast(),  # Or each of many thousand bad ids would get an error of its own.
+            Body(embed=True, min_length=1),
+        ],
+        response: Response,
+    ) -> ErasureReceipt:
+        """Erase visitor or user ids, known or not. `Location` is where to check completion."""
+        status = await erasures.ask(ids)
+        response.headers["location"] = f"/v1/erasures/{status['ticket']}"
+        return status
+
+    @router.delete("/visitors/{id:text}", status_code=202)
+    async def erase_visitor(id: str, response: Response) -> ErasureReceipt:
+        """Erase one visitor or user id, known or not. `Location` is where to check completion."""
+        return await erase_visitors([id], response)
+
+    @router.get("/erasures/{ticket}")
+    def get_erasure(ticket: Number) -> ErasureStatus:
+        """Whether an erasure is completed."""
+        if not 0 < ticket <= service.erasure_count:
+            require_ready(service)
+            raise HTTPException(404, f"no erasure has the ticket {ticket}")
+        return actions.erasure(ticket)
+
+    return router
+
+
+def _assign(service: Service, events: list[Any]) -> answers.Assigned:
+    values = [json.dumps(event).encode() for event in events]
+    return service.assign(ValueDecoder(service.settings.input).decode(values))
+
+
+async def _erase(
+    service: Service, peers: Peers, actions: Actions, requests: list[list[str]]
+) -> list[ErasureReceipt]:
+    names = [service.stored_name(each) for ids in requests for each in ids]
+    elsewhere = await peers.survey(TRACES, names)
+    receipts = await run_in_threadpool(actions.erase_together, requests, elsewhere)
+    if not await peers.have_erased(receipts[0]["ticket"]):
+        raise _unconfirmed()
+    return receipts
+
+
+def _submit(service: Service, change: Command | Erase) -> None:
+    """Hand a change to the loop, and wait until it is durable."""
+    require_ready(service)
+    request = Request(change, Future())
+    try:
+        service.requests.put_nowait(request)
+        request.done.result(CHANGE_TIMEOUT_SECONDS)
+    except Full:
+        raise HTTPException(503, "too many changes are waiting: try again later") from None
+    except TimeoutError:
+        raise _unconfirmed() from None
+
+
+def _unconfirmed() -> HTTPException:
+    return HTTPException(504, "the change is not confirmed yet: it is safe to repeat")
+
+
+def _arrow_stream(frames: Iterator[pl.DataFrame]) -> Iterator[bytes]:
+    tables = (frame.to_arrow() for frame in frames)
+    first = next(tables)
+    buffer = io.BytesIO()
+    with pa.ipc.new_stream(buffer, first.schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)
+            yield buffer.getvalue()
+            buffer.seek(0)
+            buffer.truncate()
+    yield buffer.getvalue()

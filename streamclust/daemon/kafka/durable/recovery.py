@@ -1,0 +1,247 @@
+"""Rebuilds an engine from Kafka: a snapshot, then the journal's steps with their outputs muted."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, nullcontext, suppress
+from functools import cached_property
+
+from consumers.kafka.client import Committed, CorruptRecordError, KafkaError, Topic
+from consumers.kafka.cursor import Cursor, read_values
+from streamclust.daemon.kafka.durable.commit import last_committed_step
+from streamclust.daemon.kafka.durable.journal import (
+    Bookmark,
+    Entry,
+    count_closed,
+    read_entries,
+    recall,
+)
+from streamclust.daemon.kafka.durable.snapshots import KEPT, Place, load_snapshot, settings_of_steps
+from streamclust.daemon.kafka.durable.task import Task
+from streamclust.daemon.kafka.plan import Context
+from streamclust.daemon.kafka.wire.delivery import Delivery
+from streamclust.daemon.kafka.wire.inbox import Mail
+from streamclust.daemon.kafka.wire.topics import Home
+from streamclust.engine.inputs import Input, Reconciled
+from streamclust.engine.roles import live_engine
+from streamclust.errors import UserError
+from streamclust.formats.values import ValueDecoder
+from streamclust.state.encoding import DamagedStateError, State
+
+log = logging.getLogger(__name__)
+
+
+def read_journal(context: Context, home: Home) -> list[Entry]:
+    """The entries that count. It waits for the end of any transaction that has added one."""
+    cluster, (partition, journal, _, _) = context.cluster, home
+    start = cluster.first_offsets(journal)[partition]
+    chunks = read_values(cluster, journal, partition, start, context.plan.timeout_seconds)
+    entries: list[Entry] = []
+    for entry in read_entries(chunks):
+        if entry.is_handover:
+            entries.clear()
+        entries.append(entry)
+    return entries
+
+
+def is_vacant(entries: Sequence[Entry]) -> bool:
+    """Whether a shard's journal has no engine: none was dealt out, or it was gathered back."""
+    return not entries or entries[-1].is_farewell
+
+
+class Recovery:
+    """Use it only while holding the engine's place in its group."""
+
+    def __init__(self, context: Context, home: Home) -> None:
+        self._context, self._home, self._plan = context, home, context.plan
+        self._cluster, self._input = context.cluster, context.topics.input
+        self._is_shard = home.journal != context.topics.journal
+        self._first = self._cluster.first_offsets(self._input)
+        self._ends = self._cluster.end_offsets(self._input)
+        self._unbroken = True  # Whether the stored snapshots and journal lead to this engine.
+        self._has_lost = False
+        self.is_new = False  # Whether the engine starts afresh, with a Model not yet published.
+
+    def run(self, committed: Mapping[Topic, Mapping[int, Committed]]) -> Task:
+        """With no `snapshots.kept`, the task needs a snapshot before any step."""
+        home = self._home
+        offsets = {n: at for n, at in committed[self._input].items() if self._home.reads(n)}
+        inbox = committed[home.inbox].get(home.partition) if home.inbox else None
+        step = last_committed_step([*offsets.values(), *filter(None, [inbox])])
+        entries = self._read_journal()
+        if self._is_shard and is_vacant(entries) and (entries or not step):
+            raise KafkaError("waiting for a learner to deal out the shards")
+        step = max(step, entries[-1].step if entries else 0)
+        bookmarks = [entry.bookmark for entry in entries if entry.bookmark]
+        if (snapshot := self._newest_snapshot(bookmarks)) is None:
+            known = {n: place.offset for n, place in offsets.items()}
+            return self._start_afresh(Place(step, self._input, known, inbox.offset if inbox else 0))
+
+        later = [entry for entry in entries if entry.step > snapshot["step"]]
+        if len(later) != step - snapshot["step"]:
+            self._lose(f"steps are missing from {home.journal.name}")
+        engine = live_engine(self._plan.settings, snapshot["engine"]["role"])
+        if engine.role == "learner" and not home.inbox:
+            raise UserError(
+                f"the group runs in roles, and its topics {self._plan.group}.shard-* are gone: "
+                "start a learner and a worker once with --accept-loss, or use a new --group"
+            )
+        read = Topic(*snapshot["input"])
+        place = Place(step, read, snapshot["offsets"], snapshot["inbox"])
+        task = Task(self._context, home, engine, place)
+        task.job = engine.restore(snapshot.pop("engine"))
+        self._check_settings(snapshot, later)
+        begun_at = self._context.runtime.busy()
+        self._redo(task, later, snapshot["inbox_id"])
+        task.snapshots.redo = self._context.runtime.busy() - begun_at
+        task.snapshots.kept = bookmarks[-KEPT:] * self._unbroken
+        name = f" shard {home.partition}" * self._is_shard
+        log.info("recovered%s: a snapshot and %d steps", name, len(later))
+        return task
+
+    def _start_afresh(self, place: Place) -> Task:
+        home, self.is_new = self._home, True
+        if place.step:
+            self._lose(
+                f"the state in {home.journal.name} and {home.snapshots.name} is gone or damaged",
+                "go on with no open sessions" + " and new segment ids" * (not self._is_shard),
+            )
+        engine = live_engine(self._plan.settings, "worker" if self._is_shard else "all")
+        if self._plan.start_from and not self._is_shard:
+            engine.start_from(self._plan.start_from)
+        if home.inbox:
+            first = self._cluster.first_offsets(home.inbox)[home.partition]
+            place = place._replace(inbox=max(first, place.inbox))
+        return Task(
+            self._context, home, engine, place._replace(offsets=self._within(place.offsets))
+        )
+
+    def _read_journal(self) -> list[Entry]:
+        try:
+            return read_journal(self._context, self._home)
+        except CorruptRecordError as error:
+            self._lose(str(error))
+            return []
+
+    def _newest_snapshot(self, bookmarks: list[Bookmark]) -> State | None:
+        """Bookmarks of damaged snapshots are removed."""
+        timeout = self._plan.timeout_seconds
+        while bookmarks:
+            try:
+                return load_snapshot(self._cluster, self._home, bookmarks[-1], timeout)
+            except (DamagedStateError, CorruptRecordError) as error:
+                log.warning("passing over the snapshot of step %d: %s", bookmarks.pop().step, error)
+                self._unbroken = False
+        return None
+
+    def _check_settings(self, snapshot: State, later: Sequence[Entry]) -> None:
+        """Steps whose outputs are out can be repeated only with the settings that they had."""
+        old, new = snapshot["settings"], settings_of_steps(self._plan.settings)
+        if changed := [key for key in new if old.get(key, new[key]) != new[key]]:
+            self._unbroken = False
+            if any(entry.inputs for entry in later):
+                self._lose(
+                    f"{' and '.join(changed)} changed, but the last run did not stop cleanly: "
+                    "start it as it was and stop it with SIGTERM first"
+                )
+
+    def _redo(self, task: Task, later: Sequence[Entry], inbox_id: str | None) -> None:
+        """Bring the task from its snapshot to where the journal ends."""
+        step, read, start, inbox = task.place
+        reads_input, last = task.engine.role == "all", later[-1]
+        if task.engine.role != "learner" and read.id != self._input.id:
+            self._lose(
+                f"the group has been reading another topic than today's {self._input.name}: "
+                f"{read.name} with the id {read.id}",
+                f"read {self._input.name} from its beginning",
+            )
+            start, last = {}, last._replace(offsets={})
+            later = [entry._replace(offsets={}) for entry in later]
+        self._check_offsets(start if reads_input else last.offsets, last.offsets)
+        if reads_input:
+            topic, start = self._input, self._within(start)
+            ends = [self._within(entry.offsets) for entry in later]
+        else:
+            assert self._home.inbox is not None
+            topic, partition = self._home.inbox, self._home.partition
+            stops = [inbox, *(entry.inbox for entry in later)]
+            first, *stops = self._within_inbox(topic, inbox_id, stops)
+            start, ends = {partition: first}, [{partition: stop} for stop in stops]
+            inbox = stops[-1]
+        with closing(Cursor(self._cluster, topic, start, self._plan.timeout_seconds)) as cursor:
+            for entry, end in zip(later, ends, strict=True):
+                self._redo_step(task, entry, cursor, end)
+        offsets = {} if task.engine.role == "learner" else self._within(last.offsets)
+        task.place = Place(step, self._input, offsets, inbox)
+
+    def _check_offsets(self, start: Mapping[int, int], last: Mapping[int, int]) -> None:
+        if max(last, default=0) >= self._input.partitions:
+            raise KafkaError(f"{self._input.name} gained partitions during the recovery")
+        gone = [
+            f"{low} to {high - 1} of partition {n}"
+            for n, end in last.items()
+            for low, high in ((start.get(n, self._first[n]), self._first[n]), (self._ends[n], end))
+            if low < high
+        ]
+        if gone:
+            self._lose(
+                f"{self._input.name} no longer has the offsets {', '.join(gone)}",
+                "go on without them",
+            )
+
+    def _within_inbox(
+        self, inbox: Topic, known_id: str | None, offsets: Sequence[int]
+    ) -> list[int]:
+        first = self._cluster.first_offsets(inbox)[self._home.partition]
+        end = self._cluster.end_offsets(inbox)[self._home.partition]
+        if inbox.id != known_id or offsets[0] < first or offsets[-1] > end:
+            self._lose(f"records are missing from {inbox.name}")
+            return [first] * len(offsets)
+        return list(offsets)
+
+    def _redo_step(self, task: Task, entry: Entry, cursor: Cursor, end: Mapping[int, int]) -> None:
+        closed, is_same = 0, True
+        for noted in entry.inputs:
+            inputs: Iterable[Input | None] = ()
+            if "records" not in noted:
+                inputs = [recall(noted, task.job)]
+            else:
+                taken = cursor.take_before(end)
+                is_same &= sum(len(it.values) for it in taken.values()) == noted["records"]
+                if taken and cursor.topic == self._input:
+                    inputs = [Delivery.of(taken, noted["received"], self._decoder).arrivals]
+                elif taken:
+                    inputs = Mail.of(*taken.values()).inputs()
+            for given in (given for given in inputs if given is not None):
+                # After a loss, a command may name a segment that no longer comes about.
+                with suppress(UserError) if self._has_lost else nullcontext():
+                    outputs = task.engine.step(given)
+                    closed += count_closed(outputs)
+                    task.job = outputs.job or (None if isinstance(given, Reconciled) else task.job)
+        if not (is_same and closed == entry.closed) and not self._has_lost:
+            self._lose(
+                f"step {entry.step} of the journal now gives another result: "
+                f"{cursor.topic.name} was compacted, or streamclust changed after a crash"
+            )
+
+    @cached_property
+    def _decoder(self) -> ValueDecoder:
+        return ValueDecoder(self._plan.settings.input)
+
+    def _within(self, offsets: Mapping[int, int]) -> dict[int, int]:
+        """An offset that exists for each of this engine's partitions, added ones too."""
+        bounds = enumerate(zip(self._first, self._ends, strict=True))
+        return {
+            n: min(max(offsets.get(n, first), first), end)
+            for n, (first, end) in bounds
+            if self._home.reads(n)
+        }
+
+    def _lose(self, what: str, way_on: str = "go on, which may repeat or miss sessions") -> None:
+        if not self._plan.accept_loss:
+            raise UserError(
+                f"{what}. Run once with --accept-loss to {way_on}, or use a new --group"
+            )
+        log.warning("accepting a loss: %s", what)
+        self._unbroken, self._has_lost = False, True

@@ -1,0 +1,234 @@
+"""The streams of the one instance that learns: in the role "all", and in the role "learner"."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from itertools import chain
+
+import numpy as np
+
+from consumers.kafka.client import Batch, Topic
+from streamclust.columns.arrays import Bools
+from streamclust.columns.durations import SECOND
+from streamclust.daemon.idleness import Idleness
+from streamclust.daemon.kafka.durable.commit import Committer
+from streamclust.daemon.kafka.durable.membership import Seat
+from streamclust.daemon.kafka.durable.task import Task
+from streamclust.daemon.kafka.plan import Context
+from streamclust.daemon.kafka.streams.source import Source
+from streamclust.daemon.kafka.streams.stream import Stream
+from streamclust.daemon.kafka.wire.inbox import LEARNER, Message, addressed
+from streamclust.daemon.kafka.wire.outputs import (
+    assignment_batches,
+    model_batches,
+    rejected_batches,
+    session_batches,
+)
+from streamclust.engine.inputs import CaughtUp, EndOfInput, Erase, Outputs, Reconciled
+from streamclust.engine.roles import LearnerEngine
+from streamclust.errors import UserError
+from streamclust.runner.rejections import Rejections
+from streamclust.segments.commands import Command
+from streamclust.segments.model import Model
+
+log = logging.getLogger(__name__)
+
+SETTLE_INTERVAL = SECOND
+MODEL_INTERVAL = SECOND  # The least time between two Models sent to the shards.
+REMIND_AFTER = 30 * SECOND  # By then a shard has reported an erasure that it was sent.
+
+
+class _Learning(Stream):
+    """Runs the reconciles, and carries out what is asked over HTTP."""
+
+    def __init__(self, context: Context, seat: Seat, committer: Committer, task: Task) -> None:
+        super().__init__(context, seat, committer, [task])
+        self._task, self._engine = task, task.engine
+        self._requests: list[Future[None]] = []
+        self._reconcile: Future[Reconciled] | None = None
+        self._reconcile_begun_at = 0
+
+    def close(self) -> None:
+        for done in self._requests:
+            done.set_exception(UserError("Kafka failed, and the change may be lost: ask again"))
+        super().close()
+
+    def settle(self) -> None:
+        """Wait until no reconcile is running."""
+        self._tend_reconcile()
+        while self._reconcile and not self._runtime.stopping.is_set():
+            if self._runtime.wait(self._reconcile, SECOND):
+                self._tend_reconcile()
+        self._commit()
+
+    def _tend_reconcile(self) -> None:
+        task, now = self._task, self._runtime.monotonic()
+        if self._reconcile and self._reconcile.done():
+            # Recovery loads the fit, but rebuilds the tree and the graph as the job did.
+            task.snapshots.redo += now - self._reconcile_begun_at
+            ended, self._reconcile = self._reconcile.result(), None
+            self._outputs += task.give(ended)
+        if task.job:
+            seconds = self._service.status.reconcile_seconds
+            self._reconcile, task.job = self._runtime.reconcile(task.job, seconds), None
+            self._reconcile_begun_at = now
+
+    def _take_requests(self) -> None:
+        self._requests += (done for done, _ in self._service.carry_out_requests(self._carry_out))
+
+    def _carry_out(self, change: Command | Erase) -> None:
+        self._outputs += self._task.give(change)
+
+    def _encode(self, outputs: Sequence[Outputs]) -> Iterable[Batch]:
+        return chain(
+            model_batches(outputs, self._topics),
+            session_batches(outputs, self._topics, self._engine.shard.features.names),
+            assignment_batches(outputs, self._topics),
+        )
+
+    def _commit(self, *, whole: bool = False) -> None:
+        super()._commit(whole=whole)
+        self._service.status.erasures_completed = self._task.snapshots.erasures_completed
+        while self._requests:
+            self._requests.pop(0).set_result(None)
+
+
+class WholeStream(_Learning):
+    """From the input to the outputs, through one engine."""
+
+    def __init__(self, context: Context, seat: Seat, committer: Committer, task: Task) -> None:
+        super().__init__(context, seat, committer, task)
+        self._sent_at = np.empty(0, np.int64)  # Of the events in the coming transaction.
+        self._settled_at = self._runtime.monotonic()
+        self._rejections, self._read_before = Rejections(), self._engine.shard.counts.read
+        self._open(self._topics.input)
+
+    def run_to_end(self) -> None:
+        ends = self._cluster.end_offsets(self._topics.input)
+
+        def is_at_end() -> bool:
+            if at_end := all(self._source.positions[n] >= end for n, end in enumerate(ends)):
+                self._settle_clocks(np.ones(len(ends), np.bool_))
+                self._outputs += self._task.give(EndOfInput(close_sessions=True))
+                self._commit()
+                self.settle()
+            return at_end
+
+        self.run(is_at_end)
+        if warning := self._rejections.warning(self._engine.shard.counts.read - self._read_before):
+            log.warning("%s", warning)
+
+    def close(self) -> None:
+        self._source.close()
+        super().close()
+
+    def _open(self, topic: Topic) -> None:
+        settings, offsets = self._plan.settings, self._offsets_in(topic)
+        self._topics = self._topics._replace(input=topic)
+        self._source = Source(self._cluster, topic, offsets, settings, self._runtime)
+        # A restart in the night keeps the closing clock. Otherwise all begin as active.
+        asleep = self._engine.shard.watermarks.idle.all() and self._source.is_caught_up.all()
+        idle, now = np.full(topic.partitions, asleep), self._source.read_at
+        self._idleness = Idleness(idle, settings.sessions, now, is_finite=self._plan.until_end)
+
+    def _check_input(self, topic: Topic) -> None:
+        if topic.partitions > self._topics.input.partitions:
+            narrower = self._source
+            self._open(topic)
+            narrower.close()
+        self._source.check()
+        self._idleness.check(self._checked_at)
+
+    def _settle_clocks(self, caught_up: Bools) -> None:
+        self._settled_at = self._runtime.monotonic()
+        if self._engine.shard.clocks.unsettled(caught_up).any():
+            given = CaughtUp(tuple(caught_up.tolist()), self._runtime.wall())
+            self._outputs += self._task.give(given)
+
+    def _read(self) -> None:
+        task, source, watermarks = self._task, self._source, self._engine.shard.watermarks
+        delivery = source.read(watermarks.newest, self._idleness.idle | self._idleness.lagging)
+        task.place = task.place._replace(offsets=source.positions)
+        self._tend_reconcile()
+        heard = np.zeros(len(source.is_read), np.bool_)
+        if delivery:
+            heard[delivery.arrivals.partition] = True
+        if tick := self._idleness.tick(
+            heard, source.is_caught_up, watermarks.newest, source.read_at
+        ):
+            self._outputs += task.give(tick)
+        if delivery:
+            arrivals, self._sent_at, partitions, offsets = delivery
+            noted = {"records": len(offsets), "received": arrivals.received}
+            [outputs] = task.deliver([arrivals], noted)
+            self._outputs.append(outputs)
+            self._rejections.add(outputs.rejected)
+            self._batches.append(
+                rejected_batches(outputs.rejected, partitions, offsets, self._topics)
+            )
+            task.snapshots.redo += source.busy_elsewhere
+        # On a busy input there is always something to settle, and a step has a cost of its own.
+        if not delivery or source.read_at - self._settled_at >= SETTLE_INTERVAL:
+            self._settle_clocks(source.is_caught_up)
+        self._take_requests()
+        self._tend_reconcile()
+
+    def _turn(self) -> None:
+        super()._turn()
+        status = self._service.status
+        status.lag = self._source.lag
+        status.assignment_delay_seconds.observe((self._runtime.wall() - self._sent_at) / SECOND)
+        self._sent_at = self._sent_at[:0]
+
+
+class LearnerStream(_Learning):
+    """From the workers' closed sessions to session records, and Models for the workers."""
+
+    def __init__(self, context: Context, seat: Seat, committer: Committer, task: Task) -> None:
+        super().__init__(context, seat, committer, task)
+        self._sent: Model | None = None
+        self._sent_at = self._runtime.monotonic() - MODEL_INTERVAL
+        self._read_at = self._erased_at = self._runtime.monotonic()
+        self._reminded: dict[int, int] = {}  # How many erasures each shard knew of then.
+        self._open_inbox()
+
+    def _read(self) -> None:
+        interval = self._plan.settings.kafka.commit_interval
+        self._runtime.sleep(max(self._read_at + interval - self._runtime.monotonic(), 0))
+        self._read_at = self._runtime.monotonic()
+        self._tend_reconcile()
+        for mail in self._collect(interval / SECOND).values():
+            self._outputs += self._task.deliver(mail.inputs(), {"records": mail.records})
+        self._take_requests()
+        self._tend_reconcile()
+        model = self._engine.learner.model
+        if model is not self._sent and self._read_at - self._sent_at >= MODEL_INTERVAL:
+            self._sent, self._sent_at = model, self._read_at
+            self._tell_shards(model)
+        self._remind_shards()
+
+    def _remind_shards(self) -> None:
+        """A shard that has accepted a loss of its state knows of no erasure."""
+        if self._read_at - self._erased_at < REMIND_AFTER:
+            return
+        erasures = self._engine.erasures.entries
+        assert isinstance(self._engine, LearnerEngine)
+        for shard, report in self._engine.reports.items():
+            if report.erasures < len(erasures) and self._reminded.get(shard) != report.erasures:
+                self._reminded[shard] = report.erasures
+                self._tell_shards(Erase(tuple(erasures)), [shard])
+
+    def _carry_out(self, change: Command | Erase) -> None:
+        super()._carry_out(change)
+        if isinstance(change, Erase):
+            self._erased_at = self._read_at
+            self._tell_shards(change)
+
+    def _tell_shards(self, message: Message, shards: Sequence[int] = ()) -> None:
+        """All of them, unless some are named."""
+        inbox = self._context.shared.shard_inbox
+        self._batches.append(
+            addressed(message, LEARNER, inbox, *(shards or range(inbox.partitions)))
+        )

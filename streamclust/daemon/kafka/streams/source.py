@@ -1,0 +1,129 @@
+"""The input topic, read with its partitions abreast in event time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from consumers.kafka.client import Cluster, Topic
+from consumers.kafka.cursor import Cursor
+from streamclust.columns.arrays import Bools, Ints
+from streamclust.columns.durations import SECOND
+from streamclust.daemon.kafka.runtime import Runtime
+from streamclust.daemon.kafka.wire.delivery import Delivery
+from streamclust.formats.values import ValueDecoder
+from streamclust.sessions.event_time.watermarks import BEGINNING
+from streamclust.settings import Settings
+
+# On a backlog a step reads this much, or for this long. Large steps spread a transaction's cost.
+MAX_STEP_RECORDS = 200_000
+MAX_STEP_READING = SECOND // 2
+
+
+class _Fetch(NamedTuple):
+    delivery: Delivery | None
+    positions: dict[int, int]
+    read_at: int
+    busy: int
+
+
+class Source:
+    """Reads the partitions in `offsets`. Its arrays are by partition, over the whole topic."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        topic: Topic,
+        offsets: Mapping[int, int],
+        settings: Settings,
+        runtime: Runtime,
+    ) -> None:
+        self.positions = dict(offsets)
+        self.is_read = np.isin(np.arange(topic.partitions), list(offsets))
+        self.read_at = runtime.monotonic()
+        self.busy_elsewhere = 0  # What the last `read` cost another thread.
+        self._cluster, self._settings, self._runtime = cluster, settings, runtime
+        self._ends = cluster.end_offsets(topic)
+        self._decoder = ValueDecoder(settings.input)
+        self._taken_ahead = np.zeros(topic.partitions, np.int64)
+        self._next: Future[_Fetch] | None = None
+        self._cursor = Cursor(cluster, topic, offsets, settings.kafka.timeout / SECOND)
+
+    @property
+    def lag(self) -> dict[int, int]:
+        return {n: max(self._ends[n] - position, 0) for n, position in self.positions.items()}
+
+    @property
+    def is_caught_up(self) -> Bools:
+        return np.isin(np.arange(len(self._ends)), [n for n, lag in self.lag.items() if not lag])
+
+    def check(self) -> None:
+        """Ask where the topic ends."""
+        self._ends = self._cluster.end_offsets(self._cursor.topic)
+
+    def read(self, newest: Ints, inactive: Bools) -> Delivery | None:
+        """The next records. `newest` and `inactive` may lack partitions that were added lately."""
+        fetch = partial(self._fetch, self._ahead(newest, inactive))
+        delivery, self.positions, self.read_at, busy = (
+            self._next.result() if self._next else fetch()
+        )
+        self.busy_elsewhere = busy if self._next else 0
+        # On a backlog the client, which holds the GIL, runs beside the kernels, which do not.
+        is_backlog = delivery and sum(self.lag.values()) >= MAX_STEP_RECORDS // 4
+        self._next = self._runtime.in_background(fetch) if is_backlog else None
+        return delivery
+
+    def close(self) -> None:
+        if self._next:
+            self._next.exception()
+        self._cursor.close()
+
+    def _fetch(self, ahead: Bools) -> _Fetch:
+        busy_before = self._runtime.busy()
+        self._taken_ahead[~ahead] = 0
+        # A partition may run a bounded way ahead, or a quiet one would delay all the others.
+        held = [n for n in self.positions if self._taken_ahead[n] >= self._cursor.share]
+        read_at = self._gather(held)
+        # Partitions that are let go after being held have more than a step's worth.
+        free = self.positions.keys() - held
+        share = MAX_STEP_RECORDS / max(sum(map(self._cursor.buffered, free)), MAX_STEP_RECORDS)
+        taken = self._cursor.take(free, lambda _, fetched: ceil(share * len(fetched.values)))
+        for partition, fetched in taken.items():
+            self._taken_ahead[partition] += len(fetched.values)
+        delivery = Delivery.of(taken, self._runtime.wall(), self._decoder) if taken else None
+        return _Fetch(
+            delivery, self._cursor.positions(), read_at, self._runtime.busy() - busy_before
+        )
+
+    def _ahead(self, newest: Ints, inactive: Bools) -> Bools:
+        """Which partitions are in the past, and over a gap ahead of the slowest active one.
+
+        One that has reached the present can run no further, and holding it would delay labels.
+        """
+        count, gap = len(self._ends), self._settings.sessions.gap
+        newest = np.append(newest, np.full(count, BEGINNING))[:count]
+        inactive = np.append(inactive, np.zeros(count, np.bool_))[:count]
+        slowest = newest[~inactive].min(initial=newest.max())
+        ahead: Bools = (slowest + gap < newest) & (newest < self._runtime.wall() - gap)
+        return ahead
+
+    def _gather(self, held: Sequence[int]) -> int:
+        """Read until the commit interval is over, and on from there while there is a backlog."""
+        started = now = self._runtime.monotonic()
+        due = self.read_at + self._settings.kafka.commit_interval
+        backlog = sum(lag for partition, lag in self.lag.items() if partition not in held)
+        count = weight = sum(map(self._cursor.buffered, self.positions.keys() - held))
+        while weight < MAX_STEP_RECORDS and now < max(due, started + MAX_STEP_READING):
+            behind = backlog > count + self._cursor.share // 10
+            came = self._cursor.fill(max(due - now, 1000 + 20_000 * behind) / SECOND, held)
+            count += sum(len(fetched.values) for fetched in came.values())
+            weight += sum(fetched.weight for fetched in came.values())
+            now = self._runtime.monotonic()
+            if now >= due and not (came and behind):
+                break
+        return now

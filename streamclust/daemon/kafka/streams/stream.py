@@ -1,0 +1,164 @@
+"""The loop of an instance that runs engines: read, step them, commit."""
+
+from __future__ import annotations
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from itertools import chain
+
+from consumers.kafka.client import Batch, KafkaError, Topic
+from consumers.kafka.cursor import Cursor
+from streamclust.columns.durations import SECOND
+from streamclust.daemon.kafka.durable.commit import Committer
+from streamclust.daemon.kafka.durable.membership import Seat
+from streamclust.daemon.kafka.durable.task import Task
+from streamclust.daemon.kafka.plan import Context
+from streamclust.daemon.kafka.wire.inbox import Mail, collect
+from streamclust.engine.inputs import Outputs
+
+log = logging.getLogger(__name__)
+
+CHECK_INTERVAL = SECOND  # Between looks at the topics and at where they end.
+
+
+class Stream(ABC):
+    """Lasts from a recovery to a stop, a rebalance or the first `KafkaError`."""
+
+    def __init__(
+        self, context: Context, seat: Seat, committer: Committer, tasks: Sequence[Task]
+    ) -> None:
+        self._context, self._seat, self._committer, self._tasks = context, seat, committer, tasks
+        self._plan, self._runtime, self._service, self._cluster, self._topics, _ = context
+        self._outputs: list[Outputs] = []  # This and the next are for the coming transaction.
+        self._batches: list[Iterable[Batch]] = []
+        self._checked_at = self._runtime.monotonic()
+        self._clients = ExitStack()
+        self._inbox: Cursor | None = None
+        self._inbox_ends: list[int] = []
+
+    @abstractmethod
+    def _read(self) -> None:
+        """Give the engines what has come."""
+
+    @abstractmethod
+    def _encode(self, outputs: Sequence[Outputs]) -> Iterable[Batch]: ...
+
+    def begin(self, first: Iterable[Batch] = ()) -> bool:
+        """Commit `first`, and any snapshot that the coming steps need to be repeated from.
+
+        False, with nothing written, if the group has changed meanwhile.
+        """
+        if not self._seat.is_unchanged():
+            return False
+        for task in self._tasks:
+            if task.snapshots.kept:
+                task.snapshots.trim()
+            else:
+                task.begin_snapshot()
+        self._batches.append(first)
+        self._commit(whole=True)
+        return True
+
+    def run(self, is_done: Callable[[], bool] = lambda: False) -> None:
+        stopping = self._runtime.stopping.is_set
+        while not (stopping() or is_done()):
+            if self._seat.is_unchanged():
+                self._turn()
+            elif not stopping():
+                return
+        self._checkpoint()
+
+    def drain(self) -> None:
+        """Take all that is in the inboxes, to which nobody may be adding."""
+        is_seated = self.begin()
+        while is_seated and any(self._inbox_lag().values()):
+            self._turn()
+            is_seated = self._seat.is_unchanged()
+        if not is_seated:
+            raise KafkaError("the group changed while its roles did")
+
+    def close(self) -> None:
+        self._clients.close()
+
+    def _turn(self) -> None:
+        if self._runtime.monotonic() - self._checked_at >= CHECK_INTERVAL:
+            self._check()
+        for task in self._tasks:
+            if task.snapshots.due(task.engine):
+                task.begin_snapshot()
+        busy_before = self._runtime.busy()
+        self._read()
+        busy = self._runtime.busy() - busy_before
+        for task in self._tasks:
+            task.snapshots.redo += busy * task.has_stepped
+        if self._batches or any(t.has_stepped or t.snapshots.is_writing for t in self._tasks):
+            self._commit()
+        self._service.status.inbox_lag = self._inbox_lag()
+
+    def _commit(self, *, whole: bool = False) -> None:
+        batches = chain(self._encode(self._outputs), *self._batches)
+        sealed = [task.seal(self._seat, whole=whole) for task in self._tasks]
+        self._committer.commit(batches, sealed)
+        self._outputs, self._batches = [], []
+        for task, part in zip(self._tasks, sealed, strict=True):
+            task.note_commit(part.entry)
+        models = (task.engine.learner.model for task in self._tasks)
+        self._service.model = max(models, key=lambda model: model.version)
+
+    def _checkpoint(self) -> None:
+        """Write whole snapshots in one transaction, of the engines that it still has."""
+        self._tasks = [task for task in self._tasks if task.home.partition in self._seat.kept]
+        for task in self._tasks:
+            task.begin_snapshot()
+        if self._tasks:
+            self._commit(whole=True)
+
+    def _check(self) -> None:
+        self._checked_at = self._runtime.monotonic()
+        known = [*self._topics, *(self._context.shard_topics or ())]
+        found = self._cluster.describe([topic.name for topic in known])
+        for topic in known:
+            if topic.name not in found or found[topic.name].id != topic.id:
+                raise KafkaError(f"the topic {topic.name} was deleted")
+        self._check_input(found[self._topics.input.name])
+        if self._inbox:
+            self._inbox_ends = self._cluster.end_offsets(self._inbox.topic)
+
+    def _check_input(self, topic: Topic) -> None:  # noqa: B027
+        """The input as it is now, for a stream that reads it."""
+
+    def _offsets_in(self, topic: Topic) -> dict[int, int]:
+        """Of the input's partitions that go with these engines, added ones too."""
+        if topic.partitions > self._topics.input.partitions:
+            log.info("%s now has %d partitions", topic.name, topic.partitions)
+        first = dict(enumerate(self._cluster.first_offsets(topic)))
+        return {
+            partition: task.place.offsets.get(partition, first[partition])
+            for task in self._tasks
+            for partition in filter(task.home.reads, first)
+        }
+
+    def _open_inbox(self) -> None:
+        topic = self._tasks[0].home.inbox
+        assert topic is not None
+        offsets = {task.home.partition: task.place.inbox for task in self._tasks}
+        self._inbox_ends = self._cluster.end_offsets(topic)
+        cursor = Cursor(self._cluster, topic, offsets, self._plan.timeout_seconds)
+        self._inbox = self._clients.enter_context(closing(cursor))
+
+    def _collect(self, seconds: float) -> Mapping[int, Mail]:
+        """Each engine's mail, all of which it must be given."""
+        assert self._inbox is not None
+        mail, positions = collect(self._inbox, seconds), self._inbox.positions()
+        for task in self._tasks:
+            task.place = task.place._replace(inbox=positions[task.home.partition])
+        return mail
+
+    def _inbox_lag(self) -> dict[int, int]:
+        return {
+            task.home.partition: max(self._inbox_ends[task.home.partition] - task.place.inbox, 0)
+            for task in self._tasks
+            if self._inbox
+        }

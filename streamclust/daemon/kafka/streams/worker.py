@@ -1,0 +1,183 @@
+"""A worker's stream: it deals its share of the input out to all shards, and runs its own."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from consumers.kafka.client import Batch, Topic
+from streamclust.columns.durations import SECOND
+from streamclust.daemon.kafka.durable.commit import Committer
+from streamclust.daemon.kafka.durable.membership import Seat
+from streamclust.daemon.kafka.durable.task import Task
+from streamclust.daemon.kafka.plan import Context
+from streamclust.daemon.kafka.streams.shard_idleness import Hearsay
+from streamclust.daemon.kafka.streams.source import Source
+from streamclust.daemon.kafka.streams.stream import CHECK_INTERVAL, Stream
+from streamclust.daemon.kafka.wire.delivery import Delivery
+from streamclust.daemon.kafka.wire.inbox import Mail, News, addressed
+from streamclust.daemon.kafka.wire.outputs import assignment_batches, rejected_batches
+from streamclust.engine.inputs import Closed, Outputs, Routed, ShardReport
+from streamclust.engine.roles import WorkerEngine
+from streamclust.sessions.batch import Sessions
+from streamclust.sessions.blocks import Admitted, deal
+from streamclust.sessions.event_time.clocks import Clocks
+from streamclust.sessions.event_time.watermarks import BEGINNING
+
+log = logging.getLogger(__name__)
+
+
+class ShardStream(Stream):
+    """From the shards' inboxes to assignments, and closed sessions for the learner."""
+
+    def __init__(
+        self, context: Context, seat: Seat, committer: Committer, tasks: Sequence[Task]
+    ) -> None:
+        super().__init__(context, seat, committer, tasks)
+        self._sender = tasks[0].home.partition
+        partitions, now = self._topics.input.partitions, self._runtime.wall()
+        self._hearsay = [Hearsay(task.engine, partitions, now) for task in tasks]
+        self._reports: list[ShardReport] = []
+        self._reported_at = self._runtime.monotonic() - CHECK_INTERVAL
+        self._open_inbox()
+
+    def _read(self) -> None:
+        self._step_shards(self._plan.settings.kafka.commit_interval / SECOND)
+
+    def _step_shards(self, seconds: float) -> None:
+        delivered, closed = self._collect(seconds), []
+        for task, hearsay in zip(self._tasks, self._hearsay, strict=True):
+            if mail := delivered.get(task.home.partition):
+                tick = hearsay.tick(mail.news)
+                outputs = (task.give(tick) if tick else []) + self._deliver(task, mail)
+                closed += [b.sessions for each in outputs for b in each.closed if len(b.sessions)]
+                self._outputs += outputs
+        self._tell_learner(closed)
+
+    def _deliver(self, task: Task, mail: Mail) -> list[Outputs]:
+        inputs = list(mail.inputs())
+        outputs = task.deliver(inputs, {"records": mail.records})
+        for given, each in zip(inputs, outputs, strict=True):
+            if isinstance(given, Routed) and each.rejected:
+                partitions = np.concatenate([block.partition for block in given.blocks])
+                offsets = np.concatenate([block.offset for block in given.blocks])
+                late = rejected_batches(each.rejected, partitions, offsets, self._topics)
+                self._batches.append(late)
+        return outputs
+
+    def _tell_learner(self, closed: Sequence[Sessions]) -> None:
+        now = self._runtime.monotonic()
+        if not closed and now - self._reported_at < CHECK_INTERVAL:
+            return
+        reports, self._reported_at = list(map(_report, self._tasks)), now
+        if closed or reports != self._reports:
+            sessions = Sessions.concat(
+                closed or [self._tasks[0].engine.shard.no_sessions().sessions]
+            )
+            topic, self._reports = self._context.shared.closed, reports
+            self._batches.append(addressed(Closed(sessions, reports), self._sender, topic, 0))
+
+    def _encode(self, outputs: Sequence[Outputs]) -> Iterable[Batch]:
+        return assignment_batches(outputs, self._topics)
+
+
+class WorkerStream(ShardStream):
+    """Also reads the input's partitions that go with its shards, if there are any."""
+
+    def __init__(
+        self, context: Context, seat: Seat, committer: Committer, tasks: Sequence[Task]
+    ) -> None:
+        super().__init__(context, seat, committer, tasks)
+        self._source: Source | None = None
+        self._is_held = False
+        # These need no recovery: the blocks carry what they agreed on, and they soon agree again.
+        self._clocks = Clocks()
+        self._open(self._topics.input)
+
+    def close(self) -> None:
+        if self._source:
+            self._source.close()
+        super().close()
+
+    def _open(self, topic: Topic) -> None:
+        narrower, offsets = self._source, self._offsets_in(topic)
+        self._topics = self._topics._replace(input=topic)
+        self._checked_wall, self._has_news = self._runtime.wall(), True
+        self._newest = np.full(topic.partitions, BEGINNING)  # Of what it has dealt out.
+        if offsets:
+            self._source = Source(self._cluster, topic, offsets, self._plan.settings, self._runtime)
+        if narrower:
+            narrower.close()
+
+    def _check_input(self, topic: Topic) -> None:
+        if topic.partitions > self._topics.input.partitions:
+            self._open(topic)
+        self._checked_wall, self._has_news = self._runtime.wall(), True
+        if self._source:
+            self._source.check()
+            self._check_readers()
+
+    def _check_readers(self) -> None:
+        """Kafka keeps the internal topics until they are read, so a slow reader slows the input."""
+        shared, plan, unread = self._context.shared, self._plan, 0
+        for group, topic in (plan.group, shared.closed), (plan.workers_group, shared.shard_inbox):
+            ends, read = self._cluster.end_offsets(topic), self._cluster.group_offsets(group, topic)
+            if len(read) < len(ends):
+                read = dict(enumerate(self._cluster.first_offsets(topic))) | read
+            unread = max(unread, *(ends[n] - read[n] for n in read))
+        was_held, self._is_held = self._is_held, unread >= plan.settings.kafka.max_unread
+        if self._is_held and not was_held:
+            log.warning("reading no input until the learner and every shard have caught up")
+
+    def _read(self) -> None:
+        if not (source := self._source) or self._is_held:
+            return super()._read()
+        # Its shards hear from every worker, so they know how far the other partitions are.
+        watermarks = self._tasks[0].engine.shard.watermarks
+        known = min(len(watermarks.newest), len(self._newest))
+        self._newest[:known] = np.maximum(self._newest[:known], watermarks.newest[:known])
+        delivery = source.read(self._newest, watermarks.idle | watermarks.lagging)
+        for task in self._tasks:
+            offsets = {n: at for n, at in source.positions.items() if task.home.reads(n)}
+            task.place = task.place._replace(offsets=offsets)
+        if delivery or self._has_news:
+            self._deal(source, delivery)
+        self._service.status.lag = source.lag
+        return self._step_shards(0)
+
+    def _deal(self, source: Source, delivery: Delivery | None) -> None:
+        """Every shard gets a block, since even an empty one moves its watermark."""
+        admitted, offsets = Admitted.nothing(), np.empty(0, np.int64)
+        if delivery:
+            arrivals, sent_at, partitions, offsets = delivery
+            malformed = rejected_batches(
+                arrivals.events.rejected, partitions, offsets, self._topics
+            )
+            self._batches.append(malformed)
+            engines = (task.engine for task in self._tasks)
+            best_informed = max(engines, key=lambda it: len(it.erasures))
+            assert isinstance(best_informed, WorkerEngine)
+            admitted = best_informed.admit(arrivals, self._clocks)
+            offsets = offsets[arrivals.events.record]
+            delays = self._runtime.wall() - sent_at
+            self._service.status.assignment_delay_seconds.observe(delays / SECOND)
+        inbox, is_caught_up = self._context.shared.shard_inbox, source.is_caught_up
+        erasures = np.zeros(len(self._newest), np.int64)
+        for task in self._tasks:
+            erasures[list(task.place.offsets)] = len(task.engine.erasures)
+        # Once a second is enough, and `_has_news` comes round that often.
+        settled = self._clocks.settle(is_caught_up & self._has_news, self._runtime.wall())
+        for shard, block in enumerate(deal(admitted, offsets, settled, erasures, inbox.partitions)):
+            news = News(block, source.is_read, is_caught_up, self._checked_wall)
+            self._batches.append(addressed(news, self._sender, inbox, shard))
+        self._newest, self._has_news = np.maximum(self._newest, block.newest), False
+
+
+def _report(task: Task) -> ShardReport:
+    shard, completed = task.engine.shard.sessions, task.snapshots.erasures_completed
+    tally = dict(task.engine.tally())
+    return ShardReport(
+        task.home.partition, tally, shard.closed.total(), completed, len(task.engine.erasures)
+    )

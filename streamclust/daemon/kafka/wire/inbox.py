@@ -1,0 +1,115 @@
+"""What workers and the learner send each other, and the reading of it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import NamedTuple, TypeAlias, cast
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from consumers.kafka.client import Batch, Fetched, Topic
+from consumers.kafka.cursor import Cursor
+from streamclust.columns.arrays import Bools
+from streamclust.daemon.kafka.wire.chunks import count_whole, each_of, to_chunks
+from streamclust.engine.inputs import Closed, Erase, Input, Routed, ShardReport
+from streamclust.segments.model import Model
+from streamclust.sessions.batch import Sessions
+from streamclust.sessions.blocks import Block
+from streamclust.sessions.erasures import Erasure
+from streamclust.state.encoding import State, decode
+
+LEARNER = 0xFFFF  # As a sender. A worker goes by the number of one of its shards.
+MAX_STEP_BYTES = 32 << 20
+_LULL_SECONDS = 0.01  # A client that gives nothing for this long has no more.
+
+# A worker's shards share each Model, and the tables that it caches.
+_models: WeakValueDictionary[bytes, Model] = WeakValueDictionary()
+
+
+class News(NamedTuple):
+    """A block, with what its sender knows of the input's partitions that it reads."""
+
+    block: Block
+    is_read: Bools  # This and the next are by partition.
+    is_caught_up: Bools
+    checked_at: int  # By the sender's wall clock.
+
+
+Message: TypeAlias = News | Closed | Model | Erase
+
+
+def addressed(message: Message, sender: int, topic: Topic, *partitions: int) -> Iterator[Batch]:
+    chunks = list(to_chunks(_to_state(message), sender))
+    return (Batch(topic.name, chunks, partition=partition) for partition in partitions)
+
+
+class Mail(NamedTuple):
+    """The messages that one engine takes in one step."""
+
+    messages: list[Message]
+    records: int
+
+    @staticmethod
+    def of(fetched: Fetched) -> Mail:
+        return Mail(list(map(_decode, each_of(fetched.values))), len(fetched.values))
+
+    @property
+    def news(self) -> list[News]:
+        return [message for message in self.messages if isinstance(message, News)]
+
+    def inputs(self) -> Iterator[Input]:
+        """Neighbours are joined, since a step has a cost of its own."""
+        for kind, run in groupby(self.messages, type):
+            if kind is News:
+                yield Routed([news.block for news in cast("Iterator[News]", run)])
+            elif kind is Closed:
+                yield _joined(list(cast("Iterator[Closed]", run)))
+            else:
+                yield from cast("Iterator[Model | Erase]", run)
+
+
+def collect(cursor: Cursor, seconds: float) -> Mapping[int, Mail]:
+    """The whole messages that have come, by partition, waiting up to `seconds` for the first."""
+    size, polled = 0, cursor.fill(seconds)
+    while polled and size < MAX_STEP_BYTES:
+        size += sum(len(fetched.values.data) for fetched in polled.values())
+        polled = cursor.fill(_LULL_SECONDS if size > MAX_STEP_BYTES // 100 else 0)
+    taken = cursor.take(cursor.positions(), lambda _, fetched: count_whole(fetched.values))
+    return {partition: Mail.of(fetched) for partition, fetched in taken.items()}
+
+
+def _joined(run: Sequence[Closed]) -> Closed:
+    """The learner expects sessions in about the order of their ends."""
+    sessions = Sessions.concat([closed.sessions for closed in run])
+    in_order = sessions.take(np.argsort(sessions.rows["end"], kind="stable"))
+    return Closed(in_order, [report for closed in run for report in closed.reports])
+
+
+def _to_state(message: Message) -> State:
+    match message:
+        case News():
+            return {"block": message.block.to_state(), "rest": message[1:]}
+        case Closed(sessions, reports):
+            return {"sessions": sessions.to_state(), "reports": reports}
+        case Erase(erasures):
+            return {"erasures": erasures}
+        case _:
+            return {"model": message.to_state()}
+
+
+def _decode(pieces: Sequence[memoryview]) -> Message:
+    match decode(pieces):
+        case {"block": block, "rest": rest}:
+            return News(Block.from_state(block), *rest)
+        case {"sessions": sessions, "reports": reports}:
+            return Closed(
+                Sessions.from_state(sessions), [ShardReport(*report) for report in reports]
+            )
+        case {"erasures": erasures}:
+            return Erase(tuple(Erasure(*erasure) for erasure in erasures))
+        case state:
+            key = hashlib.sha256(b"".join(pieces)).digest()
+            return _models.get(key) or _models.setdefault(key, Model.from_state(state["model"]))

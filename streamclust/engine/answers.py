@@ -1,0 +1,207 @@
+"""Answers about visitors, as JSON values. They are the same over HTTP and in Python."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from itertools import pairwise
+
+import numpy as np
+from typing_extensions import TypedDict  # On Python 3.11 pydantic documents only this one.
+
+from streamclust.columns.rfc3339 import spell_times
+from streamclust.columns.strings import Strings
+from streamclust.engine.roles import Engine
+from streamclust.engine.shard import label_open
+from streamclust.formats.events import Events
+from streamclust.segments.labelling.labels import REASONS, UNASSIGNED, Labelled
+from streamclust.segments.learner import Learner
+from streamclust.segments.model import Model
+from streamclust.segments.queries import Visitors, find_visitors
+from streamclust.sessions.batch import ENDINGS, Sessions
+from streamclust.sessions.event_time.watermarks import BEGINNING
+from streamclust.sessions.open_sessions import OpenSessions
+
+_OPEN = ENDINGS.index("open")
+
+
+class Assignment(TypedDict):
+    """A session's labels. Those of an open one are `provisional`: where it will likely end up."""
+
+    visitor_id: str
+    user_id: str | None
+    session_id: str
+    provisional: bool
+    last_event: str
+    events: int
+    segment: int | None
+    segment_name: str | None
+    confidence: float
+    reason: str
+    interest: int | None
+    interest_name: str | None
+    interest_probability: float
+    component: int | None
+    model_version: int
+
+
+class Share(TypedDict):
+    id: int
+    name: str
+    share: float
+
+
+class Mix(TypedDict):
+    """How a visitor's retained sessions divide among segments and interests, largest first."""
+
+    sessions: int
+    segments: list[Share]
+    interests: list[Share]
+
+
+class Visitor(Assignment):
+    """The labels of the open session, or else of the last closed one."""
+
+    mix: Mix
+
+
+class Rejected(TypedDict):
+    event: int
+    reason: str
+    detail: str
+
+
+class Assigned(TypedDict):
+    """Labels for each session in the events, and what became of the events that are in none."""
+
+    assignments: list[Assignment]
+    dropped: dict[str, int]
+    rejected: list[Rejected]
+
+
+def look_up(engine: Engine, model: Model, ids: Sequence[str]) -> list[Visitor | None]:
+    """An answer for each visitor id or user id. Many at once cost little more than one."""
+    return find(engine, model, Strings.of(map(engine.shard.intake.visitor_name, ids)))
+
+
+def find(engine: Engine, model: Model, names: Strings) -> list[Visitor | None]:
+    """Like `look_up`, for the names that the ids are stored under."""
+    halves = (
+        find_open(engine.shard.sessions, model, names),
+        find_closed(engine.learner, model, names),
+    )
+    return list(map(combine, *halves))
+
+
+def find_open(shard: OpenSessions, model: Model, names: Strings) -> list[Assignment | None]:
+    """The latest open session of each visitor, or else user."""
+    slots = shard.sessionizer.latest(names)
+    open_slots = slots[slots >= 0]
+    if not len(open_slots):
+        return [None] * names.size
+    found = iter(_assignments(label_open(shard, model, open_slots), model))
+    return [next(found) if slot >= 0 else None for slot in slots.tolist()]
+
+
+def find_closed(learner: Learner, model: Model, names: Strings) -> list[Visitor | None]:
+    """The answer for each visitor, or else user, if no session were open."""
+    past = find_visitors(learner, names, model)
+    if past is None:
+        return [None] * names.size
+    found = zip(_assignments(past.last, model), _mixes(past, model), strict=True)
+    visitors: list[Visitor] = [{**last, "mix": mix} for last, mix in found]
+    return [visitors[row] if row >= 0 else None for row in past.found.tolist()]
+
+
+def combine(still_open: Assignment | None, closed: Visitor | None) -> Visitor | None:
+    """The open session, unless it is of late clicks and the visitor has a newer closed one."""
+    if still_open is None or (closed and _end(closed) > _end(still_open)):
+        return closed
+    mix: Mix = closed["mix"] if closed else {"sessions": 0, "segments": [], "interests": []}
+    return {**still_open, "mix": mix}
+
+
+def _end(session: Assignment) -> datetime:
+    return datetime.fromisoformat(session["last_event"])
+
+
+def assign(engine: Engine, model: Model, events: Events) -> Assigned:
+    """Label `events` as if they were all there is. It needs no lock, and changes nothing."""
+    clicks, _, dropped = engine.shard.intake.take(events)
+    clicks = clicks.take(np.argsort(clicks.rows["time"], kind="stable"))
+    shard = engine.shard.new_sessions()
+    # A session is closed only by a later one of its visitor, never by another visitor's time.
+    batches, changed = shard.advance(clicks, clicks.rows["time"].copy(), BEGINNING)
+    closed = Sessions.concat(list(batches))
+    assignments = [
+        *_assignments(Labelled.without_components(closed, model.label(closed)), model),
+        *_assignments(label_open(shard, model, changed), model),
+    ]
+    faults = Counter(fault.reason for fault in events.rejected)
+    return {
+        "assignments": assignments,
+        "dropped": dict(Counter(dropped) + shard.discarded + faults),
+        "rejected": [
+            {"event": record, "reason": reason, "detail": detail}
+            for record, reason, detail in events.rejected
+        ],
+    }
+
+
+def _assignments(labelled: Labelled, model: Model) -> list[Assignment]:
+    """The rows of `records.assignment_frame`, with names. A frame takes far longer to make."""
+    sessions, labels, components = labelled
+    if not len(sessions):
+        return []
+    segment_names, interest_names = model.names("segment"), model.names("interest")
+    rows = zip(
+        zip(*map(Strings.to_list, (sessions.visitors, sessions.users, sessions.ids)), strict=True),
+        sessions.rows[["ending", "events"]].tolist(),
+        spell_times(sessions.rows["end"]).to_list(),
+        labels.tolist(),
+        components.tolist(),
+        strict=True,
+    )
+    found: list[Assignment] = []
+    for (visitor, user, session), (ending, events), end, label, component in rows:
+        version, segment, interest, confidence, probability, reason = label
+        found.append(
+            {
+                "visitor_id": visitor,
+                "user_id": user or None,
+                "session_id": session,
+                "provisional": ending == _OPEN,
+                "last_event": end,
+                "events": events,
+                "segment": None if segment == UNASSIGNED else segment,
+                "segment_name": segment_names.get(segment),
+                "confidence": round(confidence, 3),
+                "reason": REASONS[reason],
+                "interest": None if interest == UNASSIGNED else interest,
+                "interest_name": interest_names.get(interest),
+                "interest_probability": round(probability, 3),
+                "component": None if component == UNASSIGNED else component,
+                "model_version": version,
+            }
+        )
+    return found
+
+
+def _mixes(past: Visitors, model: Model) -> list[Mix]:
+    segments, segment_names = past.segments.tolist(), model.names("segment")
+    interests, interest_names = past.interests.tolist(), model.names("interest")
+    return [
+        {
+            "sessions": end - start,
+            "segments": _shares(segments[start:end], segment_names),
+            "interests": _shares(interests[start:end], interest_names),
+        }
+        for start, end in pairwise(past.offsets.tolist())
+    ]
+
+
+def _shares(labels: list[int], names: Mapping[int, str]) -> list[Share]:
+    return [
+        {"id": label, "name": names[label], "share": round(labels.count(label) / len(labels), 3)}
+        for label in sorted(dict.fromkeys(labels), key=labels.count, reverse=True)
+        if label in names
+    ]

@@ -1,0 +1,102 @@
+"""Rows that `run --follow` stores in a snapshot before it adds them to their files.
+
+An append has the `content` to add, the `path` of the file, and the length `start` that the file had
+then. The job may have been moved or copied since, so the rows go to the file of that name in the
+output folder of the run that finds them, and nothing is ever written to `path` itself.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from streamclust.columns.durations import SECOND
+from streamclust.columns.strings import Strings
+from streamclust.errors import writing
+from streamclust.output.durable import sync
+from streamclust.output.merging import csv_fields, end_line, parse_row, split_rows
+from streamclust.sessions.erasures import Erasures
+from streamclust.sessions.event_time.watermarks import BEGINNING
+from streamclust.state.encoding import State
+
+
+def new_append(path: Path, start: int, content: bytes) -> State:
+    return {"path": str(path), "start": start, "content": np.frombuffer(content, np.uint8)}
+
+
+def finish_appends(appends: list[State], out: Path, csv_header: Callable[[], bytes]) -> None:
+    """Add to each file in `out` what it still lacks. This may be repeated."""
+    for append in appends:
+        path = out / Path(append["path"]).name
+        with writing(path), path.open("a+b") as file:
+            if path.suffix == ".csv" and append["start"] and not file.tell():
+                file.write(csv_header())  # The file that had it has been rotated away.
+            content = append["content"].tobytes()
+            written = _bytes_written(file, append["start"], content)
+            file.seek(0, io.SEEK_END)
+            if written < len(content) and content[:written][-1:] in (b"", b"\n"):
+                end_line(file)
+            file.write(content[written:])
+        sync(path)
+    if appends:
+        sync(out)
+
+
+def is_finished(append: State) -> bool:
+    """Whether the file that the rows were meant for is still in its place, and has them all."""
+    content = append["content"].tobytes()
+    try:
+        with Path(append["path"]).open("rb") as file:
+            return _bytes_written(file, append["start"], content) == len(content)
+    except OSError:
+        return False
+
+
+def without_erased(append: State, erasures: Erasures, csv_header: Callable[[], bytes]) -> State:
+    """The same append, less the sessions of erased visitors and users."""
+    path = Path(append["path"])
+    columns = csv_fields(csv_header()) if path.suffix == ".csv" else []
+    rows = list(split_rows(io.BytesIO(append["content"].tobytes()), path.suffix))
+    sessions = [parse_row(row, columns) for row in rows]
+    erased = set()
+    for column in ("visitor_id", "user_id"):
+        names = [session.get(column) or "" for session in sessions]
+        # CSV has an apostrophe before an id that a spreadsheet would take for a formula.
+        for spellings in names, [name.removeprefix("'") for name in names if columns]:
+            for number, cutoff in enumerate(erasures.cutoffs(Strings.of(spellings)).tolist()):
+                if cutoff > BEGINNING and _start_of(sessions[number]) <= cutoff:
+                    erased.add(number)
+    kept = b"".join(row for number, row in enumerate(rows) if number not in erased)
+    return new_append(path, append["start"], kept)
+
+
+def _start_of(session: State) -> int:
+    return round(datetime.fromisoformat(session["start"]).timestamp() * SECOND)
+
+
+def _bytes_written(file: BinaryIO, start: int, content: bytes) -> int:
+    """How much of `content` the file has already."""
+    if file.seek(0, io.SEEK_END) >= start:
+        file.seek(start)
+        found = file.read(len(content))
+        if content.startswith(found):
+            return len(found)
+    # The file has been edited or rotated, so the offset says nothing. The rows were added in order,
+    # and those up to the last that it still has were therefore written, even if some are gone now.
+    lines = io.BytesIO(content)
+    ends = {line.rstrip(): lines.tell() for line in iter(lines.readline, b"")}
+    file.seek(0)
+    written, line = 0, b""
+    for line in file:
+        if line.endswith(b"\n"):
+            written = max(written, ends.get(line.rstrip(), 0))
+    if line.endswith(b"\n"):
+        return written
+    if content.startswith(line, written):  # The kill came in the middle of this line.
+        return written + len(line)
+    return max(written, ends.get(line.rstrip(), 0))

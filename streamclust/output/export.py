@@ -1,0 +1,112 @@
+"""Tables of visitors or sessions with their current labels, for campaigns and warehouses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias
+
+import polars as pl
+
+from streamclust.columns.strings import Strings
+from streamclust.engine.roles import Engine
+from streamclust.engine.shard import label_open
+from streamclust.output.schema import assignment_frame, labelled_frame
+from streamclust.segments.commands import KINDS
+from streamclust.segments.model import Model
+from streamclust.segments.queries import retained_view
+from streamclust.sessions.open_sessions import OpenSessions
+
+Table: TypeAlias = Literal["visitors", "sessions"]
+
+
+class Control(NamedTuple):
+    """A share of the visitors to leave out of a campaign, chosen by their id alone."""
+
+    share: float
+    experiment: str = ""
+
+    def holds(self, visitor_ids: pl.Series) -> pl.Series:
+        seed = int(Strings.of([f"control:{self.experiment}"]).hashes()[0])
+        return pl.Series(Strings.from_series(visitor_ids).hashes(seed) < self.share * 2.0**64)
+
+
+class Export:
+    """Making one reads the engine, briefly. Its frames can then be had while the engine goes on."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        table: Table,
+        control: Control | None = None,
+        model: Model | None = None,
+    ) -> None:
+        """A daemon gives the `model` that it has stored, since a crash may undo the engine's."""
+        self._table, self._control = table, control
+        self._feature_names = engine.shard.features.names
+        self._retained = replace(retained_view(engine.learner), model=model or engine.learner.model)
+        slots = engine.shard.sessions.sessionizer.open_slots()
+        self._open = label_open(
+            engine.shard.sessions, self._retained.model, slots[: None if table == "visitors" else 0]
+        )
+
+    def frames(self, open_elsewhere: Iterable[pl.DataFrame] = ()) -> Iterator[pl.DataFrame]:
+        """At least one, and all of one schema. A learner needs each shard's `open_frame`."""
+        is_sessions = self._table == "sessions"
+        for frame in self._sessions() if is_sessions else [self._visitors(open_elsewhere)]:
+            if self._control is not None:
+                frame = frame.with_columns(control=self._control.holds(frame["visitor_id"]))
+            yield _named(frame, self._retained.model)
+
+    def _sessions(self) -> Iterator[pl.DataFrame]:
+        yield labelled_frame(self._open, self._feature_names)  # No rows: it gives the columns.
+        for batch in self._retained.batches():
+            yield labelled_frame(batch, self._feature_names)
+
+    def _visitors(self, open_elsewhere: Iterable[pl.DataFrame]) -> pl.DataFrame:
+        """Each one's latest labels, as a look-up gives them, and the mix of their sessions."""
+        here = map(assignment_frame, [*self._retained.batches(), self._open])
+        sessions = pl.concat([*here, *open_elsewhere])
+        closed = sessions.filter(~pl.col("provisional"))
+        visitors = sessions.sort("last_event", "provisional").unique("visitor_id", keep="last")
+        for mix in _mix(closed, self._retained.model):
+            visitors = visitors.join(mix, on="visitor_id", how="left")
+        return visitors.with_columns(pl.col("sessions").fill_null(0)).sort("visitor_id")
+
+
+def open_frame(shard: OpenSessions, model: Model) -> pl.DataFrame:
+    return assignment_frame(label_open(shard, model, shard.sessionizer.open_slots()))
+
+
+def _mix(closed: pl.DataFrame, model: Model) -> Iterator[pl.DataFrame]:
+    """Columns by visitor. The main label is the commonest; of equals, the one seen last."""
+    yield closed.group_by("visitor_id").len("sessions")
+    for kind in KINDS:
+        counts = closed.group_by("visitor_id", kind).agg(pl.len(), pl.col("last_event").max())
+        share = (pl.col("len") / pl.col("len").sum().over("visitor_id")).round(3)
+        yield (
+            counts.with_columns(share=share)
+            .drop_nulls(kind)
+            .sort("len", "last_event")
+            .unique("visitor_id", keep="last")
+            .select(
+                "visitor_id",
+                pl.col(kind).name.prefix("main_"),
+                pl.col("share").alias(f"main_{kind}_share"),
+            )
+        )
+    yield closed.group_by("visitor_id").agg(
+        pl.col("segment").eq_missing(segment).mean().round(3).alias(f"segment_{segment}_share")
+        for segment in sorted(model.names("segment"))
+    )
+
+
+def _named(frame: pl.DataFrame, model: Model) -> pl.DataFrame:
+    """Put a name after each column of ids."""
+    for kind in KINDS:
+        for column in {kind, f"main_{kind}"}.intersection(frame.columns):
+            names = frame[column].replace_strict(
+                model.names(kind), default=None, return_dtype=pl.String
+            )
+            frame.insert_column(frame.get_column_index(column) + 1, names.alias(f"{column}_name"))
+    return frame

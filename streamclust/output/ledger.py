@@ -1,0 +1,238 @@
+"""What a state folder remembers of the output folders that it has written to."""
+
+from __future__ import annotations
+
+import json
+import logging
+import shutil
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from streamclust.errors import UserError
+from streamclust.output.appends import finish_appends, is_finished
+from streamclust.output.durable import sync, write_durably
+from streamclust.output.merging import merge, time_span
+from streamclust.output.tables import length_of
+from streamclust.state.encoding import State
+
+log = logging.getLogger(__name__)
+
+MAX_REMEMBERED_FOLDERS = 1000
+
+# The columns that tell whether two rows are the same, whichever Model labelled them.
+_SESSION_IDENTITY = ("session_id", "events")
+_REJECTION_IDENTITY = ("file", "line", "reason", "detail")
+
+
+class _Marker(NamedTuple):
+    """A hidden file beside the sessions file, which goes wherever the output folder is moved."""
+
+    ledger: str  # The key of the folder's entry in the state.
+    progress: int  # The ledger's `_progress` after the last replay that wrote here.
+    rejected_length: int  # That of `rejected.jsonl` before that replay.
+
+
+class Ledger:
+    """Lets a run add to the rows and counts of earlier runs, wherever their folder is by now.
+
+    A row leaves a file only when the run writes that same row again, as the repeat of a killed run
+    does. The stored lengths just tell when the files have to be searched for such rows.
+    """
+
+    def __init__(self, stored: State, sessions: Path, csv_header: Callable[[], bytes]) -> None:
+        """First writes the rows that a killed `run --follow` has left in `stored`."""
+        self.sessions, self.rejected = sessions, sessions.with_name("rejected.jsonl")
+        self._marker_path = _marker_path(sessions)
+        self._entries: dict[str, State] = stored.get("ledgers", {})
+        marker = _read_marker(self._marker_path)
+        summarized = _summary_counts(sessions.parent)
+        key = marker.ledger if marker else _recognize(self._entries, sessions, summarized)
+        entry = self._entries.get(key or "", {})
+
+        appends = stored.pop("appends", [])
+        if not entry:  # This is another folder than they were for, which may well have them.
+            appends = [append for append in appends if not is_finished(append)]
+        finish_appends(appends, sessions.parent, csv_header)
+
+        self._begin(key, entry)
+        # The outputs are ahead of the state if a replay was killed between writing the two.
+        if marker:
+            self._is_ahead = marker.progress > self._progress
+            self._rejected_before = marker.rejected_length
+        else:
+            self._is_ahead = not entry or summarized != _counts(entry)
+            self._rejected_before = self._rejected_length
+        if self._sessions_length and not length_of(sessions):  # It was moved away.
+            self._begin(None, {})
+
+    def _begin(self, key: str | None, entry: State) -> None:
+        self._key = key or uuid.uuid4().hex
+        self.tally: Counter[str] = Counter(entry.get("tally"))
+        self.labels: Counter[str] = Counter(entry.get("labels"))
+        self._sessions_length: int = entry.get("sessions_length", 0)
+        self._rejected_length: int = entry.get("rejected_length", 0)
+
+    @property
+    def _progress(self) -> int:
+        """A number that rises with every run that adds a row to either file."""
+        return self.tally.total() + self.labels["sessions"]
+
+    @contextmanager
+    def adding(self) -> Iterator[Path]:
+        """Yields a folder for a replay's two files of rows, and then adds those to the outputs.
+
+        Update the counts inside the block. If it fails, the outputs stay as they were.
+        """
+        out = self.sessions.parent
+        with _staging(out) as staging:
+            yield staging
+            found, rejected_length = length_of(self.sessions), length_of(self.rejected)
+            added = length_of(staging / self.sessions.name)
+            may_repeat = self._is_ahead or found != self._sessions_length
+            sessions = _joined(self.sessions, staging, _SESSION_IDENTITY if may_repeat else ())
+            # Different nights can reject the same line, so only a killed run's are superseded.
+            may_repeat = self._is_ahead and rejected_length != self._rejected_before
+            rejected = _joined(self.rejected, staging, _REJECTION_IDENTITY if may_repeat else ())
+            self._write_marker(self._rejected_before if may_repeat else rejected_length)
+            sessions.replace(self.sessions)
+            rejected.replace(self.rejected)
+            sync(out)
+        self._note_foreign_rows(added)
+        self.note_added(added, length_of(self.sessions), length_of(self.rejected))
+
+    def mark_folder(self) -> None:
+        """Tie the folder to this ledger, before rows are appended without `adding`.
+
+        An append supersedes nothing, so it would repeat the rows of a replay that was killed.
+        """
+        marker = _read_marker(self._marker_path)
+        if marker and self._is_ahead and length_of(self.sessions) not in (0, self._sessions_length):
+            raise UserError(
+                f"{self.sessions} has rows of a replay that this state folder does not know, as "
+                "after a kill: give that replay again with this --state, or move the file away"
+            )
+        if not marker or marker.ledger != self._key:
+            self._note_foreign_rows(added=0)
+            self._write_marker(length_of(self.rejected))
+
+    def note_added(self, added: int, sessions_length: int, rejected_length: int) -> None:
+        """Record the length of new sessions, and the lengths that the files have with them.
+
+        Rows from elsewhere are left out of the stored length, so later runs go on looking at them.
+        """
+        self._sessions_length = min(self._sessions_length + added, sessions_length)
+        self._rejected_length = rejected_length
+
+    def to_state(self) -> State:
+        entry = {
+            "sessions_file": str(self.sessions.resolve()),
+            "sessions_length": self._sessions_length,
+            "rejected_length": self._rejected_length,
+            "tally": dict(self.tally),
+            "labels": dict(self.labels),
+        }
+        others = [pair for pair in self._entries.items() if pair[0] != self._key]
+        return {"ledgers": dict([*others, (self._key, entry)][-MAX_REMEMBERED_FOLDERS:])}
+
+    def _note_foreign_rows(self, added: int) -> None:
+        if not self._sessions_length and length_of(self.sessions) > added:
+            log.warning(
+                "%s has rows that this state folder did not write: they are kept, and not counted",
+                self.sessions,
+            )
+
+    def _write_marker(self, rejected_length: int) -> None:
+        marker = _Marker(self._key, self._progress, rejected_length)
+        write_durably(self._marker_path, json.dumps(marker._asdict()).encode() + b"\n")
+
+
+@contextmanager
+def replacing(sessions: Path, gap_seconds: float) -> Iterator[Path]:
+    """Yields a folder for the rows of a replay that keeps no state, which replace earlier ones.
+
+    A job's sessions are not replaced if they are from times that the new ones do not cover, because
+    the logs that they came from may be gone. Other settings can shift the edges by up to a gap.
+    """
+    out, marker = sessions.parent, _marker_path(sessions)
+    old = time_span(sessions) if marker.exists() and length_of(sessions) else None
+    if not old:
+        yield out
+        marker.unlink(missing_ok=True)  # What the file holds now is no job's.
+        return
+    with _staging(out) as staging:
+        yield staging
+        new = time_span(staging / sessions.name)
+        if not new or old[0] < new[0] - gap_seconds or old[1] > new[1] + gap_seconds:
+            raise UserError(
+                f"{sessions} has sessions that runs with --state gathered at other times than this "
+                "input covers, and this run would replace them: choose another --out"
+            )
+        for name in sessions.name, "rejected.jsonl":
+            (staging / name).replace(out / name)
+
+
+@contextmanager
+def _staging(out: Path) -> Iterator[Path]:
+    staging = out / ".unfinished"
+    staging.mkdir(exist_ok=True)
+    try:
+        yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _marker_path(sessions: Path) -> Path:
+    return sessions.with_name(f".{sessions.name}.ledger")
+
+
+def _joined(old: Path, staging: Path, identity: tuple[str, ...]) -> Path:
+    """A file in `staging` that is ready, on disk, to replace `old`."""
+    joined = new = staging / old.name
+    if length_of(old):
+        joined = staging / f"all-{old.name}"
+        merge(old, new, joined, identity)
+    with suppress(FileNotFoundError, PermissionError):  # Some file systems have no modes.
+        shutil.copymode(old, joined)
+    sync(joined)
+    return joined
+
+
+def _read_marker(path: Path) -> _Marker | None:
+    with suppress(FileNotFoundError, ValueError, TypeError):
+        return _Marker(**json.loads(path.read_bytes()))
+    return None
+
+
+def _summary_counts(out: Path) -> tuple[int, int] | None:
+    with suppress(FileNotFoundError, ValueError, TypeError, KeyError):
+        summary = json.loads((out / "summary.json").read_bytes())
+        return summary["read"], summary["sessions"]
+    return None
+
+
+def _counts(entry: State) -> tuple[int, int]:
+    return sum(entry["tally"].values()), entry["labels"].get("sessions", 0)
+
+
+def _recognize(
+    entries: dict[str, State], sessions: Path, summarized: tuple[int, int] | None
+) -> str | None:
+    """The key of a folder that has no marker, as after a copy that skips hidden files.
+
+    The best sign is that `summary.json` has an entry's counts, and the next best is the path.
+    """
+    path, has_rows = sessions.resolve(), length_of(sessions) > 0
+
+    def signs(key: str) -> tuple[bool, ...]:
+        stored = Path(entries[key]["sessions_file"])
+        return (
+            stored.name == path.name and _counts(entries[key]) == summarized,
+            stored == path,
+            has_rows and stored.parts[-2:] == path.parts[-2:],  # A killed job, moved as a whole.
+        )
+
+    return max((key for key in reversed(entries) if any(signs(key))), key=signs, default=None)

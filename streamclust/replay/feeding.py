@@ -1,0 +1,81 @@
+"""Steps a replay's engine through the chunks of its input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from consumers.files.read import Chunk
+from streamclust.engine.inputs import Arrivals, CaughtUp, Closed, Ordered, Outputs
+from streamclust.formats.events import Rejection
+from streamclust.output.summary import rejection_frame
+from streamclust.output.tables import TableWriter
+from streamclust.replay.pipeline import map_in_order, one_ahead
+from streamclust.replay.scratch import Scratch
+from streamclust.replay.sorting import ClickSorter
+from streamclust.runner.delivery import Prepared, SortedDelivery, prepare
+from streamclust.runner.driver import Driver
+from streamclust.runner.rejections import Rejections
+from streamclust.sessions.clicks import Clicks
+from streamclust.sessions.event_time.watermarks import END
+
+BATCH_CLICKS = 1 << 17
+
+# Given a stage's name and size, returns the function to call with each amount that is done.
+Progress: TypeAlias = Callable[[str, int | None], Callable[[int], None]]
+Stage: TypeAlias = Callable[[int], Callable[[int], None]]  # The same, with the name given.
+
+
+class Feeder:
+    """Gives the engine its inputs. Rejected records go to the file `rejected` and to `causes`."""
+
+    def __init__(
+        self, driver: Driver, rejected: TableWriter, causes: Rejections, *, is_served: bool
+    ) -> None:
+        self._driver, self._is_served = driver, is_served
+        self._rejected, self._causes = rejected, causes
+        self._service, self._engine = driver.service, driver.service.engine
+
+    def in_time_order(
+        self, chunks: Iterator[Chunk], new_scratch: Callable[[], Scratch], begin_stage: Stage
+    ) -> Iterator[Outputs]:
+        def read(chunk: Chunk) -> tuple[str, Prepared]:
+            return chunk.source, prepare(chunk.decode(), self._engine)
+
+        with new_scratch() as scratch:
+            sorter, delivery = ClickSorter(scratch, BATCH_CLICKS), SortedDelivery(self._engine)
+            for source, prepared in map_in_order(read, chunks):
+                sorter.add(prepared.clicks)
+                self._service.change(delivery.add, prepared)
+                self._reject(source, prepared.rejected)
+            horizon = delivery.settle()
+            advance = begin_stage(sorter.count)
+
+            def sessionize(clicks: Clicks) -> Closed:
+                last = int(clicks.rows["time"][-1])
+                advance(len(clicks))
+                step = partial(
+                    self._engine.shard.sessionize, Ordered(clicks, min(last, horizon), last)
+                )
+                # Only HTTP could see it half done, and the lock would keep the learner waiting.
+                return self._service.change(step) if self._is_served else step()
+
+            for closed in one_ahead(map(sessionize, one_ahead(sorter.batches()))):
+                yield from self._driver.step(closed)
+        yield from self._driver.step(Ordered(Clicks.empty(), horizon, END))
+
+    def as_recorded(self, chunks: Iterator[Chunk]) -> Iterator[Outputs]:
+        for source, events in map_in_order(lambda chunk: (chunk.source, chunk.decode()), chunks):
+            arrivals = Arrivals(events, np.zeros(len(events), np.int32))
+            for outputs in self._driver.step(arrivals):
+                self._reject(source, outputs.rejected)
+                yield outputs
+        yield from self._driver.step(CaughtUp((True,), at=0))  # No wall time passes in a replay.
+
+    def _reject(self, source: str, rejections: list[Rejection]) -> None:
+        if rejections:
+            self._rejected.write(rejection_frame(source, rejections))
+            self._causes.add(rejections)

@@ -1,0 +1,218 @@
+"""One replay, from files to the output folder."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from consumers.files.read import Position
+from streamclust.columns.durations import SECOND
+from streamclust.engine.inputs import EndOfInput, Outputs
+from streamclust.engine.roles import Engine
+from streamclust.engine.shard import Shard
+from streamclust.errors import UserError
+from streamclust.output.ledger import Ledger, replacing
+from streamclust.output.schema import labelled_table
+from streamclust.output.summary import count_labels, csv_header, resized, write_json, write_report
+from streamclust.output.tables import TableWriter
+from streamclust.replay.feeding import Feeder, Progress
+from streamclust.replay.files import Files
+from streamclust.replay.pipeline import map_in_order, one_ahead
+from streamclust.replay.scratch import Scratch
+from streamclust.report.wording import counted
+from streamclust.runner.driver import Driver
+from streamclust.runner.rejections import Rejections
+from streamclust.runner.service import Service
+from streamclust.runner.state_folder import StateFolder, read_state
+from streamclust.segments.labelling.labels import Labelled
+from streamclust.segments.learner import Learner
+from streamclust.segments.learner_kinds import DraftingLearner, FrozenLearner, PacedLearner
+from streamclust.sessions.batch import Sessions
+from streamclust.settings import Settings
+from streamclust.state.encoding import State
+
+log = logging.getLogger(__name__)
+
+MEGABYTE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `replay`'s options ask for."""
+
+    files: list[Path]
+    out: Path
+    state: Path | None = None
+    final: bool = False
+    sessions_only: bool = False
+    frozen: bool = False
+    as_recorded: bool = False
+    serve: bool = False
+
+    @property
+    def learns(self) -> bool:
+        return not (self.sessions_only or self.frozen)
+
+    def learner(self, settings: Settings) -> Learner:
+        if not self.learns:
+            return FrozenLearner(settings)
+        return (PacedLearner if self.as_recorded or self.serve else DraftingLearner)(settings)
+
+
+class Result(NamedTuple):
+    summary: dict[str, Any]
+    description: dict[str, Any] | None
+    cut_off: list[UserError]  # Archives of which only the start could be read.
+    warning: str | None  # That this run rejected too many of its records.
+
+
+class Replay:
+    """The outputs are replaced first and the state last, so a killed run can simply be repeated."""
+
+    def __init__(self, plan: Plan, settings: Settings, folder: StateFolder | None = None) -> None:
+        self._plan, self._settings, self._folder = plan, settings, folder
+        self._stored: State = (folder and folder.load()) or {}
+        if not (folder or plan.as_recorded):
+            # Only a later run could repeat these clicks, and without state there is none.
+            sessions = settings.sessions.model_copy(update={"remembered_events": 0})
+            settings = settings.model_copy(update={"sessions": sessions})
+        self._engine = Engine(Shard(settings), plan.learner(settings))
+        job = self._engine.restore(self._stored["engine"]) if self._stored else None
+        if plan.frozen and plan.state:
+            self._engine.start_from(read_state(plan.state)["engine"])
+        self.service = Service(self._engine)
+        self._driver = Driver(self.service, job)
+        self._sessions_name = f"sessions.{settings.output.format}"
+        self._rejections = Rejections()
+
+    def run(self, progress: Progress) -> Result:
+        plan = self._plan
+        plan.out.mkdir(parents=True, exist_ok=True)
+        known = [Position(*position) for position in self._stored.get("known", [])]
+        files = Files(plan.files, self._settings.input, known if self._folder else None)
+        before = replace(self._engine.shard.counts)
+        tally, labels = Counter[str](), Counter[str]()
+        if self._folder:
+            header = partial(csv_header, self._engine.shard)
+            ledger = Ledger(self._stored, plan.out / self._sessions_name, header)
+            tally, labels = ledger.tally, ledger.labels
+            with ledger.adding() as staging:
+                self._write_rows(files, staging, tally, labels, progress)
+            self._stored |= {**ledger.to_state(), "known": files.known}
+        else:
+            gap_seconds = self._settings.sessions.gap / SECOND
+            with replacing(plan.out / self._sessions_name, gap_seconds) as into:
+                self._write_rows(files, into, tally, labels, progress)
+        summary, description = self._describe(tally, labels)
+        self.save()
+        if unchecked := self._engine.shard.counts.unchecked - before.unchecked:
+            log.warning(
+                "%s older than sessions.remembered_events reaches, so any that were sent before "
+                "have now been counted twice",
+                counted(unchecked, "late event") + (" is" if unchecked == 1 else " are"),
+            )
+        warning = self._rejections.warning(self._engine.shard.counts.read - before.read)
+        return Result(summary, description, list(files.cut_off), warning)
+
+    def _write_rows(
+        self,
+        files: Files,
+        into: Path,
+        tally: Counter[str],
+        labels: Counter[str],
+        progress: Progress,
+    ) -> None:
+        """Write this run's sessions and rejections, and add its counts to `tally` and `labels`."""
+        plan, before = self._plan, self._engine.tally()
+        with (
+            TableWriter(into / "rejected.jsonl") as rejected,
+            TableWriter(into / self._sessions_name) as sessions,
+        ):
+            size = sum(path.stat().st_size for path in plan.files if path.is_file())
+            chunks = files.chunks(progress("Reading", size or None))
+            feeder = Feeder(self._driver, rejected, self._rejections, is_served=plan.serve)
+            if plan.as_recorded:
+                steps = feeder.as_recorded(chunks)
+            else:
+                stage = partial(progress, "Learning" if plan.learns else "Sessionizing")
+                steps = feeder.in_time_order(chunks, partial(self._scratch, share=1), stage)
+            closed = self._closed(steps)
+            if plan.learns and not plan.as_recorded:
+                tables = self._relabelled(closed, progress)
+            else:
+                tables = map_in_order(self._table, one_ahead(closed))
+            for table, counts in tables:
+                sessions.write(table)
+                labels.update(counts)
+        tally.update(self._engine.tally())
+        tally.subtract(before)
+
+    def save(self) -> None:
+        if self._folder:
+            state = {**self._stored, "engine": self._engine.to_state()}
+            self._folder.save(state, self._engine.learner.erasures_completed)
+
+    def _closed(self, steps: Iterator[Outputs]) -> Iterator[Labelled]:
+        for outputs in steps:
+            self.service.model = self._engine.learner.model
+            yield from outputs.closed
+        ending = EndOfInput(close_sessions=self._plan.final or not self._folder)
+        for outputs in self._driver.step(ending) + self._driver.settle():
+            yield from outputs.closed
+        self.service.model = self._engine.learner.model
+        # Even with no sessions, a file gets its header or schema.
+        yield self._engine.shard.no_sessions()
+
+    def _relabelled(
+        self, closed: Iterator[Labelled], progress: Progress
+    ) -> Iterator[tuple[pa.Table, Counter[str]]]:
+        """Hold all the sessions back, then label them by the final Model."""
+        learner = self._engine.learner
+        first = serial = learner.learnt
+
+        def relabel(held: tuple[int, Callable[[], State]]) -> tuple[pa.Table, Counter[str]]:
+            serial, ticket = held
+            sessions = Sessions.from_state(ticket())
+            components = self.service.read(lambda _: learner.components(serial, len(sessions)))
+            return self._table(Labelled(sessions, learner.model.label(sessions), components))
+
+        # The learner needs the memory more: these are read back just once, in order.
+        with self._scratch(share=1 / 8) as scratch:
+            held = []
+            for sessions, _, _ in closed:
+                held.append((serial, scratch.keep(sessions.to_state())))
+                serial += len(sessions)
+            advance = progress("Writing", serial - first)
+            for table, counts in map_in_order(relabel, held):
+                advance(len(table))
+                yield table, counts
+
+    def _table(self, labelled: Labelled) -> tuple[pa.Table, Counter[str]]:
+        return labelled_table(labelled, self._engine.shard.features.names), count_labels(
+            labelled.labels
+        )
+
+    def _describe(
+        self, tally: Counter[str], labels: Counter[str]
+    ) -> tuple[dict[str, Any], dict[str, Any] | None]:
+        """Write the summary and, unless nothing was clustered, the Model's description."""
+        out, learner = self._plan.out, self._engine.learner
+        summary = {**self._engine.summary(tally), "sessions": labels["sessions"]}
+        write_json(out / "summary.json", summary)
+        if self._plan.sessions_only:
+            for stale in ("segments.json", "report.html"):
+                (out / stale).unlink(missing_ok=True)
+            return summary, None
+        description = resized(learner.model.describe(), labels)
+        write_report(out, description, summary)
+        return summary, description
+
+    def _scratch(self, share: float) -> Scratch:
+        return Scratch(self._plan.out, int(share * self._settings.replay.memory_mb * MEGABYTE))

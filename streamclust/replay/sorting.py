@@ -1,0 +1,110 @@
+"""Puts any number of clicks in time order, in bounded memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from streamclust.replay.scratch import Scratch, Ticket, size_of
+from streamclust.sessions.clicks import CLICK, Clicks, in_time_order
+from streamclust.sessions.event_time.watermarks import END
+
+_OVERLAP_ALLOWED = 3  # Blocks that overlap no more than this are as good as a sorted run.
+_SPILLED_TOGETHER = 12
+
+
+class _Block(NamedTuple):
+    """Clicks in time order."""
+
+    earliest: int
+    latest: int
+    ticket: Ticket
+
+
+class ClickSorter:
+    """An external merge sort that has next to nothing to do when the input is nearly in order."""
+
+    def __init__(self, scratch: Scratch, batch_clicks: int) -> None:
+        self._scratch = scratch
+        # A merge holds a block of every run, so blocks are a small share of the memory.
+        self._block_clicks = max(100, scratch.memory_bytes // 128 // CLICK.itemsize)
+        self._batch_clicks = batch_clicks
+        self._spilled: list[_Block] = []
+        self._held: list[_Block] = []
+        self._held_bytes = 0
+        self.count = 0
+
+    def add(self, clicks: Clicks) -> None:
+        """Take clicks that have been through `in_time_order`."""
+        if not len(clicks):
+            return
+        self.count += len(clicks)
+        columns = {"rows": clicks.rows, "names": clicks.names}
+        self._held.append(_block(clicks, lambda: columns))
+        self._held_bytes += size_of(columns)
+        if self._held_bytes > self._scratch.memory_bytes:
+            self._spill()
+
+    def batches(self) -> Iterator[Clicks]:
+        """Give up all the clicks, in order."""
+        blocks, self._spilled, self._held = self._spilled + self._held, [], []
+        return _merge(blocks, self._batch_clicks)
+
+    def _spill(self) -> None:
+        """Write the newest few blocks as they are or, if they are in disorder, all as one run."""
+        newest = self._held[-_SPILLED_TOGETHER:]
+        if _greatest_overlap(newest) <= _OVERLAP_ALLOWED:
+            del self._held[-_SPILLED_TOGETHER:]
+            for block in newest:
+                self._held_bytes -= size_of(block.ticket())
+                self._spilled.append(block._replace(ticket=self._scratch.spill(block.ticket())))
+            return
+        held, self._held, self._held_bytes = self._held, [], 0
+        for batch in _merge(held, self._block_clicks):
+            columns = {"rows": batch.rows, "names": batch.names}
+            self._spilled.append(_block(batch, self._scratch.spill(columns)))
+
+
+def _block(clicks: Clicks, ticket: Ticket) -> _Block:
+    return _Block(int(clicks.rows["time"][0]), int(clicks.rows["time"][-1]), ticket)
+
+
+def _greatest_overlap(blocks: list[_Block]) -> int:
+    """The most blocks that a merge would have open at once."""
+    earliest = np.sort([block.earliest for block in blocks])
+    latest = np.sort([block.latest for block in blocks])
+    return int((np.arange(1, len(blocks) + 1) - np.searchsorted(latest, earliest, "right")).max())
+
+
+def _merge(blocks: list[_Block], batch_clicks: int) -> Iterator[Clicks]:
+    """Open blocks by their earliest click. What is no later than the next block's is final."""
+    blocks.sort(key=lambda block: block.earliest, reverse=True)
+    opened: list[Clicks] = []
+    fresh = 0
+    while blocks:
+        opened.append(Clicks(**blocks.pop().ticket()))
+        fresh += len(opened[-1])
+        if blocks and fresh < batch_clicks:
+            continue
+        limit = blocks[-1].earliest if blocks else END
+        cuts = [int(np.searchsorted(block.rows["time"], limit, "right")) for block in opened]
+        final = [block.take(slice(cut)) for block, cut in zip(opened, cuts, strict=True) if cut]
+        opened = [
+            block.take(slice(cut, None))
+            for block, cut in zip(opened, cuts, strict=True)
+            if cut < len(block)
+        ]
+        fresh = 0
+        yield from _cut(Clicks.concat(final), batch_clicks)
+
+
+def _cut(clicks: Clicks, batch_clicks: int) -> Iterator[Clicks]:
+    """Order the clicks, in batches of under twice `batch_clicks`."""
+    if len(clicks) < 2 * batch_clicks:
+        yield in_time_order(clicks)
+        return
+    order = np.argsort(clicks.rows["time"], kind="stable")
+    for rows in np.array_split(order, len(clicks) // batch_clicks):
+        yield clicks.take(rows).compact()

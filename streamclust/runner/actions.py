@@ -1,0 +1,123 @@
+"""What `segments`, `export` and `erase` do, whether to a state folder or to a running daemon."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, chain, starmap
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from typing_extensions import TypedDict
+
+from streamclust.columns.durations import wall_time
+from streamclust.columns.strings import Strings
+from streamclust.columns.vocabulary import MISSING, Vocabulary
+from streamclust.engine.inputs import Erase
+from streamclust.engine.roles import Engine
+from streamclust.output.export import Control, Export, Table
+from streamclust.runner.service import Service
+from streamclust.segments.commands import Command, Kind, Pin, ReconcileNow, Rename, Unpin
+from streamclust.sessions.erasures import Erasure
+
+
+class ErasureStatus(TypedDict):
+    """An erasure is `completed` once its visitors are gone from memory and from stored state."""
+
+    ticket: int
+    completed: bool
+
+
+class ErasureReceipt(ErasureStatus):
+    """`known` is how many of the ids had an open or retained session."""
+
+    known: int
+
+
+class Traces(NamedTuple):
+    """What one engine has of some visitors or users."""
+
+    known: list[int]  # The places of those with an open or retained session.
+    activity: list[tuple[str, int]]  # See `_activity`.
+    newest: int  # The newest time of anyone's event.
+
+
+class Actions:
+    """`apply` returns when the engine has taken a change, or raises `UserError` to refuse it."""
+
+    def __init__(self, service: Service, apply: Callable[[Command | Erase], None]) -> None:
+        self._service, self._apply = service, apply
+
+    def describe(self) -> dict[str, Any]:
+        return self._service.model.describe()
+
+    def history(self) -> list[dict[str, Any]]:
+        return self._service.read(lambda view: view.engine.learner.history())
+
+    def rename(self, kind: Kind, label: int, name: str) -> None:
+        self._apply(Rename(kind, label, name))
+
+    def reconcile(self) -> None:
+        self._apply(ReconcileNow())
+
+    def pin(self, version: int | None) -> None:
+        self._apply(Pin(version))
+
+    def unpin(self) -> None:
+        self._apply(Unpin())
+
+    def export(
+        self, table: Table, control: Control | None, open_elsewhere: Iterable[pl.DataFrame] = ()
+    ) -> Iterator[pl.DataFrame]:
+        export = self._service.read(lambda view: Export(view.engine, table, control, view.model))
+        return export.frames(open_elsewhere)
+
+    def erase(self, ids: Sequence[str]) -> ErasureReceipt:
+        """Erase everything these visitors or users have done until now, read yet or not."""
+        return self.erase_together([ids])[0]
+
+    def erase_together(
+        self, requests: Sequence[Sequence[str]], elsewhere: Sequence[Traces] = ()
+    ) -> list[ErasureReceipt]:
+        """Several requests cost no more than one. `elsewhere` is of all their ids, end to end."""
+        service = self._service
+        names = list(map(service.stored_name, chain(*requests)))
+        traces = [service.read(lambda it: find_traces(it.engine, Strings.of(names))), *elsewhere]
+        now = max(wall_time(), *(found.newest for found in traces))
+        cutoffs = dict.fromkeys(names, now)
+        for found in traces:
+            for visitor, time in found.activity:
+                cutoffs[visitor] = max(cutoffs.get(visitor, now), time)
+        limit = service.settings.privacy.max_erasures
+        service.read(lambda view: view.engine.erasures.check_room(len(cutoffs), limit))
+        self._apply(Erase(tuple(starmap(Erasure.of, cutoffs.items()))))
+        status = self.erasure(service.erasure_count)
+        known = sorted({row for found in traces for row in found.known})
+        counts = np.diff(np.searchsorted(known, [0, *accumulate(map(len, requests))]))
+        return [{**status, "known": count} for count in counts.tolist()]
+
+    def erasure(self, ticket: int) -> ErasureStatus:
+        """Erasures are completed in order, so a ticket is just how many there were by then."""
+        return {"ticket": ticket, "completed": ticket <= self._service.status.erasures_completed}
+
+
+def find_traces(engine: Engine, names: Strings) -> Traces:
+    _, retained = engine.learner.retained.rows_of(names, 1)
+    known = np.flatnonzero((engine.shard.sessions.sessionizer.latest(names) >= 0) | (retained > 0))
+    activity = list(_activity(engine, Vocabulary(names)))
+    return Traces(known.tolist(), activity, int(engine.shard.watermarks.newest.max()))
+
+
+def _activity(engine: Engine, ids: Vocabulary) -> Iterator[tuple[str, int]]:
+    """The visitor and time of each open click and retained session under these visitor or user ids.
+
+    A login in one session gives away the visitor's others, and a wrong clock can date any ahead.
+    """
+    clicks, table = engine.shard.sessions.sessionizer.open_clicks(), engine.learner.retained.table
+    rows = clicks.rows
+    for names, visitors, user_names, users, times in [
+        (clicks.names, rows["visitor"], clicks.names, rows["user"], rows["time"]),
+        (table.visitor_names, table.visitors, table.user_names, table.users, table.rows["end"]),
+    ]:
+        named = (ids.find(names)[visitors] != MISSING) | (ids.find(user_names)[users] != MISSING)
+        yield from zip(names.take(visitors[named]).to_list(), times[named].tolist(), strict=True)

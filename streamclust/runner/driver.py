@@ -1,0 +1,55 @@
+"""Drives an engine in this process, with its reconciles in the background."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from concurrent.futures import Future
+
+from streamclust.engine.inputs import Input, Outputs, Reconciled
+from streamclust.errors import UserError
+from streamclust.runner.reconciler import start_reconcile
+from streamclust.runner.service import Service
+from streamclust.segments.learner_kinds import PacedLearner
+from streamclust.segments.reconcile.job import ReconcileJob
+
+
+class Driver:
+    def __init__(self, service: Service, job: ReconcileJob | None = None) -> None:
+        """`job` is the one that `Engine.restore` returned."""
+        self.service = service
+        self._running: Future[Reconciled] | None = None
+        self._last_failed = False
+        self._start(job)
+
+    def step(self, given: Input) -> list[Outputs]:
+        """The outputs of `given`, and of a reconcile that has ended or has to be waited for."""
+        return [self._step(given), *self.poll()]
+
+    def poll(self) -> list[Outputs]:
+        return list(self._adopt(wait=False))
+
+    def settle(self, *, must_fit: bool = True) -> list[Outputs]:
+        """Wait until no reconcile is running. With `must_fit`, the last must not have failed."""
+        outputs = list(self._adopt(wait=True))
+        if must_fit and self._last_failed:
+            raise UserError("the last reconcile failed, so the labels would be out of date")
+        return outputs
+
+    def _adopt(self, wait: bool) -> Iterator[Outputs]:
+        learner = self.service.engine.learner
+        while self._running and (wait or learner.waiting or self._running.done()):
+            ended, self._running = self._running.result(), None
+            self._last_failed = ended.result is None or ended.result.fitted.failed
+            yield self._step(ended)
+
+    def _step(self, given: Input) -> Outputs:
+        outputs = self.service.step(given)
+        self._start(outputs.job)
+        outputs.job = None  # It holds every retained session, and outputs may be kept for a while.
+        return outputs
+
+    def _start(self, job: ReconcileJob | None) -> None:
+        if job is not None:
+            seconds = self.service.status.reconcile_seconds
+            is_awaited = isinstance(self.service.engine.learner, PacedLearner)
+            self._running = start_reconcile(job, seconds, is_awaited=is_awaited)

@@ -1,0 +1,155 @@
+"""What the loop that drives an engine shares with the threads that answer questions."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from queue import Queue
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamclust.engine import answers
+from streamclust.engine.inputs import Erase, Input, Outputs
+from streamclust.engine.roles import Engine
+from streamclust.errors import UserError
+from streamclust.formats.events import Events
+from streamclust.segments.commands import Command
+from streamclust.segments.model import Model
+
+T = TypeVar("T")
+
+MAX_WAITING_REQUESTS = 10_000
+
+
+class Request(NamedTuple):
+    """A change asked for from outside. The loop settles `done` once it is durable, or refused."""
+
+    change: Command | Erase
+    done: Future[None]
+
+
+class Histogram:
+    """Counts seconds in bulk, which the Prometheus client cannot."""
+
+    def __init__(self, *bounds: float) -> None:
+        self.bounds = np.array(bounds)
+        self.counts = np.zeros(len(bounds) + 1, np.int64)
+        self.total = 0.0
+
+    def observe(self, seconds: ArrayLike) -> None:
+        buckets = np.searchsorted(self.bounds, np.atleast_1d(seconds))
+        self.counts += np.bincount(buckets, minlength=len(self.counts))
+        self.total += float(np.sum(seconds))
+
+
+@dataclass
+class Status:
+    """What only the loop knows. It assigns whole values, so readers need no lock."""
+
+    not_ready: str | None = "starting"  # Why `/readyz` fails, if it does.
+    lag: dict[int, int] = field(default_factory=dict)  # Unread records of each owned partition.
+    inbox_lag: dict[int, int] = field(default_factory=dict)  # Of each shard, or the learner (0).
+    erasures_completed: int = 0  # How many of `Engine.erasures` are gone from storage too.
+    reconcile_seconds: Histogram = field(
+        default_factory=lambda: Histogram(0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 120)
+    )
+    assignment_delay_seconds: Histogram = field(
+        default_factory=lambda: Histogram(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 60)
+    )
+
+
+class Directory(NamedTuple):
+    """The base URLs of a group's instances, as last announced. One may have died since."""
+
+    own: str | None = None
+    learner: str | None = None  # Or the active instance in the role "all".
+    shards: tuple[str | None, ...] = ()  # Each one's owner. There are none in the role "all".
+    group: str = ""  # Tells its instances from any other that has come by one of their addresses.
+
+
+class View(NamedTuple):
+    """What a reader may look at while `Service.read` runs its query."""
+
+    engine: Engine  # On a worker, an empty one.
+    shards: dict[int, Engine]  # Those that a worker owns.
+    model: Model  # The newest that is durable: answers name no other.
+
+
+class Service:
+    """Engines behind a lock, which nothing else handles.
+
+    The loop that drives `engine` may look at it freely, and changes it through `step`, `change` and
+    `replace`. Every other thread goes through `read`.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self.role, self.settings, self.engine = engine.role, engine.settings, engine
+        self.stored_name = engine.shard.intake.visitor_name
+        self.directory = Directory()
+        self.model = engine.learner.model
+        self.status = Status()
+        self.requests: Queue[Request] = Queue(MAX_WAITING_REQUESTS)
+        self._shards: dict[int, Engine] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a `read` would have to wait."""
+        return self._lock.locked()
+
+    @property
+    def erasure_count(self) -> int:
+        return len(self.engine.erasures)
+
+    @property
+    def closed_by_shard(self) -> dict[int, int]:
+        return self.engine.closed_by_shard
+
+    def read(self, query: Callable[[View], T]) -> T:
+        with self._lock:
+            # A worker that was cut off may still hold a shard that another has taken over.
+            own, _, owners, _ = self.directory
+            shards = {n: it for n, it in self._shards.items() if owners[n : n + 1] == (own,)}
+            return query(View(self.engine, shards, self.model))
+
+    def assign(self, events: Events) -> answers.Assigned:
+        """It reads nothing that changes, so it does not wait for a step."""
+        return answers.assign(self.engine, self.model, events)
+
+    def change(self, action: Callable[..., T], *arguments: object) -> T:
+        """Call what changes an engine, while no reader can see it half done."""
+        with self._lock:
+            return action(*arguments)
+
+    def step(self, given: Input) -> Outputs:
+        return self.change(self.engine.step, given)
+
+    def replace(self, engine: Engine, shards: dict[int, Engine]) -> None:
+        with self._lock:
+            self.engine, self._shards = engine, shards
+
+    def mark_durable(self) -> None:
+        """Let answers show the engine's present Model and erasures, now that they are stored."""
+        self.model = self.engine.learner.model
+        self.status.erasures_completed = self.engine.learner.erasures_completed
+
+    def waiting_requests(self) -> Iterator[Request]:
+        """Take those that are queued now. Later ones wait, so that they cannot starve the input."""
+        for _ in range(self.requests.qsize()):
+            yield self.requests.get_nowait()
+
+    def carry_out_requests(
+        self, carry_out: Callable[[Command | Erase], T]
+    ) -> Iterator[tuple[Future[None], T]]:
+        """Answers those that are refused. The caller settles the others, once they are durable."""
+        for change, done in self.waiting_requests():
+            try:
+                result = carry_out(change)
+            except UserError as refusal:
+                done.set_exception(refusal)
+            else:
+                yield done, result

@@ -1,0 +1,138 @@
+"""The state folder of file runs: one owner, and the two newest snapshots."""
+
+from __future__ import annotations
+
+import fcntl
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from streamclust.engine.inputs import Erase
+from streamclust.engine.roles import live_engine, stored_settings
+from streamclust.errors import UserError
+from streamclust.output.appends import without_erased
+from streamclust.output.durable import write_durably
+from streamclust.output.summary import csv_header
+from streamclust.runner.driver import Driver
+from streamclust.runner.service import Service
+from streamclust.segments.commands import Command, ReconcileNow
+from streamclust.segments.reconcile.job import ReconcileJob
+from streamclust.settings.loader import overlay
+from streamclust.state.encoding import PIECE_BYTES, DamagedStateError, State, decode, encode
+
+log = logging.getLogger(__name__)
+
+_SNAPSHOTS = "snapshot-" + "[0-9]" * 12 + ".state"
+
+
+class StateFolder:
+    """Owns the folder until closed. The lock is the kernel's, so it ends with the process."""
+
+    def __init__(self, path: Path) -> None:
+        path.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._path = path
+        self._erasures_purged = 0
+        self._lock = (path / "lock").open("a")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise UserError(f"{path} is in use by another streamclust process") from None
+
+    def load(self) -> State | None:
+        return read_state(self._path) if _snapshots(self._path) else None
+
+    def save(self, state: State, erasures_completed: int = 0) -> None:
+        """Add a snapshot. After an erasure it is written twice, so that no older one is kept."""
+        for _ in range(2 if erasures_completed > self._erasures_purged else 1):
+            older = _snapshots(self._path)
+            number = int(older[0].stem.removeprefix("snapshot-")) + 1 if older else 1
+            write_durably(self._path / f"snapshot-{number:012}.state", encode(state))
+            for path in older[1:]:
+                path.unlink()
+        self._erasures_purged = erasures_completed
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.close()
+
+
+def read_state(folder: Path) -> State:
+    """The newest snapshot that is whole. Its "engine" is an `Engine.to_state()`."""
+    snapshots = _snapshots(folder)
+    if not snapshots:
+        raise _no_state(folder)
+    for path in snapshots:
+        try:
+            with path.open("rb", buffering=0) as file:
+                return decode(iter(lambda: file.read(PIECE_BYTES), b""))
+        except DamagedStateError as error:
+            log.warning("%s: %s", path, error)
+    raise UserError(f"every snapshot in {folder} is damaged: restore a backup, or replay anew")
+
+
+def _no_state(folder: Path) -> UserError:
+    return UserError(f"{folder} holds no state: make it with `streamclust replay --state`")
+
+
+def _snapshots(folder: Path) -> list[Path]:
+    return sorted(folder.glob(_SNAPSHOTS), reverse=True)
+
+
+@contextmanager
+def open_engine(
+    path: Path, changes: Mapping[str, Any], *, names_visitors: bool
+) -> Iterator[tuple[Service, Callable[[Command | Erase], None]]]:
+    """The engine in a folder, and the function that changes and stores it.
+
+    It has its stored settings but for those in `changes`. Only naming a visitor takes the
+    privacy key.
+    """
+    if not _snapshots(path):
+        raise _no_state(path)
+    with StateFolder(path) as folder:
+        state = read_state(path)
+        engine = live_engine(overlay(stored_settings(state["engine"]), changes))
+        stored_key = {"key_fingerprint": state["engine"]["key_fingerprint"]}
+        if not names_visitors:
+            state["engine"]["key_fingerprint"] = engine.key_fingerprint
+        service = Service(engine)
+        # A reconcile that was under way waits for a change. Its Model would otherwise be shown and
+        # exported without ever being stored.
+        job = engine.restore(state["engine"])
+        service.mark_durable()
+
+        def commit(change: Command | Erase) -> None:
+            nonlocal job
+            apply(service, change, job)
+            job = None
+            # What a killed `run --follow` had yet to write may name a visitor who is being erased.
+            state["appends"] = [
+                without_erased(append, engine.erasures, partial(csv_header, engine.shard))
+                for append in state.get("appends", [])
+            ]
+            folder.save(
+                {**state, "engine": engine.to_state() | stored_key},
+                engine.learner.erasures_completed,
+            )
+            service.mark_durable()
+
+        yield service, commit
+
+
+def apply(service: Service, change: Command | Erase, job: ReconcileJob | None = None) -> None:
+    """Carry out a change on an engine that has no input, with any reconcile that it needs.
+
+    `job` is the one that `Engine.restore` returned.
+    """
+    driver = Driver(service, job)
+    driver.step(change)
+    driver.settle(must_fit=isinstance(change, ReconcileNow))
+    progress = service.engine.learner.progress
+    if isinstance(change, Erase) and progress.erasures_completed < progress.erasures:
+        raise UserError("the erasure could not be completed")

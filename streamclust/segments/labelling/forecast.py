@@ -1,0 +1,145 @@
+"""Estimates the segment that an open session will end in, from how sessions like it ended."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from streamclust.cluster.cftree import CFTree
+from streamclust.cluster.nearest import Nearest
+from streamclust.columns.arrays import Floats, Ints, Records
+from streamclust.columns.strings import Strings
+from streamclust.columns.vocabulary import MISSING, Vocabulary
+from streamclust.segments.labelling.behaviour import Behaviour
+from streamclust.sessions.batch import EARLY_EVENTS, Sessions
+from streamclust.state.encoding import State
+
+STAGES = np.array((1, *EARLY_EVENTS))  # A session is at the last of these event counts reached.
+
+_REGIONS = 32
+_MAX_ENTRY_PAGES = 1000
+_MIN_ENTRIES = 5
+_STAGE_SAMPLE = 16_384
+# How many sessions' worth of belief a count starts with, taken from the coarser count above it.
+_REGION_PRIOR = 10.0
+_ENTRY_PRIOR = 30.0
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Chances of each outcome: the clusters of a `Behaviour`, then unassigned.
+
+    They are counted by stage, by the cluster that the session would get if it ended now, and by
+    its region of the space. The entry page then tilts them, the less the more has been seen.
+    """
+
+    regions: Floats  # Their centres.
+    cells: Ints  # Those that sessions were seen in, rising: see `_cells`.
+    cell_chances: Floats
+    coarse_chances: Floats  # By stage and by cluster now, for any other cell.
+    entry_pages: Strings
+    entry_tilts: Floats  # For each page, how many times likelier it makes each outcome.
+
+    @staticmethod
+    def fit(behaviour: Behaviour, sessions: Sessions, clusters: Ints) -> Forecast:
+        """Learn from closed sessions, and the clusters that they ended in."""
+        count = len(behaviour.ids) + 1
+        members, stages, points = _beginnings(behaviour, sessions)
+        tree = CFTree(points.shape[1], max_leaves=_REGIONS)
+        tree.insert(points[stages > 0][:: 1 + len(points) // 4096])
+        regions = tree.leaves.means
+        cells = _cells(behaviour, Nearest(regions), stages, points)
+        outcomes = clusters[members] % count
+        seen = _tally(cells // _REGIONS, len(STAGES) * count, outcomes, count)
+        coarse = _chances(seen, np.tile(np.eye(count), (len(STAGES), 1)), 1.0)
+        cells, places = np.unique(cells, return_inverse=True)
+        seen = _tally(places, len(cells), outcomes, count)
+        fine = _chances(seen, coarse[cells // _REGIONS], _REGION_PRIOR)
+        return Forecast(regions, cells, fine, coarse, *_entry_tilts(sessions, clusters, count))
+
+    @cached_property
+    def _nearest(self) -> Nearest:
+        return Nearest(self.regions)
+
+    @cached_property
+    def _entries(self) -> Vocabulary:
+        return Vocabulary(self.entry_pages)
+
+    def predict(self, behaviour: Behaviour, sessions: Sessions) -> tuple[Ints, Floats]:
+        """The likeliest cluster of each open session, and its chance."""
+        stages = np.searchsorted(STAGES, sessions.rows["events"], side="right") - 1
+        points = behaviour.space.points(_without_history(sessions.rows), sessions.features)
+        cells = _cells(behaviour, self._nearest, stages, points)
+        places = np.searchsorted(self.cells[:-1], cells)
+        seen = self.cells[places] == cells
+        chances = self.coarse_chances[cells // _REGIONS]
+        chances[seen] = self.cell_chances[places[seen]]
+
+        viewers = np.flatnonzero(np.diff(sessions.page_offsets))
+        first_pages = sessions.page_names.take(sessions.pages[sessions.page_offsets[viewers]])
+        entries = self._entries.find(first_pages)
+        viewers, entries = viewers[entries != MISSING], entries[entries != MISSING]
+        chances[viewers] *= self.entry_tilts[entries] ** (1 / STAGES[stages[viewers], None])
+        best = chances.argmax(axis=1)
+        confidence = chances.max(axis=1) / chances.sum(axis=1)
+        return np.where(best == len(behaviour.ids), -1, best), confidence
+
+    def limited_to(self, pages: Vocabulary) -> Forecast:
+        known = pages.find(self.entry_pages) != MISSING
+        entry_pages = self.entry_pages.take(known).compact()
+        return replace(self, entry_pages=entry_pages, entry_tilts=self.entry_tilts[known])
+
+    def to_state(self) -> State:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+
+def _without_history(rows: Records) -> Records:
+    """Only the learner knows a visitor's history, and a forecast must be the same in a worker."""
+    rows = rows.copy()
+    rows["visits_before"] = rows["value_before"] = 0
+    return rows
+
+
+def _beginnings(behaviour: Behaviour, sessions: Sessions) -> tuple[Ints, Ints, Floats]:
+    """The session, the stage and the point of each stage that the newest sessions reached."""
+    reached = [np.flatnonzero(sessions.rows["events"] >= events) for events in STAGES]
+    reached = [rows[-_STAGE_SAMPLE:] for rows in reached]
+    members = np.concatenate(reached)
+    stages = np.repeat(np.arange(len(STAGES)), list(map(len, reached)))
+    features = sessions.early[members, stages - 1]  # Unused at the first stage.
+    rows = _without_history(sessions.rows).take(members)
+    return members, stages, behaviour.space.points(rows, features)
+
+
+def _cells(behaviour: Behaviour, regions: Nearest, stages: Ints, points: Floats) -> Ints:
+    """One number for the stage, the cluster now and the region. One event tells none apart."""
+    count = len(behaviour.ids) + 1
+    cells = np.full(len(stages), behaviour.bounce * _REGIONS)
+    later = np.flatnonzero(stages)
+    points = points.take(later, axis=0)
+    coarse = stages[later] * count + behaviour.clusters(points) % count
+    cells[later] = coarse * _REGIONS + regions.find(points).clip(0)
+    return cells
+
+
+def _entry_tilts(sessions: Sessions, clusters: Ints, count: int) -> tuple[Strings, Floats]:
+    viewers = np.flatnonzero(np.diff(sessions.page_offsets))
+    entries = sessions.pages[sessions.page_offsets[viewers]]
+    pages, places, sizes = np.unique(entries, return_inverse=True, return_counts=True)
+    seen = _tally(places, len(pages), clusters[viewers] % count, count)
+    common = np.argsort(-sizes, kind="stable")[:_MAX_ENTRY_PAGES]
+    common = common[sizes[common] >= _MIN_ENTRIES]
+    overall = (seen.sum(axis=0) + 0.01) / (len(viewers) + 0.01 * count)
+    tilts = _chances(seen[common], overall, _ENTRY_PRIOR) / overall
+    return sessions.page_names.take(pages[common]).compact(), tilts
+
+
+def _tally(groups: Ints, group_count: int, outcomes: Ints, count: int) -> Ints:
+    return np.bincount(groups * count + outcomes, minlength=group_count * count).reshape(-1, count)
+
+
+def _chances(seen: Ints, expected: Floats, belief: float) -> Floats:
+    chances: Floats = (seen + belief * expected) / (seen.sum(axis=1, keepdims=True) + belief)
+    return chances

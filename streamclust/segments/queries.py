@@ -1,0 +1,122 @@
+"""Questions to the learner. None of them changes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamclust.cluster.mixture.fit import MAX_PAGES
+from streamclust.columns.arrays import Ints, offsets_of, ranges
+from streamclust.columns.strings import Strings
+from streamclust.segments.labelling.labels import UNASSIGNED, Labelled
+from streamclust.segments.learner import Learner
+from streamclust.segments.model import Model
+from streamclust.segments.retained import Table
+
+MAX_MIX_SESSIONS = 200  # A visitor's mix is of at most so many of their newest sessions.
+_BATCH_SESSIONS = 1 << 16
+
+
+class Visitors(NamedTuple):
+    found: Ints  # For each name, its row of `last`, or -1.
+    last: Labelled  # The newest closed session of each visitor found.
+    offsets: Ints  # Into the next two, which label each one's sessions, newest first.
+    segments: Ints
+    interests: Ints
+
+
+class Component(NamedTuple):
+    id: int  # Today's.
+    sessions: int
+    pages: list[str]  # Those of its commonest set of pages that several visitors saw.
+
+
+class Stats(NamedTuple):
+    retained: int
+    leaves: int
+    components: int
+    largest_component: int
+    reconciles: int
+    failed_reconciles: int
+    drifts: int
+    agreement: float | None
+    segment_sizes: dict[int, int]
+    interest_sizes: dict[int, int]
+    unassigned: int
+    caps: dict[str, tuple[int, int]]  # How much of each is used, and its limit.
+
+
+@dataclass(frozen=True)
+class View:
+    """The retained sessions at one moment. It may be read while the learner goes on."""
+
+    model: Model
+    table: Table
+    components: Ints
+
+    def batches(self) -> Iterator[Labelled]:
+        shown = np.flatnonzero(~self.table.erased)
+        for first in range(0, len(shown), _BATCH_SESSIONS):
+            rows = shown[first : first + _BATCH_SESSIONS]
+            sessions = self.table.sessions(rows)
+            yield Labelled(sessions, self.model.label(sessions), self.components[rows])
+
+
+def retained_view(learner: Learner) -> View:
+    table = learner.retained.table
+    return View(learner.model, table, learner.retained.graph.components(table.nodes))
+
+
+def find_visitors(learner: Learner, names: Strings, model: Model) -> Visitors | None:
+    """Look each name up as a visitor id, or else as a user id. `None` if no name is known."""
+    table = learner.retained.table
+    rows, counts = learner.retained.rows_of(names, MAX_MIX_SESSIONS)
+    if not len(rows):
+        return None
+    offsets = offsets_of(counts[counts > 0])
+    sessions = table.sessions(rows)
+    labels, newest = model.label(sessions), offsets[:-1]
+    components = learner.retained.graph.components(table.nodes[rows[newest]])
+    last = Labelled(sessions.take(newest), labels[newest], components)
+    found = np.where(counts > 0, np.cumsum(counts > 0) - 1, -1)
+    return Visitors(found, last, offsets, labels["segment"], labels["interest"])
+
+
+def find_component(learner: Learner, component: int) -> Component | None:
+    """An id from before a merge finds the component that it is now part of."""
+    graph = learner.retained.graph
+    (today,) = graph.resolve(np.array([min(max(component, -1), 2**62)]))
+    if today == UNASSIGNED:
+        return None
+    sets, ids, roots = graph.nodes
+    commonest = np.argmax(sets.weights * (ids[roots] == today), keepdims=True)
+    pages = sets.items[ranges(sets.offsets[commonest], sets.offsets[commonest + 1])]
+    table = learner.retained.table
+    names = table.page_names.take(pages[table.public_pages()[pages]]).to_list()
+    return Component(int(today), int(graph.sizes(np.array([today]))[0]), names)
+
+
+def stats(learner: Learner) -> Stats:
+    model, progress, settings = learner.model, learner.progress, learner.rules.settings
+    graph, leaves = learner.retained.graph, len(learner.tree or ())
+    return Stats(
+        retained=len(learner.retained),
+        leaves=leaves,
+        components=graph.count,
+        largest_component=graph.largest,
+        reconciles=progress.reconciles,
+        failed_reconciles=progress.failed_reconciles,
+        drifts=progress.drifts,
+        agreement=model.profile["agreement"],
+        segment_sizes={n: progress.sizes["segment"][n] for n in model.names("segment")},
+        interest_sizes={n: progress.sizes["interest"][n] for n in model.names("interest")},
+        unassigned=progress.sizes["segment"][UNASSIGNED],
+        caps={
+            "retained_sessions": (len(learner.retained), settings.retention.sessions),
+            "leaves": (leaves, settings.segments.max_leaves),
+            "interest_pages": (model.interests.pages.size if model.interests else 0, MAX_PAGES),
+        },
+    )

@@ -1,0 +1,228 @@
+"""A reconcile: sessions expire, and everything is fitted again to those that are left."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from streamclust.cluster.cftree import CFTree
+from streamclust.cluster.graph.jaccard import JaccardGraph, Nodes
+from streamclust.columns.arrays import Ints
+from streamclust.columns.threads import on_a_thread
+from streamclust.columns.vocabulary import Vocabulary
+from streamclust.segments.labelling.forecast import Forecast
+from streamclust.segments.labelling.labels import UNASSIGNED
+from streamclust.segments.labelling.traits import Traits
+from streamclust.segments.model import Model
+from streamclust.segments.profiles import describe as profiles
+from streamclust.segments.reconcile.lineage import Event
+from streamclust.segments.reconcile.refit import Population, refit_behaviour, refit_interests
+from streamclust.segments.retained import Retained, Table, newest
+from streamclust.segments.schedule import data_time
+from streamclust.settings.learner import LearnerSettings
+from streamclust.state.encoding import State
+
+ENOUGH_SESSIONS = 5000  # So many can replace a Model that was fitted on any number.
+_DRAFT_EXCESS = 1 / 6  # Expiry copies all that stays, so a draft waits until this share can go.
+
+
+class Rules(NamedTuple):
+    settings: LearnerSettings
+    traits: Traits
+    has_outcome: bool
+
+
+class Fitted(NamedTuple):
+    model: Model  # Yet to get its version, and the lineage and names of the moment it is adopted.
+    events: list[Event]
+    proposed: bool  # There was evidence for other segments, which the next run may confirm.
+    failed: bool = False  # Sessions left, but nothing could be fitted.
+
+
+@dataclass
+class Reconciliation:
+    fitted: Fitted
+    retained: Retained | None  # Unless it would be the same as before.
+    tree: CFTree | None  # Unless there is no Model yet, or the fit failed.
+
+    @property
+    def fit(self) -> State:
+        """All that was fitted. From it, `ReconcileJob.run` gives this result again."""
+        return {**self.fitted._asdict(), "model": self.fitted.model.to_state()}
+
+
+@dataclass(frozen=True)
+class ReconcileJob:
+    """Holds only what never changes, so it can run on any thread while the learner goes on."""
+
+    rules: Rules
+    table: Table
+    nodes: Nodes
+    model: Model
+    erasures: int  # How many erasures the table reflects.
+    is_erasing: bool  # Whether some of those are yet to be completed.
+    proposed: bool
+    is_draft: bool  # Nobody will read its Model, so it only has to carry the segments on.
+
+    def run(self, fit: State | None = None) -> Reconciliation:
+        """Reconcile. Given the `fit` of an earlier run, repeat that one without fitting."""
+        result = self.only_expire() if fit and fit["failed"] else self._run(fit)
+        if result.retained is not None:
+            result.retained.make_room()  # Only now, when the fit has let go of its memory.
+        return result
+
+    def _run(self, fit: State | None) -> Reconciliation:
+        table, nodes = self.table, self.nodes
+        now, kept = self._kept()
+        if len(kept) < table.size:
+            table, nodes = table.only(kept, nodes)
+        is_stale = len(kept) < self.table.size or not (self.is_draft or self.nodes.are_joined)
+        rebuilt: Callable[[], Retained] = partial(self._rebuilt, table, nodes)
+        if is_stale and not self.nodes.are_joined:  # Else two graphs and a fit would share memory.
+            rebuilt = on_a_thread(rebuilt).result
+        pages, tree = Vocabulary(table.page_names), None
+        if fit is None and self._may_refit(table, now):
+            population = Population.of(self.rules.traits, table)
+            fitted, tree = self._refit(population, nodes, pages, now)
+        else:
+            fitted = _loaded(fit) if fit else self._held(pages, now)
+            if behaviour := fitted.model.behaviour:
+                population = Population.of(behaviour.space.traits, table)
+                tree = population.tree(behaviour.space, self.rules.settings.segments.max_leaves)
+        retained = rebuilt() if is_stale else None
+        if fit is None and tree is not None and table.size and not self.is_draft:
+            nodes = nodes if retained is None else retained.graph.nodes
+            fitted = fitted._replace(
+                model=self._profiled(fitted.model, population, nodes, pages, now)
+            )
+        return Reconciliation(fitted, retained, tree)
+
+    def only_expire(self) -> Reconciliation:
+        """For when `run` fails: memory must stay bounded, and erasures must be completed."""
+        retained = self._rebuilt(*self.table.only(self._kept()[1], self.nodes))
+        model = self.model.limited_to(retained.pages) if self.is_erasing else self.model
+        return Reconciliation(Fitted(model, [], self.proposed, failed=True), retained, None)
+
+    def to_state(self) -> State:
+        """The job's sessions are the first of the learner's, so they are not stored twice."""
+        return {
+            "sessions": self.table.size,
+            "erased": np.flatnonzero(self.table.erased),
+            "early": self.table.early,
+            "model": self.model.to_state(),
+            "erasures": [self.erasures, self.is_erasing],
+            "proposed": self.proposed,
+            "is_draft": self.is_draft,
+        }
+
+    @staticmethod
+    def from_state(state: State, rules: Rules, retained: Retained) -> ReconcileJob:
+        erased = np.zeros(state["sessions"], np.bool_)
+        erased[state["erased"]] = True
+        table = retained.table.first(state["sessions"])._replace(
+            erased=erased, early=state["early"]
+        )
+        nodes, _ = retained.graph.nodes.retain(table.nodes)
+        nodes = nodes.joined(retained.graph.threshold)
+        model = Model.from_state(state["model"])
+        erasures, is_erasing = state["erasures"]
+        return ReconcileJob(
+            rules, table, nodes, model, erasures, is_erasing, state["proposed"], state["is_draft"]
+        )
+
+    def _rebuilt(self, table: Table, nodes: Nodes) -> Retained:
+        build = JaccardGraph.unjoined if self.is_draft else JaccardGraph.of
+        return Retained(table, build(self.rules.settings.graph.threshold, nodes))
+
+    def _held(self, pages: Vocabulary, now: int) -> Fitted:
+        """A Model that is not refitted keeps pages that no session has, until an erasure."""
+        held = Fitted(self.model, [], self.proposed)
+        if self.model.is_draft:  # Finish it while its sessions are still here.
+            population = Population.of(self.rules.traits, self.table)
+            every_page = Vocabulary(self.table.page_names)
+            held, _ = replace(self, is_draft=False)._refit(population, self.nodes, every_page, now)
+        return held._replace(model=held.model.limited_to(pages)) if self.is_erasing else held
+
+    def _kept(self) -> tuple[int, Ints]:
+        """The time that the data has reached, and the rows that stay."""
+        retention, ends = self.rules.settings.retention, self.table.rows["end"]
+        now = data_time(ends, retention.age) if len(ends) else 0
+        kept = np.flatnonzero((ends >= now - retention.age) & ~self.table.erased)
+        if len(kept) > retention.sessions:
+            kept = kept[newest(ends[kept], retention.sessions)]
+        may_wait = self.is_draft and len(kept) > (1 - _DRAFT_EXCESS) * len(ends)
+        return now, np.arange(len(ends)) if may_wait else kept
+
+    def _may_refit(self, table: Table, now: int) -> bool:
+        """The first few sessions after a pause or a move must not overturn what many taught."""
+        if self.model.pinned or not table.size:
+            return False
+        retention = self.rules.settings.retention
+        enough = min(ENOUGH_SESSIONS, self.model.fitted_on // 4, retention.sessions // 2)
+        return table.size >= enough or now - int(table.rows["end"].min()) > retention.age // 2
+
+    def _refit(
+        self, population: Population, nodes: Nodes, pages: Vocabulary, now: int
+    ) -> tuple[Fitted, CFTree]:
+        settings, traits, _ = self.rules
+        table, old = population.table, self.model
+        if not self.is_draft:
+            fitting = on_a_thread(lambda: refit_interests(nodes.sets, pages, old, settings))
+        found = refit_behaviour(population, traits, old, settings, self.proposed)
+        events = found.matching.events
+        run = {
+            "reconciled_at": profiles.time_text(now),
+            "method": settings.reconcile.method,
+            "agreement": found.agreement,
+        }
+        model = replace(
+            old,
+            behaviour=found.behaviour,
+            forecast=None,
+            fitted_on=table.size,
+            profile=old.profile | run,
+            next_ids=old.next_ids | {"segment": found.matching.next_id},
+        )
+        if not self.is_draft:
+            recent = table.sessions(
+                np.arange(table.size - len(table.early), table.size), early=True
+            )
+            outcomes = found.behaviour.session_clusters(recent.rows, recent.features)
+            forecast = Forecast.fit(found.behaviour, recent, outcomes)
+            interests, matching = fitting.result()
+            model = replace(
+                model,
+                forecast=forecast,
+                interests=interests,
+                next_ids={**model.next_ids, "interest": matching.next_id},
+            )
+            events = events + matching.events
+        return Fitted(model, events, found.proposed), found.tree
+
+    def _profiled(
+        self, model: Model, population: Population, nodes: Nodes, pages: Vocabulary, now: int
+    ) -> Model:
+        assert model.behaviour is not None
+        assert model.interests is not None
+        table = population.table
+        of_nodes, _ = model.interests.coded(pages).assign(nodes.sets.offsets, nodes.sets.items)
+        census = profiles.Census(
+            table=table,
+            nodes=nodes,
+            plain=population.plain,
+            segments=population.session_clusters(model.behaviour),
+            interests=np.append(of_nodes, UNASSIGNED)[table.nodes],
+            interest_ids=model.interests.ids,
+            now=now,
+            has_outcome=self.rules.has_outcome,
+        )
+        return replace(model, profile=model.profile | profiles.profile(census, model.behaviour))
+
+
+def _loaded(fit: State) -> Fitted:
+    events = [Event(*event) for event in fit["events"]]
+    return Fitted(Model.from_state(fit["model"]), events, fit["proposed"])

@@ -1,0 +1,220 @@
+"""Chooses how many segments there are, and where a full run starts from.
+
+A run starts from the segments before it, so that they last. A split or a merge has to describe the
+sessions clearly better, and unless the gain is beyond doubt, twice in a row. A behaviour that only
+the newest sessions show gets a segment at once, long before it weighs enough for that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from streamclust.cluster.points import NOISE, moments
+from streamclust.columns.arrays import Bools, Floats, Ints
+from streamclust.columns.jit import kernel
+
+START_COUNT, _FEWEST, MAX_COUNT = 5, 2, 11  # Beside the bounces.
+_INFANT_SESSIONS = 200  # Fewer are no evidence for any count.
+YOUNG_SESSIONS = 3000  # Close calls are settled while the segments rest on fewer.
+
+# The variance, as a share of the site's, of a group that is just worth telling from its neighbour.
+_GRAIN = 0.3
+_YOUNG_MARGIN, _MARGIN = 0.04, 0.12  # What a change must gain, in nats a session.
+_LUCK = 1.3  # What chance alone can gain, times the root of the number of sessions.
+_BEYOND_DOUBT = 2.0  # Margins.
+_MIN_SHARE, _MIN_SPLIT_SHARE = 0.002, 0.03
+
+_MIN_NEWCOMERS = 30
+_NEWCOMER_GROWTH = 5.0  # How many times commoner a new behaviour is than it used to be.
+_SEEDS = 64
+_PASSES = 8
+
+
+class Summary(NamedTuple):
+    """The sessions as weighted points. `choose` takes a few thousand: the leaves of a CF-tree."""
+
+    points: Floats
+    weights: Floats
+    oldest: Floats  # The part of each weight that is from the oldest sessions.
+    newest: Floats
+
+
+class Choice(NamedTuple):
+    labels: Ints | None  # Of the summary's points, unless the clusters stay as they were.
+    size: int  # The number of clusters.
+    proposed: bool  # A change would have gained, and the next run may confirm that.
+    has_newcomers: bool = False  # The only change is a last cluster, for a new behaviour.
+    must_gain: float | None = None  # What the change must still gain after a full run, if optional.
+
+
+class _Partition(NamedTuple):
+    centers: Floats
+    labels: Ints
+    shares: Floats
+    spread: float  # The mean squared distance to the centres.
+
+    @property
+    def cost(self) -> float:
+        """The nats that it takes to name a session's cluster, then its place in that cluster."""
+        return float(self.spread / (2 * _GRAIN) - (self.shares * np.log(self.shares)).sum())
+
+
+def choose(summary: Summary, before: Ints, count: int | None, proposed: bool) -> Choice:
+    """`before` is each point's cluster so far. A `count` leaves only the start to choose."""
+    sessions, is_first = summary.weights.sum(), before.max() == NOISE
+    before = np.zeros_like(before) if is_first else before
+    sizes, means, _ = moments(summary.points, summary.weights, before, before.max() + 1)
+    centers = means[sizes >= _MIN_SHARE * sessions]
+    may_grow = not (count or is_first) and len(centers) < MAX_COUNT
+    if may_grow and (grown := _with_newcomers(summary, centers)) is not None:
+        return Choice(grown, len(centers) + 1, False, has_newcomers=True)
+
+    start = _settled(summary, centers)
+    is_young, luck = sessions < YOUNG_SESSIONS, _LUCK / np.sqrt(sessions)
+    is_infant = is_first or sessions < _INFANT_SESSIONS
+    wanted = count or (START_COUNT if is_infant else min(len(start.centers), MAX_COUNT))
+    current = _resized(summary, start, wanted)
+    if is_young or is_first:  # A poor start can hold two clusters where one belongs.
+        current = _improved(current, lambda found: _swaps(summary, found), luck)[0]
+    gain, margin = 0.0, _YOUNG_MARGIN + luck if is_young else _MARGIN
+    if not count and sessions >= _INFANT_SESSIONS:
+        needed = margin if proposed or is_young or is_first else margin * _BEYOND_DOUBT
+        current, gain = _improved(current, lambda found: _resizings(summary, found), needed)
+    choice = Choice(current.labels, len(current.centers), bool(gain >= margin))
+    if is_first or wanted != np.count_nonzero(sizes):
+        return choice
+    return choice._replace(labels=None) if current is start else choice._replace(must_gain=margin)
+
+
+def cost_of(summary: Summary, labels: Ints) -> float:
+    sizes, centers, variances = moments(summary.points, summary.weights, labels, labels.max() + 1)
+    shares = sizes / sizes.sum()
+    return _Partition(
+        centers, labels, shares[sizes > 0], float(shares @ variances.sum(axis=1))
+    ).cost
+
+
+def _improved(
+    current: _Partition, moves: Callable[[_Partition], Iterable[_Partition]], needed: float
+) -> tuple[_Partition, float]:
+    """Make the best move while it gains what is `needed`. Also gives the gain of the one left."""
+    while True:
+        best = min(moves(current), key=_cost, default=current)
+        if current.cost - best.cost < needed:
+            return current, current.cost - best.cost
+        current = best
+
+
+def _resized(summary: Summary, current: _Partition, count: int) -> _Partition:
+    """With `count` clusters, unless there are too few distinct points."""
+    while len(current.centers) > count:
+        current = min(_merges(summary, current), key=_cost)
+    while len(current.centers) < count and (options := list(_splits(summary, current, 0.0))):
+        current = min(options, key=lambda split: split.spread)
+    return current
+
+
+def _resizings(summary: Summary, current: _Partition) -> Iterator[_Partition]:
+    if len(current.centers) < MAX_COUNT:
+        yield from _splits(summary, current, _MIN_SPLIT_SHARE)
+    if len(current.centers) > _FEWEST:
+        yield from _merges(summary, current)
+
+
+def _swaps(summary: Summary, current: _Partition) -> Iterator[_Partition]:
+    """One cluster is split, and then any one is given up."""
+    if splits := list(_splits(summary, current, _MIN_SPLIT_SHARE)):
+        yield from _merges(summary, min(splits, key=lambda split: split.spread))
+
+
+def _cost(partition: _Partition) -> float:
+    return partition.cost
+
+
+def _settled(summary: Summary, centers: Floats) -> _Partition:
+    centers, labels = centers.copy(), np.zeros(len(summary.weights), np.int64)
+    sizes = np.zeros(len(centers))
+    spread = _settle(summary, centers, labels, sizes) / sizes.sum()
+    shares = sizes[sizes > 0] / sizes.sum()
+    return _Partition(centers[sizes > 0], (np.cumsum(sizes > 0) - 1)[labels], shares, spread)
+
+
+def _splits(summary: Summary, current: _Partition, min_share: float) -> Iterator[_Partition]:
+    """Each cluster cut across its longest axis."""
+    for cluster, center in enumerate(current.centers):
+        members = np.flatnonzero(current.labels == cluster)
+        gaps, weights = summary.points[members] - center, summary.weights[members]
+        variances, axes = np.linalg.eigh(np.einsum("pa,pb->ab", gaps * weights[:, None], gaps))
+        step = axes[:, -1] * np.sqrt(max(variances[-1], 0) / weights.sum())
+        centers = np.vstack([current.centers, center + step])
+        centers[cluster] -= step
+        split = _settled(summary, centers)
+        if len(split.centers) == len(centers) and split.shares[[cluster, -1]].min() >= min_share:
+            yield split
+
+
+def _merges(summary: Summary, current: _Partition) -> Iterator[_Partition]:
+    """Each cluster given up, so that its points go to the others."""
+    for cluster in range(len(current.centers)):
+        yield _settled(summary, np.delete(current.centers, cluster, axis=0))
+
+
+def _with_newcomers(summary: Summary, centers: Floats) -> Ints | None:
+    """Labels with one more cluster, if the newest sessions gather where few did before."""
+    points, _, oldest, newest = summary
+    if min(oldest.sum(), newest.sum()) < _MIN_NEWCOMERS:
+        return None
+    distances = _squared_distances(points, centers)
+    misfit, expected = distances.min(axis=1), oldest * (newest.sum() / oldest.sum())
+    labels = distances.argmin(axis=1)
+    for cluster in range(len(centers)):  # One that is itself new needs no help from another.
+        misfit[labels == cluster] *= not is_new(summary, labels == cluster)
+    seeds = np.argsort(-(newest - expected) * misfit, kind="stable")[:_SEEDS]
+    relief = np.maximum(misfit[:, None] - _squared_distances(points, points[seeds]), 0)
+    members = relief[:, np.einsum("p,ps->s", newest - expected, relief).argmax()] > 2 * _GRAIN
+    return np.where(members, len(centers), labels) if is_new(summary, members) else None
+
+
+def is_new(summary: Summary, members: Bools) -> bool:
+    """Whether these points are far commoner among the newest sessions than among the oldest."""
+    _, weights, oldest, newest = summary
+    expected = oldest[members].sum() * newest.sum() / oldest.sum()
+    return bool(
+        newest[members].sum() >= max(_MIN_NEWCOMERS, _NEWCOMER_GROWTH * expected)
+        and weights[members].sum() >= 2 * _MIN_SHARE * weights.sum()
+    )
+
+
+def _squared_distances(points: Floats, centers: Floats) -> Floats:
+    distances = np.zeros((len(points), len(centers)))
+    for axis in range(points.shape[1]):
+        distances += (points[:, axis, None] - centers[:, axis]) ** 2
+    return distances
+
+
+@kernel
+def _settle(summary: Summary, centers: Floats, labels: Ints, sizes: Floats) -> float:
+    """A few passes of k-means, which fill the last three. Returns the sum of squared distances."""
+    points, weights, spread = summary.points, summary.weights, 0.0
+    for _ in range(_PASSES):
+        sums, spread = np.zeros(centers.shape), 0.0
+        sizes.fill(0.0)
+        for row in range(len(points)):
+            best, least = 0, np.inf
+            for center in range(len(centers)):
+                distance = 0.0
+                for axis in range(points.shape[1]):
+                    distance += (points[row, axis] - centers[center, axis]) ** 2
+                best, least = center if distance < least else best, min(distance, least)
+            labels[row] = best
+            spread += weights[row] * least
+            sizes[best] += weights[row]
+            for axis in range(points.shape[1]):
+                sums[best, axis] += weights[row] * points[row, axis]
+        for center in range(len(centers)):
+            for axis in range(points.shape[1] if sizes[center] else 0):
+                centers[center, axis] = sums[center, axis] / sizes[center]
+    return spread

@@ -1,0 +1,154 @@
+"""The time that each partition has reached, by the agreement of the clocks behind its records.
+
+Any visitor's clock may be wrong, so no single record is believed. While records keep coming, a
+partition's time is the median of its recent ones. That trails the truth by half the window, which
+is seconds on a busy input and harmless on a backlog. A quiet input would trail by hours, so once a
+partition is read to its end, the rest of the window is believed as far as it is plausible.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamclust.columns.arrays import Bools, Codes, Ints, Records
+from streamclust.columns.durations import DAY, MINUTE, SECOND
+from streamclust.columns.jit import kernel
+from streamclust.columns.strings import Strings
+from streamclust.sessions.event_time.watermarks import BEGINNING
+
+SKEW_ALLOWED = 5 * MINUTE  # Between a record's time and our own clock, for it to be of the present.
+WINDOW = 1024  # Records. One producer's batch of under half as many cannot move the median.
+VOTE_EVERY = 128  # Records.
+FEW = 32  # So few records have no usual pace, and no majority worth the name.
+_FEW_VISITORS = 4
+
+PARTITION = np.dtype(
+    [
+        ("times", np.int64, WINDOW),  # A ring of the recent records' times.
+        ("visitors", np.uint8, FEW),  # A ring too. One byte of a hash identifies nobody.
+        ("records", np.int64),
+        ("agreed", np.int64),
+        ("retimed_until", np.int64),  # What `records` was after the last that we gave a time to.
+        ("settled_records", np.int64),  # What `records` was at the last `settle`.
+        ("settled", np.int64),  # What `agreed` was after it.
+        ("settled_at", np.int64),  # When it was first found to be that, by the wall clock.
+    ]
+)
+
+
+class Clocks:
+    """`partitions` is the whole state. A partition's agreed time never goes back."""
+
+    def __init__(self, partitions: Records | None = None) -> None:
+        self.partitions = np.empty(0, PARTITION) if partitions is None else partitions.copy()
+
+    def observe(self, partition: Codes, times: Ints, visitors: Strings) -> Ints:
+        """Take in records, and return the agreed time of each one's partition after it."""
+        self._know(int(partition.max(initial=-1)) + 1)
+        return _observe(self.partitions, partition, times, visitors.hashes().astype(np.uint8))
+
+    def note_retimed(self, partition: Codes) -> None:
+        """Records just observed in these partitions were dated by us, so prove nothing of now."""
+        self.partitions["retimed_until"][partition] = self.partitions["records"][partition]
+
+    def unsettled(self, caught_up: Bools) -> Bools:
+        """Which of the partitions in `caught_up` have had records since they were last settled."""
+        known = self.partitions[: len(caught_up)]
+        has_news = np.zeros_like(caught_up)
+        has_news[: len(known)] = known["records"] > known["settled_records"]
+        return caught_up & has_news
+
+    def settle(self, caught_up: Bools, now: int) -> Ints:
+        """Believe more of the partitions that are read to their end, at the wall time `now`.
+
+        Returns the agreed time of each that was unsettled, and `BEGINNING` for the others.
+        """
+        reached = np.full(len(caught_up), BEGINNING)
+        for number in np.flatnonzero(self.unsettled(caught_up)):
+            own = self.partitions[number]
+            rows = np.arange(max(own["records"] - WINDOW, 0), own["records"])
+            times, visitors = own["times"][rows % WINDOW], own["visitors"][rows[-FEW:] % FEW]
+            by_wall_clock = _by_wall_clock(own, times, now)
+            reached[number] = own["agreed"] = max(
+                own["agreed"], by_wall_clock, _end_of_run(times), _last_word(times[-FEW:], visitors)
+            )
+            if own["agreed"] > own["settled"]:
+                own["settled"], own["settled_at"] = own["agreed"], now
+            own["settled_records"] = own["records"]
+        return reached
+
+    def _know(self, count: int) -> None:
+        if count > len(self.partitions):
+            added = np.zeros(count - len(self.partitions), PARTITION)
+            added["agreed"] = added["settled"] = BEGINNING
+            self.partitions = np.append(self.partitions, added)
+
+
+def _by_wall_clock(own: Any, times: Ints, now: int) -> int:
+    """Our own clock vouches for time that keeps pace with it, and for news that is dated now.
+
+    This is what carries a partition through a night with one visitor, or a pause with none.
+    """
+    news = np.sort(times[own["settled_records"] - own["records"] :])
+    median = int(news[(len(news) - 1) // 2])
+    is_present = (
+        abs(median - now) <= SKEW_ALLOWED and own["retimed_until"] <= own["settled_records"]
+    )
+    keeping_pace = int(min(times[-1], own["settled"] + now - own["settled_at"]))
+    return max(keeping_pace, min(median, now) if is_present else BEGINNING)
+
+
+def _end_of_run(times: Ints) -> int:
+    """The last time that follows on from the median with no pause that is unusual for the rest."""
+    times = np.sort(times)
+    pauses, middle = np.diff(times), (len(times) - 1) // 2
+    usual = pauses[middle // 2 : middle]  # No minority of fast clocks reaches down to these.
+    longest = DAY if len(times) < FEW else max(3 * int(usual.max()), SECOND)
+    breaks = np.flatnonzero(pauses[middle:] > longest)
+    return int(times[middle + breaks[0]] if len(breaks) else times[-1])
+
+
+def _last_word(times: Ints, visitors: NDArray[np.uint8]) -> int:
+    """The median of the last few records, which is how a morning follows a silent night.
+
+    It does not count if they could be one phone's batch, or a moment's output of one server.
+    """
+    later = np.argsort(times, kind="stable")[(len(times) - 1) // 2 :]
+    median, next_quartile = times[later[0]], times[later[len(later) // 2]]
+    is_broad = len(set(visitors[later])) >= _FEW_VISITORS and next_quartile - median >= MINUTE // 2
+    return int(median) if is_broad else BEGINNING
+
+
+@kernel
+def _observe(
+    partitions: Records, partition: Codes, times: Ints, visitors: NDArray[np.uint8]
+) -> Ints:
+    agreed = np.empty_like(times)
+    for row in range(len(times)):
+        own = partitions[partition[row]]
+        own["times"][own["records"] % WINDOW] = times[row]
+        own["visitors"][own["records"] % FEW] = visitors[row]
+        own["records"] += 1
+        if own["records"] % VOTE_EVERY == 0:
+            count = min(own["records"], WINDOW)
+            own["agreed"] = _raised_to_median(own["times"][:count], own["agreed"])
+        agreed[row] = own["agreed"]
+    return agreed
+
+
+@kernel
+def _raised_to_median(times: Ints, floor: int) -> int:
+    """The lower median of `times`, or `floor` if that is later. Found by bisection."""
+    low, high = max(floor, times.min()), times.max()
+    while low < high:
+        middle = low + (high - low) // 2
+        later, below, above = 0, low, high
+        for time in times:
+            later += time > middle
+            below = max(below, time if time <= middle else low)
+            above = min(above, time if time > middle else high)
+        low, high = (above, high) if 2 * later > len(times) else (low, below)
+    return int(low)

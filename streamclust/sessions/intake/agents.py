@@ -1,0 +1,80 @@
+"""What a user agent says about a visitor: the kind of device, or that it is a crawler."""
+
+import re
+from functools import cache
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from streamclust.columns.distinct import Distinct
+from streamclust.columns.strings import Strings
+from streamclust.sessions.clicks import DEVICES
+from streamclust.settings.intake import FilterSettings
+
+CRAWLER = 64  # Added to the index of the device.
+
+_REMEMBERED_AGENTS = 200_000
+_READ_CHARACTERS = 1024
+_PROBES = (
+    "ELB-HealthChecker",
+    "kube-probe/",
+    "GoogleHC/",
+    "Prometheus/",
+    "internal dummy connection",
+)
+_DEVICE_SIGNS = {  # The last that fits counts.
+    "desktop": "Windows|Macintosh|X11|CrOS|Linux",
+    "tablet": "Android",
+    "mobile": "Mobi|iPhone|iPod|Windows Phone|Opera Mini|BlackBerry|Dalvik|okhttp",
+}
+_TABLET_SIGNS = r"iPad|Kindle|Silk/|PlayBook|Tablet;"
+
+
+class Agents:
+    """Judges each distinct agent once. May be shared between threads."""
+
+    def __init__(self, settings: FilterSettings) -> None:
+        self._settings = settings
+        self._kinds: dict[int, int] = {}  # By the agent's hash.
+
+    def kinds(self, agents: Strings) -> NDArray[np.int16]:
+        """For each row an index of `DEVICES`, plus `CRAWLER` for a known crawler."""
+        codes, texts = Distinct.of(agents)
+        hashes = texts.hashes()
+        if len(self._kinds) > _REMEMBERED_AGENTS:
+            self._kinds = {}
+        known = self._kinds
+        kinds = np.array([known.get(key, -1) for key in hashes.tolist()], np.int16)
+        new = np.flatnonzero(kinds < 0)
+        if len(new):
+            kinds[new] = self._judge(texts.take(new).to_series().str.head(_READ_CHARACTERS))
+            known.update(zip(hashes[new].tolist(), kinds[new].tolist(), strict=True))
+        return kinds.take(codes)
+
+    def _judge(self, agents: pl.Series) -> NDArray[np.int16]:
+        kinds = np.zeros(len(agents), np.int16)
+        for device, signs in (*_DEVICE_SIGNS.items(), ("tablet", _TABLET_SIGNS)):
+            kinds[agents.str.contains(signs).to_numpy()] = DEVICES.index(device)
+        if self._settings.enabled:
+            words, pattern = _crawler_signs()
+            crawls = agents.str.contains_any([*words, *self._settings.bot_agents])
+            crawls |= agents.str.contains(pattern)
+            if self._settings.human_agents:
+                crawls &= ~agents.str.contains_any(list(self._settings.human_agents))
+            kinds[crawls.to_numpy()] += CRAWLER
+        return kinds
+
+
+@cache
+def _crawler_signs() -> tuple[list[str], str]:
+    """The list's plain words, which are searched for far faster, and a pattern of the rest."""
+    from crawleruseragents import CRAWLER_USER_AGENTS_DATA
+
+    words, patterns = list(_PROBES), []
+    for pattern in (crawler["pattern"] for crawler in CRAWLER_USER_AGENTS_DATA):
+        if re.fullmatch(r"(?:[^\\\[(^$*+?|.{]|\\\W)+", pattern):
+            words.append(re.sub(r"\\(.)", r"\1", pattern))
+        else:
+            patterns.append(pattern)
+    return words, "|".join(patterns)

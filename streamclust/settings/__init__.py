@@ -1,0 +1,38 @@
+"""Every setting. Each table is defined beside the code that reads it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from streamclust.settings.features import FeatureSettings
+from streamclust.settings.input import InputSettings
+from streamclust.settings.intake import FilterSettings, PageSettings, PrivacySettings
+from streamclust.settings.kafka import KafkaSettings
+from streamclust.settings.learner import LearnerSettings
+from streamclust.settings.section import Section
+from streamclust.settings.server import ServerSettings
+from streamclust.settings.sessions import BotSettings, SessionSettings
+
+
+class OutputSettings(Section):
+    format: Literal["jsonl", "parquet", "csv"] = "jsonl"
+    """The format of the sessions file."""
+
+
+class ReplaySettings(Section):
+    memory_mb: int = Field(256, ge=1)
+    """How much `replay` sorts in memory. Beyond it, it uses a scratch folder inside `--out`."""
+
+
+class Settings(LearnerSettings):
+    input: InputSettings = InputSettings()
+    filters: FilterSettings = FilterSettings()
+    bots: BotSettings = BotSettings()
+    pages: PageSettings = PageSettings()
+    privacy: PrivacySettings = PrivacySettings()
+    sessions: SessionSettings = SessionSettings()
+    features: FeatureSettings = FeatureSettings()
+    replay: ReplaySettings = ReplaySettings()
+    output: OutputSettings = OutputSettings()
+    kafka: KafkaSettings = KafkaSettings()
+    server: ServerSettings = ServerSettings()

@@ -1,0 +1,119 @@
+"""Format 2 remembers what it takes to accept late clicks, and names no private page."""
+
+import json
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from streamclust.columns.durations import parse_duration
+
+Stored: TypeAlias = dict[str, Any]
+
+_BEGINNING = -(2**62)
+_MIN_VISITORS = 3
+_STRAY_LEAD = parse_duration("30d")
+_IDS = np.dtype((np.int32, (6,)))
+_SAID = np.dtype([("start", np.int64), ("segments", _IDS), ("interests", _IDS), ("user", np.int32)])
+
+
+def migrate(stored: Stored) -> None:
+    if engine := stored.get("engine"):
+        _mend_limits(engine["settings"]["sessions"])
+        _add_late_clicks(engine)
+        senders = engine["sender_erasures"] = engine.pop("heeded")
+        senders["known_to_all"] = senders.pop("by_all")
+        _hide_private_pages(engine["learner"])
+        if engine["feed"]:
+            _list_published_ids(engine["feed"])
+    if stored.get("known"):
+        stored["known"] = [[*position, "utf-8"] for position in stored["known"]]
+    if "inputs" in stored:
+        _add_settling(stored)
+
+
+def _mend_limits(sessions: Stored) -> None:
+    """A command could store a `max_duration` below the gap, and the folder then never opened."""
+    if parse_duration(sessions["max_duration"]) < parse_duration(sessions["gap"]):
+        sessions["max_duration"] = max("24h", sessions["gap"], key=parse_duration)
+
+
+def _add_late_clicks(engine: Stored) -> None:
+    """Format 1 rejected late clicks, so it had no need to remember the clicks that it had seen.
+
+    Those that it would have rejected are still rejected, since they may be counted already.
+    """
+    watermarks, shard = engine["watermarks"], engine["shard"]
+    gap = parse_duration(engine["settings"]["sessions"]["gap"])
+    counted_until = watermarks["watermark"] - gap
+    if len(ends := engine["learner"]["retained"]["table"]["rows"]["end"]):
+        # One wrong date could take the watermark far beyond the rest of the input, for good.
+        last_end = int(ends[ends <= np.quantile(ends, 0.9) + _STRAY_LEAD].max())
+        counted_until = min(counted_until, last_end + 1)
+        if watermarks["watermark"] > last_end + _STRAY_LEAD:
+            watermarks["watermark"] = last_end
+            watermarks["newest"] = watermarks["newest"].clip(max=last_end)
+    shard["seen"] = {
+        "runs": [],
+        "forgotten_before": _BEGINNING,
+        "refused_before": counted_until,
+        "closed_until": _BEGINNING,
+    }
+    shard["delayed"] = shard["delays"] = np.empty(0, np.int64)
+    watermarks["lagging"] = np.zeros_like(watermarks["idle"])
+    engine["clocks"] = engine["timeline"] = None
+
+
+def _add_settling(entry: Stored) -> None:
+    """Format 1 believed every clock at once. Settling after each batch closes the same sessions."""
+    inputs = []
+    for noted in entry["inputs"]:
+        inputs.append(noted | {"lagging": []} if "idle" in noted else noted)
+        if "received" in noted:
+            inputs.append({"caught_up": [True] * len(entry["offsets"]), "at": noted["received"]})
+    entry["inputs"] = inputs
+
+
+def _hide_private_pages(learner: Stored) -> None:
+    """Models named pages that one visitor alone saw. A pinned one might never be profiled again."""
+    table = learner["retained"]["table"]
+    if not len(table["rows"]):  # A shard has no sessions to judge by, and is soon sent a new Model.
+        return
+    names = table["page_names"]
+    visitors = np.repeat(table["visitors"].astype(np.int64), np.diff(table["page_offsets"]))
+    pages_seen = np.unique(visitors * names.size + table["pages"]) % max(names.size, 1)
+    popular = np.flatnonzero(np.bincount(pages_seen) >= _MIN_VISITORS)
+    public = {page for page in names.take(popular).to_list() if "@" not in page}
+    running = [learner["job"]["model"]] if learner["job"] else []
+    for model in (learner["model"], *learner["kept"], *running):
+        profile = json.loads(model["profile"])
+        for interest in profile["interests"]:
+            pages = [entry["page"] for entry in interest["pages"]]
+            # A name is made of pages and their folders, and may have cut them short.
+            if any(_shows(interest["name"], page) for page in set(pages) - public):
+                interest["name"] = next(filter(public.__contains__, pages), "other pages")
+        for group in (
+            *(profile["site"], profile["unassigned"]),
+            *(profile["segments"] + profile["interests"]),
+        ):
+            group["pages"] = [entry for entry in group["pages"] if entry["page"] in public]
+            group["paths"] = [path for path in group["paths"] if public.issuperset(path["pages"])]
+        model["profile"] = json.dumps(profile)
+
+
+def _shows(name: str, page: str) -> bool:
+    return page in name or "…" in name or "@" in name
+
+
+def _list_published_ids(feed: Stored) -> None:
+    """The change feed had a bit for each id modulo 64. Now it lists the ids, each plus one."""
+    old = feed["said"]
+    said = feed["said"] = np.zeros(len(old), _SAID)
+    said["start"], said["user"] = old["start"], old["user"]
+    for kind in ("segment", "interest"):
+        bits, last, ids = old[f"{kind}s"], old[kind], said[f"{kind}s"]
+        ids[:, 0], filled = np.where(bits, last + 1, 0), np.ones(len(old), np.int64)
+        for label in range(64):
+            is_earlier = (bits >> np.uint64(label) & np.uint64(1) != 0) & (last % 64 != label)
+            rows = np.flatnonzero(is_earlier & (filled < ids.shape[1]))
+            ids[rows, filled[rows]] = label + 1
+            filled[rows] += 1
