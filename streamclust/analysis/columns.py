@@ -25,7 +25,7 @@ _SPELLINGS = {
 }
 
 
-class Table(NamedTuple):
+class PointTable(NamedTuple):
     frame: pl.DataFrame  # Every column, typed.
     names: list[str]
     values: Floats  # In the file's units.
@@ -47,7 +47,7 @@ def with_numbers(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(typed(column) for column in frame if column.dtype == pl.String)
 
 
-def numeric_table(frame: pl.DataFrame, request: Request) -> Table:
+def numeric_table(frame: pl.DataFrame, request: Request) -> PointTable:
     """The columns asked for, or else a session's features, or else all that have numbers."""
     source, whole, frame = source_name(request.file), frame, flat(frame)
     ignored = {find_column(frame, name, source) for name in request.ignore}
@@ -66,7 +66,7 @@ def numeric_table(frame: pl.DataFrame, request: Request) -> Table:
     whole = with_numbers(whole.with_columns(text for text in plain if text.name in whole.columns))
     unasked = not (request.columns or is_sessions(frame))
     left_out = [name for name in frame.columns if unasked and name not in {*names, *ignored}]
-    return Table(
+    return PointTable(
         whole, [name.removeprefix(FEATURES) for name in names], as_floats(values), left_out
     )
 

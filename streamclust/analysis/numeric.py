@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from consumers.files.decompress import source_name
-from streamclust.analysis.columns import Table, numeric_table, scaled
+from streamclust.analysis.columns import PointTable, numeric_table, scaled
 from streamclust.analysis.files import is_sessions, read_rows
 from streamclust.analysis.request import Request, Result, with_labels
 from streamclust.analysis.summary import density_note, roles, sizes_table
@@ -79,7 +79,7 @@ def _run(points: Floats, request: Request) -> Clustering:
     return found._replace(labels=found.labels[rows])
 
 
-def _input_notes(table: Table, scale: str, request: Request) -> Iterator[str]:
+def _input_notes(table: PointTable, scale: str, request: Request) -> Iterator[str]:
     scaling = "" if scale == "none" else f", on the {scale} scale"
     yield f"Clustered {counted(len(table.values), 'row')} by {', '.join(table.names)}{scaling}."
     if table.left_out:
@@ -116,7 +116,7 @@ def _method_notes(found: Clustering, request: Request) -> Iterator[str]:
         yield f"Found {count}."
 
 
-def _profile(table: Table, found: Clustering) -> pl.DataFrame:
+def _profile(table: PointTable, found: Clustering) -> pl.DataFrame:
     """Each cluster's size and means, in the file's units."""
     count = int(found.labels.max()) + 1
     groups = np.where(found.labels == NOISE, count, found.labels)

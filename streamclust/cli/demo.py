@@ -44,7 +44,7 @@ def demo(
     from streamclust.cli.replaying import run_replay
     from streamclust.daemon import demo as shop_demo
     from streamclust.errors import UserError
-    from streamclust.replay.run import Plan
+    from streamclust.replay.run import ReplayOptions
     from streamclust.shop import Shop
 
     if (live and not write) or (serve and write):
@@ -59,5 +59,7 @@ def demo(
         with (out / "clicks.jsonl").open("wb") as file:
             shop_demo.write_events(shop, file, live=False)
         run_replay(
-            Plan([out / "clicks.jsonl"], out), shop_demo.with_shop_features(settings), listen
+            ReplayOptions([out / "clicks.jsonl"], out),
+            shop_demo.with_shop_features(settings),
+            listen,
         )

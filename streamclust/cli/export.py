@@ -12,7 +12,7 @@ from streamclust.cli.target import acts_on_target
 
 if TYPE_CHECKING:
     from streamclust.cli.target import Target
-    from streamclust.output.export import Table
+    from streamclust.output.export import ExportKind
 
 
 @click.command()
@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 )
 @click.option("--experiment", default="", metavar="NAME", help="Each name draws its own group.")
 @acts_on_target()
-def export(target: Target, table: Table, out: Path, control: float | None, experiment: str) -> str:
+def export(
+    target: Target, table: ExportKind, out: Path, control: float | None, experiment: str
+) -> str:
     """Write visitors or sessions with their current labels."""
     from streamclust.output.export import Control
     from streamclust.output.tables import TableWriter

@@ -36,9 +36,9 @@ def replay(
     from streamclust.cli.paths import input_files, refuse_overwriting, run_outputs
     from streamclust.cli.replaying import run_replay
     from streamclust.errors import UserError
-    from streamclust.replay.run import Plan
+    from streamclust.replay.run import ReplayOptions
 
-    plan = Plan(input_files(files, (out, state)), out, state, **flags)
+    plan = ReplayOptions(input_files(files, (out, state)), out, state, **flags)
     refuse_overwriting(plan.files, run_outputs(out, state, settings.output.format))
     if plan.frozen and not state:
         raise UserError("--frozen needs --state, the folder that holds the Model")

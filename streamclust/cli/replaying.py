@@ -15,13 +15,13 @@ from rich.text import Text
 from streamclust.daemon.live import answer_requests
 from streamclust.errors import UserError
 from streamclust.replay.feeding import Progress
-from streamclust.replay.run import Plan, Replay, Result
+from streamclust.replay.run import Replay, ReplayOptions, ReplayResult
 from streamclust.report.wording import counted
 from streamclust.runner.state_folder import StateFolder
 from streamclust.settings import Settings
 
 
-def run_replay(plan: Plan, settings: Settings, listen: str) -> None:
+def run_replay(plan: ReplayOptions, settings: Settings, listen: str) -> None:
     with ExitStack() as stack:
         folder = None
         if plan.state and not plan.frozen:
@@ -58,7 +58,7 @@ def progress_bars() -> Iterator[Progress]:
         yield begin
 
 
-def show_result(result: Result, out: Path) -> None:
+def show_result(result: ReplayResult, out: Path) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     summary, description = result.summary, result.description
     if description and description["segments"]:

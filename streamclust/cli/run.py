@@ -63,12 +63,12 @@ def run(listen: str, settings: Settings, **options: Any) -> None:
 
 
 def _run_on_kafka(options: dict[str, Any], settings: Settings, listen: str) -> None:
-    from streamclust.daemon.kafka.plan import Plan
+    from streamclust.daemon.kafka.options import RunOptions
     from streamclust.daemon.kafka.process import run_daemon
     from streamclust.runner.state_folder import read_state
 
     folder: Path | None = options["start_from"]
-    plan = Plan(
+    plan = RunOptions(
         options["topic"],
         options["group"],
         settings,

@@ -13,7 +13,7 @@ from streamclust.formats.readers.cells import Cells, Reader
 from streamclust.settings.input import InputSettings
 
 
-class Plan(NamedTuple):
+class FieldMap(NamedTuple):
     """How a set of columns is to be read."""
 
     formats: list[Format]  # Those that a record may be of. The last is for one without marks.
@@ -23,7 +23,7 @@ class Plan(NamedTuple):
 
 class Picked(NamedTuple):
     columns: dict[str, Strings]  # By role. Not yet known to be UTF-8.
-    plan: Plan
+    plan: FieldMap
     format_of: NDArray[np.int8]  # By record, an index of `plan.formats`.
 
 
@@ -54,7 +54,7 @@ def wanted_fields(settings: InputSettings) -> tuple[str, ...]:
 @lru_cache(maxsize=256)
 def plan_for(
     settings: InputSettings, names: tuple[str, ...], header: tuple[str, ...] | None
-) -> Plan:
+) -> FieldMap:
     """The plan for the columns `names`. A `header` marks the format of all records at once."""
     column_of = {plain_name(name): at for at, name in reversed(list(enumerate(names)))}
     present = column_of if header is None else set(map(plain_name, header))
@@ -83,7 +83,7 @@ def plan_for(
         )
         tried["time"] = [columns([name for name in times if name not in days] or times)]
     choices = {role: by_format for role, by_format in tried.items() if any(by_format)}
-    return Plan(formats, [columns(form.marks.split()) for form in formats], choices)
+    return FieldMap(formats, [columns(form.marks.split()) for form in formats], choices)
 
 
 def pick(settings: InputSettings, reader: Reader, cells: Cells) -> Picked:

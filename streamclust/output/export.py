@@ -17,7 +17,7 @@ from streamclust.segments.model import Model
 from streamclust.segments.queries import retained_view
 from streamclust.sessions.open_sessions import OpenSessions
 
-Table: TypeAlias = Literal["visitors", "sessions"]
+ExportKind: TypeAlias = Literal["visitors", "sessions"]
 
 
 class Control(NamedTuple):
@@ -37,7 +37,7 @@ class Export:
     def __init__(
         self,
         engine: Engine,
-        table: Table,
+        table: ExportKind,
         control: Control | None = None,
         model: Model | None = None,
     ) -> None:

@@ -44,7 +44,7 @@ MEGABYTE = 1 << 20
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReplayOptions:
     """What `replay`'s options ask for."""
 
     files: list[Path]
@@ -66,7 +66,7 @@ class Plan:
         return (PacedLearner if self.as_recorded or self.serve else DraftingLearner)(settings)
 
 
-class Result(NamedTuple):
+class ReplayResult(NamedTuple):
     summary: dict[str, Any]
     description: dict[str, Any] | None
     cut_off: list[UserError]  # Archives of which only the start could be read.
@@ -76,39 +76,41 @@ class Result(NamedTuple):
 class Replay:
     """The outputs are replaced first and the state last, so a killed run can simply be repeated."""
 
-    def __init__(self, plan: Plan, settings: Settings, folder: StateFolder | None = None) -> None:
-        self._plan, self._settings, self._folder = plan, settings, folder
+    def __init__(
+        self, options: ReplayOptions, settings: Settings, folder: StateFolder | None = None
+    ) -> None:
+        self._options, self._settings, self._folder = options, settings, folder
         self._stored: State = (folder and folder.load()) or {}
-        if not (folder or plan.as_recorded):
+        if not (folder or options.as_recorded):
             # Only a later run could repeat these clicks, and without state there is none.
             sessions = settings.sessions.model_copy(update={"remembered_events": 0})
             settings = settings.model_copy(update={"sessions": sessions})
-        self._engine = Engine(Shard(settings), plan.learner(settings))
+        self._engine = Engine(Shard(settings), options.learner(settings))
         job = self._engine.restore(self._stored["engine"]) if self._stored else None
-        if plan.frozen and plan.state:
-            self._engine.start_from(read_state(plan.state)["engine"])
+        if options.frozen and options.state:
+            self._engine.start_from(read_state(options.state)["engine"])
         self.service = Service(self._engine)
         self._driver = Driver(self.service, job)
         self._sessions_name = f"sessions.{settings.output.format}"
         self._rejections = Rejections()
 
-    def run(self, progress: Progress) -> Result:
-        plan = self._plan
-        plan.out.mkdir(parents=True, exist_ok=True)
+    def run(self, progress: Progress) -> ReplayResult:
+        options = self._options
+        options.out.mkdir(parents=True, exist_ok=True)
         known = [Position(*position) for position in self._stored.get("known", [])]
-        files = Files(plan.files, self._settings.input, known if self._folder else None)
+        files = Files(options.files, self._settings.input, known if self._folder else None)
         before = replace(self._engine.shard.counts)
         tally, labels = Counter[str](), Counter[str]()
         if self._folder:
             header = partial(csv_header, self._engine.shard)
-            ledger = Ledger(self._stored, plan.out / self._sessions_name, header)
+            ledger = Ledger(self._stored, options.out / self._sessions_name, header)
             tally, labels = ledger.tally, ledger.labels
             with ledger.adding() as staging:
                 self._write_rows(files, staging, tally, labels, progress)
             self._stored |= {**ledger.to_state(), "known": files.known}
         else:
             gap_seconds = self._settings.sessions.gap / SECOND
-            with replacing(plan.out / self._sessions_name, gap_seconds) as into:
+            with replacing(options.out / self._sessions_name, gap_seconds) as into:
                 self._write_rows(files, into, tally, labels, progress)
         summary, description = self._describe(tally, labels)
         self.save()
@@ -119,7 +121,7 @@ class Replay:
                 counted(unchecked, "late event") + (" is" if unchecked == 1 else " are"),
             )
         warning = self._rejections.warning(self._engine.shard.counts.read - before.read)
-        return Result(summary, description, list(files.cut_off), warning)
+        return ReplayResult(summary, description, list(files.cut_off), warning)
 
     def _write_rows(
         self,
@@ -130,21 +132,21 @@ class Replay:
         progress: Progress,
     ) -> None:
         """Write this run's sessions and rejections, and add its counts to `tally` and `labels`."""
-        plan, before = self._plan, self._engine.tally()
+        options, before = self._options, self._engine.tally()
         with (
             TableWriter(into / "rejected.jsonl") as rejected,
             TableWriter(into / self._sessions_name) as sessions,
         ):
-            size = sum(path.stat().st_size for path in plan.files if path.is_file())
+            size = sum(path.stat().st_size for path in options.files if path.is_file())
             chunks = files.chunks(progress("Reading", size or None))
-            feeder = Feeder(self._driver, rejected, self._rejections, is_served=plan.serve)
-            if plan.as_recorded:
+            feeder = Feeder(self._driver, rejected, self._rejections, is_served=options.serve)
+            if options.as_recorded:
                 steps = feeder.as_recorded(chunks)
             else:
-                stage = partial(progress, "Learning" if plan.learns else "Sessionizing")
+                stage = partial(progress, "Learning" if options.learns else "Sessionizing")
                 steps = feeder.in_time_order(chunks, partial(self._scratch, share=1), stage)
             closed = self._closed(steps)
-            if plan.learns and not plan.as_recorded:
+            if options.learns and not options.as_recorded:
                 tables = self._relabelled(closed, progress)
             else:
                 tables = map_in_order(self._table, one_ahead(closed))
@@ -163,7 +165,7 @@ class Replay:
         for outputs in steps:
             self.service.model = self._engine.learner.model
             yield from outputs.closed
-        ending = EndOfInput(close_sessions=self._plan.final or not self._folder)
+        ending = EndOfInput(close_sessions=self._options.final or not self._folder)
         for outputs in self._driver.step(ending) + self._driver.settle():
             yield from outputs.closed
         self.service.model = self._engine.learner.model
@@ -203,10 +205,10 @@ class Replay:
         self, tally: Counter[str], labels: Counter[str]
     ) -> tuple[dict[str, Any], dict[str, Any] | None]:
         """Write the summary and, unless nothing was clustered, the Model's description."""
-        out, learner = self._plan.out, self._engine.learner
+        out, learner = self._options.out, self._engine.learner
         summary = {**self._engine.summary(tally), "sessions": labels["sessions"]}
         write_json(out / "summary.json", summary)
-        if self._plan.sessions_only:
+        if self._options.sessions_only:
             for stale in ("segments.json", "report.html"):
                 (out / stale).unlink(missing_ok=True)
             return summary, None
@@ -215,4 +217,4 @@ class Replay:
         return summary, description
 
     def _scratch(self, share: float) -> Scratch:
-        return Scratch(self._plan.out, int(share * self._settings.replay.memory_mb * MEGABYTE))
+        return Scratch(self._options.out, int(share * self._settings.replay.memory_mb * MEGABYTE))

@@ -26,7 +26,7 @@ _ROUND_VALUES = {
 }
 
 
-class Tick(NamedTuple):
+class AxisTick(NamedTuple):
     position: float
     label: str
 
@@ -39,8 +39,8 @@ class Series(NamedTuple):
 
 class Chart(NamedTuple):
     series: list[Series]
-    x_ticks: list[Tick]
-    y_ticks: list[Tick]
+    x_ticks: list[AxisTick]
+    y_ticks: list[AxisTick]
     x_title: str
     y_title: str
 
@@ -81,8 +81,8 @@ def sizes_over_time(timeline: Json) -> Chart | None:
     labelled = range(0, len(totals), math.ceil(len(totals) / _TIME_LABELS))
     return Chart(
         series,
-        [Tick(step * width, moment(timeline["start"][step])) for step in labelled],
-        [Tick(100 - 100 * value / top, count(value)) for value in range(0, top + 1, rung)],
+        [AxisTick(step * width, moment(timeline["start"][step])) for step in labelled],
+        [AxisTick(100 - 100 * value / top, count(value)) for value in range(0, top + 1, rung)],
         x_title="Time (UTC)",
         y_title=f"Visits per {amount(timeline['step_seconds'], 's').removeprefix('1 ')}",
     )
@@ -105,7 +105,7 @@ def scatter(sample: Json, features: Sequence[Json]) -> Chart | None:
         ys = [100 - up.positions[row] for row in members]
         dots = "".join(f"M{x:.1f} {y:.1f}h0" for x, y in zip(xs, ys, strict=True))
         series.append(Series(segment, dots, (statistics.median(xs), statistics.median(ys))))
-    y_ticks = [Tick(100 - position, label) for position, label in up.ticks]
+    y_ticks = [AxisTick(100 - position, label) for position, label in up.ticks]
     return Chart(series, across.ticks, y_ticks, across.title, up.title)
 
 
@@ -126,7 +126,7 @@ class _Axis:
 
         self.positions = [place(value) for value in scaled]
         ticks = (
-            Tick(place(self._scale(value)), amount(value, self._unit))
+            AxisTick(place(self._scale(value)), amount(value, self._unit))
             for value in _ROUND_VALUES[self._unit]
         )
         self.ticks = [tick for tick in ticks if 0 <= tick.position <= 100]

@@ -15,7 +15,7 @@ from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary
 from streamclust.engine.inputs import Erase
 from streamclust.engine.roles import Engine
-from streamclust.output.export import Control, Export, Table
+from streamclust.output.export import Control, Export, ExportKind
 from streamclust.runner.service import Service
 from streamclust.segments.commands import Command, Kind, Pin, ReconcileNow, Rename, Unpin
 from streamclust.sessions.erasures import Erasure
@@ -67,7 +67,10 @@ class Actions:
         self._apply(Unpin())
 
     def export(
-        self, table: Table, control: Control | None, open_elsewhere: Iterable[pl.DataFrame] = ()
+        self,
+        table: ExportKind,
+        control: Control | None,
+        open_elsewhere: Iterable[pl.DataFrame] = (),
     ) -> Iterator[pl.DataFrame]:
         export = self._service.read(lambda view: Export(view.engine, table, control, view.model))
         return export.frames(open_elsewhere)

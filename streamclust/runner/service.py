@@ -25,7 +25,7 @@ T = TypeVar("T")
 MAX_WAITING_REQUESTS = 10_000
 
 
-class Request(NamedTuple):
+class ChangeRequest(NamedTuple):
     """A change asked for from outside. The loop settles `done` once it is durable, or refused."""
 
     change: Command | Erase
@@ -92,7 +92,7 @@ class Service:
         self.directory = Directory()
         self.model = engine.learner.model
         self.status = Status()
-        self.requests: Queue[Request] = Queue(MAX_WAITING_REQUESTS)
+        self.requests: Queue[ChangeRequest] = Queue(MAX_WAITING_REQUESTS)
         self._shards: dict[int, Engine] = {}
         self._lock = threading.Lock()
 
@@ -137,7 +137,7 @@ class Service:
         self.model = self.engine.learner.model
         self.status.erasures_completed = self.engine.learner.erasures_completed
 
-    def waiting_requests(self) -> Iterator[Request]:
+    def waiting_requests(self) -> Iterator[ChangeRequest]:
         """Take those that are queued now. Later ones wait, so that they cannot starve the input."""
         for _ in range(self.requests.qsize()):
             yield self.requests.get_nowait()

@@ -21,7 +21,7 @@ from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
 from streamclust.segments.publisher import Publisher
 from streamclust.segments.reconcile.job import ReconcileJob, Reconciliation, Rules
-from streamclust.segments.retained import Retained, Table
+from streamclust.segments.retained import Retained, SessionTable
 from streamclust.segments.schedule import NEVER, Schedule
 from streamclust.sessions.batch import Sessions, parts
 from streamclust.sessions.erasures import Erasures
@@ -69,7 +69,7 @@ class Learner:
         features = settings.features
         traits = Traits.chosen(settings.segments.features, features)
         self.rules = Rules(settings, traits, has_outcome=features.outcome != Match())
-        table = Table.empty(len(BUILT_IN) + len(features.counters))
+        table = SessionTable.empty(len(BUILT_IN) + len(features.counters))
         self.retained = Retained(table, JaccardGraph(settings.graph.threshold))
         self.publisher = Publisher()
         self.progress = LearningState()

@@ -14,7 +14,7 @@ from streamclust.columns.strings import Strings
 from streamclust.segments.labelling.labels import UNASSIGNED, Labelled
 from streamclust.segments.learner import Learner
 from streamclust.segments.model import Model
-from streamclust.segments.retained import Table
+from streamclust.segments.retained import SessionTable
 
 MAX_MIX_SESSIONS = 200  # A visitor's mix is of at most so many of their newest sessions.
 _BATCH_SESSIONS = 1 << 16
@@ -50,11 +50,11 @@ class Stats(NamedTuple):
 
 
 @dataclass(frozen=True)
-class View:
+class RetainedView:
     """The retained sessions at one moment. It may be read while the learner goes on."""
 
     model: Model
-    table: Table
+    table: SessionTable
     components: Ints
 
     def batches(self) -> Iterator[Labelled]:
@@ -65,9 +65,9 @@ class View:
             yield Labelled(sessions, self.model.label(sessions), self.components[rows])
 
 
-def retained_view(learner: Learner) -> View:
+def retained_view(learner: Learner) -> RetainedView:
     table = learner.retained.table
-    return View(learner.model, table, learner.retained.graph.components(table.nodes))
+    return RetainedView(learner.model, table, learner.retained.graph.components(table.nodes))
 
 
 def find_visitors(learner: Learner, names: Strings, model: Model) -> Visitors | None:

@@ -24,7 +24,7 @@ EARLY_SESSIONS = 32_768  # Only so many of the last to be learnt keep their earl
 MIN_VISITORS = 3
 
 
-class Table(NamedTuple):
+class SessionTable(NamedTuple):
     """The retained sessions at one moment. Nothing here ever changes.
 
     Rows are in the order in which they were learnt, so a late session follows newer ones.
@@ -49,9 +49,9 @@ class Table(NamedTuple):
         return len(self.rows)
 
     @staticmethod
-    def empty(width: int) -> Table:
+    def empty(width: int) -> SessionTable:
         codes, names = np.empty(0, np.int32), Strings.blank(0)
-        return Table(
+        return SessionTable(
             np.empty(0, SESSION),
             np.empty((0, width), np.float32),
             np.empty(0, np.int64),
@@ -81,7 +81,7 @@ class Table(NamedTuple):
         sessions = self.visitors, self.erased, self.page_offsets, self.pages
         return _seen_by_several(*sessions, self.page_names.size)
 
-    def first(self, count: int) -> Table:
+    def first(self, count: int) -> SessionTable:
         """The table when it had `count` rows, but for erasures, `early` and some unused names."""
         columns = {name: getattr(self, name)[:count] for name in _PER_SESSION}
         return self._replace(
@@ -90,7 +90,7 @@ class Table(NamedTuple):
             pages=self.pages[: self.page_offsets[count]],
         )
 
-    def only(self, kept: Ints, nodes: Nodes) -> tuple[Table, Nodes]:
+    def only(self, kept: Ints, nodes: Nodes) -> tuple[SessionTable, Nodes]:
         """Some rows and their graph, without the names that no longer occur."""
         offsets, pages = self._pages_of(kept)
         pages, used_pages = by_first_use(pages, self.page_names.size)
@@ -99,7 +99,7 @@ class Table(NamedTuple):
         nodes, session_nodes = nodes.retain(self.nodes[kept])
         new_codes = np.empty(self.page_names.size, np.int32)
         new_codes[used_pages] = np.arange(len(used_pages))
-        table = Table(
+        table = SessionTable(
             *(_taken(self.rows, kept), _taken(self.features, kept), _taken(self.serials, kept)),
             *(visitors, users, session_nodes),
             np.zeros(len(kept), np.bool_),
@@ -147,13 +147,13 @@ def _taken(column: NDArray[Any], rows: Ints) -> NDArray[Any]:
     return column[rows[0] : rows[-1] + 1] if _is_run(rows) else column.take(rows, axis=0)
 
 
-_PER_SESSION = Table._fields[: Table._fields.index("page_offsets")]
+_PER_SESSION = SessionTable._fields[: SessionTable._fields.index("page_offsets")]
 
 
 class Retained:
     """Sessions are added here. They leave when a reconcile builds a new one without them."""
 
-    def __init__(self, table: Table, graph: JaccardGraph) -> None:
+    def __init__(self, table: SessionTable, graph: JaccardGraph) -> None:
         self.graph = graph
         self.pages = Vocabulary(table.page_names)
         self._visitors = VisitorHistories(table.visitor_names)
@@ -220,7 +220,7 @@ class Retained:
         self._visitors.link(table.rows, table.visitors, table.erased, 0)
         self._users.link(table.rows, table.users, table.erased, 0)
 
-    def _with_names(self, table: Table) -> Table:
+    def _with_names(self, table: SessionTable) -> SessionTable:
         return table._replace(
             visitor_names=self._visitors.vocabulary.names,
             user_names=self._users.vocabulary.names,
@@ -263,7 +263,7 @@ class Retained:
         graph = state["graph"]
         if graph["threshold"] != threshold:
             graph = {**graph, "threshold": threshold, "roots": np.full_like(graph["roots"], -1)}
-        return Retained(Table(**state["table"]), JaccardGraph.from_state(graph))
+        return Retained(SessionTable(**state["table"]), JaccardGraph.from_state(graph))
 
 
 @kernel

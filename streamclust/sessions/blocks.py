@@ -77,7 +77,7 @@ class Admitted(NamedTuple):
     counts: Counts
 
     @staticmethod
-    def nothing() -> Admitted:
+    def empty() -> Admitted:
         none = np.empty(0, np.int64)
         return Admitted(Clicks.empty(), none, none.astype(np.int32), none, Counts())
 

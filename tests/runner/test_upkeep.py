@@ -16,7 +16,7 @@ from streamclust.engine.inputs import Erase
 from streamclust.engine.roles import live_engine
 from streamclust.errors import UserError
 from streamclust.report.page import render
-from streamclust.runner.service import Request, Service
+from streamclust.runner.service import ChangeRequest, Service
 from streamclust.runner.state_folder import StateFolder, read_state
 from streamclust.segments.commands import ReconcileNow
 from streamclust.segments.reconcile import job as reconcile
@@ -144,7 +144,7 @@ def test_a_served_replay_calls_an_erasure_completed_only_once_it_is_saved(monkey
         when_saving.append(service.status.erasures_completed)
         stopping.set()
 
-    service.requests.put(Request(Erase((Erasure.of("a", 0),)), Future()))
+    service.requests.put(ChangeRequest(Erase((Erasure.of("a", 0),)), Future()))
     live.answer_requests(service, save)
     assert (when_saving, service.status.erasures_completed) == ([0], 1)
 

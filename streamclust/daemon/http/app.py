@@ -14,8 +14,8 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from streamclust.daemon.http.access import OPEN_PATHS, Gate, Tally
 from streamclust.daemon.http.metrics import new_registry
-from streamclust.daemon.http.peer_queries import QUESTIONS
-from streamclust.daemon.http.peers import NotLeading, Peers
+from streamclust.daemon.http.peer_queries import PEER_QUERIES
+from streamclust.daemon.http.peers import NotActive, Peers
 from streamclust.daemon.http.routes import change_routes, model_routes, visitor_routes
 from streamclust.errors import UserError
 from streamclust.report.page import render
@@ -44,10 +44,10 @@ def create_app(service: Service) -> FastAPI:
             *model_routes(service, peers).routes,
             *change_routes(service, peers).routes,
             *_operator_routes(service, peers, tally).routes,
-            *(question.route(service) for question in QUESTIONS),
+            *(query.route(service) for query in PEER_QUERIES),
         ],
         exception_handlers={
-            NotLeading: peers.forward,
+            NotActive: peers.forward,
             UserError: _refused,
             RequestValidationError: _malformed,
         },
@@ -64,7 +64,7 @@ def _operator_routes(service: Service, peers: Peers, tally: Tally) -> APIRouter:
     router = APIRouter(tags=["operations"])
     registry = new_registry(service, tally)
 
-    @router.get("/", response_class=HTMLResponse, dependencies=[Depends(peers.require_lead)])
+    @router.get("/", response_class=HTMLResponse, dependencies=[Depends(peers.require_active)])
     def page() -> str:
         """The segments, for a person."""
         summary = service.read(lambda view: view.engine.summary())

@@ -10,7 +10,7 @@ T = TypeVar("T")
 _TURNS_TO_JOIN = 3  # Of the event loop: enough for a request in a socket's buffer to be routed.
 
 
-class Batches(Generic[Key, T]):
+class Batcher(Generic[Key, T]):
     """Nothing waits on a timer: a batch is whatever came while the last one was answered."""
 
     def __init__(self, answer: Callable[[list[Key]], Awaitable[list[T]]]) -> None:

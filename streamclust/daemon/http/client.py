@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # A client needs no engine, and starts much sooner without on
     import polars as pl
     from pydantic import SecretStr
 
-    from streamclust.output.export import Control, Table
+    from streamclust.output.export import Control, ExportKind
     from streamclust.runner.actions import ErasureReceipt, ErasureStatus
     from streamclust.segments.commands import Kind
 
@@ -56,7 +56,7 @@ class RemoteActions:
     def unpin(self) -> None:
         self._call("DELETE", "pin")
 
-    def export(self, table: Table, control: Control | None) -> Iterator[pl.DataFrame]:
+    def export(self, table: ExportKind, control: Control | None) -> Iterator[pl.DataFrame]:
         import polars as pl
         import pyarrow as pa
 

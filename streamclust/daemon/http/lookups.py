@@ -9,14 +9,14 @@ from functools import lru_cache, partial
 from typing import TypeVar
 
 from streamclust.columns.strings import Strings
-from streamclust.daemon.http.batcher import Batches
+from streamclust.daemon.http.batcher import Batcher
 from streamclust.daemon.http.peer_queries import (
     OPENED,
     RETAINED,
     VISITORS,
-    Opened,
-    Question,
-    leads,
+    OpenAnswer,
+    PeerQuery,
+    is_active,
     require_ready,
 )
 from streamclust.daemon.http.peers import (
@@ -41,11 +41,11 @@ class WholeLookups:
 
     def __init__(self, service: Service, peers: Peers) -> None:
         self._service = service
-        self._batches = Batches(self._answer)
-        self._active = Batches(partial(_ask_leader, peers, VISITORS))
+        self._batches = Batcher(self._answer)
+        self._active = Batcher(partial(_ask_active, peers, VISITORS))
 
     async def find(self, visitor_id: str) -> Visitor | None:
-        if not leads(self._service):
+        if not is_active(self._service):
             return await self._active.ask(self._service.stored_name(visitor_id))
         visitor = await self._batches.ask(visitor_id)
         if visitor is None:
@@ -66,9 +66,9 @@ class SplitLookups:
 
     def __init__(self, service: Service, peers: Peers) -> None:
         self._service, self._peers = service, peers
-        self._learner = Batches(partial(_ask_leader, peers, RETAINED))
+        self._learner = Batcher(partial(_ask_active, peers, RETAINED))
         # Each has batches of its own, so a slow one holds up only the look-ups that need it.
-        self._worker = lru_cache(_MAX_WORKERS)(lambda url: Batches(partial(self._ask_worker, url)))
+        self._worker = lru_cache(_MAX_WORKERS)(lambda url: Batcher(partial(self._ask_worker, url)))
 
     async def find(self, visitor_id: str) -> Visitor | None:
         name = self._service.stored_name(visitor_id)
@@ -83,10 +83,10 @@ class SplitLookups:
             retained = await self._learner.ask(name)
         raise learner_is_behind()
 
-    async def _open(self, name: str) -> dict[int, Opened]:
+    async def _open(self, name: str) -> dict[int, OpenAnswer]:
         """A visitor's session is in one known shard. If it is not, a user's may be in any."""
 
-        def ask(url: str) -> Awaitable[dict[int, Opened]]:
+        def ask(url: str) -> Awaitable[dict[int, OpenAnswer]]:
             return self._worker(url).ask(name)
 
         owners = dict(enumerate(self._peers.owners()))
@@ -97,16 +97,16 @@ class SplitLookups:
         others = {shard: url for shard, url in owners.items() if shard not in shards}
         return shards | await from_owners(others, ask)
 
-    async def _ask_worker(self, url: str, names: list[str]) -> list[dict[int, Opened]]:
+    async def _ask_worker(self, url: str, names: list[str]) -> list[dict[int, OpenAnswer]]:
         shards = await self._peers.ask(url, OPENED, names, LOOK_UP_SECONDS)
         return [{shard: shards[shard][row] for shard in shards} for row in range(len(names))]
 
 
-async def _ask_leader(peers: Peers, question: Question[list[T]], names: list[str]) -> list[T]:
-    return await peers.ask(peers.learner(), question, names, LOOK_UP_SECONDS)
+async def _ask_active(peers: Peers, query: PeerQuery[list[T]], names: list[str]) -> list[T]:
+    return await peers.ask(peers.learner(), query, names, LOOK_UP_SECONDS)
 
 
-def _latest(name: str, shards: dict[int, Opened]) -> Assignment | None:
+def _latest(name: str, shards: dict[int, OpenAnswer]) -> Assignment | None:
     """The visitor's own session, or else that of the user's visitor who was seen last."""
     return max(
         (opened.session for opened in shards.values() if opened.session),

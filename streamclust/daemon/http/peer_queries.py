@@ -29,7 +29,7 @@ _NAMES = TypeAdapter(list[str])
 _BYTES_AS_TEXT = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
-class Question(Generic[T]):
+class PeerQuery(Generic[T]):
     """Takes the stored names of some visitors or users."""
 
     def __init__(self, name: str, kind: Any, answer: Callable[[Service, Strings, View], T]) -> None:
@@ -53,14 +53,14 @@ class Question(Generic[T]):
         return Route(self.path, reply, methods=["POST"], max_body_size=_MAX_QUESTION_BYTES)
 
 
-class Opened(NamedTuple):
+class OpenAnswer(NamedTuple):
     """What a shard knows of one name."""
 
     session: Assignment | None
     closed_when: int  # The learner has all its closed sessions once it has so many of the shard's.
 
 
-class Retained(NamedTuple):
+class RetainedAnswer(NamedTuple):
     """What the learner knows of one name."""
 
     visitor: Visitor | None
@@ -73,7 +73,7 @@ def require_ready(service: Service) -> None:
         raise HTTPException(503, f"not ready: {reason}")
 
 
-def leads(service: Service) -> bool:
+def is_active(service: Service) -> bool:
     """Whether the learner's requests are this instance's: no other has said that it is active."""
     own, learner, *_ = service.directory
     return service.role != "worker" and learner in (None, own)
@@ -81,7 +81,7 @@ def leads(service: Service) -> bool:
 
 def _require_active(service: Service, role: Role) -> None:
     require_ready(service)
-    if service.role != role or not leads(service):
+    if service.role != role or not is_active(service):
         raise HTTPException(503, f"it is not the active instance in the role {role}")
 
 
@@ -90,16 +90,16 @@ def _visitors(service: Service, names: Strings, view: View) -> list[Visitor | No
     return find(view.engine, view.model, names)
 
 
-def _retained(service: Service, names: Strings, view: View) -> list[Retained]:
+def _retained(service: Service, names: Strings, view: View) -> list[RetainedAnswer]:
     _require_active(service, "learner")
     counts = view.engine.closed_by_shard
     found = find_closed(view.engine.learner, view.model, names)
-    return [Retained(visitor, counts) for visitor in found]
+    return [RetainedAnswer(visitor, counts) for visitor in found]
 
 
-def _opened(engine: Engine, model: Model, names: Strings) -> list[Opened]:
+def _opened(engine: Engine, model: Model, names: Strings) -> list[OpenAnswer]:
     counts = engine.shard.sessions.closed_when(names).tolist()
-    return list(map(Opened, find_open(engine.shard.sessions, model, names), counts))
+    return list(map(OpenAnswer, find_open(engine.shard.sessions, model, names), counts))
 
 
 def _open_table(engine: Engine, model: Model, _: Strings) -> bytes:
@@ -116,16 +116,24 @@ def _of_each_shard(
 
 def _to_shards(
     name: str, kind: Any, answer: Callable[[Engine, Model, Strings], T]
-) -> Question[dict[int, T]]:
-    return Question(name, dict[int, kind], partial(_of_each_shard, answer))
+) -> PeerQuery[dict[int, T]]:
+    return PeerQuery(name, dict[int, kind], partial(_of_each_shard, answer))
 
 
-VISITORS = Question("visitors", list[Visitor | None], _visitors)
-RETAINED = Question("retained", list[Retained], _retained)
-OPENED = _to_shards("opened", list[Opened], _opened)
+VISITORS = PeerQuery("visitors", list[Visitor | None], _visitors)
+RETAINED = PeerQuery("retained", list[RetainedAnswer], _retained)
+OPENED = _to_shards("opened", list[OpenAnswer], _opened)
 OPEN_TABLE = _to_shards("open-table", bytes, _open_table)
 TRACES = _to_shards("traces", Traces, lambda engine, _, names: find_traces(engine, names))
 CLOSED = _to_shards("closed", int, lambda engine, *_: engine.shard.sessions.closed.total())
 ERASURES = _to_shards("erasures", int, lambda engine, *_: len(engine.erasures))
 
-QUESTIONS: list[Question[Any]] = [VISITORS, RETAINED, OPENED, OPEN_TABLE, TRACES, CLOSED, ERASURES]
+PEER_QUERIES: list[PeerQuery[Any]] = [
+    VISITORS,
+    RETAINED,
+    OPENED,
+    OPEN_TABLE,
+    TRACES,
+    CLOSED,
+    ERASURES,
+]

@@ -17,7 +17,13 @@ from yarl import URL
 
 from streamclust.daemon.http.access import FROM_PEER, peer_token
 from streamclust.daemon.http.client import detail_of
-from streamclust.daemon.http.peer_queries import CLOSED, ERASURES, Question, leads, require_ready
+from streamclust.daemon.http.peer_queries import (
+    CLOSED,
+    ERASURES,
+    PeerQuery,
+    is_active,
+    require_ready,
+)
 from streamclust.runner.service import Service
 
 T = TypeVar("T")
@@ -31,7 +37,7 @@ _KEEP_ALIVE_SECONDS = 3.0  # Less than the server's 5, so that no request meets 
 _POLL_SECONDS = 0.05
 
 
-class NotLeading(Exception):
+class NotActive(Exception):
     """The request is for the active learner, or for the active instance in the role "all"."""
 
 
@@ -71,9 +77,9 @@ class Peers:
         if "_client" in vars(self):
             await self._client.close()
 
-    async def require_lead(self) -> None:
-        if not leads(self._service):
-            raise NotLeading
+    async def require_active(self) -> None:
+        if not is_active(self._service):
+            raise NotActive
         if self._service.directory.own and not self._service.model.version:
             require_ready(self._service)  # Its engine may be an empty one, until it has recovered.
 
@@ -98,28 +104,28 @@ class Peers:
                 "give each instance a --listen address or server.advertise of its own",
             )
 
-    async def ask(self, url: str, question: Question[T], names: list[str], seconds: float) -> T:
+    async def ask(self, url: str, query: PeerQuery[T], names: list[str], seconds: float) -> T:
         if url == self._service.directory.own:
-            return await question.put_to(self._service, names)
+            return await query.put_to(self._service, names)
         timeout = aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS)
         with _reaching(url):
-            reply = await self._send("POST", url, question.path, timeout, json=names)
+            reply = await self._send("POST", url, query.path, timeout, json=names)
             if not reply.ok:
                 raise await _refusal(url, reply)
-            return question.codec.validate_json(await reply.read())
+            return query.codec.validate_json(await reply.read())
 
     async def ask_every_shard(
-        self, question: Question[dict[int, T]], names: list[str]
+        self, query: PeerQuery[dict[int, T]], names: list[str]
     ) -> dict[int, T]:
         if self._service.role == "all":
             return {}
         return await from_owners(
-            dict(enumerate(self.owners())), lambda url: self.ask(url, question, names, WORK_SECONDS)
+            dict(enumerate(self.owners())), lambda url: self.ask(url, query, names, WORK_SECONDS)
         )
 
-    async def survey(self, question: Question[dict[int, T]], names: list[str]) -> list[T]:
+    async def survey(self, query: PeerQuery[dict[int, T]], names: list[str]) -> list[T]:
         """Every shard's answer, once this learner has the sessions that they had closed by then."""
-        answers = await self.ask_every_shard(question, names)
+        answers = await self.ask_every_shard(query, names)
         closed = await self.ask_every_shard(CLOSED, [])
         async for _ in attempts(WORK_SECONDS):
             if has_caught_up(self._service.closed_by_shard, closed):
@@ -135,7 +141,7 @@ class Peers:
                     return True
         return False
 
-    async def forward(self, request: Request, _: NotLeading) -> Response:
+    async def forward(self, request: Request, _: NotActive) -> Response:
         """The leader's answer to the same request, passed on as it comes."""
         url = self.learner()
         if FROM_PEER in dict(request.headers.raw) or url == self._service.directory.own:

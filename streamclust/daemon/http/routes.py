@@ -20,16 +20,16 @@ from pydantic_core import to_json
 from starlette.convertors import PathConvertor, register_url_convertor
 from typing_extensions import TypedDict
 
-from streamclust.daemon.http.batcher import Batches
+from streamclust.daemon.http.batcher import Batcher
 from streamclust.daemon.http.lookups import SplitLookups, WholeLookups
 from streamclust.daemon.http.peer_queries import OPEN_TABLE, TRACES, require_ready
 from streamclust.daemon.http.peers import Peers
 from streamclust.engine import answers
 from streamclust.engine.inputs import Erase
 from streamclust.formats.values import ValueDecoder
-from streamclust.output.export import Control, Table
+from streamclust.output.export import Control, ExportKind
 from streamclust.runner.actions import Actions, ErasureReceipt, ErasureStatus
-from streamclust.runner.service import Request, Service
+from streamclust.runner.service import ChangeRequest, Service
 from streamclust.segments.commands import Command, Kind
 from streamclust.segments.queries import find_component
 
@@ -81,7 +81,7 @@ def visitor_routes(service: Service, peers: Peers) -> APIRouter:
 
     async def require_model() -> None:
         if service.status.not_ready:
-            await peers.require_lead()
+            await peers.require_active()
 
     @router.get("/visitors/{id:text}", response_model=answers.Visitor)
     async def get_visitor(id: str) -> Response:
@@ -107,7 +107,7 @@ def visitor_routes(service: Service, peers: Peers) -> APIRouter:
 
 
 def model_routes(service: Service, peers: Peers) -> APIRouter:
-    router = _router("model", peers.require_lead)
+    router = _router("model", peers.require_active)
     actions = Actions(service, partial(_submit, service))
 
     @router.get("/segments")
@@ -137,7 +137,7 @@ def model_routes(service: Service, peers: Peers) -> APIRouter:
 
     @router.get("/export/{table}", response_class=StreamingResponse)
     async def export(
-        table: Table,
+        table: ExportKind,
         control: Annotated[float | None, Query(gt=0, lt=1)] = None,
         experiment: str = "",
     ) -> Response:
@@ -153,9 +153,9 @@ def model_routes(service: Service, peers: Peers) -> APIRouter:
 
 
 def change_routes(service: Service, peers: Peers) -> APIRouter:
-    router = _router("changes", peers.require_lead)
+    router = _router("changes", peers.require_active)
     actions = Actions(service, partial(_submit, service))
-    erasures = Batches(partial(_erase, service, peers, actions))
+    erasures = Batcher(partial(_erase, service, peers, actions))
 
     @router.put("/{kind}s/{id}/name", status_code=204)
     def rename(kind: Kind, id: Number, name: Annotated[str, Body(embed=True)]) -> None:
@@ -226,7 +226,7 @@ async def _erase(
 def _submit(service: Service, change: Command | Erase) -> None:
     """Hand a change to the loop, and wait until it is durable."""
     require_ready(service)
-    request = Request(change, Future())
+    request = ChangeRequest(change, Future())
     try:
         service.requests.put_nowait(request)
         request.done.result(CHANGE_TIMEOUT_SECONDS)

@@ -8,12 +8,12 @@ from contextlib import ExitStack, closing
 
 from consumers.kafka.client import Batch
 from streamclust.daemon.kafka.durable.commit import Committer, Sealed
-from streamclust.daemon.kafka.durable.membership import Seat
+from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.durable.recovery import is_vacant, read_journal
 from streamclust.daemon.kafka.durable.snapshots import Place
 from streamclust.daemon.kafka.durable.takeover import join, take_shards
 from streamclust.daemon.kafka.durable.task import Task
-from streamclust.daemon.kafka.plan import Context
+from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.streams.learning import LearnerStream
 from streamclust.daemon.kafka.streams.worker import ShardStream
 from streamclust.daemon.kafka.wire.outputs import model_batches
@@ -24,7 +24,7 @@ from streamclust.errors import UserError
 log = logging.getLogger(__name__)
 
 
-def begin_group(context: Context, seat: Seat, committer: Committer, new: Task) -> None:
+def begin_group(context: Context, member: GroupMember, committer: Committer, new: Task) -> None:
     """Store a new engine and publish its Model."""
     if shared := context.shard_topics:
         journals = (read_journal(context, shared.home(n)) for n in range(shared.shards))
@@ -32,10 +32,10 @@ def begin_group(context: Context, seat: Seat, committer: Committer, new: Task) -
             new.engine = as_learner(new.engine, shared.shards)
             new.place = new.place._replace(offsets={})
     published = model_batches([Outputs([new.engine.learner.model])], context.topics)
-    _commit(committer, seat, new, [], published)
+    _commit(committer, member, new, [], published)
 
 
-def hand_out(context: Context, seat: Seat, committer: Committer, whole: Task) -> None:
+def hand_out(context: Context, member: GroupMember, committer: Committer, whole: Task) -> None:
     """Write each shard's first snapshot, from which a worker recovers as from any other."""
     shared, sealed = context.shared, []
     log.info("dealing the open sessions out to %d shards", shared.shards)
@@ -49,10 +49,10 @@ def hand_out(context: Context, seat: Seat, committer: Committer, whole: Task) ->
     whole.engine = as_learner(whole.engine, shared.shards)
     [closed] = context.cluster.end_offsets(shared.closed)
     whole.place = whole.place._replace(offsets={}, inbox=closed)
-    _commit(committer, seat, whole, sealed)
+    _commit(committer, member, whole, sealed)
 
 
-def gather_in(context: Context, seat: Seat, committer: Committer, learner: Task) -> None:
+def gather_in(context: Context, member: GroupMember, committer: Committer, learner: Task) -> None:
     """Finish what the workers left on its way, then take their sessions and retire the shards."""
     with ExitStack() as clients:
         workers = join(context, clients, as_worker=True)
@@ -60,11 +60,11 @@ def gather_in(context: Context, seat: Seat, committer: Committer, learner: Task)
         if len(workers.partitions) < context.shared.shards:
             raise UserError("the group still has workers: stop them before running --role all")
         log.info("gathering the open sessions of %d shards", context.shared.shards)
-        pen, tasks = take_shards(context, clients, workers, workers.partitions)
+        shard_committer, tasks = take_shards(context, clients, workers, workers.partitions)
         shards = list(tasks.values())
-        with closing(ShardStream(context, workers, pen, shards)) as stream:
+        with closing(ShardStream(context, workers, shard_committer, shards)) as stream:
             stream.drain()
-        with closing(LearnerStream(context, seat, committer, learner)) as learning:
+        with closing(LearnerStream(context, member, committer, learner)) as learning:
             learning.drain()
             learning.settle()
         learner.engine = as_whole(learner.engine, [task.engine for task in shards])
@@ -72,7 +72,7 @@ def gather_in(context: Context, seat: Seat, committer: Committer, learner: Task)
         learner.place = learner.place._replace(offsets=dict(sorted(offsets.items())), inbox=0)
         for task in shards:
             task.snapshots.abandon()
-        _commit(committer, seat, learner, [_as_handover(task.seal(workers)) for task in shards])
+        _commit(committer, member, learner, [_as_handover(task.seal(workers)) for task in shards])
 
 
 def clear_shards(context: Context) -> None:
@@ -89,20 +89,20 @@ def clear_shards(context: Context) -> None:
 
 def _commit(
     committer: Committer,
-    seat: Seat,
+    member: GroupMember,
     learning: Task,
     shards: list[Sealed],
     outputs: Iterable[Batch] = (),
 ) -> None:
-    sealed = _first_snapshot(learning, seat)
+    sealed = _first_snapshot(learning, member)
     committer.commit(outputs, [sealed, *shards])
     learning.snapshots.kept = []
     learning.note_commit(sealed.entry)
 
 
-def _first_snapshot(task: Task, seat: Seat | None) -> Sealed:
+def _first_snapshot(task: Task, member: GroupMember | None) -> Sealed:
     task.begin_snapshot()
-    return _as_handover(task.seal(seat, whole=True))
+    return _as_handover(task.seal(member, whole=True))
 
 
 def _as_handover(sealed: Sealed) -> Sealed:

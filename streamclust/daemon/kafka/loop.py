@@ -8,11 +8,16 @@ from contextlib import ExitStack, closing
 
 from consumers.kafka.client import Cluster, KafkaError
 from streamclust.columns.durations import SECOND
-from streamclust.daemon.kafka.durable.membership import Seat
-from streamclust.daemon.kafka.durable.takeover import join, take_learner, take_pen, take_shards
+from streamclust.daemon.kafka.durable.membership import GroupMember
+from streamclust.daemon.kafka.durable.takeover import (
+    join,
+    open_committer,
+    take_learner,
+    take_shards,
+)
 from streamclust.daemon.kafka.durable.task import Task
 from streamclust.daemon.kafka.handover import begin_group, clear_shards, gather_in, hand_out
-from streamclust.daemon.kafka.plan import Context, Plan
+from streamclust.daemon.kafka.options import Context, RunOptions
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.daemon.kafka.streams.learning import LearnerStream, WholeStream
 from streamclust.daemon.kafka.streams.worker import WorkerStream
@@ -33,22 +38,33 @@ RETRY_AFTER = SECOND // 2
 
 class Daemon:
     def __init__(
-        self, connect: Callable[[], Cluster], service: Service, plan: Plan, runtime: Runtime
+        self,
+        connect: Callable[[], Cluster],
+        service: Service,
+        options: RunOptions,
+        runtime: Runtime,
     ) -> None:
-        self._connect, self._service, self._plan, self._runtime = connect, service, plan, runtime
+        self._connect, self._service, self._options, self._runtime = (
+            connect,
+            service,
+            options,
+            runtime,
+        )
 
     def prepare(self, cluster: Cluster) -> Context:
-        plan, shared = self._plan, None
-        topics = prepare_topics(cluster, plan.topic, plan.group)
-        if plan.role != "all":
-            shared = prepare_shard_topics(cluster, topics, plan.group, plan.settings.kafka.shards)
-        elif find_shard_count(cluster, plan.group):
-            shared = prepare_shard_topics(cluster, topics, plan.group, None)
-        return Context(plan, self._runtime, self._service, cluster, topics, shared)
+        options, shared = self._options, None
+        topics = prepare_topics(cluster, options.topic, options.group)
+        if options.role != "all":
+            shared = prepare_shard_topics(
+                cluster, topics, options.group, options.settings.kafka.shards
+            )
+        elif find_shard_count(cluster, options.group):
+            shared = prepare_shard_topics(cluster, topics, options.group, None)
+        return Context(options, self._runtime, self._service, cluster, topics, shared)
 
     def run(self) -> None:
         """Return on a stop or at the planned end. Raise only for what no retry mends."""
-        attempt = self._work if self._plan.role == "worker" else self._learn
+        attempt = self._work if self._options.role == "worker" else self._learn
         while not self._runtime.stopping.is_set():
             with ExitStack() as clients:
                 try:
@@ -60,48 +76,48 @@ class Daemon:
         return None
 
     def _learn(self, context: Context, clients: ExitStack) -> None:
-        plan, topics = self._plan, context.topics
-        seat = join(context, clients, as_worker=False)
-        if self._await_partitions(context, seat) is None:
+        options, topics = self._options, context.topics
+        member = join(context, clients, as_worker=False)
+        if self._await_partitions(context, member) is None:
             return
         self._not_ready("recovering")
         self._let_go()  # The old engine's memory is needed for the new.
         # While it stood by, another may have begun to run the group in roles.
         context = self.prepare(context.cluster)
-        committer = take_pen(context, clients)
-        task, is_new = take_learner(context, seat)
+        committer = open_committer(context, clients)
+        task, is_new = take_learner(context, member)
         if is_new:
-            begin_group(context, seat, committer, task)
-        if task.engine.role != plan.role:
-            (gather_in if plan.role == "all" else hand_out)(context, seat, committer, task)
-        shards = context.shared.shards if plan.role == "learner" else 0
-        if plan.role == "all" and context.shard_topics:
+            begin_group(context, member, committer, task)
+        if task.engine.role != options.role:
+            (gather_in if options.role == "all" else hand_out)(context, member, committer, task)
+        shards = context.shared.shards if options.role == "learner" else 0
+        if options.role == "all" and context.shard_topics:
             clear_shards(context)
-        stream = (LearnerStream if shards else WholeStream)(context, seat, committer, task)
+        stream = (LearnerStream if shards else WholeStream)(context, member, committer, task)
         clients.callback(stream.close)
         url = self._service.directory.own
         if stream.begin(announce_learner(topics.owners, url, shards)):
-            self._serve(task.engine, {}, "learning" if shards else f"reading {plan.topic}")
-        if isinstance(stream, WholeStream) and plan.until_end:
+            self._serve(task.engine, {}, "learning" if shards else f"reading {options.topic}")
+        if isinstance(stream, WholeStream) and options.until_end:
             stream.run_to_end()
         else:
             stream.run()
-        if not seat.kept:
+        if not member.kept:
             raise KafkaError("this instance is no longer the active one")
 
     def _work(self, context: Context, clients: ExitStack) -> None:
-        seat = join(context, clients, as_worker=True)
+        member = join(context, clients, as_worker=True)
         tasks: dict[int, Task] = {}
-        while (kept := self._await_partitions(context, seat)) is not None:
+        while (kept := self._await_partitions(context, member)) is not None:
             tasks = {shard: tasks[shard] for shard in kept}
             self._service.replace(self._service.engine, {n: it.engine for n, it in tasks.items()})
             if not tasks:
                 self._not_ready("recovering")
             with ExitStack() as own:
                 context = self.prepare(context.cluster)
-                committer, gained = take_shards(context, own, seat, seat.partitions - kept)
+                committer, gained = take_shards(context, own, member, member.partitions - kept)
                 tasks = dict(sorted((tasks | gained).items()))
-                stream = WorkerStream(context, seat, committer, list(tasks.values()))
+                stream = WorkerStream(context, member, committer, list(tasks.values()))
                 own.callback(stream.close)
                 url = self._service.directory.own
                 if stream.begin(announce_shards(context.topics.owners, url, tasks)):
@@ -110,11 +126,11 @@ class Daemon:
                     self._serve(self._service.engine, engines, doing)
                 stream.run()
 
-    def _await_partitions(self, context: Context, seat: Seat) -> frozenset[int] | None:
+    def _await_partitions(self, context: Context, member: GroupMember) -> frozenset[int] | None:
         """Those that it has kept since the last time, or None if asked to stop first."""
         while not self._runtime.stopping.is_set():
-            kept = seat.take()
-            if seat.partitions:
+            kept = member.take()
+            if member.partitions:
                 return kept
             if self._not_ready("standing by"):
                 self._let_go()  # What it knew is going out of date.
@@ -126,12 +142,12 @@ class Daemon:
 
     def _serve(self, engine: Engine, shards: dict[int, Engine], doing: str) -> None:
         self._service.replace(engine, shards)
-        self._plan = self._plan._replace(accept_loss=False, start_from=None)
+        self._options = self._options._replace(accept_loss=False, start_from=None)
         self._service.status.not_ready = None
-        log.info("%s, as the group %s", doing, self._plan.group)
+        log.info("%s, as the group %s", doing, self._options.group)
 
     def _let_go(self) -> None:
-        empty = live_engine(self._plan.settings, self._plan.role)
+        empty = live_engine(self._options.settings, self._options.role)
         self._service.replace(empty, {})
         self._service.model = empty.learner.model
 

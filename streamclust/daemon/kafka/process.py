@@ -13,7 +13,7 @@ from consumers.kafka.connect import connect
 from streamclust.columns.threads import on_a_thread
 from streamclust.daemon.http.server import serve
 from streamclust.daemon.kafka.loop import Daemon
-from streamclust.daemon.kafka.plan import Plan
+from streamclust.daemon.kafka.options import RunOptions
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.daemon.kafka.wire.directory import follow_directory
 from streamclust.daemon.live import stop_on_signals
@@ -27,22 +27,22 @@ log = logging.getLogger(__name__)
 STOP_SECONDS = 25  # Kubernetes kills after 30.
 
 
-def run_daemon(brokers: str, plan: Plan, listen: str) -> None:
+def run_daemon(brokers: str, options: RunOptions, listen: str) -> None:
     runtime = Runtime(stop_on_signals())
-    service = Service(live_engine(plan.settings, plan.role))
-    connecting = partial(connect, brokers, plan.settings.kafka)
+    service = Service(live_engine(options.settings, options.role))
+    connecting = partial(connect, brokers, options.settings.kafka)
 
-    daemon = Daemon(connecting, service, plan, runtime)
+    daemon = Daemon(connecting, service, options, runtime)
 
     def work(url: str) -> None:
         # Mistakes are reported before the wait for the compiler, and the group joined after it.
         with closing(connecting()) as cluster:
             topics = daemon.prepare(cluster).topics
-        own = plan.settings.server.advertise or _reachable(url)
-        service.directory = Directory(own, group=f"{plan.group}/{topics.input.id}")
+        own = options.settings.server.advertise or _reachable(url)
+        service.directory = Directory(own, group=f"{options.group}/{topics.input.id}")
         log.info("serving %s", url)
         on_a_thread(partial(follow_directory, connecting, topics.owners.name, service, runtime))
-        warm_up(plan.settings)
+        warm_up(options.settings)
         gc.freeze()  # The clients make an object for each record, and none is part of a cycle.
         return_freed_memory()
         daemon.run()

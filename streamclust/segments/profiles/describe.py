@@ -18,7 +18,7 @@ from streamclust.segments.labelling.behaviour import Behaviour
 from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.profiles import naming
 from streamclust.segments.profiles.highlights import highlights
-from streamclust.segments.retained import Table, newest
+from streamclust.segments.retained import SessionTable, newest
 
 _Z = 1.96  # Intervals are 95%.
 _SCATTER_POINTS = 1000
@@ -30,7 +30,7 @@ _SESSIONS, _NEWER, _CONVERTED, _VALUE, _VALUE_SQUARED, _TRAITS = range(6)
 class Census(NamedTuple):
     """The retained sessions and their labels. A label is a row of the ids, or -1."""
 
-    table: Table
+    table: SessionTable
     nodes: Nodes
     plain: Floats  # Each session's traits.
     segments: Ints

@@ -7,7 +7,7 @@ import numpy as np
 from streamclust.cluster.graph.jaccard import Nodes
 from streamclust.cluster.sets import NO_SET
 from streamclust.columns.arrays import Bools, Ints
-from streamclust.segments.retained import Table
+from streamclust.segments.retained import SessionTable
 
 _SAMPLE = 30_000  # Of more sessions than this, an even sample is looked at.
 _PAGES, _PATHS, _SITE_PATHS, _PATH_LENGTH = 8, 3, 8, 12
@@ -17,7 +17,7 @@ _LONGEST_NAME = 300
 
 
 def highlights(
-    table: Table, is_public: Bools, nodes: Nodes, groups: Ints, count: int
+    table: SessionTable, is_public: Bools, nodes: Nodes, groups: Ints, count: int
 ) -> list[dict[str, Any]]:
     """For each of `count` groups, its `pages` and `paths`. Group -1 is the last.
 
@@ -60,7 +60,7 @@ def highlights(
 
 
 def _paths(
-    table: Table, may_name: Bools, nodes: Nodes, members: Ints, stride: int, count: int
+    table: SessionTable, may_name: Bools, nodes: Nodes, members: Ints, stride: int, count: int
 ) -> list[dict[str, Any]]:
     """The commonest components, each shown by its commonest set of pages in viewing order.
 

@@ -30,7 +30,7 @@ from streamclust.settings.learner import LearnerSettings
 _MATURE_PASSES = 3
 
 
-class Problem(NamedTuple):
+class FitInput(NamedTuple):
     sessions: Summary  # With only equal ones as one point.
     feature_weights: Floats
     before: Ints  # The cluster that the last Model gives each point.
@@ -45,7 +45,7 @@ class Solution(NamedTuple):
     proposed: bool = False
 
 
-def solve(problem: Problem, settings: LearnerSettings) -> Solution:
+def solve(problem: FitInput, settings: LearnerSettings) -> Solution:
     (points, weights, oldest, newest), _, before, leaves, proposed = problem
     if not len(points):
         return Solution(before, before)
@@ -78,7 +78,7 @@ def solve(problem: Problem, settings: LearnerSettings) -> Solution:
     return Solution(clusters, vote(clusters), None, choice.proposed)
 
 
-def _projected(problem: Problem, summary: Summary, choice: Choice, point_leaves: Ints) -> Solution:
+def _projected(problem: FitInput, summary: Summary, choice: Choice, point_leaves: Ints) -> Solution:
     """Moves are chosen by k-means, so each is checked against what a projected run makes of it."""
     points, weights, *_ = problem.sessions
     squares = tuple(problem.feature_weights**2)

@@ -21,7 +21,7 @@ from streamclust.segments.model import Model
 from streamclust.segments.profiles import describe as profiles
 from streamclust.segments.reconcile.lineage import Event
 from streamclust.segments.reconcile.refit import Population, refit_behaviour, refit_interests
-from streamclust.segments.retained import Retained, Table, newest
+from streamclust.segments.retained import Retained, SessionTable, newest
 from streamclust.segments.schedule import data_time
 from streamclust.settings.learner import LearnerSettings
 from streamclust.state.encoding import State
@@ -60,7 +60,7 @@ class ReconcileJob:
     """Holds only what never changes, so it can run on any thread while the learner goes on."""
 
     rules: Rules
-    table: Table
+    table: SessionTable
     nodes: Nodes
     model: Model
     erasures: int  # How many erasures the table reflects.
@@ -134,7 +134,7 @@ class ReconcileJob:
             rules, table, nodes, model, erasures, is_erasing, state["proposed"], state["is_draft"]
         )
 
-    def _rebuilt(self, table: Table, nodes: Nodes) -> Retained:
+    def _rebuilt(self, table: SessionTable, nodes: Nodes) -> Retained:
         build = JaccardGraph.unjoined if self.is_draft else JaccardGraph.of
         return Retained(table, build(self.rules.settings.graph.threshold, nodes))
 
@@ -157,7 +157,7 @@ class ReconcileJob:
         may_wait = self.is_draft and len(kept) > (1 - _DRAFT_EXCESS) * len(ends)
         return now, np.arange(len(ends)) if may_wait else kept
 
-    def _may_refit(self, table: Table, now: int) -> bool:
+    def _may_refit(self, table: SessionTable, now: int) -> bool:
         """The first few sessions after a pause or a move must not overturn what many taught."""
         if self.model.pinned or not table.size:
             return False

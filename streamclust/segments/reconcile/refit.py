@@ -17,7 +17,7 @@ from streamclust.segments.labelling.interests import Interests
 from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
-from streamclust.segments.reconcile.fitting import Problem, solve
+from streamclust.segments.reconcile.fitting import FitInput, solve
 from streamclust.segments.reconcile.lineage import (
     Event,
     Matching,
@@ -26,7 +26,7 @@ from streamclust.segments.reconcile.lineage import (
     overlaps,
 )
 from streamclust.segments.reconcile.segment_count import YOUNG_SESSIONS, Summary
-from streamclust.segments.retained import Table, newest
+from streamclust.segments.retained import SessionTable, newest
 from streamclust.settings.learner import LearnerSettings
 
 _MATCHED_SETS = 50_000
@@ -35,7 +35,7 @@ _MATCHED_SETS = 50_000
 class Population(NamedTuple):
     """The retained sessions that are not bounces, with equal ones as one weighted point."""
 
-    table: Table
+    table: SessionTable
     plain: Floats  # The traits of every session, bounces too.
     members: Ints  # Rows of the table.
     member_points: Ints
@@ -43,7 +43,7 @@ class Population(NamedTuple):
     weights: Floats
 
     @staticmethod
-    def of(traits: Traits, table: Table) -> Population:
+    def of(traits: Traits, table: SessionTable) -> Population:
         plain = traits.plain(table.rows, table.features)
         members = np.flatnonzero(table.rows["events"] > 1)
         merged = merge_equal(traits.compressed(plain.take(members, axis=0)), np.ones(len(members)))
@@ -96,7 +96,7 @@ def refit_behaviour(
     before = population.point_clusters(old) if old else np.full(len(points), NOISE)
     leaves = tree.leaves
     sessions = Summary(points, weights, *population.ages())
-    found = solve(Problem(sessions, space.weights, before, leaves, proposed), settings)
+    found = solve(FitInput(sessions, space.weights, before, leaves, proposed), settings)
     count = found.fit.count if found.fit else found.clusters.max(initial=NOISE) + 1
 
     *old_ids, bounce_id = old.ids.tolist() if old else [UNASSIGNED]

@@ -18,7 +18,7 @@ from streamclust.columns.strings import Strings
 from streamclust.columns.threads import on_a_thread
 from streamclust.daemon.kafka.durable.commit import Committer, Sealed, last_committed_step
 from streamclust.daemon.kafka.durable.journal import Entry
-from streamclust.daemon.kafka.durable.membership import Seat
+from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.wire.topics import prepare_topics
 from streamclust.errors import UserError
 from streamclust.settings.kafka import KafkaSettings
@@ -32,7 +32,7 @@ class Owner:
         ensure_topic(cluster, name, 1)
         self.topics = prepare_topics(cluster, name, name)
         self.group = clients.enter_context(closing(cluster.join(name, self.topics.journal.name)))
-        self.seat = Seat(self.group, patience=10)
+        self.seat = GroupMember(self.group, patience=10)
         eventually(lambda: self.seat.take() or self.seat.partitions)
         self.membership = self.seat.confirm()
         self.markers = clients.enter_context(closing(cluster.markers(name, self.topics.written)))

@@ -17,7 +17,7 @@ from consumers.kafka.produce import ensure_topic
 from streamclust.columns.strings import Strings
 from streamclust.columns.threads import on_a_thread
 from streamclust.daemon.kafka.loop import Daemon
-from streamclust.daemon.kafka.plan import Plan
+from streamclust.daemon.kafka.options import RunOptions
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.engine.roles import live_engine
 from streamclust.runner.service import Service
@@ -62,7 +62,7 @@ class Site:
 
     def _daemon(self, pairs, **plan):
         settings = load_settings(pairs=[f"kafka.client={self.driver}", *pairs])
-        plan = Plan(self.name, self.name, settings, **plan)
+        plan = RunOptions(self.name, self.name, settings, **plan)
         service, stopping = Service(live_engine(settings, plan.role)), threading.Event()
         connecting = partial(connect, self.broker.address, settings.kafka)
         return Daemon(connecting, service, plan, Runtime(stopping)), service, stopping

@@ -15,10 +15,10 @@ from consumers.kafka.client import KafkaError
 from streamclust.columns.durations import SECOND
 from streamclust.daemon.kafka.durable.journal import read_entries
 from streamclust.daemon.kafka.loop import Daemon
-from streamclust.daemon.kafka.plan import Plan
+from streamclust.daemon.kafka.options import RunOptions
 from streamclust.engine.inputs import Erase
 from streamclust.engine.roles import live_engine
-from streamclust.runner.service import Request, Service
+from streamclust.runner.service import ChangeRequest, Service
 from streamclust.segments.commands import Pin, ReconcileNow, Rename, Unpin
 from streamclust.sessions.erasures import Erasure
 from streamclust.settings.loader import load_settings
@@ -49,7 +49,7 @@ class Instance:
     """One process of the daemon in a fake world."""
 
     def __init__(self, world, settings, **plan):
-        plan = Plan("in", "g", settings, **plan)
+        plan = RunOptions("in", "g", settings, **plan)
         self.world, self.role = world, plan.role
         self.runtime = FakeRuntime(world)
         self.service = Service(live_engine(settings, plan.role))
@@ -70,7 +70,7 @@ class Instance:
         return self.service._shards
 
     def ask(self, change):
-        self.service.requests.put(request := Request(change, Future()))
+        self.service.requests.put(request := ChangeRequest(change, Future()))
         return request.done
 
 

@@ -13,7 +13,7 @@ from streamclust.cli.main import streamclust
 from streamclust.columns.durations import MINUTE
 from streamclust.engine.inputs import Erase
 from streamclust.errors import UserError
-from streamclust.runner.service import Request
+from streamclust.runner.service import ChangeRequest
 from streamclust.runner.state_folder import read_state
 from streamclust.sessions.erasures import Erasure
 from streamclust.shop import Shop, json_lines
@@ -134,7 +134,7 @@ def test_a_completed_erasure_leaves_nothing_in_the_state_topics(site, shop):
     assert b"forget-me" in stored()
     with site.running() as service:
         await_read(service, 3002)
-        service.requests.put(Request(Erase((Erasure.of("forget-me", 2 * START),)), Future()))
+        service.requests.put(ChangeRequest(Erase((Erasure.of("forget-me", 2 * START),)), Future()))
         eventually(lambda: service.status.erasures_completed)
         assert b"forget-me" not in stored()
     assert site.run_to_end().status.erasures_completed == 1

@@ -19,7 +19,7 @@ from streamclust.engine.roles import Engine, live_engine
 from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
 from streamclust.formats.values import ValueDecoder
-from streamclust.runner.service import Request
+from streamclust.runner.service import ChangeRequest
 from streamclust.segments.commands import Rename
 from streamclust.segments.learner_kinds import FrozenLearner
 from streamclust.sessions.blocks import deal
@@ -272,7 +272,7 @@ def test_sessions_ids_and_erasures_last_from_role_to_role_on_a_real_broker(site)
     with site.running(*quick) as whole:
         await_sessions(whole, len(first))
         eventually(lambda: whole.model.behaviour)
-        whole.requests.put(rename := Request(Rename("segment", 0, "Kept"), Future()))
+        whole.requests.put(rename := ChangeRequest(Rename("segment", 0, "Kept"), Future()))
         rename.done.result(30)
 
     site.send([*second, unwanted], keys=list(map(str, range(len(second) + 1))))
@@ -286,7 +286,7 @@ def test_sessions_ids_and_erasures_last_from_role_to_role_on_a_real_broker(site)
         eventually(lambda: all(w.model.version == learner.model.version for w in workers))
         assert workers[0].model.given_names == {("segment", 0): "Kept"}
         assert b"forget-me" in stored()
-        learner.requests.put(Request(Erase((Erasure.of("forget-me", 2 * START),)), Future()))
+        learner.requests.put(ChangeRequest(Erase((Erasure.of("forget-me", 2 * START),)), Future()))
         eventually(lambda: learner.status.erasures_completed)
         assert b"forget-me" not in stored()
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from consumers.kafka.client import Batch, Committed, KafkaError, Markers, Offsets, Writer
 from streamclust.daemon.kafka.durable.journal import Entry
-from streamclust.daemon.kafka.durable.membership import Seat
+from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.wire.chunks import to_chunks
 from streamclust.daemon.kafka.wire.topics import Home
 
@@ -27,7 +27,7 @@ class Sealed(NamedTuple):
     home: Home
     entry: Entry
     chunks: Iterable[bytes] = ()  # Of a snapshot.
-    seat: Seat | None = None  # Its place in the group that has its offsets.
+    member: GroupMember | None = None  # Its place in the group that has its offsets.
 
     def batches(self) -> Iterator[Batch]:
         partition, journal, snapshots, _ = self.home
@@ -42,7 +42,7 @@ class Committer:
 
     def commit(self, outputs: Iterable[Batch], sealed: Sequence[Sealed]) -> None:
         writer = self._writer
-        if any(part.seat and part.home.partition not in part.seat.kept for part in sealed):
+        if any(part.member and part.home.partition not in part.member.kept for part in sealed):
             raise KafkaError("another instance has been given this one's work")
         # What the last transaction left open would share this one's fate.
         self._markers.confirm()
@@ -52,9 +52,9 @@ class Committer:
         # on, whoever is given one of these engines waits in its journal for this transaction.
         writer.flush()
         # Even unchanged offsets are sent: that is what fails for a fenced or timed-out writer.
-        for seat in dict.fromkeys(part.seat for part in sealed if part.seat):
-            offsets = self._offsets(part for part in sealed if part.seat is seat)
-            writer.send_offsets(offsets, seat.confirm())
+        for member in dict.fromkeys(part.member for part in sealed if part.member):
+            offsets = self._offsets(part for part in sealed if part.member is member)
+            writer.send_offsets(offsets, member.confirm())
         writer.commit()
         self._markers.watch()
 

@@ -3,7 +3,7 @@
 from consumers.kafka.client import Group, KafkaError, Membership
 
 
-class Seat:
+class GroupMember:
     def __init__(self, group: Group, patience: float) -> None:
         """`patience` is how many seconds a rebalance may take."""
         self.group, self._patience = group, patience

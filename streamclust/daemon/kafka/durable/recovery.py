@@ -19,7 +19,7 @@ from streamclust.daemon.kafka.durable.journal import (
 )
 from streamclust.daemon.kafka.durable.snapshots import KEPT, Place, load_snapshot, settings_of_steps
 from streamclust.daemon.kafka.durable.task import Task
-from streamclust.daemon.kafka.plan import Context
+from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.wire.delivery import Delivery
 from streamclust.daemon.kafka.wire.inbox import Mail
 from streamclust.daemon.kafka.wire.topics import Home
@@ -36,7 +36,7 @@ def read_journal(context: Context, home: Home) -> list[Entry]:
     """The entries that count. It waits for the end of any transaction that has added one."""
     cluster, (partition, journal, _, _) = context.cluster, home
     start = cluster.first_offsets(journal)[partition]
-    chunks = read_values(cluster, journal, partition, start, context.plan.timeout_seconds)
+    chunks = read_values(cluster, journal, partition, start, context.options.timeout_seconds)
     entries: list[Entry] = []
     for entry in read_entries(chunks):
         if entry.is_handover:
@@ -54,7 +54,7 @@ class Recovery:
     """Use it only while holding the engine's place in its group."""
 
     def __init__(self, context: Context, home: Home) -> None:
-        self._context, self._home, self._plan = context, home, context.plan
+        self._context, self._home, self._options = context, home, context.options
         self._cluster, self._input = context.cluster, context.topics.input
         self._is_shard = home.journal != context.topics.journal
         self._first = self._cluster.first_offsets(self._input)
@@ -81,10 +81,10 @@ class Recovery:
         later = [entry for entry in entries if entry.step > snapshot["step"]]
         if len(later) != step - snapshot["step"]:
             self._lose(f"steps are missing from {home.journal.name}")
-        engine = live_engine(self._plan.settings, snapshot["engine"]["role"])
+        engine = live_engine(self._options.settings, snapshot["engine"]["role"])
         if engine.role == "learner" and not home.inbox:
             raise UserError(
-                f"the group runs in roles, and its topics {self._plan.group}.shard-* are gone: "
+                f"the group runs in roles, and its topics {self._options.group}.shard-* are gone: "
                 "start a learner and a worker once with --accept-loss, or use a new --group"
             )
         read = Topic(*snapshot["input"])
@@ -107,9 +107,9 @@ class Recovery:
                 f"the state in {home.journal.name} and {home.snapshots.name} is gone or damaged",
                 "go on with no open sessions" + " and new segment ids" * (not self._is_shard),
             )
-        engine = live_engine(self._plan.settings, "worker" if self._is_shard else "all")
-        if self._plan.start_from and not self._is_shard:
-            engine.start_from(self._plan.start_from)
+        engine = live_engine(self._options.settings, "worker" if self._is_shard else "all")
+        if self._options.start_from and not self._is_shard:
+            engine.start_from(self._options.start_from)
         if home.inbox:
             first = self._cluster.first_offsets(home.inbox)[home.partition]
             place = place._replace(inbox=max(first, place.inbox))
@@ -126,7 +126,7 @@ class Recovery:
 
     def _newest_snapshot(self, bookmarks: list[Bookmark]) -> State | None:
         """Bookmarks of damaged snapshots are removed."""
-        timeout = self._plan.timeout_seconds
+        timeout = self._options.timeout_seconds
         while bookmarks:
             try:
                 return load_snapshot(self._cluster, self._home, bookmarks[-1], timeout)
@@ -137,7 +137,7 @@ class Recovery:
 
     def _check_settings(self, snapshot: State, later: Sequence[Entry]) -> None:
         """Steps whose outputs are out can be repeated only with the settings that they had."""
-        old, new = snapshot["settings"], settings_of_steps(self._plan.settings)
+        old, new = snapshot["settings"], settings_of_steps(self._options.settings)
         if changed := [key for key in new if old.get(key, new[key]) != new[key]]:
             self._unbroken = False
             if any(entry.inputs for entry in later):
@@ -169,7 +169,7 @@ class Recovery:
             first, *stops = self._within_inbox(topic, inbox_id, stops)
             start, ends = {partition: first}, [{partition: stop} for stop in stops]
             inbox = stops[-1]
-        with closing(Cursor(self._cluster, topic, start, self._plan.timeout_seconds)) as cursor:
+        with closing(Cursor(self._cluster, topic, start, self._options.timeout_seconds)) as cursor:
             for entry, end in zip(later, ends, strict=True):
                 self._redo_step(task, entry, cursor, end)
         offsets = {} if task.engine.role == "learner" else self._within(last.offsets)
@@ -227,7 +227,7 @@ class Recovery:
 
     @cached_property
     def _decoder(self) -> ValueDecoder:
-        return ValueDecoder(self._plan.settings.input)
+        return ValueDecoder(self._options.settings.input)
 
     def _within(self, offsets: Mapping[int, int]) -> dict[int, int]:
         """An offset that exists for each of this engine's partitions, added ones too."""
@@ -239,7 +239,7 @@ class Recovery:
         }
 
     def _lose(self, what: str, way_on: str = "go on, which may repeat or miss sessions") -> None:
-        if not self._plan.accept_loss:
+        if not self._options.accept_loss:
             raise UserError(
                 f"{what}. Run once with --accept-loss to {way_on}, or use a new --group"
             )

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from streamclust.daemon.kafka.durable.commit import Sealed
 from streamclust.daemon.kafka.durable.journal import Entry, Noted, count_closed, note
-from streamclust.daemon.kafka.durable.membership import Seat
+from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.durable.snapshots import Place, Snapshots
-from streamclust.daemon.kafka.plan import Context
+from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.wire.topics import Home
 from streamclust.engine.inputs import Input, Outputs
 from streamclust.engine.roles import Engine
@@ -49,12 +49,12 @@ class Task:
     def begin_snapshot(self) -> None:
         self.snapshots.begin(self.engine, self.place)
 
-    def seal(self, seat: Seat | None, *, whole: bool = False) -> Sealed:
+    def seal(self, member: GroupMember | None, *, whole: bool = False) -> Sealed:
         """Its part of the next transaction, with the `whole` of any snapshot or the next piece."""
         step, _, offsets, inbox = self.place
         chunks, bookmark = self.snapshots.next_piece(whole=whole)
         entry = Entry(step + 1, offsets, inbox, self._inputs, self._closed, bookmark)
-        return Sealed(self.home, entry, chunks, seat)
+        return Sealed(self.home, entry, chunks, member)
 
     def note_commit(self, entry: Entry) -> None:
         self.place = self.place._replace(step=entry.step)

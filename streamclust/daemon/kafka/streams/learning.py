@@ -14,10 +14,10 @@ from streamclust.columns.arrays import Bools
 from streamclust.columns.durations import SECOND
 from streamclust.daemon.idleness import Idleness
 from streamclust.daemon.kafka.durable.commit import Committer
-from streamclust.daemon.kafka.durable.membership import Seat
+from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.durable.task import Task
-from streamclust.daemon.kafka.plan import Context
-from streamclust.daemon.kafka.streams.source import Source
+from streamclust.daemon.kafka.options import Context
+from streamclust.daemon.kafka.streams.source import InputTopic
 from streamclust.daemon.kafka.streams.stream import Stream
 from streamclust.daemon.kafka.wire.inbox import LEARNER, Message, addressed
 from streamclust.daemon.kafka.wire.outputs import (
@@ -43,8 +43,10 @@ REMIND_AFTER = 30 * SECOND  # By then a shard has reported an erasure that it wa
 class _Learning(Stream):
     """Runs the reconciles, and carries out what is asked over HTTP."""
 
-    def __init__(self, context: Context, seat: Seat, committer: Committer, task: Task) -> None:
-        super().__init__(context, seat, committer, [task])
+    def __init__(
+        self, context: Context, member: GroupMember, committer: Committer, task: Task
+    ) -> None:
+        super().__init__(context, member, committer, [task])
         self._task, self._engine = task, task.engine
         self._requests: list[Future[None]] = []
         self._reconcile: Future[Reconciled] | None = None
@@ -98,8 +100,10 @@ class _Learning(Stream):
 class WholeStream(_Learning):
     """From the input to the outputs, through one engine."""
 
-    def __init__(self, context: Context, seat: Seat, committer: Committer, task: Task) -> None:
-        super().__init__(context, seat, committer, task)
+    def __init__(
+        self, context: Context, member: GroupMember, committer: Committer, task: Task
+    ) -> None:
+        super().__init__(context, member, committer, task)
         self._sent_at = np.empty(0, np.int64)  # Of the events in the coming transaction.
         self._settled_at = self._runtime.monotonic()
         self._rejections, self._read_before = Rejections(), self._engine.shard.counts.read
@@ -125,13 +129,13 @@ class WholeStream(_Learning):
         super().close()
 
     def _open(self, topic: Topic) -> None:
-        settings, offsets = self._plan.settings, self._offsets_in(topic)
+        settings, offsets = self._options.settings, self._offsets_in(topic)
         self._topics = self._topics._replace(input=topic)
-        self._source = Source(self._cluster, topic, offsets, settings, self._runtime)
+        self._source = InputTopic(self._cluster, topic, offsets, settings, self._runtime)
         # A restart in the night keeps the closing clock. Otherwise all begin as active.
         asleep = self._engine.shard.watermarks.idle.all() and self._source.is_caught_up.all()
         idle, now = np.full(topic.partitions, asleep), self._source.read_at
-        self._idleness = Idleness(idle, settings.sessions, now, is_finite=self._plan.until_end)
+        self._idleness = Idleness(idle, settings.sessions, now, is_finite=self._options.until_end)
 
     def _check_input(self, topic: Topic) -> None:
         if topic.partitions > self._topics.input.partitions:
@@ -186,8 +190,10 @@ class WholeStream(_Learning):
 class LearnerStream(_Learning):
     """From the workers' closed sessions to session records, and Models for the workers."""
 
-    def __init__(self, context: Context, seat: Seat, committer: Committer, task: Task) -> None:
-        super().__init__(context, seat, committer, task)
+    def __init__(
+        self, context: Context, member: GroupMember, committer: Committer, task: Task
+    ) -> None:
+        super().__init__(context, member, committer, task)
         self._sent: Model | None = None
         self._sent_at = self._runtime.monotonic() - MODEL_INTERVAL
         self._read_at = self._erased_at = self._runtime.monotonic()
@@ -195,7 +201,7 @@ class LearnerStream(_Learning):
         self._open_inbox()
 
     def _read(self) -> None:
-        interval = self._plan.settings.kafka.commit_interval
+        interval = self._options.settings.kafka.commit_interval
         self._runtime.sleep(max(self._read_at + interval - self._runtime.monotonic(), 0))
         self._read_at = self._runtime.monotonic()
         self._tend_reconcile()

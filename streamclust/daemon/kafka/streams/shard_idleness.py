@@ -15,7 +15,7 @@ from streamclust.sessions.event_time.watermarks import BEGINNING
 STALE_AFTER = 10 * SECOND
 
 
-class Hearsay:
+class ShardIdleness:
     """Time passes only as the slowest worker tells it, so a dead one is never taken for silence."""
 
     def __init__(self, engine: Engine, partitions: int, now: int) -> None:

@@ -32,7 +32,7 @@ class _Fetch(NamedTuple):
     busy: int
 
 
-class Source:
+class InputTopic:
     """Reads the partitions in `offsets`. Its arrays are by partition, over the whole topic."""
 
     def __init__(

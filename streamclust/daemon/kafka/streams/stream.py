@@ -12,9 +12,9 @@ from consumers.kafka.client import Batch, KafkaError, Topic
 from consumers.kafka.cursor import Cursor
 from streamclust.columns.durations import SECOND
 from streamclust.daemon.kafka.durable.commit import Committer
-from streamclust.daemon.kafka.durable.membership import Seat
+from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.durable.task import Task
-from streamclust.daemon.kafka.plan import Context
+from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.wire.inbox import Mail, collect
 from streamclust.engine.inputs import Outputs
 
@@ -27,10 +27,15 @@ class Stream(ABC):
     """Lasts from a recovery to a stop, a rebalance or the first `KafkaError`."""
 
     def __init__(
-        self, context: Context, seat: Seat, committer: Committer, tasks: Sequence[Task]
+        self, context: Context, member: GroupMember, committer: Committer, tasks: Sequence[Task]
     ) -> None:
-        self._context, self._seat, self._committer, self._tasks = context, seat, committer, tasks
-        self._plan, self._runtime, self._service, self._cluster, self._topics, _ = context
+        self._context, self._member, self._committer, self._tasks = (
+            context,
+            member,
+            committer,
+            tasks,
+        )
+        self._options, self._runtime, self._service, self._cluster, self._topics, _ = context
         self._outputs: list[Outputs] = []  # This and the next are for the coming transaction.
         self._batches: list[Iterable[Batch]] = []
         self._checked_at = self._runtime.monotonic()
@@ -50,7 +55,7 @@ class Stream(ABC):
 
         False, with nothing written, if the group has changed meanwhile.
         """
-        if not self._seat.is_unchanged():
+        if not self._member.is_unchanged():
             return False
         for task in self._tasks:
             if task.snapshots.kept:
@@ -64,7 +69,7 @@ class Stream(ABC):
     def run(self, is_done: Callable[[], bool] = lambda: False) -> None:
         stopping = self._runtime.stopping.is_set
         while not (stopping() or is_done()):
-            if self._seat.is_unchanged():
+            if self._member.is_unchanged():
                 self._turn()
             elif not stopping():
                 return
@@ -72,11 +77,11 @@ class Stream(ABC):
 
     def drain(self) -> None:
         """Take all that is in the inboxes, to which nobody may be adding."""
-        is_seated = self.begin()
-        while is_seated and any(self._inbox_lag().values()):
+        is_member = self.begin()
+        while is_member and any(self._inbox_lag().values()):
             self._turn()
-            is_seated = self._seat.is_unchanged()
-        if not is_seated:
+            is_member = self._member.is_unchanged()
+        if not is_member:
             raise KafkaError("the group changed while its roles did")
 
     def close(self) -> None:
@@ -99,7 +104,7 @@ class Stream(ABC):
 
     def _commit(self, *, whole: bool = False) -> None:
         batches = chain(self._encode(self._outputs), *self._batches)
-        sealed = [task.seal(self._seat, whole=whole) for task in self._tasks]
+        sealed = [task.seal(self._member, whole=whole) for task in self._tasks]
         self._committer.commit(batches, sealed)
         self._outputs, self._batches = [], []
         for task, part in zip(self._tasks, sealed, strict=True):
@@ -109,7 +114,7 @@ class Stream(ABC):
 
     def _checkpoint(self) -> None:
         """Write whole snapshots in one transaction, of the engines that it still has."""
-        self._tasks = [task for task in self._tasks if task.home.partition in self._seat.kept]
+        self._tasks = [task for task in self._tasks if task.home.partition in self._member.kept]
         for task in self._tasks:
             task.begin_snapshot()
         if self._tasks:
@@ -145,7 +150,7 @@ class Stream(ABC):
         assert topic is not None
         offsets = {task.home.partition: task.place.inbox for task in self._tasks}
         self._inbox_ends = self._cluster.end_offsets(topic)
-        cursor = Cursor(self._cluster, topic, offsets, self._plan.timeout_seconds)
+        cursor = Cursor(self._cluster, topic, offsets, self._options.timeout_seconds)
         self._inbox = self._clients.enter_context(closing(cursor))
 
     def _collect(self, seconds: float) -> Mapping[int, Mail]:

@@ -10,11 +10,11 @@ import numpy as np
 from consumers.kafka.client import Batch, Topic
 from streamclust.columns.durations import SECOND
 from streamclust.daemon.kafka.durable.commit import Committer
-from streamclust.daemon.kafka.durable.membership import Seat
+from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.durable.task import Task
-from streamclust.daemon.kafka.plan import Context
-from streamclust.daemon.kafka.streams.shard_idleness import Hearsay
-from streamclust.daemon.kafka.streams.source import Source
+from streamclust.daemon.kafka.options import Context
+from streamclust.daemon.kafka.streams.shard_idleness import ShardIdleness
+from streamclust.daemon.kafka.streams.source import InputTopic
 from streamclust.daemon.kafka.streams.stream import CHECK_INTERVAL, Stream
 from streamclust.daemon.kafka.wire.delivery import Delivery
 from streamclust.daemon.kafka.wire.inbox import Mail, News, addressed
@@ -33,24 +33,24 @@ class ShardStream(Stream):
     """From the shards' inboxes to assignments, and closed sessions for the learner."""
 
     def __init__(
-        self, context: Context, seat: Seat, committer: Committer, tasks: Sequence[Task]
+        self, context: Context, member: GroupMember, committer: Committer, tasks: Sequence[Task]
     ) -> None:
-        super().__init__(context, seat, committer, tasks)
+        super().__init__(context, member, committer, tasks)
         self._sender = tasks[0].home.partition
         partitions, now = self._topics.input.partitions, self._runtime.wall()
-        self._hearsay = [Hearsay(task.engine, partitions, now) for task in tasks]
+        self._idleness = [ShardIdleness(task.engine, partitions, now) for task in tasks]
         self._reports: list[ShardReport] = []
         self._reported_at = self._runtime.monotonic() - CHECK_INTERVAL
         self._open_inbox()
 
     def _read(self) -> None:
-        self._step_shards(self._plan.settings.kafka.commit_interval / SECOND)
+        self._step_shards(self._options.settings.kafka.commit_interval / SECOND)
 
     def _step_shards(self, seconds: float) -> None:
         delivered, closed = self._collect(seconds), []
-        for task, hearsay in zip(self._tasks, self._hearsay, strict=True):
+        for task, idleness in zip(self._tasks, self._idleness, strict=True):
             if mail := delivered.get(task.home.partition):
-                tick = hearsay.tick(mail.news)
+                tick = idleness.tick(mail.news)
                 outputs = (task.give(tick) if tick else []) + self._deliver(task, mail)
                 closed += [b.sessions for each in outputs for b in each.closed if len(b.sessions)]
                 self._outputs += outputs
@@ -87,10 +87,10 @@ class WorkerStream(ShardStream):
     """Also reads the input's partitions that go with its shards, if there are any."""
 
     def __init__(
-        self, context: Context, seat: Seat, committer: Committer, tasks: Sequence[Task]
+        self, context: Context, member: GroupMember, committer: Committer, tasks: Sequence[Task]
     ) -> None:
-        super().__init__(context, seat, committer, tasks)
-        self._source: Source | None = None
+        super().__init__(context, member, committer, tasks)
+        self._source: InputTopic | None = None
         self._is_held = False
         # These need no recovery: the blocks carry what they agreed on, and they soon agree again.
         self._clocks = Clocks()
@@ -107,7 +107,9 @@ class WorkerStream(ShardStream):
         self._checked_wall, self._has_news = self._runtime.wall(), True
         self._newest = np.full(topic.partitions, BEGINNING)  # Of what it has dealt out.
         if offsets:
-            self._source = Source(self._cluster, topic, offsets, self._plan.settings, self._runtime)
+            self._source = InputTopic(
+                self._cluster, topic, offsets, self._options.settings, self._runtime
+            )
         if narrower:
             narrower.close()
 
@@ -121,13 +123,16 @@ class WorkerStream(ShardStream):
 
     def _check_readers(self) -> None:
         """Kafka keeps the internal topics until they are read, so a slow reader slows the input."""
-        shared, plan, unread = self._context.shared, self._plan, 0
-        for group, topic in (plan.group, shared.closed), (plan.workers_group, shared.shard_inbox):
+        shared, options, unread = self._context.shared, self._options, 0
+        for group, topic in (
+            (options.group, shared.closed),
+            (options.workers_group, shared.shard_inbox),
+        ):
             ends, read = self._cluster.end_offsets(topic), self._cluster.group_offsets(group, topic)
             if len(read) < len(ends):
                 read = dict(enumerate(self._cluster.first_offsets(topic))) | read
             unread = max(unread, *(ends[n] - read[n] for n in read))
-        was_held, self._is_held = self._is_held, unread >= plan.settings.kafka.max_unread
+        was_held, self._is_held = self._is_held, unread >= options.settings.kafka.max_unread
         if self._is_held and not was_held:
             log.warning("reading no input until the learner and every shard have caught up")
 
@@ -147,9 +152,9 @@ class WorkerStream(ShardStream):
         self._service.status.lag = source.lag
         return self._step_shards(0)
 
-    def _deal(self, source: Source, delivery: Delivery | None) -> None:
+    def _deal(self, source: InputTopic, delivery: Delivery | None) -> None:
         """Every shard gets a block, since even an empty one moves its watermark."""
-        admitted, offsets = Admitted.nothing(), np.empty(0, np.int64)
+        admitted, offsets = Admitted.empty(), np.empty(0, np.int64)
         if delivery:
             arrivals, sent_at, partitions, offsets = delivery
             malformed = rejected_batches(

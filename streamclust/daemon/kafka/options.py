@@ -12,7 +12,7 @@ from streamclust.settings import Settings
 from streamclust.state.encoding import State
 
 
-class Plan(NamedTuple):
+class RunOptions(NamedTuple):
     topic: str
     group: str
     settings: Settings
@@ -33,7 +33,7 @@ class Plan(NamedTuple):
 class Context(NamedTuple):
     """It lasts from connecting to the first `KafkaError`."""
 
-    plan: Plan
+    options: RunOptions
     runtime: Runtime
     service: Service
     cluster: Cluster
