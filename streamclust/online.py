@@ -69,10 +69,8 @@ class Birch(Lockable, base.Clusterer):
     @property
     def centers(self) -> dict[int, dict[Hashable, float]]:
         with self._lock:
-            rows = (
-                dict(zip(self._names, center, strict=True)) for center in self._centers.values()
-            )
-            return dict(enumerate(rows))
+            named = (zip(self._names, center, strict=True) for center in self._centers.values())
+            return dict(enumerate(map(dict, named)))
 
     def learn_one(self, x: Sample) -> None:
         with self._lock:

@@ -1,7 +1,5 @@
 """The files inside tar and zip archives."""
 
-from __future__ import annotations
-
 import lzma
 import tarfile
 import weakref

@@ -1,7 +1,5 @@
 """Cutting a stream of bytes into chunks of whole records, and knowing one's place in it."""
 
-from __future__ import annotations
-
 import codecs
 import hashlib
 import logging

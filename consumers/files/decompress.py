@@ -1,7 +1,5 @@
 """The bytes of a file, unpacked."""
 
-from __future__ import annotations
-
 import bz2
 import lzma
 import select
@@ -14,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, Self, cast
 
 import numpy as np
 from isal import igzip_lib
@@ -67,11 +65,11 @@ class Source:
     can_reread: bool = True
     path: Path | None = None  # Only of a regular file.
 
-    @staticmethod
-    def of(path: Path) -> Source:
+    @classmethod
+    def of(cls, path: Path) -> Self:
         if path != STDIN and path.is_file():
-            return Source(str(path), partial(_open, path), path.stat().st_size, path=path)
-        return Source(source_name(path), partial(_open, path), can_reread=False)
+            return cls(str(path), partial(_open, path), path.stat().st_size, path=path)
+        return cls(source_name(path), partial(_open, path), can_reread=False)
 
     @cached_property
     def head(self) -> bytes:

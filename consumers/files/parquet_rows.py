@@ -1,7 +1,6 @@
 """The rows of a Parquet file in batches of bounded size, however well the file packs them."""
 
 from collections.abc import Iterator
-from itertools import repeat
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -36,37 +35,37 @@ def read_batches(table: pq.ParquetFile, columns: list[str]) -> Iterator[pa.Recor
 
 
 def _steps(table: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    """A few rows at a time, with categories spelled out.
+    """A few rows at a time, with categories expanded out.
 
     Each read of a categorical column copies all its categories, so those are read in large
-    batches, which are small until they are spelled out.
+    batches, which are small until they are expanded out.
     """
     fields = [field for field in table.schema_arrow if field.name in columns]
-    spelled = pa.schema(_spelled(field) for field in fields if _spelled(field) != field)
-    plain = [name for name in columns if name not in spelled.names]
+    expanded = pa.schema(_expanded(field) for field in fields if _expanded(field) != field)
+    plain = [name for name in columns if name not in expanded.names]
     for group in range(table.num_row_groups):
         steps = table.iter_batches(_STEP_ROWS, [group], plain, use_threads=False)
-        if not spelled.names:
+        if not expanded.names:
             yield from steps
             continue
-        for coded in table.iter_batches(_BATCH_ROWS, [group], spelled.names, use_threads=False):
+        for coded in table.iter_batches(_BATCH_ROWS, [group], expanded.names, use_threads=False):
             for part, step in zip(_slices(coded, _STEP_ROWS), steps, strict=False):
-                arrays = [*step.columns, *part.cast(spelled).columns]
-                yield pa.record_batch(arrays, names=[*step.schema.names, *spelled.names])
+                arrays = [*step.columns, *part.cast(expanded).columns]
+                yield pa.record_batch(arrays, names=[*step.schema.names, *expanded.names])
 
 
 def _slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
-    return map(batch.slice, range(0, len(batch), rows), repeat(rows))
+    return (batch.slice(start, rows) for start in range(0, len(batch), rows))
 
 
-def _spelled(field: pa.Field) -> pa.Field:
+def _expanded(field: pa.Field) -> pa.Field:
     """`field` with the type of their values in place of categories."""
     kind = field.type
     if pa.types.is_dictionary(kind):
         return field.with_type(kind.value_type)
     if pa.types.is_struct(kind):
-        return field.with_type(pa.struct(map(_spelled, kind)))
+        return field.with_type(pa.struct(map(_expanded, kind)))
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         new_list = pa.list_ if pa.types.is_list(kind) else pa.large_list
-        return field.with_type(new_list(_spelled(kind.value_field)))
+        return field.with_type(new_list(_expanded(kind.value_field)))
     return field

@@ -57,7 +57,7 @@ def read_chunks(
     if first and not is_proven:
         found = first.decoder.describe(first.records)[1]
         is_meant = sum(not roles.isdisjoint(found) for roles in _EVENT_ROLES) >= 2
-        raise (UserError if is_meant else ForeignFileError)(_nothing_parses(first, causes))
+        raise (UserError if is_meant else ForeignFileError)(_no_events_message(first, causes))
 
 
 def _with_date_order(
@@ -82,7 +82,7 @@ def _gives_events(chunk: Chunk, causes: Counter[str]) -> bool:
     return len(events) > 0
 
 
-def _nothing_parses(chunk: Chunk, causes: Counter[str]) -> str:
+def _no_events_message(chunk: Chunk, causes: Counter[str]) -> str:
     cause = causes.most_common(1)[0][0]
     line = next((each.record for each in chunk.decode().rejected if each.detail == cause), None)
     place = f"line {line}: " if line else ""

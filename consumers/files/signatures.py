@@ -10,11 +10,10 @@ ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
 
 # An .xlsx or .ods file is a zip archive, and is told by the name of its first member.
 OFFICE_ZIP = re.compile(rb"(?s)PK\x03\x04.{26}(\[Content_Types]|_rels/|docProps/|xl/|mimetype)")
-_OLD_OFFICE = re.compile(rb"\xd0\xcf\x11\xe0")
 _SPREADSHEET = "is a spreadsheet or another office document; save it as CSV"
 _KINDS = {
     OFFICE_ZIP: _SPREADSHEET,
-    _OLD_OFFICE: _SPREADSHEET,
+    re.compile(rb"\xd0\xcf\x11\xe0"): _SPREADSHEET,  # The older .xls and .doc.
     ZIP: "is a zip archive; unpack it",
     TAR: "is a tar archive; unpack it",
     re.compile(rb"7z\xbc\xaf|Rar!\x1a"): "is a 7z or RAR archive; unpack it",

@@ -1,16 +1,15 @@
 """The clustering-feature tree of BIRCH (Zhang, Ramakrishnan and Livny, 1996)."""
 
-from __future__ import annotations
-
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from streamclust.cluster.lanes import LANES, least
 from streamclust.cluster.nearest import as_points, lane_of, squared_distances
-from streamclust.cluster.sets import i64
+from streamclust.cluster.points import as_floats
 from streamclust.columns.arrays import Codes, Floats, Ints, grown
 from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.scan import i64
 from streamclust.state.encoding import State
 
 _MAX_HEIGHT = 64
@@ -101,9 +100,7 @@ class CFTree:
     def insert(self, points: Floats, weights: Floats | None = None) -> None:
         """Add finite points in order. Those without a positive weight are skipped."""
         points = as_points(points, self.dimensions)
-        weights = (
-            np.ones(len(points)) if weights is None else np.require(weights, float, ["C", "W"])
-        )
+        weights = np.ones(len(points)) if weights is None else as_floats(weights)
         if weights.shape != (len(points),):
             raise ValueError(f"expected {len(points)} weights, not the shape {weights.shape}")
         self.insert_leaves(Leaves(weights, points, np.empty((0, self.dimensions))))
@@ -119,24 +116,21 @@ class CFTree:
                 arrays: Any = zip(self._tree, _empty(self.dimensions, 2 * len(self)), strict=True)
                 self._tree = _Tree(*(grown(old, len(new)) for old, new in arrays))
 
-    def merge(self, other: CFTree) -> None:
+    def merge(self, other: Self) -> None:
         """Add the leaves of `other`, under the larger of the two thresholds."""
         if other.dimensions != self.dimensions:
             raise ValueError(f"cannot merge {other.dimensions} dimensions into {self.dimensions}")
         self.threshold = max(self.threshold, other.threshold)
         self.insert_leaves(other.leaves)
 
-    def copy(self) -> CFTree:
-        return CFTree.from_state(self.to_state())
-
     def to_state(self) -> State:
         arrays = [array.copy() for array in self._tree]
         return {"threshold": self.threshold, "max_leaves": self.max_leaves, "arrays": arrays}
 
-    @staticmethod
-    def from_state(state: State) -> CFTree:
+    @classmethod
+    def from_state(cls, state: State) -> Self:
         arrays = _Tree(*(array.copy() for array in state["arrays"]))
-        tree = CFTree(arrays.means.shape[1], state["threshold"], state["max_leaves"])
+        tree = cls(arrays.means.shape[1], state["threshold"], state["max_leaves"])
         tree._tree = arrays
         return tree
 
@@ -195,9 +189,8 @@ def _merge_costs(tree: _Tree, means: Floats, nodes: Ints, entries: Ints) -> Floa
         squares = squared_distances(tree.means, node, means, leaf)
         tree.means[node, 0, entry] = means[leaf, 0]
         nearest = lane_of(squares, least(squares))
-        costs[leaf] = least(squares) * _inertia(
-            tree.weights[node, entry], tree.weights[node, nearest]
-        )
+        inertia = _inertia(tree.weights[node, entry], tree.weights[node, nearest])
+        costs[leaf] = least(squares) * inertia
     return costs
 
 

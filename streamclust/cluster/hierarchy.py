@@ -72,10 +72,8 @@ def _splinter_group(distances: Floats, weights: Floats) -> Bools:
         splinter[mover] = True
         moved = weights[mover] * distances[mover]
         to_rest, to_splinter = to_rest - moved, to_splinter + moved
-        rest_weight, splinter_weight = (
-            rest_weight - weights[mover],
-            splinter_weight + weights[mover],
-        )
+        rest_weight -= weights[mover]
+        splinter_weight += weights[mover]
         others = np.maximum(rest_weight - np.minimum(weights, 1), min(weights.min(), 1))
         gains = np.where(splinter, 0, to_rest / others - to_splinter / splinter_weight)
     return splinter

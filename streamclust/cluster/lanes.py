@@ -8,7 +8,7 @@ bit for each lane. Every lane is rounded exactly as a plain float would be.
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from llvmlite import ir
 from numba.core import cgutils, types
@@ -20,6 +20,7 @@ LANES = 32
 Lanes: TypeAlias = Any
 _Emitter: TypeAlias = Callable[..., Any]  # Takes an instruction builder and LLVM values.
 
+_intrinsic = cast(Callable[[Any], Callable[..., Any]], intrinsic)
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
@@ -39,8 +40,7 @@ def _operator(symbol: Callable[..., Any], result: Any, emit: _Emitter) -> None:
 def _function(signature: Any, emit: _Emitter) -> Callable[..., Any]:
     typed = signature, lambda _, builder, __, values: emit(builder, *values)
     typers = (lambda _, a: typed, lambda _, a, b: typed, lambda _, a, b, c: typed)
-    function: Callable[..., Any] = intrinsic(typers[len(signature.args) - 1])
-    return function
+    return _intrinsic(typers[len(signature.args) - 1])
 
 
 def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
@@ -91,14 +91,20 @@ def _row_pointer(context: Any, builder: Any, kind: Any, array: Any, row: Any) ->
     return builder.gep(builder.bitcast(array.data, _VECTOR.as_pointer()), [row])
 
 
-def _load(_: Any, array: Any, row: Any) -> Any:
+@_intrinsic
+def load(_: Any, array: Any, row: Any) -> Any:
+    """One row of a contiguous array, which is taken as rows of `LANES` floats."""
+
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.load(_row_pointer(context, builder, array, *values), align=8)
 
     return _lanes(array, types.int64), emit
 
 
-def _store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
+@_intrinsic
+def store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
+    """Write `lanes` to the row that `load` would read."""
+
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
         builder.store(values[2], _row_pointer(context, builder, array, *values[:2]), align=8)
 
@@ -110,10 +116,6 @@ _operator(operator.sub, _lanes, ir.IRBuilder.fsub)
 _operator(operator.mul, _lanes, ir.IRBuilder.fmul)
 _operator(operator.truediv, _lanes, ir.IRBuilder.fdiv)
 _operator(operator.le, types.int64, _at_most)
-
-# load(array, row) and store(array, row, lanes) take a contiguous array as rows of `LANES` floats.
-load: Callable[..., Lanes] = intrinsic(_load)
-store: Callable[..., None] = intrinsic(_store)
 
 splat = _function(_lanes(types.float64), _splat)  # One number in every lane.
 larger = _function(_lanes(_lanes, _lanes), partial(_pick, ">"))  # Lane by lane.

@@ -20,13 +20,7 @@ from streamclust.cluster.density.dbscan import (
 )
 from streamclust.cluster.density.optics import Ordering, order_points
 from streamclust.cluster.nearest import Nearest
-from streamclust.cluster.points import (
-    in_fixed_order,
-    largest_first,
-    moments,
-    silhouette,
-    weighted_sample,
-)
+from streamclust.cluster.points import in_fixed_order, number_by_size, silhouette, weighted_sample
 from streamclust.cluster.projected import ProjectedFit, ProjectedRules, fit_projected
 from streamclust.columns.arrays import Bools, Floats, Ints
 
@@ -168,18 +162,11 @@ def _partition(name: str, points: Floats, weights: Floats, options: Options) -> 
 
     def cluster(count: int) -> Clustering:
         centers, labels = partition(min(count, len(points)))
-        labels, order = _number_by_size(points, weights, labels)
+        labels, order = number_by_size(points, weights, labels)
         return Clustering(labels, Centers(centers[order]))
 
     found = _by_count(cluster, points, weights, options)
     return found._replace(labels=found.labels[rows])
-
-
-def _number_by_size(points: Floats, weights: Floats, labels: Ints) -> tuple[Ints, Ints]:
-    """The labels with 0 for the largest cluster, and the old number of each that has points."""
-    clusters = moments(points, weights, labels, labels.max() + 1)
-    order = largest_first(clusters)
-    return np.argsort(order)[labels], order[: np.count_nonzero(clusters.weights)]
 
 
 def _hierarchy(
@@ -189,12 +176,11 @@ def _hierarchy(
 
     tree = agglomerate(points, weights, rule) if rule else divide(points, weights)
     if options.height is None:
-        cut = _by_count(
-            lambda count: Clustering(tree.cut(count), tree), points, weights, options
-        ).labels
+        found = _by_count(lambda count: Clustering(tree.cut(count), tree), points, weights, options)
+        cut = found.labels
     else:
         cut = tree.cut_at(options.height)
-    return Clustering(_number_by_size(points, weights, cut)[0], tree)
+    return Clustering(number_by_size(points, weights, cut)[0], tree)
 
 
 _KMEANS = Method(partial(_partition, "kmeans"))

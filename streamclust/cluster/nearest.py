@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamclust.cluster.lanes import LANES, Lanes, first_lane, larger, least, load, splat, store
+from streamclust.cluster.points import as_floats
 from streamclust.columns.arrays import Codes, Floats, Ints
 from streamclust.columns.jit import inlined, kernel
 
@@ -41,7 +42,7 @@ class Nearest:
 
 def as_points(points: Floats, dimensions: int) -> Floats:
     """`points` in the one layout that kernels take."""
-    points = np.require(points, np.float64, ["C", "W"])
+    points = as_floats(points)
     if points.ndim != 2 or points.shape[1] != dimensions:
         raise ValueError(f"expected rows of {dimensions} numbers, not the shape {points.shape}")
     return points

@@ -59,6 +59,13 @@ def largest_first(clusters: Moments) -> Ints:
     return np.lexsort((*clusters.means.T[::-1], -clusters.weights))
 
 
+def number_by_size(points: Floats, weights: Floats, labels: Ints) -> tuple[Ints, Ints]:
+    """The labels with 0 for the largest cluster, and the old number of each that has points."""
+    clusters = moments(points, weights, labels, labels.max() + 1)
+    order = largest_first(clusters)
+    return np.argsort(order)[labels], order[: np.count_nonzero(clusters.weights)]
+
+
 def weighted_sample(weights: Floats, size: int, seed: int) -> Ints:
     """`size` rows in rising order, each drawn as often as its share of the weight deserves."""
     ends = np.cumsum(weights)
@@ -67,13 +74,19 @@ def weighted_sample(weights: Floats, size: int, seed: int) -> Ints:
     return rows
 
 
+def capped_sample(weights: Floats, size: int, seed: int) -> tuple[Ints, Floats]:
+    """At most `size` rows and their weights: all rows if they fit, or else a `weighted_sample`."""
+    if len(weights) <= size:
+        return np.arange(len(weights)), weights
+    return weighted_sample(weights, size, seed), np.ones(size)
+
+
 def moments(points: Floats, weights: Floats, labels: Ints, count: int) -> Moments:
     """The weight, mean and variance of `count` clusters. Noise is left out."""
     shape = (count, points.shape[1])
     result = Moments(np.zeros(count), np.zeros(shape), np.zeros(shape))
-    _fill_moments(
-        as_floats(points), as_floats(weights), np.require(labels, np.int64, ["C", "W"]), result
-    )
+    labels = np.require(labels, np.int64, ["C", "W"])
+    _fill_moments(as_floats(points), as_floats(weights), labels, result)
     return result
 
 
@@ -97,22 +110,18 @@ def silhouette(
     `stretch` multiplies the axes. If it has a row for each cluster, a point goes by its own.
     """
     rows = np.flatnonzero((labels != NOISE) & (weights > 0))
-    weights = weights[rows]
-    if len(rows) > _SILHOUETTE_SAMPLE:
-        rows = rows[weighted_sample(weights, _SILHOUETTE_SAMPLE, seed)]
-        weights = np.ones(len(rows))
+    sampled, weights = capped_sample(weights[rows], _SILHOUETTE_SAMPLE, seed)
+    rows = rows[sampled]
     points = as_floats(points[rows])
     if stretch is None:
         stretch = np.ones(points.shape[1])
-    stretch = as_floats(
-        stretch[labels[rows]] if stretch.ndim == 2 else np.tile(stretch, (len(rows), 1))
-    )
+    stretch = stretch[labels[rows]] if stretch.ndim == 2 else np.tile(stretch, (len(rows), 1))
     labels = renumber(labels[rows])
     sizes = np.bincount(labels, weights)
     if len(sizes) < 2:
         return -1.0
     sums = np.zeros((len(points), len(sizes)))
-    _add_distances(points, stretch, as_floats(weights), labels, sums)
+    _add_distances(points, as_floats(stretch), as_floats(weights), labels, sums)
     own = labels[:, None] == np.arange(len(sizes))
     peers = sizes[labels] - np.minimum(weights, 1)
     with np.errstate(invalid="ignore", divide="ignore"):

@@ -5,10 +5,6 @@ ones are the cluster's subspace. Fitting alternates between describing the clust
 point to the one that suits it best. It all happens in standard units, so no feature's unit matters.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,10 +13,10 @@ from streamclust.cluster.points import (
     NOISE,
     Moments,
     as_floats,
+    capped_sample,
     in_fixed_order,
     largest_first,
     moments,
-    weighted_sample,
 )
 from streamclust.columns.arrays import Bools, Floats, Ints
 from streamclust.columns.jit import kernel
@@ -42,7 +38,9 @@ class ProjectedRules(NamedTuple):
     prior: bool = True  # Whether the likelihood favours large clusters.
     min_share: float = 0.0  # A cluster with less of the weight is noise.
     max_iter: int = 50
-    feature_weights: tuple[float, ...] = (1.0,)  # Each feature's say in the score, or one for all.
+    feature_weights: tuple[float, ...] = (
+        1.0,
+    )  # Each feature's influence in the score, or one for all.
 
 
 class _Scoring(NamedTuple):
@@ -100,8 +98,7 @@ def fit_projected(
     """
     points, weights = as_floats(points), as_floats(weights)
     whole = moments(points, weights, np.zeros(len(points), np.int64), 1)
-    describe = partial(_describe, whole=whole, rules=rules)
-    rows, sample_weights = _sample(weights, _WARM_UP_SAMPLE, seed)
+    rows, sample_weights = capped_sample(weights, _WARM_UP_SAMPLE, seed)
     sample = points[rows]
     if isinstance(start, ProjectedFit):
         labels = start.best_rows(sample)
@@ -112,17 +109,11 @@ def fit_projected(
         labels = _nearest(standard, _kmeans(standard, sample_weights, start, seed))
     if labels.max() == NOISE:
         labels = np.zeros_like(labels)
-    fit, labels = _settle(sample, sample_weights, labels, describe, rules.max_iter, 0.0)
+    fit, labels = _settle(sample, sample_weights, labels, whole, rules, 0.0)
     if len(sample) < len(points):
         labels = fit.best_rows(points)
-        fit, labels = _settle(points, weights, labels, describe, rules.max_iter, _SETTLED_SHARE)
+        fit, labels = _settle(points, weights, labels, whole, rules, _SETTLED_SHARE)
     return _set_small_aside(fit, weights, labels, rules.min_share)
-
-
-def _sample(weights: Floats, size: int, seed: int) -> tuple[Ints, Floats]:
-    if len(weights) <= size:
-        return np.arange(len(weights)), weights
-    return weighted_sample(weights, size, seed), np.ones(size)
 
 
 def _scale(whole: Moments) -> Floats:
@@ -133,13 +124,13 @@ def _settle(
     points: Floats,
     weights: Floats,
     labels: Ints,
-    describe: Callable[[Moments], ProjectedFit],
-    max_iter: int,
+    whole: Moments,
+    rules: ProjectedRules,
     settled_share: float,
 ) -> tuple[ProjectedFit, Ints]:
     settled = settled_share * weights.sum()
-    for _ in range(max_iter):
-        fit = describe(_occupied(points, weights, labels))
+    for _ in range(rules.max_iter):
+        fit = _describe(_occupied(points, weights, labels), whole, rules)
         before, labels = labels, fit.best_rows(points)
         if weights[labels != before].sum() <= settled:
             break
@@ -166,11 +157,11 @@ def _describe(clusters: Moments, whole: Moments, rules: ProjectedRules) -> Proje
         precision = 1 / np.maximum(variances, rules.variance_floor)
         square, linear = (1 - precision) / 2, means * precision
         constant = (np.log(precision) - means**2 * precision) / 2
-    say = subspaces * rules.feature_weights
-    constant = (constant * say).sum(axis=1)
+    influence = subspaces * rules.feature_weights
+    constant = (constant * influence).sum(axis=1)
     if rules.prior and rules.distance == "likelihood":
         constant += np.log(clusters.weights / clusters.weights.sum())
-    scoring = _Scoring(square * say, linear * say, constant)
+    scoring = _Scoring(square * influence, linear * influence, constant)
     return ProjectedFit(len(means), center, scale, *clusters, relevance, subspaces, *scoring)
 
 
@@ -189,7 +180,7 @@ def _set_small_aside(
 
 def _kmeans(points: Floats, weights: Floats, count: int, seed: int) -> Floats:
     """The best centres of several tries. Importing scikit-learn takes longer than a whole fit."""
-    rows, weights = _sample(weights, _KMEANS_SAMPLE, seed)
+    rows, weights = capped_sample(weights, _KMEANS_SAMPLE, seed)
     points, weights, _ = in_fixed_order(points[rows], weights)
     random = np.random.default_rng(seed)
     tries = [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +10,11 @@ from numpy.typing import NDArray
 
 from streamclust.columns.arrays import Codes, Floats, Hashes, Ints, grown, offsets_of, ranges
 from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.scan import i64
+from streamclust.columns.strings import mix, u64
+from streamclust.columns.vocabulary import fill_slots
 
 NO_SET = -1
-
-# Widens a number in a kernel, so that the helper it goes to is compiled for one type only.
-i64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 # No result depends on the seed. It keeps visitors from choosing pages whose hashes collide.
 SEED = secrets.randbits(62)
@@ -111,17 +110,9 @@ class SetTable:
         )
         if 2 * count > len(slots):
             slots = np.full(1 << (2 * count).bit_length(), NO_SET, np.int32)
-            _place(hashes[: self.size], slots)
+            fill_slots(hashes[: self.size], slots)
         marks = grown(marks, highest_item + 1)
         self._table = _Table(sets, grown(hashes, count), slots, marks)
-
-
-@inlined
-def scrambled(number: Any) -> np.uint64:
-    """A hash in which every bit depends on every bit of `number`."""
-    bits = np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return bits ^ (bits >> np.uint64(32))
 
 
 @kernel
@@ -129,26 +120,17 @@ def _hashes(sets: Sets, seed: int) -> Hashes:
     hashes = np.zeros(len(sets.weights), np.uint64)
     for row in range(len(hashes)):
         for at in range(sets.offsets[row], sets.offsets[row + 1]):
-            hashes[row] += scrambled(seed + sets.items[at])
+            hashes[row] += mix(u64(seed + sets.items[at]))
     return hashes
 
 
-@kernel
-def _place(hashes: Hashes, slots: Codes) -> None:
-    for row in range(len(hashes)):
-        slot = i64(hashes[row]) & (len(slots) - 1)
-        while slots[slot] != NO_SET:
-            slot = (slot + 1) & (len(slots) - 1)
-        slots[slot] = row
-
-
 @inlined
-def _is_marked_set(table: _Table, row: int, length: int, mark: int) -> bool:
-    start, end = table.sets.offsets[row], table.sets.offsets[row + 1]
+def count_marked(sets: Sets, row: Any, marks: Ints, mark: int) -> int:
+    """How many items of set `row` have the value `mark` in `marks`."""
     marked = 0
-    for at in range(start, end):
-        marked += table.marks[table.sets.items[at]] == mark
-    return bool(marked == length == end - start)
+    for at in range(sets.offsets[row], sets.offsets[row + 1]):
+        marked += marks[sets.items[at]] == mark
+    return marked
 
 
 @kernel
@@ -164,15 +146,16 @@ def _add(
             if items[at] >= 0 and marks[items[at]] != mark:
                 marks[items[at]] = mark
                 sets.items[end] = items[at]
-                digest += scrambled(seed + items[at])
+                digest += mix(u64(seed + items[at]))
                 end += 1
         if end == start:
             rows[sequence] = NO_SET
             continue
-        slot = i64(digest) & (len(slots) - 1)
+        slot, length = i64(digest) & (len(slots) - 1), end - start
         while slots[slot] != NO_SET:
             row = slots[slot]
-            if hashes[row] == digest and _is_marked_set(table, row, end - start, mark):
+            is_alike = hashes[row] == digest and sets.offsets[row + 1] - sets.offsets[row] == length
+            if is_alike and count_marked(sets, row, marks, mark) == length:
                 break
             slot = (slot + 1) & (len(slots) - 1)
         if slots[slot] == NO_SET:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamclust.columns.arrays import Bytes, Codes, Ints
+from streamclust.columns.arrays import Bytes, Codes, Hashes, Ints
 from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.scan import fold
 from streamclust.columns.strings import Strings, same_bytes, tail_word, u64, word_at
@@ -31,7 +31,8 @@ class Distinct(NamedTuple):
 
     @staticmethod
     def of(column: Strings) -> "Distinct":
-        codes, first_rows = _number(column, SEED)
+        slots = np.zeros(1 << (2 * column.size - 1).bit_length(), np.int32)
+        codes, first_rows = _number(column, quick_hashes(column, SEED), slots)
         return Distinct(codes, column.take(first_rows))
 
     def map(self, judge: Callable[[str], int]) -> NDArray[Any]:
@@ -70,20 +71,30 @@ def quick_hash(data: Bytes, start: int, end: int, seed: np.uint64, mask: np.uint
 
 
 @kernel
-def _number(column: Strings, seed: np.uint64) -> tuple[Codes, Codes]:
-    """The code of each row, and the first row of each code."""
+def quick_hashes(strings: Strings, seed: np.uint64) -> Hashes:
+    """A 32-bit hash of each row, for hash tables within one process.
+
+    Hashing in a loop of its own lets the processor work on several rows at once.
+    """
+    data, start, end = strings
+    hashes = np.empty(len(start), np.uint64)
+    for row in range(len(start)):
+        mixed = quick_hash(data, start[row], end[row], seed, u64(0)) * u64(0x9E3779B97F4A7C15)
+        hashes[row] = mixed >> u64(32)
+    return hashes
+
+
+@kernel
+def _number(column: Strings, hashes: Hashes, slots: Codes) -> tuple[Codes, Codes]:
+    """The code of each row, and the first row of each code.
+
+    `slots` is an empty hash table, a power of two long. A used slot holds a row number plus one.
+    """
     data, start, end = column
     codes, first_rows = np.empty(len(start), np.int32), np.empty(len(start), np.int32)
-    hashes = np.empty(len(start), np.uint64)
-    for row in range(len(start)):  # A loop of its own lets the processor work on several at once.
-        hashes[row] = quick_hash(data, start[row], end[row], seed, u64(0))
-    bits = 4
-    while 1 << bits < 2 * len(start):
-        bits += 1
-    slots = np.zeros(1 << bits, np.int32)  # A row plus one, or 0.
     count = 0
     for row in range(len(start)):
-        slot = hashes[row] * u64(0x9E3779B97F4A7C15) >> u64(64 - bits)
+        slot = hashes[row] & u64(len(slots) - 1)
         length = end[row] - start[row]
         while slots[slot]:
             other = u64(slots[slot] - 1)

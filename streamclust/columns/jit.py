@@ -39,7 +39,7 @@ class _FirstCompile(event.Listener):
             )
 
     def on_end(self, _: object) -> None:
-        pass
+        """Numba requires this method of every listener."""
 
 
 _first_compile = _FirstCompile()

@@ -14,12 +14,12 @@ from streamclust.columns.arrays import Bytes
 from streamclust.columns.jit import inlined
 
 # As typed constants. With plain ints, numba would compile a helper once for each value.
-TAB, NEWLINE, RETURN, SPACE, QUOTE, HASH, PERCENT, AMPERSAND = np.frombuffer(b'\t\n\r "#%&', "u1")
-PLUS, COMMA, DASH, DOT, SLASH, ZERO, COLON, SEMICOLON = np.frombuffer(b"+,-./0:;", "u1")
+NEWLINE, RETURN, SPACE, QUOTE, HASH, PERCENT, AMPERSAND = np.frombuffer(b'\n\r "#%&', "u1")
+PLUS, COMMA, DASH, DOT, SLASH, COLON, SEMICOLON = np.frombuffer(b"+,-./:;", "u1")
 EQUALS, QUESTION, AT_SIGN, BACKSLASH, UNDERSCORE = np.frombuffer(b"=?@\\_", "u1")
 OPEN_BRACKET, CLOSE_BRACKET, OPEN_BRACE, CLOSE_BRACE = np.frombuffer(b"[]{}", "u1")
 
-LETTER_A, LETTER_E, LETTER_U, LETTER_W, LETTER_X, LETTER_Z = np.frombuffer(b"aeuwxz", "u1")
+LETTER_E, LETTER_U, LETTER_W, LETTER_X, LETTER_Z = np.frombuffer(b"euwxz", "u1")
 
 ANY_CASE = np.uint64(0x2020202020202020)
 LOWER_CASE = 0x20  # The bit that makes an ASCII letter lower case.
@@ -27,22 +27,21 @@ _BLOCK = 32
 
 # In a kernel an int is an int64. Mixed with an unsigned number, it would become a float.
 i64 = cast(Callable[[Any], int], np.int64)
-_intrinsic = cast(Callable[[Any], Callable[..., Any]], intrinsic)
 _trailing_zeros = cast(Callable[[int], int], numbers.trailing_zeros)
 
 
-@_intrinsic
+@cast(Callable[[Any], Callable[..., int]], intrinsic)
 def _equal_bits(_typing: Any, data: Any, position: Any, byte: Any) -> Any:
     """A bit for each of the 32 bytes from `position`, set where it equals `byte`."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array = context.make_array(signature.args[0])(context, builder, arguments[0])
         if context.enable_boundscheck:
-            for index in (arguments[1], builder.add(arguments[1], _int(_BLOCK - 1))):
+            for index in (arguments[1], builder.add(arguments[1], cgutils.intp_t(_BLOCK - 1))):
                 cgutils.do_boundscheck(context, builder, index, array.nitems)
         vector = ir.VectorType(ir.IntType(8), _BLOCK)
         address = builder.bitcast(builder.gep(array.data, [arguments[1]]), vector.as_pointer())
-        first = builder.insert_element(vector(ir.Undefined), arguments[2], _int(0))
+        first = builder.insert_element(vector(ir.Undefined), arguments[2], cgutils.int32_t(0))
         copies = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _BLOCK)(None))
         equal = builder.icmp_unsigned("==", builder.load(address, align=1), copies)
         return builder.zext(builder.bitcast(equal, ir.IntType(_BLOCK)), ir.IntType(64))
@@ -50,25 +49,16 @@ def _equal_bits(_typing: Any, data: Any, position: Any, byte: Any) -> Any:
     return types.int64(data, types.int64, types.uint8), build
 
 
-@_intrinsic
-def _folded_product(_typing: Any, left: Any, right: Any) -> Any:
+@cast(Callable[[Any], Callable[..., np.uint64]], intrinsic)
+def fold(_typing: Any, left: Any, right: Any) -> Any:
+    """One quick step of a hash: multiply to 128 bits, and XOR the two halves."""
+
     def build(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         wide = ir.IntType(128)
         product = builder.mul(*(builder.zext(argument, wide) for argument in arguments))
         return builder.trunc(builder.xor(product, builder.lshr(product, wide(64))), ir.IntType(64))
 
     return types.uint64(types.uint64, types.uint64), build
-
-
-@inlined
-def fold(left: np.uint64, right: np.uint64) -> np.uint64:
-    """The two halves of the full product, combined: one quick step of a hash."""
-    folded: np.uint64 = _folded_product(left, right)
-    return folded
-
-
-def _int(value: int) -> Any:
-    return ir.IntType(64)(value)
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""Columns of text that never become Python objects."""
+"""A column of text in one buffer, so that its rows need not become Python objects."""
 
 from __future__ import annotations
 
@@ -74,12 +74,12 @@ class Strings(NamedTuple):
         return Strings(self.data, self.start[rows], self.end[rows])
 
     def compact(self) -> Strings:
-        """A copy with the rows end to end, which lets go of the rest of the buffer."""
+        """A copy with the rows end to end, so that the old buffer can be freed."""
         offsets = offsets_of(self.lengths)
         return Strings.packed(_gather(self, offsets), offsets)
 
     def hashes(self, seed: int = 0) -> Hashes:
-        """A 64-bit hash of each row. It is stored and published, so it can never change."""
+        """A 64-bit hash of each row. It is stored and published, so it must never change."""
         return _hash_rows(self, u64(seed))
 
     def to_arrow(self) -> pa.LargeStringArray:

@@ -56,10 +56,8 @@ def either(first: Strings, second: Strings) -> Strings:
         return first
     if first.data is not second.data:
         return joined(first, "", only(second, missing))
-    start, end = (
-        np.where(missing, second.start, first.start),
-        np.where(missing, second.end, first.end),
-    )
+    start = np.where(missing, second.start, first.start)
+    end = np.where(missing, second.end, first.end)
     return Strings(first.data, start, end)
 
 
@@ -85,7 +83,7 @@ def unescaped(column: Strings, mark: np.uint8) -> Strings:
 
 def percent_encoded(column: Strings, rows: Bools) -> Strings:
     """Write the bytes beyond ASCII in `rows` as %XX."""
-    return Strings.packed(*_encode(column, rows, _HEX_DIGITS))
+    return Strings.packed(*_encode(column, rows))
 
 
 @inlined
@@ -168,14 +166,6 @@ def holds(column: Strings, byte: np.uint8) -> Bools:
     return found
 
 
-@inlined
-def _room_for(column: Strings) -> int:
-    room = 0
-    for row in range(len(column.start)):
-        room += column.end[row] - column.start[row]
-    return room
-
-
 @kernel
 def unescape_rows(column: Strings, rows: Ints, mark: np.uint8) -> None:
     """Undo the escapes of `rows` in place, which overwrites their bytes and moves their ends."""
@@ -234,19 +224,18 @@ def _code_unit(data: Bytes, at: int, end: int) -> int:
 
 
 @kernel
-def _encode(column: Strings, rows: Bools, digits: Bytes) -> tuple[Bytes, Ints]:
+def _encode(column: Strings, rows: Bools) -> tuple[Bytes, Ints]:
     data, start, end = column
-    packed, offsets = np.empty(3 * _room_for(column), np.uint8), np.zeros(len(start) + 1, np.int64)
+    packed = np.empty(3 * (end - start).sum(), np.uint8)
+    offsets = np.zeros(len(start) + 1, np.int64)
     filled = 0
     for row in range(len(start)):
         for at in range(start[row], end[row]):
             packed[filled] = data[at]
             if rows[row] and data[at] >= 0x80:
                 packed[filled] = PERCENT
-                packed[filled + 1], packed[filled + 2] = (
-                    digits[data[at] >> 4],
-                    digits[data[at] & 15],
-                )
+                packed[filled + 1] = _HEX_DIGITS[data[at] >> 4]
+                packed[filled + 2] = _HEX_DIGITS[data[at] & 15]
                 filled += 2
             filled += 1
         offsets[row + 1] = filled

@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from streamclust.columns.arrays import Bytes, Codes, Hashes, Ints, grown
-from streamclust.columns.distinct import SEED, quick_hash
+from streamclust.columns.distinct import SEED, quick_hashes
 from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.strings import Strings, copy_bytes, same_bytes, u64
 
@@ -50,7 +50,7 @@ class Vocabulary:
 
     def add(self, strings: Strings) -> Codes:
         """The code of each row, new ones included."""
-        codes, hashes = np.empty(strings.size, np.int32), _hashes(strings, SEED)
+        codes, hashes = np.empty(strings.size, np.int32), quick_hashes(strings, SEED)
         done = 0
         while True:
             done, self.size = _add(self._table, self.size, strings, hashes, done, codes)
@@ -62,14 +62,14 @@ class Vocabulary:
 
     def find(self, strings: Strings) -> Codes:
         """The code of each row, or `MISSING`."""
-        return _find(self._table, strings, _hashes(strings, SEED))
+        return _find(self._table, strings, quick_hashes(strings, SEED))
 
     def _make_room(self, count: int, length: int) -> None:
         """For `count` more strings, of `length` bytes in all."""
         slots, data, offsets = self._table
         if 2 * (self.size + count) >= len(slots):
             slots = np.full(1 << (2 * (self.size + count) + 1).bit_length(), MISSING, np.int32)
-            _place(_hashes(self.names, SEED), slots)
+            fill_slots(quick_hashes(self.names, SEED), slots)
         data = grown(data, int(offsets[self.size]) + length)
         self._table = _Table(slots, data, grown(offsets, len(slots) // 2 + 1))
 
@@ -112,16 +112,6 @@ def _slot_of(table: _Table, strings: Strings, hashes: Hashes, row: int) -> np.ui
 
 
 @kernel
-def _hashes(strings: Strings, seed: np.uint64) -> Hashes:
-    text, start, end = strings
-    hashes = np.empty(len(start), np.uint64)
-    for row in range(len(start)):
-        mixed = quick_hash(text, start[row], end[row], seed, u64(0)) * u64(0x9E3779B97F4A7C15)
-        hashes[row] = mixed >> u64(32)
-    return hashes
-
-
-@kernel
 def _add(
     table: _Table, size: int, strings: Strings, hashes: Hashes, first: int, codes: Codes
 ) -> tuple[int, int]:
@@ -151,7 +141,7 @@ def _find(table: _Table, strings: Strings, hashes: Hashes) -> Codes:
 
 
 @kernel
-def _place(hashes: Hashes, slots: Codes) -> None:
+def fill_slots(hashes: Hashes, slots: Codes) -> None:
     """Fill empty `slots` with the codes of distinct strings."""
     mask = u64(len(slots) - 1)
     for code in range(len(hashes)):

@@ -1,7 +1,5 @@
 """BIRCH (Zhang, Ramakrishnan and Livny, 1996) in scikit-learn's manner."""
 
-from __future__ import annotations
-
 from copy import deepcopy
 from numbers import Integral
 from typing import Any, Self
@@ -77,12 +75,10 @@ class Birch(Clusterer):
         weights = check_weights(sample_weight, len(points))
         if first:
             self._tree = self._new_tree(points.shape[1])
-        self._tree.insert(points, weights)
-        self._cluster_leaves()
-        self.labels_ = self._label(points)
+        self.labels_ = self._learn(points, weights)
         return self
 
-    def merge(self, other: Birch) -> Self:
+    def merge(self, other: Self) -> Self:
         """Add the leaves of another fitted model, and cluster again. This removes `labels_`."""
         # Holding both locks at once would deadlock two models that merge each other.
         with other._lock:
@@ -104,6 +100,9 @@ class Birch(Clusterer):
     def _fit(self, points: Floats, weights: Floats) -> Ints:
         check_count(self.n_clusters, len(points))
         self._tree = self._new_tree(points.shape[1])
+        return self._learn(points, weights)
+
+    def _learn(self, points: Floats, weights: Floats) -> Ints:
         self._tree.insert(points, weights)
         self._cluster_leaves()
         return self._label(points)

@@ -1,7 +1,5 @@
 """The methods that follow density, in scikit-learn's manner."""
 
-from __future__ import annotations
-
 from numbers import Real
 from typing import Any, Literal, Self, get_args
 

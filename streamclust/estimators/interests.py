@@ -1,7 +1,5 @@
 """The mixture of multinomials in scikit-learn's manner."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import numpy as np

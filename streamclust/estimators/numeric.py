@@ -1,7 +1,5 @@
 """The numeric methods in scikit-learn's manner. All take `sample_weight`; noise is labelled -1."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -9,7 +7,7 @@ import numpy as np
 from streamclust.cluster.hierarchy import Linkage
 from streamclust.cluster.methods import METHODS, Options
 from streamclust.cluster.nearest import Nearest
-from streamclust.cluster.projected import Distance, ProjectedRules, fit_projected
+from streamclust.cluster.projected import Distance, ProjectedFit, ProjectedRules, fit_projected
 from streamclust.columns.arrays import Floats, Ints
 from streamclust.estimators.base import Estimator
 from streamclust.estimators.locking import locked
@@ -121,20 +119,18 @@ class ProjectedClustering(Clusterer):
                 raise ValueError(f"init needs {len(points)} labels: one for each row with weight")
             start = np.unique(start, return_inverse=True)[1]
             fit, labels = fit_projected(points, weights, start, rules, seed)
-        self._projection = fit
+        self._projection: ProjectedFit = fit
         self.relevance_, self.subspaces_ = fit.relevance[: fit.count], fit.subspaces[: fit.count]
         self.cluster_centers_ = fit.means[: fit.count]
         return labels
 
     def _label(self, points: Floats) -> Ints:
-        labels: Ints = self._projection.label(points)
-        return labels
+        return self._projection.label(points)
 
     def scores(self, X: Any) -> Floats:
         """Each row's log-likelihood ratio, or minus its squared distance, in each cluster."""
         points = check_points(self, X, reset=False)
-        scores: Floats = self._projection.scores(points)[:, : self._projection.count]
-        return scores
+        return self._projection.scores(points)[:, : self._projection.count]
 
     def _rules(self) -> ProjectedRules:
         check_choice(self.distance, "distance", get_args(Distance))
@@ -154,10 +150,9 @@ class _AroundCenters(Clusterer):
         self.random_state = random_state
 
     def _fit(self, points: Floats, weights: Floats) -> Ints:
-        count, seed = check_count(self.n_clusters, len(points)), check_seed(self.random_state)
-        labels, (self.cluster_centers_,) = run_method(
-            self._method, points, weights, Options(count, seed=seed)
-        )
+        count = check_count(self.n_clusters, len(points))
+        options = Options(count, seed=check_seed(self.random_state))
+        labels, (self.cluster_centers_,) = run_method(self._method, points, weights, options)
         return labels
 
     def _label(self, points: Floats) -> Ints:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
@@ -13,12 +13,7 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from streamclust.cluster.graph.jaccard import JaccardGraph, Nodes, as_fraction, component_roots
-from streamclust.cluster.graph.thresholds import (
-    THRESHOLDS,
-    SweepRow,
-    sweep_thresholds,
-    threshold_for,
-)
+from streamclust.cluster.graph.thresholds import THRESHOLDS, SweepRow, sweep_row, threshold_for
 from streamclust.cluster.sets import NO_SET, Sets, distinct_sets
 from streamclust.columns.arrays import Bools, Codes, Floats, Ints, offsets_of, ranges
 from streamclust.estimators.base import SetClusterer
@@ -154,7 +149,7 @@ class RoughClustering(SetClusterer):
     def sweep(self, thresholds: Iterable[float] = THRESHOLDS) -> list[SweepRow]:
         """The number of clusters and the largest one's share at other thresholds."""
         check_is_fitted(self)
-        return sweep_thresholds(self._store.sets, thresholds)
+        return [sweep_row(self._store.sets, threshold) for threshold in thresholds]
 
     def _filtered(self, sets: Sets, rows: Codes) -> tuple[Sets, Codes]:
         check_scalar(self.min_length, "min_length", Integral, min_val=0)
@@ -216,18 +211,16 @@ class _Store:
     def similar_to_any(self, rows: Bools) -> Bools:
         above, below = as_fraction(self.threshold)
         reached = np.zeros(self.sets.size + 1, bool)  # The last is for rows without a node.
-        for block in self._blocks(np.setdiff1d(self.row_nodes[rows], [NO_SET])):
-            nodes, shared, either = self.overlaps(block)
+        queries = np.setdiff1d(self.row_nodes[rows], [NO_SET])
+        size = 1 + _PAIRS_PER_BLOCK // (1 + self.sets.size)
+        for at in range(0, len(queries), size):
+            nodes, shared, either = self.overlaps(self.sets.take(queries[at : at + size]))
             reached[nodes[shared * below >= either * above]] = True
         return reached[self.row_nodes]
 
     @cached_property
     def _by_item(self) -> Any:
         return _matrix(self.sets).T.tocsr()
-
-    def _blocks(self, nodes: Codes) -> Iterator[Sets]:
-        size = 1 + _PAIRS_PER_BLOCK // (1 + self.sets.size)
-        return (self.sets.take(nodes[start : start + size]) for start in range(0, len(nodes), size))
 
 
 def _matrix(sets: Sets) -> Any:

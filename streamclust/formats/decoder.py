@@ -29,7 +29,7 @@ from streamclust.formats.fields.amounts import parse_amounts
 from streamclust.formats.fields.ids import ID_ROLES, is_rounded, without_zero_fraction
 from streamclust.formats.fields.requests import request_targets, statuses
 from streamclust.formats.fields.times import AMBIGUOUS, is_clock, parse_times
-from streamclust.formats.mapping import Picked, pick, set_names
+from streamclust.formats.mapping import Picked, configured_fields, pick
 from streamclust.formats.readers.cells import TOO_DEEP, Cells, Reader
 from streamclust.formats.readers.delimited import DelimitedReader
 from streamclust.formats.readers.missing import tidy
@@ -87,18 +87,18 @@ class Decoder:
 
     def _sources(self, records: RawRecords) -> tuple[list[str], dict[str, list[str]]]:
         cells = self.reader.read(records)
-        columns, plan, format_of = pick(self.settings, self.reader, cells)
+        columns, field_map, format_of = pick(self.settings, self.reader, cells)
         forms = np.unique(format_of[cells.faults == 0]).tolist()
         fields = {}
         for role, column in columns.items():
-            tried = dict.fromkeys(at for form in forms for at in plan.choices[role][form])
+            tried = dict.fromkeys(at for form in forms for at in field_map.choices[role][form])
             is_good = (column.end > column.start) & (cells.faults == 0)
             fields[role] = [
                 self.reader.names[cells.fields[at]]
                 for at in tried
                 if (is_good & (cells.column(at).start == column.start)).any()
             ]
-        names = [plan.formats[form].name for form in forms]
+        names = [field_map.formats[form].name for form in forms]
         formats = [
             self.reader.description
             + (f", with {name} fields" if name and not self.reader.is_log else "")
@@ -227,7 +227,7 @@ class Decoder:
             tidy(*cookie)
             yield cookie
         yield columns.get("visitor")
-        if "auto" in set_names(self.settings, "visitor"):
+        if "auto" in configured_fields(self.settings, "visitor"):
             yield columns.get("user_id")
             yield self._address(columns)
             yield columns.get("session")
@@ -268,7 +268,7 @@ def ambiguity(date: str) -> str:
 def _decode_w3c(picked: Picked) -> dict[str, Strings]:
     """IIS writes the spaces of headers as +, and CloudFront as %20 or even %2520."""
     columns = picked.columns
-    encoding = [form.encodes_agent for form in picked.plan.formats]
+    encoding = [form.encodes_agent for form in picked.field_map.formats]
     if any(encoding):
         rows = np.array(encoding)[picked.format_of]
         for role in columns.keys() & {"user_agent", "cookies", "forwarded_for"}:

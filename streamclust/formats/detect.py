@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from streamclust.errors import ForeignFileError, UserError
 from streamclust.formats.catalog import IIS_FIELDS, LOG_FORMATS, TAB_FORMATS, plain_name
-from streamclust.formats.mapping import set_names, wanted_fields
+from streamclust.formats.mapping import configured_fields, wanted_fields
 from streamclust.formats.readers.access_log import AccessLogReader
 from streamclust.formats.readers.cells import Reader
 from streamclust.formats.readers.delimited import DelimitedReader
@@ -103,7 +103,7 @@ def _checked(reader: Reader, settings: InputSettings) -> Reader:
     """`reader`, if it has the fields that the settings name."""
     present = {"auto", *map(plain_name, reader.names)}
     for role in ("visitor", "time", "page", "event", "event_id", "user_id", "value"):
-        names = set_names(settings, role)
+        names = configured_fields(settings, role)
         columns = ("properties" if name.startswith("properties.") else name for name in names)
         if names and present.isdisjoint(map(plain_name, (*names, *columns))):
             fields = listed(reader.names)
@@ -136,11 +136,8 @@ def _name_of(head: bytes, newline: str, settings: InputSettings) -> str:
     # A table may hold log lines in a column, and most lines of a log may be noise.
     wanted = _wanted(settings)
     header = find_header(head, is_known=lambda column: plain_name(column) in wanted)
-    if (
-        header
-        and len(wanted.intersection(map(plain_name, header.names))) >= 2
-        and head.lstrip()[:1] != b"{"
-    ):
+    known = wanted.intersection(map(plain_name, header.names)) if header else ()
+    if len(known) >= 2 and head.lstrip()[:1] != b"{":
         return "csv"
     name, share = _commonest_shape(head.split(newline.encode()))
     return name if share else "csv"

@@ -23,11 +23,11 @@ class FieldMap(NamedTuple):
 
 class Picked(NamedTuple):
     columns: dict[str, Strings]  # By role. Not yet known to be UTF-8.
-    plan: FieldMap
-    format_of: NDArray[np.int8]  # By record, an index of `plan.formats`.
+    field_map: FieldMap
+    format_of: NDArray[np.int8]  # By record, an index of `field_map.formats`.
 
 
-def set_names(settings: InputSettings, role: str) -> list[str]:
+def configured_fields(settings: InputSettings, role: str) -> list[str]:
     """The fields that the settings give for `role`. They may include `auto`."""
     return [name.strip() for name in getattr(settings, role, "auto").split(",") if name.strip()]
 
@@ -37,7 +37,7 @@ def candidates(settings: InputSettings, form: Format, role: str) -> list[str]:
     detected = f"{form.fields.get(role, '')} {USUAL[role]}"
     return [
         field
-        for name in set_names(settings, role)
+        for name in configured_fields(settings, role)
         for field in (detected.split() if name == "auto" else [name])
     ]
 
@@ -52,10 +52,10 @@ def wanted_fields(settings: InputSettings) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=256)
-def plan_for(
+def field_map_for(
     settings: InputSettings, names: tuple[str, ...], header: tuple[str, ...] | None
 ) -> FieldMap:
-    """The plan for the columns `names`. A `header` marks the format of all records at once."""
+    """The field_map for the columns `names`. A `header` marks the format of all records at once."""
     column_of = {plain_name(name): at for at, name in reversed(list(enumerate(names)))}
     present = column_of if header is None else set(map(plain_name, header))
 
@@ -73,15 +73,10 @@ def plan_for(
         role: [columns(candidates(settings, form, role)) for form in formats] for role in USUAL
     }
     if header is not None:  # In a table that has times, a row without one is not at midnight.
-        times, days = (
-            [
-                name
-                for name in map(plain_name, candidates(settings, formats[0], role))
-                if name in present
-            ]
-            for role in ("time", "day")
-        )
-        tried["time"] = [columns([name for name in times if name not in days] or times)]
+        days = set(map(plain_name, candidates(settings, formats[0], "day")))
+        times = map(plain_name, candidates(settings, formats[0], "time"))
+        found = [name for name in times if name in present]
+        tried["time"] = [columns([name for name in found if name not in days] or found)]
     choices = {role: by_format for role, by_format in tried.items() if any(by_format)}
     return FieldMap(formats, [columns(form.marks.split()) for form in formats], choices)
 
@@ -89,15 +84,15 @@ def plan_for(
 def pick(settings: InputSettings, reader: Reader, cells: Cells) -> Picked:
     """For each role, the first of its fields that has a value."""
     names = tuple(reader.names[field] for field in cells.fields)
-    plan = plan_for(settings, names, None if reader.is_keyed else reader.names)
-    format_of = np.full(len(cells.faults), len(plan.formats) - 1, np.int8)
-    for form in reversed(range(len(plan.formats) - 1)):
-        format_of[cells.spans[plan.marks[form], 1].any(axis=0)] = form
-    forms = np.flatnonzero(np.bincount(format_of)).tolist() if len(plan.formats) > 1 else [0]
+    field_map = field_map_for(settings, names, None if reader.is_keyed else reader.names)
+    format_of = np.full(len(cells.faults), len(field_map.formats) - 1, np.int8)
+    for form in reversed(range(len(field_map.formats) - 1)):
+        format_of[cells.spans[field_map.marks[form], 1].any(axis=0)] = form
+    forms = np.flatnonzero(np.bincount(format_of)).tolist() if len(field_map.formats) > 1 else [0]
     columns: dict[str, Strings] = {}
-    for role, by_format in plan.choices.items():
+    for role, by_format in field_map.choices.items():
         for form in forms:
             for column in map(cells.column, by_format[form]):
                 offered = only(column, format_of == form) if len(forms) > 1 else column
                 columns[role] = either(columns[role], offered) if role in columns else offered
-    return Picked(columns, plan, format_of)
+    return Picked(columns, field_map, format_of)

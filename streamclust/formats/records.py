@@ -29,6 +29,7 @@ from streamclust.columns.scan import (
     skip_space,
     trim_space,
 )
+from streamclust.columns.strings import Strings
 
 MAX_RECORD_BYTES = 1 << 20
 MAX_DEPTH = 128  # Of nested JSON.
@@ -47,9 +48,7 @@ class RawRecords(NamedTuple):
     @staticmethod
     def of(values: Packed | Sequence[bytes | None]) -> RawRecords:
         packed = values if isinstance(values, Packed) else Packed.of(values)
-        return RawRecords(
-            packed.data, packed.offsets[:-1], packed.offsets[1:], np.arange(len(packed))
-        )
+        return RawRecords(*Strings.packed(packed.data, packed.offsets), np.arange(len(packed)))
 
     @property
     def size(self) -> int:
@@ -163,11 +162,10 @@ def _cut_lines(
     at = count = 0
     while at < size and count < len(start):
         is_row = separator != 0 and not skipping
-        stop = (
-            _row_end(data, at, final, newline, separator)
-            if is_row
-            else find(data, at, size, newline)
-        )
+        if is_row:
+            stop = _row_end(data, at, final, newline, separator)
+        else:
+            stop = find(data, at, size, newline)
         if stop == size and not (final or skipping) and size - at <= MAX_RECORD_BYTES + 1:
             break
         content = at

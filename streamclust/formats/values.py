@@ -58,10 +58,8 @@ class ValueDecoder:
     ) -> tuple[list[tuple[Decoder, RawRecords]], list[Rejection]]:
         """The values by format, each with its decoder; and those of no use to any."""
         records = RawRecords.of(values)
-        if (
-            not len(records.data)
-            or (records.data.take(records.start, mode="clip") == OPEN_BRACE).all()
-        ):
+        data = records.data
+        if not len(data) or (data.take(records.start, mode="clip") == OPEN_BRACE).all():
             return [(_decoder(self._format_of(b"{"), self._settings), records)], []
         rows: dict[str, list[int]] = defaultdict(list)
         readable, rejected = records.to_list(), []

@@ -91,7 +91,7 @@ def test_batches_and_saving_change_nothing(points, cap, cuts):
 
 def test_a_copy_is_independent():
     tree = tree_of(FIVE)
-    copy = tree.copy()
+    copy = CFTree.from_state(tree.to_state())
     tree.insert(FIVE + 0.5)
     assert_same_leaves(copy, tree_of(FIVE))
 

@@ -85,9 +85,9 @@ def test_settings_reach_into_nested_objects():
     assert (row["visitor"], row["time"], row["url"]) == ("7", TEN, "/p")
 
 
-@pytest.mark.parametrize("nothing", ["undefined", "null", "-", "", " ", "NULL", None])
-def test_a_missing_id_is_not_one_shared_visitor(nothing):
-    events = decode(click(nothing, user_id="u"), click(nothing, ip="192.0.2.1"), click(nothing))
+@pytest.mark.parametrize("missing", ["undefined", "null", "-", "", " ", "NULL", None])
+def test_a_missing_id_is_not_one_shared_visitor(missing):
+    events = decode(click(missing, user_id="u"), click(missing, ip="192.0.2.1"), click(missing))
     assert events.visitor.to_list() == ["u", "192.0.2.1"]
     assert reasons_of(events) == {2: "missing_field"}
 
@@ -251,9 +251,9 @@ def test_the_numbers_that_only_python_writes_cost_no_record(number):
     assert decode_one(click(value=number))["value"] == 0
 
 
-@pytest.mark.parametrize("nothing", ["n\\/a", "\\u003cNA\\u003e", "\\\\N", "\\n"])
-def test_a_missing_id_is_known_through_its_escapes(nothing):
-    assert decode_one(click("ID", anonymous_id="a").replace("ID", nothing))["visitor"] == "a"
+@pytest.mark.parametrize("missing", ["n\\/a", "\\u003cNA\\u003e", "\\\\N", "\\n"])
+def test_a_missing_id_is_known_through_its_escapes(missing):
+    assert decode_one(click("ID", anonymous_id="a").replace("ID", missing))["visitor"] == "a"
 
 
 def test_a_document_needs_no_indentation(save):

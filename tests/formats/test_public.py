@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from consumers.files.read import expand
+from consumers.files.folders import expand
 from tests.formats.reading import micros, read, read_content, reasons_of, rows_of
 from tests.replay.running import invoke, summary_in
 from tests.sessions.test_intake import new_intake

@@ -51,7 +51,7 @@ def fit_dbscan(
     radius = suggest_eps(points, weights, min_samples) if eps is None else eps
     fit, labels, core = _fit(tree, weights, float(radius), float(min_samples))
     # The sample behind a suggestion may have flattered it.
-    while eps is None and not is_tidy(labels, weights) and (labels != NOISE).any():
+    while eps is None and not is_usable(labels, weights) and (labels != NOISE).any():
         fit, labels, core = _fit(tree, weights, _rounded(fit.eps * _STEP), fit.min_samples)
     return fit, labels[rows], core[rows]
 
@@ -88,16 +88,16 @@ def smallest_eps(steps: list[float], labels_at: Callable[[float], Ints], weights
     """The first of the rising `steps` with little noise and few clusters, or else the last."""
     labels_at = cache(labels_at)
     # Noise only falls as eps grows, but the number of clusters goes both ways.
-    first = bisect_left(steps, True, key=lambda eps: _is_quiet(labels_at(eps), weights))
-    return next((eps for eps in steps[first:] if is_tidy(labels_at(eps), weights)), steps[-1])
+    first = bisect_left(steps, True, key=lambda eps: _has_little_noise(labels_at(eps), weights))
+    return next((eps for eps in steps[first:] if is_usable(labels_at(eps), weights)), steps[-1])
 
 
-def _is_quiet(labels: Ints, weights: Floats) -> bool:
+def _has_little_noise(labels: Ints, weights: Floats) -> bool:
     return bool(weights[labels == NOISE].sum() <= MAX_NOISE_SHARE * weights.sum())
 
 
-def is_tidy(labels: Ints, weights: Floats) -> bool:
-    return _is_quiet(labels, weights) and labels.max(initial=NOISE) < MAX_CLUSTERS
+def is_usable(labels: Ints, weights: Floats) -> bool:
+    return _has_little_noise(labels, weights) and labels.max(initial=NOISE) < MAX_CLUSTERS
 
 
 def _rounded(eps: float) -> float:

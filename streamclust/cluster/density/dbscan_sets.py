@@ -3,14 +3,15 @@
 Distances are compared in integers, so 2 shared items of 5 are within 0.6.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from streamclust.cluster.density.dbscan import is_tidy, smallest_eps, suggest_min_samples, thinned
+from streamclust.cluster.density.dbscan import is_usable, smallest_eps, suggest_min_samples, thinned
 from streamclust.cluster.graph.jaccard import as_fraction, component_roots
 from streamclust.cluster.points import NOISE, renumber
-from streamclust.cluster.sets import Sets
+from streamclust.cluster.sets import Sets, count_marked
 from streamclust.columns.arrays import Bools, Codes, Floats, Ints, offsets_of
 from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.strings import u64
@@ -60,7 +61,7 @@ def fit_set_dbscan(
     first = smallest_eps(_EPS_STEPS, lambda eps: _fit(sample, eps, enough_sampled)[1], weights)
     for step in _EPS_STEPS[_EPS_STEPS.index(first) :]:  # The sample may have flattered it.
         fit, labels, core = _fit(sets, step, enough)
-        if is_tidy(labels, sets.weights):
+        if is_usable(labels, sets.weights):
             break
     return fit, labels, core
 
@@ -85,22 +86,12 @@ def _survey(
     rarest_first = np.lexsort((counts[queries.items], _owners(queries)))
     queries = queries._replace(items=queries.items[rarest_first])
     parts = np.array_split(np.arange(queries.size), 1 + min(queries.size // 4096, 64))
-    found, lowest = zip(
-        *on_every_core(lambda rows: _scan(search, queries, rows), parts), strict=True
-    )
+    found, lowest = zip(*on_every_core(partial(_scan, search, queries), parts), strict=True)
     return np.concatenate(found), np.concatenate(lowest)
 
 
 def _owners(sets: Sets) -> Ints:
     return np.repeat(np.arange(sets.size), sets.lengths)
-
-
-@inlined
-def _count_marked(sets: Sets, row: np.uint32, marks: Ints, mark: int) -> int:
-    shared = 0
-    for at in range(sets.offsets[row], sets.offsets[row + 1]):
-        shared += marks[sets.items[at]] == mark
-    return shared
 
 
 @inlined
@@ -133,7 +124,7 @@ def _neighbours(
             most, needed = count - base + unseen, (len(items) + size) * numerator
             if (min(most, size) * scale >= needed) & (most < _COMPARED):
                 hits[target] = base + _COMPARED
-                if not unseen or _count_marked(targets, target, marks, query) * scale >= needed:
+                if not unseen or count_marked(targets, target, marks, query) * scale >= needed:
                     found, lowest = found + targets.weights[target], min(lowest, labels[target])
                     if found >= enough:
                         return found, lowest

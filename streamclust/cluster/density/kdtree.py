@@ -69,9 +69,8 @@ def _split(points: Floats, order: Ints) -> Records:
     top = grow(root, max(_POINTS_PER_TASK, len(points) // 3))
     tips = np.flatnonzero(top["child"] == 0).tolist()
     parts, count = [top], len(top)
-    for tip, branch in zip(
-        tips, on_every_core(lambda tip: grow(top[tip], LANES), tips), strict=True
-    ):
+    branches = on_every_core(lambda tip: grow(top[tip], LANES), tips)
+    for tip, branch in zip(tips, branches, strict=True):
         branch["child"][branch["child"] > 0] += count - 1
         branch["parent"] = np.where(branch["parent"], branch["parent"] + count - 1, tip)
         top["child"][tip] = branch["child"][ROOT]
@@ -105,10 +104,8 @@ def to_box(tree: Tree, leaf: int, other: Tree, node: int) -> Lanes:
     total = splat(0.0)
     for axis in range(dimensions):
         points = load(tree.columns, leaf * dimensions + axis)
-        below, above = (
-            splat(other.lows[node, axis]) - points,
-            points - splat(other.highs[node, axis]),
-        )
+        below = splat(other.lows[node, axis]) - points
+        above = points - splat(other.highs[node, axis])
         gap = larger(larger(below, above), splat(0.0))
         total = total + gap * gap
     return total

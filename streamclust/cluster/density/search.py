@@ -91,9 +91,8 @@ def reach(seekers: Tree, tree: Tree, clusters: Codes, eps: float) -> Ints:
     own_tree = seekers is tree
     found = clusters.copy() if own_tree else np.full(len(seekers.order), _UNLABELLED, np.int32)
     lowest = _lowest_labels(tree, clusters)
-    for_leaves(
-        _seek, seekers, tree, _Reach(eps * eps, clusters, lowest, found, own_tree, found[:0])
-    )
+    search = _Reach(eps * eps, clusters, lowest, found, own_tree, links=found[:0])
+    for_leaves(_seek, seekers, tree, search)
     found[found == _UNLABELLED] = NOISE
     labels = np.empty_like(found)  # Narrow ones scatter faster.
     labels[seekers.order] = found

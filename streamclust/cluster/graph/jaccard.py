@@ -20,9 +20,10 @@ from streamclust.cluster.graph.prefixes import (
     run,
 )
 from streamclust.cluster.graph.unionfind import find, roots
-from streamclust.cluster.sets import NO_SET, Sets, SetTable, i64
+from streamclust.cluster.sets import NO_SET, Sets, SetTable
 from streamclust.columns.arrays import Codes, Ints, grown
 from streamclust.columns.jit import kernel
+from streamclust.columns.scan import i64
 from streamclust.state.encoding import State
 
 NO_COMPONENT = -1

@@ -25,9 +25,11 @@ from streamclust.cluster.graph.postings import (
 )
 from streamclust.cluster.graph.unionfind import find, union
 from streamclust.cluster.lanes import count_bits
-from streamclust.cluster.sets import NO_SET, SEED, Sets, i64, scrambled
+from streamclust.cluster.sets import NO_SET, SEED, Sets
 from streamclust.columns.arrays import Bools, Codes, Ints, Records, grown
 from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.scan import i64
+from streamclust.columns.strings import mix, u64
 
 SMALLER, LARGER = range(2)  # The tries, by the role of the sets posted there.
 POST, JOIN, LOOK = range(3)  # What a walk does. A look finds the least root that it would join.
@@ -141,7 +143,7 @@ def _sort_descending(values: Ints, length: int) -> None:
 
 
 @inlined
-def _take_in_hand(index: Index, sets: Sets, row: int, ranks: Ints) -> None:
+def _make_current(index: Index, sets: Sets, row: int, ranks: Ints) -> None:
     """Mark a set's items, describe it in the status, and put its `ranks` in order."""
     status, start = index.status[0], sets.offsets[row]
     status.visits += 1
@@ -240,7 +242,7 @@ def _settle(index: Index, forest: Forest, slot: np.uint64) -> None:
     """
     status, header = index.status[0], index.lists.headers[slot]
     while header.length - header.settled > 4:
-        draw = i64(scrambled(status.visits + header.settled) >> np.uint64(33))
+        draw = i64(mix(u64(status.visits + header.settled)) >> np.uint64(33))
         drawn = header.start + header.settled + (draw * (header.length - header.settled) >> 31)
         if _root_at(index, forest, drawn) != status.root:
             return
@@ -279,7 +281,7 @@ def _walk(
             depth -= 1
             continue
         stack[depth, 1] += 1
-        key = scrambled(stack[depth, 0] + ranks[position]) | np.uint64(1)
+        key = mix(u64(stack[depth, 0] + ranks[position])) | np.uint64(1)
         slot = slot_of(index.lists.headers, key)
         header, descend = index.lists.headers[slot], False
         if action == POST:
@@ -315,7 +317,7 @@ def _run(
             continue
         status.root = len(forest.parent) if looking else find(forest.parent, node)
         if node == walked:
-            _take_in_hand(index, job.sets, node, ranks)
+            _make_current(index, job.sets, node, ranks)
             fits = True
             for walk in range(len(job.walks)):
                 trie, action = job.walks[walk, 0], job.walks[walk, 1]

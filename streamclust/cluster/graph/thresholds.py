@@ -1,7 +1,6 @@
 """How the components of a batch of sets change with the Jaccard threshold."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,21 +19,17 @@ class SweepRow(NamedTuple):
     largest_share: float  # Of the weight.
 
 
-def sweep_thresholds(sets: Sets, thresholds: Iterable[float] = THRESHOLDS) -> list[SweepRow]:
-    return [_sweep_row(sets, threshold) for threshold in thresholds]
-
-
 def threshold_for(sets: Sets, clusters: int) -> float:
     """The highest threshold that leaves at most `clusters`, or else one that leaves the fewest."""
     widest_union = 2 * int(sets.lengths.max(initial=1))
     unions = range(1, min(widest_union, _MAX_DENOMINATOR) + 1)
     ratios = {shared / union for union in unions for shared in range(1, union + 1)}
     candidates = sorted(ratios | {1 / widest_union})
-    fitting = bisect_right(candidates, clusters, key=lambda at: _sweep_row(sets, at).clusters)
+    fitting = bisect_right(candidates, clusters, key=lambda at: sweep_row(sets, at).clusters)
     return candidates[max(fitting - 1, 0)]
 
 
-def _sweep_row(sets: Sets, threshold: float) -> SweepRow:
+def sweep_row(sets: Sets, threshold: float) -> SweepRow:
     sizes = np.bincount(component_roots(sets, threshold), sets.weights)
     share = float(sizes.max() / sizes.sum()) if sets.size else 0.0
     return SweepRow(threshold, int(np.count_nonzero(sizes)), share)

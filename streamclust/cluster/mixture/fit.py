@@ -1,9 +1,8 @@
 """Interests: a mixture of multinomials over weighted sets of pages."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +20,7 @@ from streamclust.cluster.mixture.multinomials import (
     read,
 )
 from streamclust.cluster.mixture.search import Search
-from streamclust.cluster.points import weighted_sample
+from streamclust.cluster.points import as_floats, weighted_sample
 from streamclust.cluster.sets import Sets, as_sequences
 from streamclust.columns.arrays import Codes, Floats, Ints, grown, offsets_of, ranges
 from streamclust.columns.jit import kernel
@@ -35,16 +34,12 @@ _SAMPLE = 20_000  # The most sets that the search for interests looks at.
 _NEGLIGIBLE = 0.003  # A count below this is dropped, which keeps a stored mixture small.
 
 
-class _Judge:
+class _Predictor:
     """What a mixture answers, whether it is fixed or online."""
 
-    @property
-    def count(self) -> int:
-        raise NotImplementedError
-
-    @property
-    def _tables(self) -> tuple[Tally, Pages]:
-        raise NotImplementedError
+    count: int  # The number of interests.
+    _tally: Tally
+    _pages: Pages
 
     def assign(self, offsets: Ints, items: Codes) -> tuple[Codes, Floats]:
         """The likeliest interest of each sequence and its probability; -1 if no page is known."""
@@ -61,13 +56,13 @@ class _Judge:
 
     def _read(self, offsets: Ints, items: Codes, reading: Reading) -> None:
         if self.count:
-            tally, pages = self._tables
-            closed = pages._replace(items=pages.items[:0])  # With no room for new ones.
-            read(tally, closed, Sets(*as_sequences(offsets, items), np.empty(0)), reading, NO_TALLY)
+            closed = self._pages._replace(items=self._pages.items[:0])  # No room for new pages.
+            sequences = Sets(*as_sequences(offsets, items), np.empty(0))
+            read(self._tally, closed, sequences, reading, NO_TALLY)
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture(_Judge):
+class Mixture(_Predictor):
     """How often each interest views each page. It never changes, so threads may share it."""
 
     items: Codes  # The caller's code of each modelled page.
@@ -75,50 +70,50 @@ class Mixture(_Judge):
     priors: Floats  # The odds of each interest before any page is seen.
     sizes: Floats  # The sessions of each interest.
 
-    @property
-    def count(self) -> int:
+    @cached_property
+    def count(self) -> int:  # type: ignore[override]
         return len(self.sizes)
 
-    def with_items(self, codes: Codes) -> Mixture:
+    def with_items(self, codes: Codes) -> Self:
         """The same mixture with `codes` in place of `items`. A code of -1 drops the page."""
         kept = codes >= 0
         counts = self.counts if kept.all() else self.counts[kept]
-        return Mixture(codes[kept].astype(np.int32), counts, self.priors, self.sizes)
+        return replace(self, items=codes[kept].astype(np.int32), counts=counts)
 
     def to_state(self) -> State:
         used = self.counts != 0
         counts = {"used": np.packbits(used), "counts": self.counts[used]}
         return {"items": self.items, "priors": self.priors, "sizes": self.sizes, **counts}
 
-    @staticmethod
-    def from_state(state: State) -> Mixture:
+    @classmethod
+    def from_state(cls, state: State) -> Self:
         counts = np.zeros((len(state["items"]), len(state["sizes"])), np.float32)
         counts.ravel()[np.unpackbits(state["used"], count=counts.size).view(bool)] = state["counts"]
-        return Mixture(state["items"], counts, state["priors"], state["sizes"])
+        return cls(state["items"], counts, state["priors"], state["sizes"])
 
     @cached_property
-    def _tables(self) -> tuple[Tally, Pages]:
-        return _tally_of(self), pages_of(self.items)
+    def _tally(self) -> Tally:  # type: ignore[override]
+        return _tally_of(self)
+
+    @cached_property
+    def _pages(self) -> Pages:  # type: ignore[override]
+        return pages_of(self.items)
 
 
-class OnlineMixture(_Judge):
+class OnlineMixture(_Predictor):
     """Carries a mixture on, session by session. New pages join it up to `MAX_PAGES`."""
 
     def __init__(self, mixture: Mixture) -> None:
-        self._count = mixture.count
+        self.count = mixture.count
         self._tally, self._pages = _tally_of(mixture), pages_of(mixture.items)
 
     @property
-    def count(self) -> int:
-        return self._count
-
-    @property
     def mixture(self) -> Mixture:
-        return _mixture_of(self._tally, self._pages.items[: self._pages.used[0]], self._count)
+        return _mixture_of(self._tally, self._pages.items[: self._pages.used[0]], self.count)
 
     def learn(self, offsets: Ints, items: Codes) -> None:
         """Count each sequence of items for the interests, by how likely each is so far."""
-        if self._count:
+        if self.count:
             sequences = Sets(*as_sequences(offsets, items), np.ones(len(offsets) - 1))
             self._make_room(sequences.items[offsets[0] : offsets[-1]])
             read(self._tally, self._pages, sequences, NO_READING, self._tally)
@@ -126,19 +121,15 @@ class OnlineMixture(_Judge):
     def to_state(self) -> State:
         mixture = self.mixture
         rows, (counts, views, totals, *_) = len(mixture.items), self._tally
-        exact = counts[:rows, : self._count].copy(), views[:rows].copy(), totals.copy()
+        exact = counts[:rows, : self.count].copy(), views[:rows].copy(), totals.copy()
         return {"mixture": mixture.to_state(), "exact": exact}
 
-    @staticmethod
-    def from_state(state: State) -> OnlineMixture:
-        online = OnlineMixture(Mixture.from_state(state["mixture"]))
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        online = cls(Mixture.from_state(state["mixture"]))
         counts, views, totals, *_ = online._tally
-        counts[:, : online._count], views[:], totals[:] = state["exact"]
+        counts[:, : online.count], views[:], totals[:] = state["exact"]
         return online
-
-    @property
-    def _tables(self) -> tuple[Tally, Pages]:
-        return self._tally, self._pages
 
     def _make_room(self, items: Codes) -> None:
         rows = grown(self._pages.rows, int(items.max(initial=0)) + 1)
@@ -161,9 +152,7 @@ def fit_mixture(
     >>> fit_mixture(sets).sizes.round().tolist()
     [50.0, 50.0]
     """
-    sets = Sets(
-        *as_sequences(sets.offsets, sets.items), np.require(sets.weights, float, ["C", "W"])
-    )
+    sets = Sets(*as_sequences(sets.offsets, sets.items), as_floats(sets.weights))
     pages = pages_of(_most_visited(sets))
     sample = _in_rows(_sampled(sets, seed), pages)
     if not sample.size:

@@ -16,9 +16,10 @@ from streamclust.cluster.lanes import (
     store,
     total,
 )
-from streamclust.cluster.sets import Sets, i64
+from streamclust.cluster.sets import Sets
 from streamclust.columns.arrays import Codes, Floats
 from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.scan import i64
 
 MAX_LENGTH = 50  # Of a session's distinct pages, only this many count.
 
@@ -28,7 +29,7 @@ _SMOOTHING, _SMOOTHING_SHARE = 5.0, 0.004
 _LENGTHS = np.arange(MAX_LENGTH + 1).clip(1)
 
 # A session's pages are not independent draws, so each one of a long session weighs less, both
-# when counted and as evidence. A lone page says nothing of which pages go together.
+# when counted and as evidence. A lone page says no_own of which pages go together.
 WEIGHT_BY_LENGTH = np.where(_LENGTHS == 1, 0.3, _LENGTHS**-0.3)
 _EVIDENCE_BY_LENGTH = _LENGTHS**-0.15
 
@@ -216,13 +217,13 @@ NO_TALLY = empty_tally(0, 0)
 def read(tally: Tally, pages: Pages, sequences: Sets, reading: Reading, target: Tally) -> None:
     """Judge sequences of items by `tally`, and count them in `target` unless it has no pages."""
     found, known = np.empty(MAX_LENGTH, np.int32), np.empty(MAX_LENGTH, np.int32)
-    nothing, shares = np.zeros(len(tally.totals)), np.empty(len(tally.totals))
+    no_own, shares = np.zeros(len(tally.totals)), np.empty(len(tally.totals))
     for row in range(len(sequences.offsets) - 1):
         length, evidence = _gather(pages, sequences, row, found), i64(0)
         for at in range(length):
             known[evidence] = found[at]
             evidence += tally.views[found[at]] > 0
-        log_likelihood = _infer(tally, known, i64(0), evidence, nothing, shares)
+        log_likelihood = _infer(tally, known, i64(0), evidence, no_own, shares)
         if len(reading.log_likelihoods):
             reading.log_likelihoods[row] = log_likelihood
         if len(reading.labels) and evidence:

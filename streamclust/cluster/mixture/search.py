@@ -55,7 +55,7 @@ class Search:
             held = np.floor(sets.weights / 4 + self._random.random(sets.size)).clip(0, sets.weights)
         self._fitted_rows = np.flatnonzero(sets.weights - held)
         self._sets = sets._replace(weights=sets.weights - held).take(self._fitted_rows)
-        self._judges = sets._replace(weights=held).take(np.flatnonzero(held))
+        self._held_out = sets._replace(weights=held).take(np.flatnonzero(held))
         self._weights = _weights_of(self._sets)
         self._worth = _WORTH + _WORTH_PER_VIEW * float((self._weights * self._sets.lengths).sum())
 
@@ -101,19 +101,16 @@ class Search:
         tally = empty_tally(self._pages, count)
         count_all(tally, self._sets, shares)
         scores = [sweep(tally, self._sets, shares) for _ in range(sweeps)]
-        score = self._held_out_score(tally) if self._judges.size else scores[-1]
+        score = self._held_out_score(tally) if self._held_out.size else scores[-1]
         return Fit(tally, shares[:, :count], score)
 
     def _held_out_score(self, tally: Tally) -> float:
         """The judges' log-likelihood, scaled up to the fitted sessions."""
-        reading = NO_READING._replace(log_likelihoods=np.empty(self._judges.size))
-        read(
-            tally, pages_of(np.arange(self._pages, dtype=np.int32)), self._judges, reading, NO_TALLY
-        )
-        return float(
-            np.average(reading.log_likelihoods, weights=_weights_of(self._judges))
-            * self._weights.sum()
-        )
+        reading = NO_READING._replace(log_likelihoods=np.empty(self._held_out.size))
+        pages = pages_of(np.arange(self._pages, dtype=np.int32))
+        read(tally, pages, self._held_out, reading, NO_TALLY)
+        mean = np.average(reading.log_likelihoods, weights=_weights_of(self._held_out))
+        return float(mean * self._weights.sum())
 
     def _seeded(self, shares: Floats, seeds: int) -> Floats:
         """`shares` and new interests around sets that are drawn far apart, as in k-means++."""

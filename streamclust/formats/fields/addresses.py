@@ -114,10 +114,8 @@ def _kind(data: Bytes, start: int, end: int, networks: Hashes) -> int:
     if not is_valid:
         return _NO_ADDRESS
     for row in range(len(networks)):
-        if (
-            networks[row, 0] <= high <= networks[row, 2]
-            and networks[row, 1] <= low <= networks[row, 3]
-        ):
+        is_high_within = networks[row, 0] <= high <= networks[row, 2]
+        if is_high_within and networks[row, 1] <= low <= networks[row, 3]:
             return _PROXY
     return _PUBLIC
 

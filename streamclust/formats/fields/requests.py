@@ -47,11 +47,9 @@ def _find_targets(column: Strings) -> tuple[Ints, Ints]:
             at += 1
         if at - start[row] >= 3 and peek(data, at, stop) == SPACE:
             for length in (9, 7, 10):  # Of " HTTP/1.1", " HTTP/2" and " HTTP/V1.0".
-                if (
-                    stop - length >= at
-                    and tail_word(data, stop - length, stop - length + 6) == _PROTOCOL
-                ):
-                    stop -= length
+                cut = stop - length
+                if cut >= at and tail_word(data, cut, cut + 6) == _PROTOCOL:
+                    stop = cut
                     break
             at = skip_space(data, at, stop)
             if stop < end[row] or peek(data, at, stop) == SLASH:

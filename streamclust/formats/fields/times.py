@@ -51,8 +51,7 @@ def _packed(words: str) -> Ints:
 
 _MONTHS = _packed("jan feb mar apr may jun jul aug sep oct nov dec")
 _WEEKDAYS = _packed("mon tue wed thu fri sat sun")
-_AM, _PM, _T, _AT, *_ORDINALS = _packed("am pm t at st nd rd th")
-_ST, _ND, _RD, _TH = _ORDINALS
+_AM, _PM, _T, _AT, _ST, _ND, _RD, _TH = _packed("am pm t at st nd rd th")
 # CST, IST and BST are left out: each names several zones.
 _ZONES = _packed("z ut utc gmt est edt mst mdt pst pdt cdt cet cest eet eest jst")
 _ZONE_HOURS = np.array([0, 0, 0, 0, -5, -4, -7, -6, -8, -7, -5, 1, 2, 2, 3, 9])
@@ -187,9 +186,7 @@ def _epoch(data: Bytes, start: int, end: int) -> int:
     point = digits if point < 0 else point
     if peek(data, at, end) | LOWER_CASE == LETTER_E:
         signed = peek(data, at + 1, end) == PLUS
-        if (
-            signed and is_capital(peek(data, at, end)) and digits <= 6
-        ):  # A spreadsheet has rounded it.
+        if signed and is_capital(peek(data, at, end)) and digits <= 6:  # Rounded by a spreadsheet.
             return _NONE
         exponent, at = read_digits(data, at + 1 + signed, end)
         point += exponent
@@ -342,9 +339,8 @@ def _date(numbers: Ints, named_month: int, order: int) -> int:
     """A year of four digits, or a month's name, leaves less for `order` to decide."""
     first, second, third = numbers[0], numbers[1], numbers[2]
     if named_month:
-        year, month, day = (
-            (first, named_month, second) if first > 31 else (second, named_month, first)
-        )
+        month = named_month
+        year, day = (first, second) if first > 31 else (second, first)
     elif first > 31 or (order == _YMD and third <= 31):
         year, month, day = first, second, third
     elif order == _YMD:

@@ -8,19 +8,19 @@ from streamclust.columns.scan import ANY_CASE, SPACE, skip_space, trim_space
 from streamclust.columns.strings import same_bytes, tail_word, u64, word_at
 
 # What programs write where they have no value. Case doesn't matter, nor bytes after the eighth.
-_NOTHING = (
+_MISSING_VALUES = (
     *("-", "null", "none", "nan", "n/a", "na", "<NA>", "\\N", "(null)", "(not set)"),
     *("undefined", "[object Object]"),
 )
-_LENGTHS = np.array([len(word) for word in _NOTHING])
+_LENGTHS = np.array([len(word) for word in _MISSING_VALUES])
 _WORDS = np.array(
-    [u64(int.from_bytes(word[:8].encode(), "little")) | ANY_CASE for word in _NOTHING]
+    [u64(int.from_bytes(word[:8].encode(), "little")) | ANY_CASE for word in _MISSING_VALUES]
 )
 
 # By first byte, a bit for each length at which a field needs a closer look.
 _SUSPECT = np.array(
     [
-        sum({1 << len(word) for word in _NOTHING if word[0] == chr(byte).lower()})
+        sum({1 << len(word) for word in _MISSING_VALUES if word[0] == chr(byte).lower()})
         for byte in range(256)
     ]
 )

@@ -13,7 +13,9 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from consumers.files.read import CutOffError, expand, read_chunks
+from consumers.files.decompress import CutOffError
+from consumers.files.folders import expand
+from consumers.files.read import read_chunks
 from streamclust.errors import UserError
 from streamclust.formats.records import MAX_RECORD_BYTES
 from streamclust.settings.input import InputSettings

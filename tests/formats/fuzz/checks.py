@@ -14,7 +14,7 @@ PIECES = [
     *(b" HTTP/1.1", b"\n{", b'" 200 '),
 ]
 _SPACE = bytes(range(33))
-_NOTHING = (
+_MISSING_VALUES = (
     *(b"-", b"null", b"none", b"nan", b"n/a", b"na", b"<na>", b"\\n", b"(null)", b"(not set)"),
     *(b"undefined", b"[object object]", b"00000000-0000-0000-0000-000000000000"),
 )
@@ -46,8 +46,10 @@ def tidied(fields):
 
 def _is_nothing(text):
     return (
-        any(len(text) == len(word) and text[:8].lower() == word[:8] for word in _NOTHING[:-1])
-        or text == _NOTHING[-1]
+        any(
+            len(text) == len(word) and text[:8].lower() == word[:8] for word in _MISSING_VALUES[:-1]
+        )
+        or text == _MISSING_VALUES[-1]
     )
 
 
