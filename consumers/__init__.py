@@ -1,1 +1,6 @@
-"""Kafka and log files in, batches of events out. Nothing here imports streamclust."""
+"""Reads input from outside the process: `files` reads files and pipes, and `kafka` topics.
+
+It may import streamclust's `formats`, `settings`, `columns` and `errors`, but nothing of
+the engine. Only the commands, replay, analysis and the daemon import it, so the library also works
+in a project that has a `consumers` module of its own.
+"""

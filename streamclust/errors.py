@@ -1,4 +1,4 @@
-"""The one error that is meant for users."""
+"""The errors that are shown to users, as one line without a traceback."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ class UserError(Exception):
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Name `path` in a failed write, which on a full disk names no file itself."""
+    """Turn a failed write into a `UserError` that names `path`, as a full disk's error doesn't."""
     try:
         yield
     except OSError as error:
@@ -19,4 +19,4 @@ def writing(path: Path) -> Iterator[None]:
 
 
 class ForeignFileError(UserError):
-    """A file shows no sign of holding events, so among others in a folder it may be skipped."""
+    """A file shows no sign of holding events. If it was found in a folder, it may be skipped."""

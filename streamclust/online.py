@@ -36,8 +36,8 @@ Sample = Mapping[Any, Any]
 class Birch(Lockable, base.Clusterer):
     """A CF-tree with k-means on its leaves. A feature that a sample lacks counts as 0.
 
-    The centres catch up whenever the samples have grown by an eighth, or by 2,048. They keep their
-    numbers as they move.
+    The centres are updated whenever the number of samples has grown by an eighth, or by 2,048 if
+    that is less. They keep their numbers as they move.
 
     >>> model = Birch(n_clusters=2)
     >>> for x in [1, 2, 11, 12]:
@@ -61,7 +61,8 @@ class Birch(Lockable, base.Clusterer):
         self._waiting: list[float] = []  # Rows, one after another.
         self._seen, self._due = 0, 1
         self._centers: dict[int, tuple[float, ...]] = {}
-        # One feature's value suggests a centre. A sample within its reach is nearer to no other.
+        # A shortcut for `predict_one`: cuts along one feature suggest a centre. The guess is right
+        # if the sample is within its reach, which is half the distance to the next centre.
         self._axis, self._cuts = 0, list[float]()
         self._guesses: list[tuple[int, tuple[float, ...], float]] = []
         self._fresh_seen, self._fresh_cost = 0, 0.0  # At the last k-means run from scratch.
@@ -179,6 +180,7 @@ def _kmeans_steps(leaves: Leaves, centers: Floats, steps: int) -> tuple[Floats, 
 
 
 def _in_places_of(old: Floats, new: Floats) -> Floats:
+    """The `new` centres, ordered so that each has the number of a nearby `old` one."""
     return new[continuing_order(-cdist(old, new, "sqeuclidean"))]
 
 
@@ -194,7 +196,7 @@ def _check_count(n_clusters: Any) -> None:
 
 
 class _SetClusterer(Lockable, base.Clusterer):
-    """A sample's items are its keys whose value is not zero. A list or a set of items also does."""
+    """A sample's items are its keys whose value is not zero. It may also be a list or a set."""
 
     def __init__(self) -> None:
         self._codes = ItemCodes()
@@ -223,9 +225,12 @@ class _SetClusterer(Lockable, base.Clusterer):
 
 
 class RoughClustering(_SetClusterer):
-    """The exact components of Jaccard similarity. It remembers every distinct set of items.
+    """Joins samples whose sets of items are similar, directly or through other samples.
 
-    A cluster's number is that of its first sample, counted from 0, so a merge keeps the lower.
+    Two samples are similar if their Jaccard similarity is at least `threshold`. A sample's items
+    are its keys whose value is not zero. The model remembers every distinct set of items.
+
+    A cluster's number is that of its first sample, counted from 0, so a merge keeps the lower one.
 
     >>> model = RoughClustering(threshold=0.5)
     >>> for x in [{"a": 1, "b": 1}, {"c": 1, "d": 1}]:

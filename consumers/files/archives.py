@@ -24,14 +24,17 @@ _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOF
 
 
 class Archives:
-    """Lists and opens members. Few archives are open at once, as each may take a scratch file."""
+    """Lists and opens the files in archives. Few stay open, as each may need a temporary file."""
 
     def __init__(self) -> None:
         self.cut_off: list[CutOffError] = []  # Of archives whose later members may be missing.
         self._opened = lru_cache(MAX_NESTING + 1)(_Archive)
 
     def members(self, source: Source, nesting: int = 0) -> list[Source]:
-        """The files in `source`, taken as a folder's would be; or itself, if it is no archive."""
+        """The files in the archive `source`, chosen and ordered as in a folder.
+
+        If `source` is not an archive, the result is `source` alone.
+        """
         if not source.can_reread or not _is_archive(source.head):
             return [source]
         if nesting == MAX_NESTING:
@@ -47,7 +50,7 @@ class Archives:
         weight = source.size * source.weight / max(sum(member.size for _, member in visible), 1)
         files = []
         for index, member in sorted(visible, key=lambda pair: oldest_first(pair[1].name)):
-            # A name from the input must not steer the terminal.
+            # Names are printed, so drop any control characters.
             shown = "".join(filter(str.isprintable, member.name.removeprefix("./")))
             name = f"{source.name}/{shown}"
             opener = partial(self._open, source, index, name)
@@ -109,7 +112,7 @@ class _Archive:
                     entry.size = size - entry.offset_data if is_cut_off else entry.size
                     opener = partial(tar.fileobject, tar, entry)
                     members.append(_Member(entry.name, entry.size, opener, is_cut_off))
-        # `tarfile` takes a broken header for the end. A true end has zeros and nothing else.
+        # `tarfile` mistakes a broken header for the end. The true end is followed only by zeros.
         file.seek(end)
         rest = iter(partial(file.read, BLOCK_BYTES), b"")
         if end >= size or any(block.strip(b"\0") for block in rest):

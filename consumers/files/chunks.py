@@ -1,4 +1,4 @@
-"""Cutting a stream of bytes into chunks of whole records, and knowing one's place in it."""
+"""Cuts a file's bytes into chunks of whole records, and tracks the position to resume from."""
 
 import codecs
 import hashlib
@@ -39,7 +39,11 @@ _PATIENT_LINES = 30
 
 
 class Position(NamedTuple):
-    """How far some content has been read, and what it is known by under any name or packing."""
+    """How far a file has been read.
+
+    The file is identified by hashes of its content, so it is still recognised after it has been
+    renamed or compressed.
+    """
 
     offset: int  # In the unpacked content, as UTF-8; in a Parquet file, a count of rows.
     head: str  # A hash of the content's first bytes, up to the offset.
@@ -52,7 +56,7 @@ def digest(content: bytes) -> str:
 
 
 def furthest(raw_head: bytes, known: Sequence[Position]) -> Position | None:
-    """How far the content that begins with `raw_head` has been read, in whatever encoding."""
+    """The furthest `known` position in the file that begins with `raw_head`, if there is one."""
     head_in = cache(lambda encoding: _head_in(encoding, raw_head))
     digest_to = cache(lambda encoding, length: digest(head_in(encoding)[:length]))
     alike = (
@@ -71,7 +75,7 @@ def _head_in(encoding: str, raw_head: bytes) -> bytes:
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """Whole records of one file, not yet decoded. There may be none, to report progress."""
+    """Whole records of one file, not yet decoded. An empty chunk only reports progress."""
 
     source: str
     records: RawRecords
@@ -79,7 +83,7 @@ class Chunk:
     position: Position  # After the last record.
     is_resumed: bool  # Whether some of the file had been read before.
     disk_bytes: int = 0  # The share of the file's size that this chunk accounts for.
-    # Shared by the chunks of a file, and taken for good by the first to find a wrong encoding.
+    # A file's chunks share this. The first to log a wrong encoding keeps it, so it is logged once.
     encoding_noted: Lock = field(default_factory=Lock)
 
     def __len__(self) -> int:
@@ -91,7 +95,7 @@ class Chunk:
         return self.records.number
 
     def decode(self) -> Events:
-        """May be called on any thread."""
+        """The events of these records. It may be called on any thread."""
         events = self.decoder.decode(self.records)
         if events.rejected:
             self._note_encoding(events.rejected)
@@ -100,7 +104,7 @@ class Chunk:
         return events
 
     def _note_encoding(self, rejected: list[Rejection]) -> None:
-        """In a file of another encoding, only the few lines with accents may fail."""
+        """Log a hint if lines were rejected for their encoding. Often only a few of them are."""
         if self.decoder.reader.is_log or self.encoding_noted.locked():
             return
         numbers = [each.record for each in rejected if each.reason == "malformed"]
@@ -116,7 +120,7 @@ class Chunk:
             )
 
     def _refuse_another_header(self, reader: DelimitedReader, rejected: list[Rejection]) -> None:
-        """Tables that were joined end to end would be read by the first one's columns."""
+        """Refuse tables joined end to end, as all would be read with the first one's columns."""
         rows = self.numbers.searchsorted([rejection.record for rejection in rejected])
         for rejection, line in zip(rejected, self.records.take(rows).to_list(), strict=True):
             if reader.is_another_header(line):
@@ -139,7 +143,9 @@ class Chunk:
             for name in candidates(settings, form, role)
         }
         good, columns = cells.faults == 0, {}
-        if reader.is_local:  # In JSON, a value such as 1.234 would no longer be in doubt.
+        if (
+            reader.is_local
+        ):  # Send rows with an ambiguous 1.234 raw, since JSON would hide the doubt.
             rejected = self.decoder.decode(self.records).rejected
             good &= ~np.isin(self.numbers, [r.record for r in rejected if r.reason == "malformed"])
         for column, index in sorted(enumerate(cells.fields), key=lambda pair: -pair[1]):
@@ -156,7 +162,10 @@ class Chunk:
 
 
 class Chunker:
-    """Is fed the content of one file, block by block, and skips what is `known` to be read."""
+    """Takes the content of one file block by block, and gives chunks of its records.
+
+    Records before a `known` position were read earlier, and are skipped.
+    """
 
     def __init__(
         self, source: str, settings: InputSettings, known: Sequence[Position] = ()
@@ -165,7 +174,7 @@ class Chunker:
         self._known = [Position(*position) for position in known]
         self._resume: Position | None = None
         self._layout: Layout | None = None
-        # Until W3C lines are told their fields, they are taken to have the usual ones.
+        # Until a W3C log has had a #Fields line, it is taken to have the default fields of IIS.
         self._decoder = Decoder(named_reader(IIS_FIELDS, InputSettings()), settings)
         self._transcoder = None if settings.encoding == UTF8 else Transcoder(settings.encoding)
         self._encoding_noted = Lock()
@@ -224,7 +233,7 @@ class Chunker:
             raise UserError(f"{self.source}: does not fit input.encoding ({error})") from None
 
     def _refuse_another_encoding(self) -> None:
-        """A position counts bytes of UTF-8, so it need not hold for another reading of a file."""
+        """Refuse to resume under another encoding, in which the stored offset may not hold."""
         if self._resume and self._resume.encoding != self.settings.encoding:
             raise UserError(
                 f"{self.source}: was read before as {self._resume.encoding}, and input.encoding is "
@@ -232,7 +241,7 @@ class Chunker:
             )
 
     def _begin(self, head: bytes, final: bool) -> Layout | None:
-        """Recognise the content and step over a byte-order mark, unless it is too early to tell."""
+        """Detect the format and find where to resume, or return None if more bytes are needed."""
         content = head.removeprefix(codecs.BOM_UTF8)
         lines = content.lstrip().count(b"\n")
         may_wait = not final and len(head) < MAX_RECORD_BYTES and lines < _PATIENT_LINES
@@ -260,7 +269,10 @@ class Chunker:
     def _sections(
         self, records: RawRecords, done: int
     ) -> Iterator[tuple[Decoder, RawRecords, int]]:
-        """The runs of records that share their fields, each with the end of its bytes."""
+        """Split `records` wherever a W3C #Fields line changes the fields.
+
+        Each part comes with its decoder and the offset at which its bytes end.
+        """
         assert self._layout is not None
         below_header = records.number.searchsorted(self._layout.header_line + 1)
         records = records.take(slice(below_header, None))
@@ -280,5 +292,5 @@ class Chunker:
 
 
 def _last(before: bytes, data: Bytes, end: int) -> bytes:
-    """The bytes that lead up to `data[end]`, where `before` leads up to `data`."""
+    """The last `_TAIL_BYTES` before `data[end]`, given the bytes that came just `before` `data`."""
     return (before + data[max(end - _TAIL_BYTES, 0) : end].tobytes())[-_TAIL_BYTES:]

@@ -9,12 +9,12 @@ from consumers.files.decompress import PEEK_BYTES, CutOffError, Source, read_blo
 
 
 def find_copies(sources: Sequence[Source]) -> dict[Source, Source]:
-    """Each copy, with the file to read in its place: the longest, or else the first.
+    """Map each copy to the file to read in its place: the longest, or the first of equal ones.
 
-    Only files that begin alike are read here, and then every byte counts, so that two different
-    files are never taken for one.
+    Only files that begin alike are read here. Those are hashed in full, so that two different files
+    are never taken for one.
     """
-    # In order of their heads, a file comes just before those that it is the start of.
+    # Sorted by their first bytes, a file comes just before the files that it is a prefix of.
     files = sorted((each for each in sources if each.can_reread and each.head), key=_head)
     groups = [list(group) for _, group in groupby(files, _head)]
     copies: dict[Source, Source] = {}

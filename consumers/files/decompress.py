@@ -1,4 +1,4 @@
-"""The bytes of a file, unpacked."""
+"""Reads a file or a pipe in blocks, and decompresses gzip, zstd, bzip2 and xz."""
 
 import bz2
 import lzma
@@ -61,7 +61,7 @@ class Source:
     name: str
     open: Callable[[], AbstractContextManager[BufferedReader]]
     size: int = 0
-    weight: float = 1  # The bytes on disk for each of its own, which are fewer in an archive.
+    weight: float = 1  # Bytes on disk for each byte of `size`. An archive may compress its files.
     can_reread: bool = True
     path: Path | None = None  # Only of a regular file.
 
@@ -90,7 +90,8 @@ def read_blocks(source: Source, prompt: bool = False) -> Generator[tuple[Bytes, 
     If an archive is broken, its readable part comes first, and then a `CutOffError`. With
     `prompt`, what trickles through a pipe is handed over without waiting for a full block.
     """
-    # Once it has freed a large block, glibc keeps freed memory. Fresh pages cost more than parsing.
+    # Freeing one large block makes glibc keep and reuse freed memory from then on. Otherwise each
+    # block would get fresh pages, which costs more than parsing it.
     np.empty(30 << 20, np.uint8)
     with source.open() as file:
         read = _read_ready if prompt and not file.seekable() else _read_block
@@ -119,7 +120,11 @@ def read_head(source: Source, size: int) -> bytes:
 
 
 def seekable(source: Source, blocks: Iterable[tuple[Bytes, int]]) -> BinaryIO:
-    """The source's own file or, if that is not its content, its `blocks` in a nameless one."""
+    """The content as a file that can seek.
+
+    That is the source itself if it is a regular, uncompressed file. Otherwise `blocks` are written
+    to a temporary file.
+    """
     if source.path:
         with source.open() as original:
             if not _decompressor_of(original.read(_MAGIC_BYTES)):
@@ -137,7 +142,7 @@ def seekable(source: Source, blocks: Iterable[tuple[Bytes, int]]) -> BinaryIO:
 
 
 def _read_block(file: BufferedReader) -> Bytes:
-    """A block that mostly ends with a line, so that it need not be copied behind a remainder."""
+    """Read a block and the rest of its last line, so that joining blocks seldom needs a copy."""
     block = np.empty(BLOCK_BYTES + _LINE_ROOM, np.uint8)
     size = file.readinto(block[:BLOCK_BYTES].data)
     rest = file.readline(_LINE_ROOM) if size == BLOCK_BYTES else b""
@@ -146,6 +151,7 @@ def _read_block(file: BufferedReader) -> Bytes:
 
 
 def _read_ready(pipe: BufferedReader) -> Bytes:
+    """Wait for a pipe's first bytes, and return what arrives within a moment after them."""
     block = np.empty(BLOCK_BYTES, np.uint8)
     size = count = pipe.readinto1(block.data)
     deadline = time.monotonic() + _PIPE_WAIT_SECONDS
@@ -177,7 +183,10 @@ def _gathered(pieces: Iterator[tuple[bytes, int]]) -> Iterator[tuple[Bytes, int]
 def _unpack(
     file: BufferedReader, packed: bytes, new_decompressor: Callable[[], Any], source: str, size: int
 ) -> Iterator[tuple[bytes, int]]:
-    """Python's file wrappers would do, if they didn't lose their last block to a cut-off file."""
+    """Decompress piece by piece, each with the number of compressed bytes read for it.
+
+    Python's own file wrappers are not used, since they lose the last block of a cut-off file.
+    """
     decompressor, taken = new_decompressor(), len(packed)
     while True:
         try:

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 class FoundPath(PosixPath):
-    """A file that was found in a folder. Unlike one named outright, it need not hold events."""
+    """A file that was found in a folder. Unlike one the user named, it may lack events."""
 
     folder: Path
 
@@ -20,7 +20,10 @@ class FoundPath(PosixPath):
 def expand(
     paths: Iterable[Path | str], is_left_out: Callable[[FoundPath], bool] = lambda file: False
 ) -> list[Path]:
-    """The files meant, each once. A folder stands for all below it but hidden ones and READMEs."""
+    """The files that `paths` stand for, each once.
+
+    A folder stands for all the files below it, except hidden ones and READMEs.
+    """
     files: dict[Path, Path] = {}
     for path in map(Path, paths):
         if path != STDIN and path.is_dir():

@@ -21,7 +21,11 @@ MAX_REMEMBERED_FILES = 10_000
 
 
 class Inputs:
-    """Takes the result of `expand`. Given `known` positions, it skips those and adds its own."""
+    """The chunks of all the files in `paths`, which come from `folders.expand`.
+
+    If `known` positions are given, what lies before them is skipped, and the attribute `known`
+    gains the position reached in each file.
+    """
 
     def __init__(
         self, paths: Sequence[Path], settings: InputSettings, known: list[Position] | None = None
@@ -35,7 +39,8 @@ class Inputs:
         with closing(Archives()) as archives:
             sources = self._sources(archives)
             self.cut_off += archives.cut_off
-            # Files have been compared in full, but only positions can tell what a pipe repeats.
+            # Copies among files are gone by now. A pipe can't be compared ahead, so with a pipe the
+            # positions reached in this run are used to skip repeats too.
             has_pipe = not all(source.can_reread for source in sources)
             for source, folders in sources.items():
                 try:
@@ -81,7 +86,10 @@ class Inputs:
 
 
 class _Skipped:
-    """A file without events is worth a note if its folder has others, and is an error if not."""
+    """Tracks the files without events that were found in folders or archives.
+
+    Such a file is only logged if its folder also has a readable file, and is an error otherwise.
+    """
 
     def __init__(self) -> None:
         self._readable: set[Path | None] = set()

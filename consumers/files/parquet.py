@@ -20,7 +20,7 @@ from streamclust.settings.input import InputSettings
 def cut_parquet(
     file: BinaryIO, source: Source, settings: InputSettings, known: Sequence[Position]
 ) -> Iterator[Chunk]:
-    """The rows beyond any `known` position. The file is known by its first and last bytes."""
+    """The rows beyond any `known` position. The file's first and last bytes identify it."""
     head = digest(file.read(HEAD_BYTES))
     file.seek(max(file.seek(0, io.SEEK_END) - HEAD_BYTES, 0))
     tail = digest(file.read())

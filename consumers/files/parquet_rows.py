@@ -13,7 +13,7 @@ _STEP_ROWS = 256
 
 
 def open_parquet(file: BinaryIO) -> pq.ParquetFile:
-    """Without a buffer, a row group's whole column would be held at once."""
+    """Open a file with a read buffer. Without one, a row group's whole column is held."""
     return pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
 
 
@@ -35,10 +35,10 @@ def read_batches(table: pq.ParquetFile, columns: list[str]) -> Iterator[pa.Recor
 
 
 def _steps(table: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    """A few rows at a time, with categories expanded out.
+    """A few rows at a time, with dictionary-encoded columns expanded to their values.
 
-    Each read of a categorical column copies all its categories, so those are read in large
-    batches, which are small until they are expanded out.
+    Each read of such a column copies its whole dictionary. So those columns are read in large
+    batches, which take little memory until they are expanded.
     """
     fields = [field for field in table.schema_arrow if field.name in columns]
     expanded = pa.schema(_expanded(field) for field in fields if _expanded(field) != field)
@@ -59,7 +59,7 @@ def _slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
 
 
 def _expanded(field: pa.Field) -> pa.Field:
-    """`field` with the type of their values in place of categories."""
+    """`field` with each dictionary type in it replaced by the type of its values."""
     kind = field.type
     if pa.types.is_dictionary(kind):
         return field.with_type(kind.value_type)

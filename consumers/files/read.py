@@ -1,4 +1,4 @@
-"""Files in, chunks of records out."""
+"""Reads one file as chunks of records, and refuses a file that gives no events."""
 
 import json
 import re
@@ -63,6 +63,7 @@ def read_chunks(
 def _with_date_order(
     source: Source, settings: InputSettings, known: Sequence[Position]
 ) -> Iterator[Chunk]:
+    """The file's chunks, set to decode with the order of day and month that the file uses."""
     date_order = None
     for chunk in cut_file(source, settings, known):
         if len(chunk) and date_order is None:
@@ -75,6 +76,7 @@ def _with_date_order(
 
 
 def _gives_events(chunk: Chunk, causes: Counter[str]) -> bool:
+    """Whether any record decodes. If none does, the reasons are counted in `causes`."""
     if len(chunk.decoder.decode(chunk.records.take(slice(_PROBE_RECORDS)))):
         return True
     events = chunk.decode()
@@ -98,7 +100,10 @@ def _no_events_message(chunk: Chunk, causes: Counter[str]) -> str:
 
 
 def _refuse_dates_alone(chunk: Chunk) -> None:
-    """Where the time of day is in a field of an unknown name, all would happen at midnight."""
+    """Refuse times that are only dates, since every event would be at midnight.
+
+    The time of day is then probably in a field whose name isn't recognised.
+    """
     if chunk.decoder.settings.time != "auto":
         return
     for records in (chunk.records.take(slice(_PROBE_RECORDS)), chunk.records):
@@ -143,7 +148,7 @@ def _date_order(source: Source, first: Chunk) -> str:
 
 
 def cut_file(source: Source, settings: InputSettings, known: Sequence[Position]) -> Iterator[Chunk]:
-    """As `read_chunks`, but with no judgement of the file as a whole."""
+    """As `read_chunks`, but without checking that there are events or finding the date order."""
     chunker = Chunker(source.name, settings, known)
     blocks = read_blocks(source, prompt=not known)
     for index, (block, size) in enumerate(blocks):

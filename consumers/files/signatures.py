@@ -1,4 +1,4 @@
-"""Names what a file is when it is not text that can be read, for the sake of the message."""
+"""Recognises archives, office documents and UTF-16 or UTF-32 text by their first bytes."""
 
 import re
 

@@ -25,7 +25,7 @@ _CHECKED_BYTES = 256
 
 
 class _Tail:
-    """One open file, under whatever name it has by now."""
+    """One open log file, which may since have been renamed."""
 
     def __init__(self, path: Path, chunker: Chunker, now: float) -> None:
         self.file = path.open("rb", buffering=0)
@@ -71,7 +71,10 @@ class Follower:
 
     @property
     def positions(self) -> list[Position]:
-        """To store once the chunks so far are dealt with, and to pass as `known` next time."""
+        """Where reading has got to.
+
+        Store these once the chunks so far are processed, and pass them as `known` after a restart.
+        """
         reached = [tail.chunker.position for tail in self._tails]
         return self._done + [position for position in reached if position.offset]
 
@@ -102,7 +105,10 @@ class Follower:
             self._close(tail)
 
     def _open_if_new(self) -> bool:
-        """Whether the name has passed to another file, which is then read after any between."""
+        """Open the log's path if it now names another file, and say whether it did.
+
+        Any files that were rotated away in between are read first.
+        """
         if not self._path.exists() or any(tail.is_at(self._path) for tail in self._tails):
             return False
         if self._tails:
@@ -124,7 +130,10 @@ class Follower:
             self._done = [*others, position][-_REMEMBERED_FILES:]
 
     def _unread_siblings(self) -> list[Path]:
-        """Oldest first: the newest one that was read in part, unless it is open, and all after."""
+        """The rotated files that may have unread records, oldest first.
+
+        They are the newest one that was read before, unless it is still open, and all newer ones.
+        """
         unread: list[Path] = []
         reached = [tail.chunker.position for tail in self._tails if tail.chunker.offset]
         for sibling in self._siblings() if self._done or self._tails else []:
@@ -146,7 +155,7 @@ class Follower:
                 log.warning("%s", error)
 
     def _siblings(self) -> list[Path]:
-        """Newest first."""
+        """The files named like rotated copies of the log, newest first."""
         stem, suffix = glob.escape(self._path.stem), glob.escape(self._path.suffix)
         patterns = (f"{stem}{suffix}[-._][0-9]*", f"{stem}[-._][0-9]*{suffix}*")
         found = {sibling for pattern in patterns for sibling in self._path.parent.glob(pattern)}

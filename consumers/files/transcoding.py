@@ -8,7 +8,7 @@ _MARK = "streamclust.mark"
 
 
 def _mark(error: UnicodeError) -> tuple[str | bytes, int]:
-    """Bytes that fit no character become one that isn't UTF-8, so only their record is lost."""
+    """Replace undecodable bytes with one that is invalid UTF-8, so only their record is lost."""
     assert isinstance(error, UnicodeDecodeError | UnicodeEncodeError)
     return "\udcff" if isinstance(error, UnicodeDecodeError) else b"\xff", error.end
 
@@ -17,11 +17,11 @@ codecs.register_error(_MARK, _mark)
 
 
 class Transcoder:
-    """Is fed a file from its start, in blocks that may end within a character."""
+    """Converts a file to UTF-8 from its start, in blocks that may end within a character."""
 
     def __init__(self, encoding: str) -> None:
         self._decoder = codecs.getincrementaldecoder(encoding)(_MARK)
 
     def feed(self, block: bytes, final: bool = False) -> bytes:
-        """Raises a `UnicodeError` if the encoding needs a byte-order mark and there is none."""
+        """The block as UTF-8. Raises a `UnicodeError` if a required byte-order mark is absent."""
         return self._decoder.decode(block, final).encode(UTF8, _MARK)

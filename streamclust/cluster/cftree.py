@@ -24,20 +24,23 @@ _ROOT, _HEIGHT, _NODES, _LEAVES = range(4)
 
 
 class Leaves(NamedTuple):
-    """Clustering features in the form that doesn't lose precision far from the origin."""
+    """The clustering features of the leaves, as weight, mean and squared deviations.
 
-    weights: Floats  # N
+    Unlike the paper's (N, LS, SS), this form keeps its precision far from the origin.
+    """
+
+    weights: Floats  # N in the paper.
     means: Floats
     deviations: Floats  # For each dimension, the sum of squared deviations from the mean.
 
     @property
     def linear_sums(self) -> Floats:
-        """LS"""
+        """The sum of each leaf's points: LS in the paper."""
         return self.means * self.weights[:, None]
 
     @property
     def square_sums(self) -> Floats:
-        """SS, for each dimension."""
+        """The sum of the squares of each leaf's points in each dimension: SS in the paper."""
         return self.deviations + self.means * self.linear_sums
 
     @property
@@ -55,7 +58,10 @@ class Leaves(NamedTuple):
 
 
 class _Tree(NamedTuple):
-    """Nodes of up to `LANES` entries, each of which sums up a child node or, lowest, a leaf."""
+    """The tree as arrays. A node has up to `LANES` entries.
+
+    Each entry summarises a child node or, on the lowest level, is a leaf.
+    """
 
     means: Floats  # [node, dimension, entry]; infinite where there is no entry.
     weights: Floats  # [node, entry]
@@ -135,6 +141,7 @@ class CFTree:
         return tree
 
     def _coarsen(self) -> None:
+        """Raise the threshold, and rebuild the tree from its leaves so that some of them merge."""
         leaves = self.leaves
         costs = np.sort(_merge_costs(self._tree, leaves.means, *_leaf_entries(self._tree)))
         enough = np.sqrt(costs[int(_COARSENING * len(costs))])
@@ -175,7 +182,7 @@ def _leaf_entries(tree: _Tree) -> tuple[Ints, Ints]:
 
 @inlined
 def _inertia(weight: float, other_weight: float) -> float:
-    """What the squared distance of two leaves is multiplied by, before it meets the threshold."""
+    """The factor on two leaves' squared distance that makes heavy leaves slower to merge."""
     return min(max(weight * other_weight / (weight + other_weight), 1.0), _MAX_INERTIA)
 
 
@@ -336,7 +343,11 @@ def _farthest(tree: _Tree, node: int, entry: int) -> int:
 
 @kernel
 def _split(tree: _Tree, node: int, sibling: int) -> None:
-    """Share a full node's entries with `sibling`, by which of two far entries is nearer."""
+    """Move part of a full node's entries to `sibling`.
+
+    Two entries far apart are the seeds, and each other entry goes with the nearer seed, as far as
+    both nodes keep `_MIN_ENTRIES`.
+    """
     stays = _farthest(tree, node, i64(0))
     goes = _farthest(tree, node, stays)
     lean = np.empty(LANES)

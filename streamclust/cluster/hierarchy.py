@@ -61,7 +61,11 @@ def divide(points: Floats, weights: Floats) -> Dendrogram:
 
 
 def _splinter_group(distances: Floats, weights: Floats) -> Bools:
-    """The most remote point, then one by one those nearer on average to it than to the rest."""
+    """The points that split off from a cluster in DIANA.
+
+    The most remote point goes first. Others follow one by one while they are on average nearer to
+    the splinter group than to the rest.
+    """
     splinter = np.zeros(len(weights), np.bool_)
     to_rest, to_splinter = np.einsum("pq,q->p", distances, weights), np.zeros(len(weights))
     rest_weight, splinter_weight = weights.sum(), 0.0
@@ -80,8 +84,11 @@ def _splinter_group(distances: Floats, weights: Floats) -> Bools:
 
 
 def _average_joins(distances: Floats, weights: Floats) -> list[_Join]:
-    """Average linkage with weights, which SciPy lacks, by following nearest neighbours until two
-    point at each other. Changes both arrays. Point 0 always stands for a cluster."""
+    """Average linkage with weights, which SciPy lacks, by the nearest-neighbour chain algorithm.
+
+    It changes both arrays. A merged cluster keeps the lower index, so a chain can always start at
+    0.
+    """
     np.fill_diagonal(distances, np.inf)
     joins: list[_Join] = []
     chain: list[int] = []
@@ -101,7 +108,7 @@ def _average_joins(distances: Floats, weights: Floats) -> list[_Join]:
 
 
 def _dendrogram(joins: list[_Join]) -> Dendrogram:
-    """Among joins of equal height, a cluster's own must come before the one that uses it."""
+    """The dendrogram of `joins`. At equal heights, a cluster must be formed before it is joined."""
     count = len(joins) + 1
     cluster_of = np.arange(count)
     merges = np.empty((len(joins), 4))

@@ -33,11 +33,13 @@ register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 
 def _operator(symbol: Callable[..., Any], result: Any, emit: _Emitter) -> None:
+    """Teach numba an operator on two `Lanes` values."""
     type_callable(symbol)(lambda _: lambda left, right: result if left == right == _lanes else None)
     lower_builtin(symbol, _lanes, _lanes)(lambda _, builder, __, pair: emit(builder, *pair))
 
 
 def _function(signature: Any, emit: _Emitter) -> Callable[..., Any]:
+    """A function for kernels that has `signature`, and whose instructions `emit` writes."""
     typed = signature, lambda _, builder, __, values: emit(builder, *values)
     typers = (lambda _, a: typed, lambda _, a, b: typed, lambda _, a, b, c: typed)
     return _intrinsic(typers[len(signature.args) - 1])

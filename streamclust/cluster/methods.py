@@ -1,6 +1,6 @@
-"""The numeric methods by name, for the reconciler, BIRCH's second phase and the command.
+"""The numeric methods by name, for a reconcile, the estimators and the `cluster` command.
 
-SciPy and scikit-learn are slow to import, so only a method that runs on them does so.
+SciPy and scikit-learn are slow to import, so they are imported only by the methods that use them.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ _COUNTING_SAMPLE = 20_000  # The most points on which k-means tries every count.
 
 
 class Options(NamedTuple):
-    """`None` leaves the choice to the method."""
+    """The parameters of all the methods. `None` leaves the choice to the method."""
 
     n_clusters: int | None = None  # Fewer are found if there are fewer distinct points.
     height: float | None = None  # Where to cut a hierarchy, instead of by count.
@@ -105,7 +105,11 @@ def on_leaves(method: Method, points: Floats, weights: Floats, options: Options)
 
 
 def landmarks(leaves: Floats, labels: Ints, detail: object) -> tuple[Floats, Ints]:
-    """The labelled spots of which a point takes the nearest. Leaves would blur centres' borders."""
+    """The reference points and their labels, such that a point takes the nearest one's label.
+
+    They are the centres if the method has any, since leaves would blur the borders between those.
+    Otherwise they are the leaves.
+    """
     if isinstance(detail, Centers):
         return detail.centers, np.arange(len(detail.centers))
     return leaves, labels
@@ -126,8 +130,8 @@ def _projected(points: Floats, weights: Floats, options: Options) -> Clustering:
     tries = [fit_projected(points, weights, count, options.rules, options.seed) for count in counts]
     best = 0
     if len(tries) > 1:
-        # Irrelevant features hide clusters from the silhouette in the whole space, and a pair
-        # that shares a subspace passes for one in that subspace. So the higher count wins.
+        # Both silhouettes tend to find too few clusters, so the higher count wins. In the whole
+        # space irrelevant features hide clusters, and in their own subspaces two may look like one.
         width = partial(silhouette, points, weights, seed=options.seed)
         in_whole = [width(labels, stretch=1 / fit.scale) for fit, labels in tries]
         in_own = [width(labels, stretch=fit.subspaces / fit.scale) for fit, labels in tries]

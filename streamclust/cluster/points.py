@@ -1,4 +1,4 @@
-"""What every numeric method does with weighted points."""
+"""Helpers for weighted points that the numeric methods share: merging, sampling and scoring."""
 
 from typing import NamedTuple
 
@@ -48,7 +48,7 @@ def merge_equal(points: Floats, weights: Floats) -> Merged:
 
 
 def in_fixed_order(points: Floats, weights: Floats) -> Merged:
-    """`merge_equal`, sorted, so that random choices fall the same however the rows came."""
+    """As `merge_equal`, but sorted, so that random choices don't depend on the order of rows."""
     points, weights, rows = merge_equal(points, weights)
     order = np.lexsort(points.T)
     return Merged(points[order], weights[order], np.argsort(order)[rows])
@@ -67,7 +67,7 @@ def number_by_size(points: Floats, weights: Floats, labels: Ints) -> tuple[Ints,
 
 
 def weighted_sample(weights: Floats, size: int, seed: int) -> Ints:
-    """`size` rows in rising order, each drawn as often as its share of the weight deserves."""
+    """A stratified sample of `size` rows, in rising order. A heavy row may be drawn many times."""
     ends = np.cumsum(weights)
     marks = (np.arange(size) + np.random.default_rng(seed).random(size)) * (ends[-1] / size)
     rows: Ints = np.searchsorted(ends[:-1], marks, side="right")
@@ -105,9 +105,10 @@ def renumber(labels: Ints) -> Ints:
 def silhouette(
     points: Floats, weights: Floats, labels: Ints, seed: int = 0, stretch: Floats | None = None
 ) -> float:
-    """The mean silhouette width, from -1 to 1, without noise. Many points are sampled.
+    """The mean silhouette width, from -1 to 1, without noise. Large inputs are sampled.
 
-    `stretch` multiplies the axes. If it has a row for each cluster, a point goes by its own.
+    `stretch` multiplies the axes. If it has a row for each cluster, the distances from a point use
+    the row of that point's cluster.
     """
     rows = np.flatnonzero((labels != NOISE) & (weights > 0))
     sampled, weights = capped_sample(weights[rows], _SILHOUETTE_SAMPLE, seed)
@@ -164,7 +165,7 @@ def _move_distinct_to_front(bits: Hashes, slots: Codes, rows: Ints) -> int:
 
 @kernel
 def _fill_moments(points: Floats, weights: Floats, labels: Ints, result: Moments) -> None:
-    """Sums are taken from each cluster's first point, so a constant has no variance at all."""
+    """Fill `result`. Sums are relative to a cluster's first point, so constants get variance 0."""
     totals, means, variances = result
     origins = np.empty(len(totals), np.int64)
     for row in range(len(points)):

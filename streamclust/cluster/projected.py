@@ -38,9 +38,7 @@ class ProjectedRules(NamedTuple):
     prior: bool = True  # Whether the likelihood favours large clusters.
     min_share: float = 0.0  # A cluster with less of the weight is noise.
     max_iter: int = 50
-    feature_weights: tuple[float, ...] = (
-        1.0,
-    )  # Each feature's influence in the score, or one for all.
+    feature_weights: tuple[float, ...] = (1.0,)  # One for each feature, or one for all.
 
 
 class _Scoring(NamedTuple):
@@ -52,7 +50,10 @@ class _Scoring(NamedTuple):
 
 
 class ProjectedFit(NamedTuple):
-    """A row for each cluster. The rows from `count` on are too small, and label points noise."""
+    """The fitted clusters, a row for each.
+
+    Clusters from row `count` on are too small, so the points that suit them best are noise.
+    """
 
     count: int  # type: ignore[assignment]
     center: Floats  # With `scale`, turns a point into standard units.
@@ -128,6 +129,7 @@ def _settle(
     rules: ProjectedRules,
     settled_share: float,
 ) -> tuple[ProjectedFit, Ints]:
+    """Describe the clusters and reassign the points in turn, until few enough points move."""
     settled = settled_share * weights.sum()
     for _ in range(rules.max_iter):
         fit = _describe(_occupied(points, weights, labels), whole, rules)
@@ -143,6 +145,7 @@ def _occupied(points: Floats, weights: Floats, labels: Ints) -> Moments:
 
 
 def _describe(clusters: Moments, whole: Moments, rules: ProjectedRules) -> ProjectedFit:
+    """The subspace and the scoring of each cluster, from its moments and those of all points."""
     center, scale = whole.means[0], _scale(whole)
     means, variances = (clusters.means - center) / scale, clusters.variances / scale**2
     varies = whole.variances[0] * rules.feature_weights > 0
@@ -168,6 +171,7 @@ def _describe(clusters: Moments, whole: Moments, rules: ProjectedRules) -> Proje
 def _set_small_aside(
     fit: ProjectedFit, weights: Floats, labels: Ints, min_share: float
 ) -> tuple[ProjectedFit, Ints]:
+    """Move the clusters below `min_share` to the end of the fit, and label their points noise."""
     sizes = np.bincount(labels, weights, fit.count)
     large = (sizes > 0) & (sizes >= min_share * sizes.sum())
     if large.all():
@@ -179,7 +183,10 @@ def _set_small_aside(
 
 
 def _kmeans(points: Floats, weights: Floats, count: int, seed: int) -> Floats:
-    """The best centres of several tries. Importing scikit-learn takes longer than a whole fit."""
+    """The best centres of several runs of k-means.
+
+    scikit-learn is not used, since importing it takes longer than a whole fit.
+    """
     rows, weights = capped_sample(weights, _KMEANS_SAMPLE, seed)
     points, weights, _ = in_fixed_order(points[rows], weights)
     random = np.random.default_rng(seed)

@@ -68,7 +68,7 @@ class SetTable:
     """Numbers sets in order of first appearance, and keeps their items in that order too."""
 
     def __init__(self, sets: Sets | None = None) -> None:
-        """`sets` are distinct and not empty. Their items are shared until more are added."""
+        """Start with `sets`, which must be distinct and not empty. Their items are not copied."""
         offsets, items, weights = sets or (np.zeros(1, np.int64), np.zeros(0, np.int32), [])
         offsets, items = as_sequences(offsets, items[: offsets[-1]])
         sets = Sets(offsets, items, np.array(weights, np.float64))
@@ -85,7 +85,7 @@ class SetTable:
 
     @property
     def sets(self) -> Sets:
-        """The sets as they are now. Later additions leave them so."""
+        """A snapshot of the sets, which later additions don't change."""
         view = self.view
         return view._replace(weights=view.weights.copy())
 
@@ -100,7 +100,7 @@ class SetTable:
         return rows
 
     def make_room(self, count: int, length: int, highest_item: int = -1) -> None:
-        """For `count` more sets with `length` items in all."""
+        """Grow the table to hold `count` more sets, with `length` items in all."""
         sets, hashes, slots, marks = self._table
         count += self.size
         sets = Sets(

@@ -19,7 +19,7 @@ Array = TypeVar("Array", bound=NDArray[Any])
 
 
 def as_bytes(array: NDArray[Any]) -> Bytes:
-    """The array's bytes, as a view if it is contiguous. Records are copied faster that way."""
+    """The array's bytes, as a view if it is contiguous. Structured arrays copy faster as bytes."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 

@@ -17,7 +17,7 @@ SEED = u64(secrets.randbits(63))
 
 
 class Distinct(NamedTuple):
-    """Row `i` of the column is `texts[codes[i]]`.
+    """A dictionary-encoded column of text: row `i` is `texts[codes[i]]`.
 
     Unlike a `Vocabulary` it copies no text and can't grow, which makes it twice as fast.
 
@@ -35,16 +35,16 @@ class Distinct(NamedTuple):
         codes, first_rows = _number(column, quick_hashes(column, SEED), slots)
         return Distinct(codes, column.take(first_rows))
 
-    def map(self, judge: Callable[[str], int]) -> NDArray[Any]:
-        """By row, what `judge` says of its text."""
-        return np.array([judge(text) for text in self.to_list()], np.int64).take(self.codes)
+    def map(self, function: Callable[[str], int]) -> NDArray[Any]:
+        """The result of `function` for each row. It is called once for each distinct text."""
+        return np.array([function(text) for text in self.to_list()], np.int64).take(self.codes)
 
     def renamed(self, rename: Callable[[str], str]) -> "Distinct":
-        """The texts of the result need not be distinct."""
+        """The column with `rename` applied to each text. Two texts may then be equal."""
         return Distinct(self.codes, Strings.of(map(rename, self.to_list())))
 
     def placed(self, rows: Ints, size: int) -> "Distinct":
-        """A column of `size` rows, which is empty but for these at `rows`."""
+        """A column of `size` rows, with this column's values at `rows` and empty text elsewhere."""
         codes = np.full(size, self.texts.size, np.int32)
         codes[rows] = self.codes
         data, start, end = self.texts

@@ -30,7 +30,8 @@ def parse_duration(text: object) -> int:
 
 
 def format_duration(length_us: int) -> str:
-    """
+    """A duration as text, in the largest unit that divides it.
+
     >>> format_duration(90 * MINUTE)
     '90m'
     """
@@ -40,4 +41,5 @@ def format_duration(length_us: int) -> str:
 
 
 def wall_time() -> int:
+    """The time of the system's clock, in microseconds since 1970."""
     return time.time_ns() // 1000

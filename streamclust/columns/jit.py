@@ -1,4 +1,4 @@
-"""The decorators that compile kernels."""
+"""The decorators that compile kernels, which are the hot loops, with numba."""
 
 import logging
 import re
@@ -21,7 +21,7 @@ _IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 class _FirstCompile(event.Listener):
-    """Explains the wait. Loading a kernel from the cache is no compile event."""
+    """Tells the user once why the start is slow. Kernels that come from the cache don't count."""
 
     said = False
     can_cache = True
@@ -61,16 +61,19 @@ def kernel(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """A helper of kernels. It counts no references, so it may not make or return an array."""
+    """Compile a helper of kernels into each kernel that calls it.
+
+    Reference counting is off in it, so it must not allocate or return an array.
+    """
     return register_jitable(forceinline=True, _nrt=False, error_model="numpy")(function)
 
 
 @cache
 def _cache_key(module: str) -> int:
-    """A checksum of what shapes the kernels of `module` without numba noticing.
+    """A checksum of the things that affect the kernels of `module` but that numba doesn't watch.
 
-    Numba watches only a kernel's own file, yet it compiles in the helpers and constants of other
-    files, and bounds checks if they are on.
+    Numba recompiles only when a kernel's own file changes. Yet the compiled code also holds helpers
+    and constants from imported files, and bounds checks if those are on.
     """
     reached, unread = {module}, [module]
     while unread:

@@ -14,7 +14,9 @@ from streamclust.columns.arrays import Bytes, Ints, offsets_of
 
 @dataclass(frozen=True, slots=True)
 class Packed:
-    """Unlike a list it is cut, joined and freed with no work for each value.
+    """A batch of byte strings in one buffer. `None` is stored as an empty one.
+
+    Unlike a list, it can be sliced, joined and freed without Python work for each value.
 
     >>> values = Packed.of([b"a", None, b"bc"])
     >>> list(Packed.concat([values[2:], values[:2]]))

@@ -1,4 +1,4 @@
-"""Writes times as text. A general formatter took a fifth of the time to write sessions."""
+"""Writes columns of times as RFC 3339 text, much faster than a general formatter does."""
 
 import numpy as np
 
@@ -31,7 +31,10 @@ def _digits(text: Bytes, first: int, last: int, number: int) -> None:
 
 @inlined
 def _civil(days: int) -> tuple[int, int, int]:
-    """Year, month and day. Counting in years that begin in March puts the leap day last."""
+    """The year, month and day of a count of days since 1970.
+
+    It counts in years that begin in March, which puts the leap day last.
+    """
     centuries, quarter_days = divmod(4 * (days + 719_468) + 3, 146_097)
     years, quarter_days = divmod(quarter_days | 3, 1461)
     months, fifths = divmod(5 * (quarter_days // 4) + 2, 153)

@@ -1,4 +1,7 @@
-"""Searching bytes 32 at a time. Every helper looks at `data[start:end]` only."""
+"""Helpers for searching and parsing bytes inside kernels. Searches take 32 bytes at a time.
+
+A helper's result depends only on `data[start:end]`.
+"""
 
 from collections.abc import Callable
 from typing import Any, cast
@@ -13,7 +16,7 @@ from numba.extending import intrinsic
 from streamclust.columns.arrays import Bytes
 from streamclust.columns.jit import inlined
 
-# As typed constants. With plain ints, numba would compile a helper once for each value.
+# Bytes as typed constants. With plain ints, numba would compile a helper once for each value.
 NEWLINE, RETURN, SPACE, QUOTE, HASH, PERCENT, AMPERSAND = np.frombuffer(b'\n\r "#%&', "u1")
 PLUS, COMMA, DASH, DOT, SLASH, COLON, SEMICOLON = np.frombuffer(b"+,-./:;", "u1")
 EQUALS, QUESTION, AT_SIGN, BACKSLASH, UNDERSCORE = np.frombuffer(b"=?@\\_", "u1")
@@ -21,11 +24,12 @@ OPEN_BRACKET, CLOSE_BRACKET, OPEN_BRACE, CLOSE_BRACE = np.frombuffer(b"[]{}", "u
 
 LETTER_E, LETTER_U, LETTER_W, LETTER_X, LETTER_Z = np.frombuffer(b"euwxz", "u1")
 
-ANY_CASE = np.uint64(0x2020202020202020)
+ANY_CASE = np.uint64(0x2020202020202020)  # `LOWER_CASE` for eight bytes at once.
 LOWER_CASE = 0x20  # The bit that makes an ASCII letter lower case.
 _BLOCK = 32
 
-# In a kernel an int is an int64. Mixed with an unsigned number, it would become a float.
+# Makes a number an int64 in a kernel. Numba would turn a mix of signed and unsigned numbers into a
+# float, and would compile a helper again for each type or literal that it is given.
 i64 = cast(Callable[[Any], int], np.int64)
 _trailing_zeros = cast(Callable[[int], int], numbers.trailing_zeros)
 
@@ -63,7 +67,7 @@ def fold(_typing: Any, left: Any, right: Any) -> Any:
 
 @inlined
 def find_either(data: Bytes, start: int, end: int, one: np.uint8, other: np.uint8) -> int:
-    """The position of the first of two bytes, or `end`."""
+    """The position of the first byte that is `one` or `other`, or `end` if there is none."""
     while start < end and start + _BLOCK <= len(data):
         bits = _equal_bits(data, start, one) | _equal_bits(data, start, other)
         if bits:

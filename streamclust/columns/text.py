@@ -33,12 +33,12 @@ def has_text(column: Strings) -> bool:
 
 
 def only(column: Strings, rows: Bools) -> Strings:
-    """`column` with the other rows empty."""
+    """`column` with every row emptied for which `rows` is false."""
     return Strings(column.data, column.start, np.where(rows, column.end, column.start))
 
 
 def joined(left: Strings, joint: str, right: Strings) -> Strings:
-    """Row by row, with `joint` between two that aren't empty.
+    """Concatenate two columns row by row, with `joint` between them where neither is empty.
 
     >>> joined(Strings.of(["a", "b", ""]), "-", Strings.of(["x", "", "z"])).to_list()
     ['a-x', 'b', 'z']
@@ -50,7 +50,7 @@ def joined(left: Strings, joint: str, right: Strings) -> Strings:
 
 
 def either(first: Strings, second: Strings) -> Strings:
-    """The rows of `first`, and those of `second` where they are empty."""
+    """Each row of `first`, or that of `second` where `first` is empty."""
     missing = first.end == first.start
     if not missing.any():
         return first
@@ -71,9 +71,10 @@ def parameter(pairs: Strings, name: str, separator: np.uint8) -> Strings:
 
 
 def unescaped(column: Strings, mark: np.uint8) -> Strings:
-    """Undo the escapes that begin with `mark`: those of JSON and logs, doubled quotes, or %20.
+    """Undo the escapes that begin with the byte `mark`. The result need not be valid UTF-8.
 
-    The result need not be valid UTF-8.
+    A backslash stands for the escapes of JSON and logs, a quote for the doubled quotes of CSV, and
+    a percent sign for those of URLs, in which a plus is also a space.
     """
     copy = column.compact()
     copy = copy._replace(end=copy.end.copy())  # In a compact column, the ends are also the starts.
@@ -109,7 +110,7 @@ def is_utf8(data: Bytes, at: int, end: int) -> bool:
 
 @kernel
 def survey(data: Bytes, mark: np.uint8) -> tuple[bool, bool]:
-    """Whether there is a `mark`, and whether all is ASCII."""
+    """Whether `data` contains the byte `mark`, and whether all of it is ASCII."""
     marks = bits = np.uint8(0)
     for at in range(len(data)):
         marks, bits = np.uint8(marks | np.uint8(data[at] == mark)), np.uint8(bits | data[at])
@@ -194,7 +195,11 @@ def unescape_into(
 
 @inlined
 def _next_byte(data: Bytes, at: int, end: int, mark: np.uint8) -> tuple[int, int, bool]:
-    """What the text at `at` stands for, its length, and whether that is a code point."""
+    """Read the byte or escape at `at`.
+
+    Returns its value, how many bytes it takes up, and whether the value is a Unicode code point
+    rather than a byte.
+    """
     byte, following = peek(data, at, end), peek(data, at + 1, end)
     if byte != mark:
         is_space = mark == PERCENT and byte == PLUS

@@ -11,7 +11,7 @@ Task = TypeVar("Task")
 
 
 def on_a_thread(work: Callable[[], T]) -> Future[T]:
-    """The thread never holds up an exit, as an executor's would."""
+    """Start `work` on a daemon thread. Unlike an executor's thread, it never delays an exit."""
     answer: Future[T] = Future()
 
     def run() -> None:
@@ -25,6 +25,7 @@ def on_a_thread(work: Callable[[], T]) -> Future[T]:
 
 
 def on_every_core(work: Callable[[Task], T], tasks: Sequence[Task]) -> list[T]:
+    """The result of `work` for each task, in order, computed by a thread for each core."""
     if len(tasks) == 1:
         return [work(tasks[0])]
     with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -15,7 +15,7 @@ from streamclust.columns.strings import Strings, copy_bytes, same_bytes, u64
 
 MISSING = -1
 
-_AHEAD = 6  # Rows between the steps that fetch a slot, then its offset, then its text.
+_AHEAD = 6  # A row's text is prefetched this many rows ahead, and its offset and slot earlier.
 
 
 class _Table(NamedTuple):
@@ -25,7 +25,7 @@ class _Table(NamedTuple):
 
 
 class Vocabulary:
-    """Numbers strings from 0 in order of first appearance. Nothing is removed: build a new one.
+    """Numbers strings from 0 in order of first appearance. To drop some, build a new one.
 
     >>> pages = Vocabulary()
     >>> pages.add(Strings.of(["/b", "/a", "/b"])).tolist()
@@ -49,14 +49,14 @@ class Vocabulary:
         return Strings.packed(self._table.data[: offsets[-1]], offsets)
 
     def add(self, strings: Strings) -> Codes:
-        """The code of each row, new ones included."""
+        """The code of each row. Strings that are new are added and given the next codes."""
         codes, hashes = np.empty(strings.size, np.int32), quick_hashes(strings, SEED)
         done = 0
         while True:
             done, self.size = _add(self._table, self.size, strings, hashes, done, codes)
             if done == strings.size:
                 return codes
-            # The rows that are left may all be new, but the table no more than doubles.
+            # The table is full. Few of the other rows may be new, so grow it by about its size.
             rest = strings.take(slice(done, done + 1024 + self.size))
             self._make_room(rest.size, int(rest.lengths.sum()))
 
@@ -65,7 +65,7 @@ class Vocabulary:
         return _find(self._table, strings, quick_hashes(strings, SEED))
 
     def _make_room(self, count: int, length: int) -> None:
-        """For `count` more strings, of `length` bytes in all."""
+        """Grow the table to hold `count` more strings, of `length` bytes in all."""
         slots, data, offsets = self._table
         if 2 * (self.size + count) >= len(slots):
             slots = np.full(1 << (2 * (self.size + count) + 1).bit_length(), MISSING, np.int32)
@@ -93,7 +93,8 @@ def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
 def _slot_of(table: _Table, strings: Strings, hashes: Hashes, row: int) -> np.uint64:
     """The slot that holds a row's text, or the free one where it belongs.
 
-    A look-up in a large table misses the cache three times, so those of later rows are begun.
+    A look-up in a large table misses the processor's cache three times, for the slot, the offset
+    and the text. So this also prefetches those of later rows.
     """
     slots, data, offsets = table
     mask = u64(len(slots) - 1)
@@ -142,7 +143,7 @@ def _find(table: _Table, strings: Strings, hashes: Hashes) -> Codes:
 
 @kernel
 def fill_slots(hashes: Hashes, slots: Codes) -> None:
-    """Fill empty `slots` with the codes of distinct strings."""
+    """Fill a hash table of all -1 with the index of each hash. The keys must be distinct."""
     mask = u64(len(slots) - 1)
     for code in range(len(hashes)):
         _prefetch(slots, hashes[min(code + 3 * _AHEAD, len(hashes) - 1)] & mask)

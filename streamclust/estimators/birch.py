@@ -1,4 +1,4 @@
-"""BIRCH (Zhang, Ramakrishnan and Livny, 1996) in scikit-learn's manner."""
+"""BIRCH (Zhang, Ramakrishnan and Livny, 1996) as a scikit-learn estimator."""
 
 from copy import deepcopy
 from numbers import Integral
@@ -41,9 +41,9 @@ class Birch(Clusterer):
 
     Attributes
     ----------
-    labels_ : Of the points in the last call of `fit` or `partial_fit`.
-    leaves_ : Their `weights` (N), `linear_sums` (LS), `square_sums` (SS), `means`, `radii` and
-        `diameters`.
+    labels_ : The labels of the points in the last call of `fit` or `partial_fit`.
+    leaves_ : The tree's leaves, with their `weights` (N), `linear_sums` (LS), `square_sums` (SS),
+        `means`, `radii` and `diameters`.
     leaf_labels_ : The cluster of each leaf.
     threshold_ : The threshold that the tree has reached.
 

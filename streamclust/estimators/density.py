@@ -1,4 +1,4 @@
-"""The methods that follow density, in scikit-learn's manner."""
+"""DBSCAN and OPTICS as scikit-learn estimators."""
 
 from numbers import Real
 from typing import Any, Literal, Self, get_args
@@ -38,7 +38,8 @@ class DBSCAN(Estimator):
     ----------
     eps : The radius of a neighbourhood. `None` takes the smallest that leaves at most 10% of the
         weight as noise and at most 8 clusters.
-    min_samples : The weight within eps that makes a point core. `None` takes 1%, and 10 at least.
+    min_samples : The weight within eps that makes a point core. `None` takes 1% of the total
+        weight, and at least 10.
     metric : With "jaccard", `X` is an iterable of iterables of items or a matrix with a column
         for each item, and eps is below 1. A row without items is noise.
 
@@ -104,11 +105,13 @@ class OPTICS(Clusterer):
 
     Parameters
     ----------
-    eps : Where to cut for `labels_`. It and `min_samples` are as in `DBSCAN`.
+    eps : The radius at which the ordering is cut to give `labels_`. `None` chooses as in `DBSCAN`.
+    min_samples : As in `DBSCAN`.
 
     Attributes
     ----------
-    ordering_ : Has `order`, by row `reachability` and `core_distances`, and `cut_at(eps)`.
+    ordering_ : Has the `order` of the rows, each row's `reachability` and `core_distances`, and
+        `cut_at(eps)`, which gives the labels at another radius.
     eps_, min_samples_ : The values in use.
 
     >>> model = OPTICS(eps=3, min_samples=2).fit([[0], [1], [3], [4], [20]])

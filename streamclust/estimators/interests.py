@@ -1,4 +1,4 @@
-"""The mixture of multinomials in scikit-learn's manner."""
+"""The mixture of multinomials as a scikit-learn estimator."""
 
 from typing import Any, Self
 
@@ -21,14 +21,15 @@ class InterestMixture(SetClusterer):
 
     Parameters
     ----------
-    n_clusters : "auto" keeps those, up to 30, that raise the held-out likelihood enough. There
-        are never more than the distinct transactions.
+    n_clusters : The number of interests. "auto" finds up to 30, and keeps those that raise the
+        held-out likelihood enough. There are never more than there are distinct transactions.
 
     Attributes
     ----------
-    labels_ : Of the transactions in the last call of `fit` or `partial_fit`.
+    labels_ : The labels of the transactions in the last call of `fit` or `partial_fit`.
     weights_ : Each interest's share of the transactions.
-    items_, components_ : The modelled items, and each one's share of each interest (a row).
+    items_ : The items that are modelled.
+    components_ : A row for each interest, with the probability of each of `items_` in it.
 
     >>> model = InterestMixture().fit(50 * [["tent", "stove"]] + 50 * [["skis", "wax"]])
     >>> sorted(model.top_items(2)[model.predict([["wax"]])[0]])

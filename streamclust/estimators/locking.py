@@ -16,7 +16,7 @@ class _Lock(RLock):  # type: ignore[misc]
 
 
 class Lockable:
-    """Gives each model a lock. scikit-learn wants `__init__` to store only the parameters."""
+    """Gives each model a lock, in `__new__` since scikit-learn's `__init__` is for parameters."""
 
     _lock: _Lock
 

@@ -1,4 +1,4 @@
-"""The numeric methods in scikit-learn's manner. All take `sample_weight`; noise is labelled -1."""
+"""scikit-learn estimators for points. All take `sample_weight`, and label noise -1."""
 
 from typing import Any, Literal, Self, get_args
 
@@ -26,7 +26,10 @@ MAX_QUADRATIC_ROWS = 15_000  # Their distances take 1.8 GB.
 
 
 class Clusterer(Estimator):
-    """Rows of zero weight take no part in a fit, and are labelled as new ones would be."""
+    """The base of the estimators for points. A subclass gives `_fit` and `_label`.
+
+    Rows of zero weight take no part in a fit, and are labelled as new ones would be.
+    """
 
     @locked
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -71,8 +74,9 @@ class ProjectedClustering(Clusterer):
     n_clusters : How many to start from; one may lose all its points. "auto" picks by silhouette.
     distance : "likelihood" compares a cluster's normal density in its subspace with that of all
         the points. "euclidean" is the plain distance there, which favours small subspaces.
-    min_relevance : A subspace has the features whose `1 - cluster variance / variance` is this.
-    variance_floor : The least variance that the likelihood assumes, as a share of the whole.
+    min_relevance : A feature is in a cluster's subspace if its relevance, which is
+        `1 - cluster variance / overall variance`, is at least this.
+    variance_floor : The least variance that the likelihood assumes, as a share of the overall one.
     prior : Whether the likelihood favours large clusters.
     min_share : A cluster with less of the weight is noise.
     init : A label for each row to start from, instead of k-means.

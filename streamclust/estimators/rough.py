@@ -44,7 +44,8 @@ class RoughClustering(SetClusterer):
 
     Attributes
     ----------
-    labels_ : For every transaction since `fit`, because a later one may join earlier clusters.
+    labels_ : The labels of every transaction since `fit`, and not only of the last batch, because
+        `partial_fit` may merge earlier clusters.
     threshold_ : The threshold in use.
 
     >>> model = RoughClustering(0.5).fit([["a", "b"], ["x"], ["a", "b", "c", "d"], ["c", "d"]])
@@ -200,7 +201,10 @@ class _Store:
         return store
 
     def overlaps(self, queries: Sets) -> tuple[Ints, Ints, Ints]:
-        """For each query and node that share items: the node, those items, and those in either."""
+        """Each pair of a query and a node that share items.
+
+        Returns the pairs' nodes, the sizes of their intersections, and the sizes of their unions.
+        """
         width = self._by_item.shape[0]
         matrix = _matrix(queries)
         matrix.resize(queries.size, width)

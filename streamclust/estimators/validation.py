@@ -12,7 +12,7 @@ from streamclust.columns.arrays import Floats
 
 
 def check_points(estimator: Any, X: Any, reset: bool) -> Floats:
-    """`X` as finite floats. `reset` records its columns; otherwise they must match the record."""
+    """`X` as finite floats. With `reset` its columns are remembered; later they must match."""
     if not reset:
         check_is_fitted(estimator)
     try:
@@ -54,7 +54,7 @@ def check_count(n_clusters: Any, rows: int) -> int | None:
 
 
 def check_range(value: Any, name: str, least: float, most: float = np.inf) -> None:
-    """Unlike scikit-learn's check, this one refuses NaN."""
+    """Check that a number is within bounds. Unlike scikit-learn's check, this refuses NaN."""
     if not least <= check_scalar(value, name, Real) <= most:
         raise ValueError(f"{name} must be from {least:g} to {most:g}, not {value}")
 

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 
 class Format(NamedTuple):
-    name: str  # Empty for the last, which has only the usual names.
+    """The field names of one source of clickstreams. Lists of names are separated by spaces."""
+
+    name: str  # Empty for the generic format, which comes last and has only the `USUAL` names.
     marks: str  # A record with any of these fields is of this format.
     fields: dict[str, str]  # By role, the fields to try in turn. The usual names come after them.
     encodes_agent: bool = False  # Whether spaces in the user agent are written as + or %20.
@@ -181,7 +183,7 @@ FORMATS = (
     Format("", "", {}),
 )
 
-# In a list of {"key": ..., "value": ...} objects, each is reached by the value of its key.
+# GA4 has lists of {"key": ..., "value": ...} objects. A path names such an object by its key.
 NAMING_KEYS = ("event_params.key",)
 
 _LOAD_BALANCER = (

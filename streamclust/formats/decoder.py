@@ -43,7 +43,7 @@ _ROUNDED = "a spreadsheet has rounded its id, as in 1.23457E+15; save ids as tex
 
 
 class _Verdicts:
-    """The first fault found in each record."""
+    """Collects the rejected records of a batch. Only a record's first fault is kept."""
 
     def __init__(self, records: RawRecords) -> None:
         self._numbers = records.number
@@ -76,7 +76,7 @@ class Decoder:
         return Events.merge([events, again])
 
     def describe(self, records: RawRecords) -> tuple[list[str], dict[str, list[str]]]:
-        """The formats found, and by role the fields that have values."""
+        """The formats found in `records` and, for each role, the fields that gave it a value."""
         formats, fields = self._sources(records)
         if nested := self._properties(self._columns(records, _Verdicts(records)), records):
             decoder, objects = nested
@@ -143,7 +143,7 @@ class Decoder:
             verdicts.reject(lengths > MAX_NAME_BYTES, "too_large", detail)
 
     def _columns(self, records: RawRecords, verdicts: _Verdicts) -> dict[str, Strings]:
-        """The text of each role that some record has."""
+        """A column of text for each role that has a field. Rejects records that can't be read."""
         lengths = records.end - records.start
         verdicts.reject(lengths == 0, "empty", "the value is null or empty")
         too_large = lengths > MAX_RECORD_BYTES
@@ -172,7 +172,11 @@ class Decoder:
     def _properties(
         self, columns: dict[str, Strings], records: RawRecords
     ) -> tuple[Decoder, RawRecords] | None:
-        """The JSON that exports hold as text, as records in which it is nested."""
+        """A decoder and records for a `properties` field that holds JSON as text, if any does.
+
+        PostHog's exports have one. Each becomes the record `{"properties": ...}`, so that the usual
+        paths find its fields.
+        """
         if "properties" not in columns or not has_text(columns["properties"]):
             return None
         opening, closing = (
@@ -184,7 +188,11 @@ class Decoder:
         return decoder, RawRecords(*objects, records.number)
 
     def _as_text(self, cells: Cells, verdicts: _Verdicts) -> dict[str, Strings]:
-        """The column of each role, made sure to be UTF-8."""
+        """The column of each role, as valid UTF-8.
+
+        Where the bytes are not UTF-8 they are percent-encoded, and the record is rejected unless
+        they are in a log or a user agent.
+        """
         columns = _decode_w3c(pick(self.settings, self.reader, cells))
         for role, column in columns.items():
             is_ascii = cells.is_ascii and column.data is cells.data
@@ -222,6 +230,7 @@ class Decoder:
         return visitor
 
     def _identifiers(self, columns: dict[str, Strings]) -> Iterator[Strings | None]:
+        """The columns that may identify the visitor, the best first."""
         if self.settings.cookie and "cookies" in columns:
             cookie = parameter(columns["cookies"], self.settings.cookie, SEMICOLON)
             tidy(*cookie)
@@ -253,7 +262,7 @@ def _time_fault(text: str, outcome: int) -> str:
         return ambiguity(text)
     if text[0].isdigit() and not text.strip("0123456789.,E+"):
         return f"the number {text} is no exact epoch time from 1990 on; save times as dates"
-    # In a row that has slipped, the text may be a URL's query or an e-mail address.
+    # If a row's columns have shifted, the text may be a query or an e-mail address: don't show it.
     shown = "its time field" if any(mark in text for mark in "?=@") else repr(text)
     return f"{shown} is not a time; input.time names the field to read"
 

@@ -37,6 +37,8 @@ _SAMPLE_LINES = 200
 
 
 class Layout(NamedTuple):
+    """How a file is cut into records, and how those are read."""
+
     cutter: LineCutter | ObjectCutter
     reader: Reader | None  # None until a W3C log names its fields.
     header_line: int = 0  # Records begin after it.
@@ -44,7 +46,7 @@ class Layout(NamedTuple):
 
 
 def detect(head: bytes, settings: InputSettings) -> Layout:
-    """Raises a `UserError` that doesn't yet name the file."""
+    """The layout of the file that begins with `head`. The caller adds its name to any error."""
     newline = newline_of(head)
     name = _name_of(head, newline, settings) if settings.format == "auto" else settings.format
     if name == "json" and _is_document(head):
@@ -100,7 +102,7 @@ def _wanted(settings: InputSettings) -> set[str]:
 
 
 def _checked(reader: Reader, settings: InputSettings) -> Reader:
-    """`reader`, if it has the fields that the settings name."""
+    """Return `reader`, or raise a `UserError` if it lacks the fields that the settings name."""
     present = {"auto", *map(plain_name, reader.names)}
     for role in ("visitor", "time", "page", "event", "event_id", "user_id", "value"):
         names = configured_fields(settings, role)
@@ -125,6 +127,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def _name_of(head: bytes, newline: str, settings: InputSettings) -> str:
+    """Guess the name of the format. Anything unknown is tried as a table."""
     if _is_document(head):
         return "json"
     lines = list(filter(bytes.strip, head.split(newline.encode(), _SAMPLE_LINES)[:_SAMPLE_LINES]))

@@ -19,7 +19,7 @@ class Rejection(NamedTuple):
     """A record that could not be used."""
 
     record: int  # As in `Events.record`.
-    reason: str  # One of a fixed few words, under which it is counted.
+    reason: str  # One of a few fixed words, such as "malformed". Counts are kept by reason.
     detail: str  # The cause, for a person. It quotes no id or URL.
 
 
@@ -54,7 +54,7 @@ class Events:
 
     @staticmethod
     def merge(batches: Sequence[Events]) -> Events:
-        """One batch in order of `record`."""
+        """All the batches as one, in order of `record`."""
         columns: dict[str, Any] = {}
         for name in _COLUMNS:
             parts = [getattr(batch, name) for batch in batches]

@@ -14,14 +14,16 @@ from streamclust.settings.input import InputSettings
 
 
 class FieldMap(NamedTuple):
-    """How a set of columns is to be read."""
+    """Which of a reader's columns to use for each role, in each format that a record may have."""
 
-    formats: list[Format]  # Those that a record may be of. The last is for one without marks.
+    formats: list[Format]  # The candidates. A record that has no format's marks takes the last.
     marks: list[list[int]]  # By format, the columns that mark it.
     choices: dict[str, list[list[int]]]  # By role and format, the columns to try in turn.
 
 
 class Picked(NamedTuple):
+    """The column chosen for each role, and how it was chosen."""
+
     columns: dict[str, Strings]  # By role. Not yet known to be UTF-8.
     field_map: FieldMap
     format_of: NDArray[np.int8]  # By record, an index of `field_map.formats`.
@@ -55,7 +57,11 @@ def wanted_fields(settings: InputSettings) -> tuple[str, ...]:
 def field_map_for(
     settings: InputSettings, names: tuple[str, ...], header: tuple[str, ...] | None
 ) -> FieldMap:
-    """The field_map for the columns `names`. A `header` marks the format of all records at once."""
+    """The field map for columns with these `names`.
+
+    If there is a `header`, it decides the format of all records. Otherwise each record's own fields
+    do.
+    """
     column_of = {plain_name(name): at for at, name in reversed(list(enumerate(names)))}
     present = column_of if header is None else set(map(plain_name, header))
 
@@ -72,7 +78,7 @@ def field_map_for(
     tried = {
         role: [columns(candidates(settings, form, role)) for form in formats] for role in USUAL
     }
-    if header is not None:  # In a table that has times, a row without one is not at midnight.
+    if header is not None:  # If a table has a time column, a row must not fall back on its date.
         days = set(map(plain_name, candidates(settings, formats[0], "day")))
         times = map(plain_name, candidates(settings, formats[0], "time"))
         found = [name for name in times if name in present]

@@ -64,10 +64,10 @@ class RawRecords(NamedTuple):
 
 
 class LineCutter:
-    """Finds the lines of a stream that aren't blank, block by block, and numbers them.
+    """Cuts a stream, block by block, into numbered lines, and skips the blank ones.
 
-    With a `separator` they are rows of a table: a quoted cell may hold line ends, and a row of
-    separators alone is blank.
+    With a `separator` the lines are rows of a table: a quoted cell may hold line ends, and a row
+    that has only separators is blank.
     """
 
     def __init__(self, newline: str = "\n", separator: str = "\0") -> None:
@@ -77,7 +77,7 @@ class LineCutter:
         self._skipping = False  # Whether the next block begins in a line that was too long.
 
     def cut(self, data: Bytes, final: bool) -> tuple[RawRecords, int]:
-        """The whole records in `data`, and how many of its bytes are done with."""
+        """The whole records in `data`, and the bytes consumed. Pass the rest in again next time."""
         while True:
             found = np.empty((3, self._capacity), np.int64)
             count, done, line, skipping = _cut_lines(
@@ -155,7 +155,7 @@ def _cut_lines(
 ) -> tuple[int, int, int, bool]:
     """Fill `found` with starts, ends and line numbers, as far as it has room.
 
-    Returns their count, the bytes done with, and `line` and `skipping` for the next block.
+    Returns their count, the bytes consumed, and `line` and `skipping` for the next block.
     """
     size, (newline, separator) = len(data), marks
     start, end, number = found[0], found[1], found[2]
@@ -185,12 +185,14 @@ def _cut_lines(
 
 @inlined
 def _object_end(data: Bytes, at: int, final: bool, scan: Ints) -> int:
-    """Where an object ends, or `_UNFINISHED`.
+    """Where the JSON object at `at` ends, or `_UNFINISHED` if the block ends first.
 
-    `scan` has the depth, whether in a string, whether after a backslash, and the object's indent.
+    `scan` carries the state from block to block: the depth, whether in a string, whether after a
+    backslash, and the object's indent.
 
-    A broken object ends before the next line that opens one and is indented no further. Valid JSON
-    may have such a line too, so where a value can stand, the object gets the chance to close first.
+    A broken object must not swallow the following ones, so it ends before the next line that begins
+    with a brace and is indented no further. Valid JSON may have such a line too, where a value is
+    expected. There the scan goes on, and falls back on that line if the object never closes.
     """
     size, start = len(data), at
     depth, in_string, escaped, indent = scan[0], scan[1], scan[2], scan[3]
@@ -235,16 +237,17 @@ def _object_end(data: Bytes, at: int, final: bool, scan: Ints) -> int:
 
 @inlined
 def _skipped(data: Bytes, final: bool, indent: int) -> int:
-    """How much of a block that ends within an overlong object is done with.
+    """How many bytes to consume of a block that ends inside an object that is too long.
 
-    A line end and an indent are kept, since the next block may show that they lead to a new object.
+    A trailing line end and indent are kept, since the next block may show that a new object begins
+    there.
     """
     return len(data) if final else trim_space(data, max(len(data) - indent - 1, 0), len(data))
 
 
 @kernel
 def _cut_objects(data: Bytes, is_first: bool, final: bool, scan: Ints) -> tuple[Ints, Ints, int]:
-    """Returns the records, and the bytes done with."""
+    """The start and end of each object, and the number of bytes consumed."""
     size = len(data)
     start, end = np.empty(size, np.int64), np.empty(size, np.int64)
     done = count = 0

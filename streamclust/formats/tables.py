@@ -1,4 +1,4 @@
-"""Tables as people save them."""
+"""Finding the header and separator of a table, and reading a whole table into a data frame."""
 
 import csv
 import io
@@ -35,8 +35,9 @@ def find_header(
 ) -> Header | None:
     """The header of the table that begins with `head`, below any titles and empty rows.
 
-    That is the row with the most known names or, failing two of those, the first that is about as
-    wide and as full as the rows below it. The separator is the one that gives the widest table.
+    It is the row with the most known names, if that has at least two. Otherwise it is the first row
+    that is about as wide and as full as the others, under the separator that gives the widest
+    table.
     """
     text = head[:_SAMPLE_BYTES].decode("utf-8-sig", "replace").replace("\0", "")
     samples = [list(islice(_rows(text, separator), _SAMPLE_ROWS)) for separator in separators]
@@ -59,7 +60,10 @@ def _rows(text: str, separator: str) -> Iterator[Header]:
 
 
 def _first_full(rows: list[Header]) -> tuple[int, Header]:
-    """How many cells the rows of the usual width have, and the first full one of them."""
+    """A score for how well the separator splits `rows`, and the first row that is full enough.
+
+    The score counts the separators in the rows that have the commonest width.
+    """
     widths = Counter(len(row.names) for row in rows)
     width = max(widths, key=lambda width: (widths[width], width))
     filled = [sum(map(bool, row.names)) for row in rows]
@@ -101,7 +105,7 @@ def parse_table(content: bytes, source: str, lines_above: int = 0) -> pl.DataFra
 
 
 def _first_wider(content: bytes, header: Header) -> Header | None:
-    """Polars doesn't say which row has more fields than the header."""
+    """The first row with more fields than the header, which Polars' error doesn't name."""
     with suppress(csv.Error):
         for row in _rows(content.decode(errors="replace"), header.separator):
             if row.line > header.line and len(row.names) > len(header.names):

@@ -25,7 +25,7 @@ _NO_REGISTRY = "begins with a zero byte, like Avro; for that, set input.schema_r
 
 
 class ValueDecoder:
-    """Decodes values that each hold one record. What a value gives depends on nothing but itself.
+    """Decodes values that each hold one record. No value affects how another is decoded.
 
     >>> click = b'{"visitor_id": "v1", "timestamp": 1767607200, "url": "/p/1"}'
     >>> events = ValueDecoder(InputSettings()).decode([None, click])
@@ -36,7 +36,7 @@ class ValueDecoder:
     def __init__(self, settings: InputSettings) -> None:
         self._settings = settings
         self._registry = None
-        # Rows of a file with a header travel as JSON, so such a format says nothing about values.
+        # Rows that need a header are sent to Kafka as JSON, so those formats don't apply here.
         self._format = "auto" if settings.format in ("csv", "tsv", "w3c") else settings.format
         if self._format != "auto":
             named_reader(self._format, settings)  # Fails now if the settings don't fit it.
@@ -46,7 +46,7 @@ class ValueDecoder:
             self._registry = registry_at(settings.schema_registry.get_secret_value())
 
     def decode(self, values: Packed | Sequence[bytes | None]) -> Events:
-        """`Events.record` is the index in `values`."""
+        """The events of `values`. `Events.record` is the index in `values`."""
         groups, rejected = self.group(values)
         batches = [decoder.decode(records) for decoder, records in groups]
         events = batches[0] if len(batches) == 1 else Events.merge(batches)
@@ -56,7 +56,7 @@ class ValueDecoder:
     def group(
         self, values: Packed | Sequence[bytes | None]
     ) -> tuple[list[tuple[Decoder, RawRecords]], list[Rejection]]:
-        """The values by format, each with its decoder; and those of no use to any."""
+        """The values grouped by format, each group with its decoder, and the rejected ones."""
         records = RawRecords.of(values)
         data = records.data
         if not len(data) or (data.take(records.start, mode="clip") == OPEN_BRACE).all():
@@ -90,7 +90,7 @@ class ValueDecoder:
 
 @lru_cache(maxsize=64)
 def _decoder(name: str, settings: InputSettings) -> Decoder:
-    with suppress(UserError):  # If the settings name fields that it lacks, its values are rejected.
+    with suppress(UserError):  # If the format lacks a configured field, reject its values as JSON.
         return Decoder(named_reader(name, settings), settings)
     return Decoder(named_reader("json", settings), settings)
 
@@ -101,7 +101,7 @@ def events_from_frame(frame: pl.DataFrame, settings: InputSettings) -> Events:
 
 
 def useful_columns(names: Sequence[str], settings: InputSettings) -> dict[str, str]:
-    """The columns that hold or lead to wanted fields, each with its known spelling."""
+    """The columns that are or contain wanted fields, each with its spelling in the catalog."""
     paths = wanted_fields(settings)[::-1]  # So that the first spelling of a name wins.
     known = {plain_name(name): name for name in (*(path.split(".")[0] for path in paths), *paths)}
     chosen = {plain_name(name): name for name in reversed(names)}
@@ -109,7 +109,7 @@ def useful_columns(names: Sequence[str], settings: InputSettings) -> dict[str, s
 
 
 def frame_records(frame: pl.DataFrame, settings: InputSettings) -> RawRecords:
-    """The useful columns as a JSON object for each row, so that nested ones are read alike."""
+    """Each row's useful columns as a JSON record, so that the JSON reader handles any nesting."""
     spellings = useful_columns(frame.columns, settings)
     if not spellings or frame.is_empty():
         return RawRecords.of([b"{}"] * len(frame))
@@ -123,7 +123,7 @@ def frame_records(frame: pl.DataFrame, settings: InputSettings) -> RawRecords:
     ).with_columns(
         instants.dt.epoch("us"),
         *map(_as_text, frame.select(cs.binary() | cs.struct())),
-        # Whole ids are floats in a column that once had gaps.
+        # Integer ids become floats in a column that has had missing values.
         cs.float().cast(pl.String).str.strip_suffix(".0"),
     )
     lines = io.BytesIO()
@@ -133,7 +133,7 @@ def frame_records(frame: pl.DataFrame, settings: InputSettings) -> RawRecords:
 
 
 def _as_text(column: pl.Series) -> pl.Series:
-    """Some writers don't mark text as text. Other bytes are ids."""
+    """Binary columns as text: as UTF-8 where they are valid, and otherwise, as ids, in hex."""
     if column.dtype == pl.Struct and column.struct.fields:
         return pl.DataFrame(map(_as_text, column.struct.unnest())).to_struct(column.name)
     if column.dtype != pl.Binary:

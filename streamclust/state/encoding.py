@@ -1,8 +1,8 @@
 """State as plain data, and its one encoding as bytes.
 
 The encoding is a header, a JSON outline of the state, the bytes of each array in the outline's
-order, and a checksum. The header and the outline have checksums of their own, so no length is
-believed before it is checked.
+order, and a checksum. The header and the outline have checksums of their own, so that a damaged
+length is never used.
 """
 
 import ast
@@ -35,7 +35,7 @@ Piece: TypeAlias = bytes | memoryview
 
 _MAGIC = b"streamclust\n"
 _HEADER = struct.Struct("<12sIQ")  # The magic, the format version and the outline's length.
-_CHECKSUM = struct.Struct("<I")  # CRC-32C of all since the checksum before.
+_CHECKSUM = struct.Struct("<I")  # CRC-32C of the bytes since the previous checksum.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +61,9 @@ class DamagedStateError(UserError):
 
 
 def encode(state: State) -> Iterator[Piece]:
-    """The encoding, piece by piece. Arrays come as views of at most `PIECE_BYTES`.
+    """The encoding of `state`, in pieces. Arrays come as views of at most `PIECE_BYTES`.
 
-    It lets go of each array once that is encoded, and of `state` at once.
+    To save memory, it drops its reference to each array as soon as that is encoded.
     """
     columns: _Columns = deque()
     outline = json.dumps(_outline(state, columns)).encode()
@@ -81,9 +81,9 @@ def encode(state: State) -> Iterator[Piece]:
 
 
 def decode(pieces: Iterable[Piece]) -> State:
-    """The inverse of `encode`, however its bytes are cut, except that tuples come back as lists.
+    """The state that `encode` was given, except that tuples come back as lists.
 
-    What an earlier release encoded comes back in the newest format.
+    The bytes may be cut into pieces anywhere. State of an older format is migrated to the newest.
     """
     reader = _Reader(pieces)
     magic, version, length = _HEADER.unpack(reader.checked(_HEADER.size))
@@ -110,7 +110,7 @@ def unpack(packed: Piece) -> State:
 
 
 def _outline(value: Any, columns: _Columns) -> Any:
-    """`value` as JSON, less the content of its columns, which are added to `columns`."""
+    """`value` as JSON, with only the type and size of each column. Those go to `columns`."""
     if isinstance(value, np.ndarray | Deferred):
         columns.append(value)
         return {"array": [_name_of(value.dtype), value.shape]}
@@ -139,7 +139,7 @@ def _arrays(columns: _Columns) -> Iterator[NDArray[Any]]:
 
 
 class _Reader:
-    """Copies the pieces' bytes to where they belong, and sums them on the way."""
+    """Reads arrays and bytes from a series of pieces, and keeps a running checksum."""
 
     def __init__(self, pieces: Iterable[Piece]) -> None:
         self._pieces = filter(len, pieces)
@@ -179,6 +179,7 @@ class _Reader:
 
 
 def _filled(outline: Any, reader: _Reader) -> Any:
+    """The inverse of `_outline`, with the content of each column taken from `reader`."""
     match outline:
         case list():
             return [_filled(item, reader) for item in outline]

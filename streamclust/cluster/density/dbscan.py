@@ -50,7 +50,7 @@ def fit_dbscan(
     tree = build_tree(points)
     radius = suggest_eps(points, weights, min_samples) if eps is None else eps
     fit, labels, core = _fit(tree, weights, float(radius), float(min_samples))
-    # The sample behind a suggestion may have flattered it.
+    # A suggested eps was judged on a sample, and may be too small for all the points.
     while eps is None and not is_usable(labels, weights) and (labels != NOISE).any():
         fit, labels, core = _fit(tree, weights, _rounded(fit.eps * _STEP), fit.min_samples)
     return fit, labels[rows], core[rows]
@@ -65,7 +65,7 @@ def suggest_eps(points: Floats, weights: Floats, min_samples: float) -> float:
     """The smallest eps that leaves at most 10% noise and 8 clusters, in steps of 9%.
 
     The usual knee in the distances to the k-th neighbour is no guide when many points are equal.
-    Many points are judged by a sample.
+    Large inputs are judged by a sample.
     """
     span = float(np.linalg.norm(np.ptp(points, axis=0))) or 1.0
     rows, weights, min_samples = thinned(weights, min_samples)
@@ -76,7 +76,7 @@ def suggest_eps(points: Floats, weights: Floats, min_samples: float) -> float:
 
 
 def thinned(weights: Floats, min_samples: float) -> tuple[Ints, Floats, float]:
-    """Enough rows to judge an eps by, with the weights and `min_samples` that suit them."""
+    """A sample that is large enough to judge an eps: its rows, weights and `min_samples`."""
     size = int(np.ceil(weights.sum() / min_samples * _SAMPLED_MIN_SAMPLES))
     if size >= len(weights):
         return np.arange(len(weights)), weights, min_samples
@@ -97,6 +97,7 @@ def _has_little_noise(labels: Ints, weights: Floats) -> bool:
 
 
 def is_usable(labels: Ints, weights: Floats) -> bool:
+    """Whether a clustering has little enough noise and few enough clusters to be suggested."""
     return _has_little_noise(labels, weights) and labels.max(initial=NOISE) < MAX_CLUSTERS
 
 
@@ -106,7 +107,7 @@ def _rounded(eps: float) -> float:
 
 
 def _has_many_equal(points: Floats) -> bool:
-    """Merging equal points changes no label, and pays only if a sample shows some."""
+    """Whether a sample shows enough equal points for merging them to save time."""
     sample = points[:: len(points) // 8192 + 1]
     return len(merge_equal(sample, np.ones(len(sample))).points) < 0.99 * len(sample)
 

@@ -18,7 +18,7 @@ from streamclust.columns.strings import u64
 from streamclust.columns.threads import on_every_core
 
 _EPS_STEPS = [step / 20 for step in range(1, 20)]
-_COMPARED = 1 << 31  # More hits than any set has items.
+_COMPARED = 1 << 31  # Marks a target as compared already: more hits than any set has items.
 _POSTINGS_PER_COMPARISON = 8  # Comparing two sets costs about as much as counting these.
 _UNREACHED = np.iinfo(np.int64).max
 
@@ -36,7 +36,11 @@ class SetDbscanFit(NamedTuple):
 
 
 class _Search(NamedTuple):
-    """A set that is similar to a query has some of the query's rarest few items, its prefix."""
+    """An inverted index of the target sets, and what a query looks for in it.
+
+    A set that is similar to a query must have one of the query's few rarest items, which are called
+    its prefix. So only the postings of those items are read.
+    """
 
     offsets: Ints  # Of each item's postings.
     postings: Codes  # [posting, (a target that has the item, the size of that target)]
@@ -59,7 +63,8 @@ def fit_set_dbscan(
     rows, weights, enough_sampled = thinned(sets.weights, enough)
     sample = sets.take(rows)._replace(weights=weights)
     first = smallest_eps(_EPS_STEPS, lambda eps: _fit(sample, eps, enough_sampled)[1], weights)
-    for step in _EPS_STEPS[_EPS_STEPS.index(first) :]:  # The sample may have flattered it.
+    # The first eps was judged on a sample, and may be too small for all the sets.
+    for step in _EPS_STEPS[_EPS_STEPS.index(first) :]:
         fit, labels, core = _fit(sets, step, enough)
         if is_usable(labels, sets.weights):
             break
@@ -96,7 +101,11 @@ def _owners(sets: Sets) -> Ints:
 
 @inlined
 def _prefix_length(search: _Search, items: Codes) -> int:
-    """No shorter than it must be, and longer while counting is cheaper than comparing."""
+    """How many of a query's items to look up.
+
+    That is enough to find every similar set, and more while reading their postings is cheaper than
+    comparing sets.
+    """
     needed = len(items) * (search.denominator - search.numerator) // search.denominator + 1
     postings = 0
     for at in range(len(items)):
@@ -111,7 +120,11 @@ def _prefix_length(search: _Search, items: Codes) -> int:
 def _neighbours(
     search: _Search, query: int, items: Codes, marks: Ints, hits: Ints
 ) -> tuple[float, int]:
-    """Counts each target's `hits` in the prefix, and compares it once they could be enough."""
+    """The weight of the targets that are similar to one query, and their lowest label.
+
+    `hits` counts the prefix items that each target has. A target is compared in full once its hits
+    and the items outside the prefix could make it similar.
+    """
     offsets, postings, targets, labels, numerator, denominator, enough = search
     scale = numerator + denominator  # Sets are similar if shared * scale >= lengths * numerator.
     prefix = _prefix_length(search, items)
@@ -133,7 +146,7 @@ def _neighbours(
 
 @kernel
 def _scan(search: _Search, queries: Sets, rows: Ints) -> tuple[Floats, Ints]:
-    """The results of the queries at `rows`, which rise."""
+    """Run `_neighbours` for the queries at `rows`, which must be in rising order."""
     found, lowest = np.zeros(len(rows)), np.zeros(len(rows), np.int64)
     marks = np.full(len(search.offsets), -1)  # For each item, the last query with it.
     hits = np.zeros(len(search.labels), np.int64)

@@ -1,7 +1,8 @@
-"""A k-d tree whose leaves hold up to `LANES` points side by side.
+"""A k-d tree whose leaves hold up to `LANES` points, laid out for vector arithmetic.
 
-Searches go a leaf at a time: all its points walk the tree together, with a mask of those that are
-still near. Rounding is monotonic, so what a box promises holds exactly for each point in it.
+A search takes a leaf at a time: all its points walk the tree together, with a bit mask of those
+that are still in range. Rounding is monotonic, so a distance to a node's box is an exact bound on
+the distances to the points in it.
 """
 
 from collections.abc import Callable
@@ -35,7 +36,7 @@ class Tree(NamedTuple):
 
 
 def build_tree(points: Floats) -> Tree:
-    """`points` is contiguous and not empty."""
+    """The tree of `points`, which must be contiguous and not empty."""
     order = np.arange(len(points))
     nodes = _split(points, order)
     leaf_nodes = np.flatnonzero(nodes["child"] == 0)
@@ -57,7 +58,7 @@ def for_leaves(work: Callable[..., None], tree: Tree, *arguments: Any) -> None:
 
 
 def _split(points: Floats, order: Ints) -> Records:
-    """The nodes. The top of the tree is split first, and then its branches side by side."""
+    """Build the nodes. The top of the tree is split first, and then its branches in parallel."""
 
     def grow(root: Records, largest: int) -> Records:
         nodes = np.zeros((root["end"] - root["start"]) // 4 + 1, _NODE)

@@ -9,7 +9,7 @@ from streamclust.columns.arrays import Floats, Ints
 
 
 class Ordering(NamedTuple):
-    """The distances are by row. Those that are undefined are infinite."""
+    """The order of the visits, and each row's distances. Undefined ones are infinite."""
 
     order: Ints
     reachability: Floats

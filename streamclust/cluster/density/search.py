@@ -1,7 +1,8 @@
 """The searches behind DBSCAN: which points are core, and which clusters are within reach.
 
-None stores a neighbourhood. Values of points are kept by place in the tree's `order`. Each leaf
-searches outward from itself, since what settles the question is usually close by.
+No search stores a neighbourhood, which keeps memory linear. Arrays of points are indexed by place,
+which is the position in the tree's `order`, unless they are said to be by row. Each leaf searches
+outward from itself, since the points that decide the answer are usually close by.
 """
 
 from typing import NamedTuple
@@ -26,6 +27,8 @@ _UNLABELLED = np.iinfo(np.int32).max
 
 
 class _Census(NamedTuple):
+    """The inputs and the result, `core`, of the search for core points."""
+
     limit: float  # Eps squared.
     min_samples: float
     node_weights: Floats
@@ -35,20 +38,20 @@ class _Census(NamedTuple):
 
 
 class _Reach(NamedTuple):
-    """Each seeker looks for a point of a tree within eps whose label is below its own."""
+    """A search in which each query point, or seeker, looks for a lower label within eps."""
 
     limit: float
     labels: Codes
     lowest: Codes  # Of the labels in each node.
     seekers: Codes  # Their labels.
     own_tree: bool  # Whether the seekers are the tree's own points.
-    # For each label, a lower one that any of its seekers found, or else itself. If this is empty,
-    # the seekers without a label look instead, and each takes the lowest that it finds.
+    # When joining core points: for each label, a lower one that any of its seekers found, or else
+    # itself. When labelling other points it is empty, and each takes the lowest label in reach.
     links: Codes
 
 
 def find_core(tree: Tree, weights: Floats, eps: float, min_samples: float) -> Bools:
-    """Which places have `min_samples` of weight within `eps`. `weights` are by row."""
+    """By place, whether a point has `min_samples` of weight within `eps`. `weights` are by row."""
     sides = tree.highs - tree.lows
     census = _Census(
         limit=eps * eps,
@@ -164,7 +167,10 @@ def _lowest_labels(tree: Tree, labels: Codes) -> Codes:
 
 @inlined
 def _start_walk(tree: Tree, stack: Ints, home: int, mask: int) -> int:
-    """Stack `home` on top of the siblings of it and its ancestors. Returns the stack's depth."""
+    """Fill `stack` so that a walk visits `home` first, and then ever more distant branches.
+
+    Those are the siblings of `home` and of its ancestors. Returns the stack's depth.
+    """
     depth = tree.nodes[home]["depth"] + 1
     stack[depth - 1, 0], stack[depth - 1, 1] = home, mask
     for level in range(depth - 2, -1, -1):
@@ -182,8 +188,10 @@ def _descend(stack: Ints, depth: int, child: int, mask: int) -> int:
 
 @inlined
 def _count(tree: Tree, census: _Census, leaf: int, node: int, mask: int, found: Floats) -> int:
-    """Add to `found` what the masked points of `leaf` see of a node, as far as its box or its own
-    points tell. Returns the mask of those that must ask its children."""
+    """Add to `found` the weight in `node` that is within eps of each masked point of `leaf`.
+
+    Returns the mask of the points for which the node's children must be searched instead.
+    """
     limit = splat(census.limit)
     mask &= to_box(tree, leaf, tree, node) <= limit
     if mask and census.small[node]:
@@ -234,7 +242,10 @@ def _is_looking(search: _Reach, label: int) -> bool:
 def _scan(
     seekers: Tree, leaf: int, mask: int, tree: Tree, node: int, search: _Reach, bounds: Floats
 ) -> None:
-    """Lower the `bounds` of a leaf's masked seekers to the labels that they reach in a leaf."""
+    """Compare the masked seekers of `leaf` with the points of the leaf `node`.
+
+    A seeker that finds a lower label stores it in `search`, and its entry in `bounds` falls.
+    """
     start, first = tree.nodes[node]["start"], seekers.nodes[seekers.leaf_nodes[leaf]]["start"]
     while mask:
         lane = first_lane(mask)

@@ -1,4 +1,4 @@
-"""The exact components of the graph that joins sets of Jaccard similarity at a threshold."""
+"""Exact components of the graph that joins sets whose Jaccard similarity meets a threshold."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _UNKNOWN = -1
 
 # The items are ordered afresh once probes have read this many postings for each stored item.
 _WORK_PER_ORDERING = 400
-_STRIDE = 4096  # How many sequences are added between looks at that work.
+_STRIDE = 4096  # How many sessions are added between checks of that count.
 
 _LOOK = np.array([(SMALLER, LOOK), (LARGER, LOOK)])
 _POST = np.array([(SMALLER, POST), (LARGER, POST)])
@@ -52,7 +52,11 @@ class Nodes(NamedTuple):
         return bool((self.roots != _UNKNOWN).all())
 
     def retain(self, session_nodes: Codes) -> tuple[Nodes, Codes]:
-        """The nodes of these sessions alone, weighted by them, and each session's new node."""
+        """Keep only the nodes of these sessions, weighted by their number of sessions.
+
+        Also returns each session's new node. A component that lost a node may have fallen apart, so
+        its roots become unknown.
+        """
         weights = np.bincount(session_nodes + 1, minlength=len(self.ids) + 1)[1:]
         kept = np.flatnonzero(weights)
         renumbered = np.full(len(self.ids) + 1, NO_SET, np.int32)  # The last one is for -1.
@@ -64,7 +68,7 @@ class Nodes(NamedTuple):
         return Nodes(sets, self.ids[kept], new_roots[self.roots[kept]]), renumbered[session_nodes]
 
     def joined(self, threshold: float) -> Nodes:
-        """The same nodes with a copy of their roots, none of them unknown."""
+        """The same nodes, with every unknown root worked out. The roots are a new array."""
         found, unknown = self.roots.copy(), np.flatnonzero(self.roots == _UNKNOWN)
         found[unknown] = unknown[component_roots(self.sets.take(unknown), threshold)]
         return self._replace(roots=found)
@@ -94,7 +98,7 @@ def component_roots(sets: Sets, threshold: float) -> Codes:
 
 
 class JaccardGraph:
-    """Takes sessions' items one after another, and keeps the components exact all along.
+    """Takes the items of one session after another, and keeps the components exact.
 
     Equal sets are one weighted node. A component's id is the least id of its nodes.
 
@@ -130,7 +134,7 @@ class JaccardGraph:
 
     @staticmethod
     def unjoined(threshold: float, nodes: Nodes) -> JaccardGraph:
-        """The graph of `nodes` as `add` without `join` leaves it."""
+        """A graph that only collects `nodes` and has no components, as after `add(join=False)`."""
         graph = JaccardGraph(threshold)
         graph._table, graph._ids, graph._is_joined = SetTable(nodes.sets), nodes.ids, False
         return graph
@@ -150,7 +154,8 @@ class JaccardGraph:
         """Add sessions, whose serial numbers rise. Their items may repeat, in any order.
 
         Returns each one's node, and its component just after it was added; -1 if it is empty.
-        Without `join`, the graph has only `nodes` from then on: `of` joins them in one batch.
+        With `join=False` the graph stops tracking components for good, and only collects `nodes`.
+        `JaccardGraph.of` can join those later in one batch.
         """
         linked = len(self)
         nodes = self._table.add(offsets, items)
@@ -174,7 +179,7 @@ class JaccardGraph:
         return nodes, self._ids_of(found)
 
     def make_room(self) -> None:
-        """Do now the copying that the next `add` would."""
+        """Grow the arrays now, so that the next `add` is not delayed by copying them."""
         self._table.make_room(1, 1)
         self._grow(len(self) + 1)
 
@@ -189,7 +194,7 @@ class JaccardGraph:
         return self._ids_of(_roots_of(self._parent, np.require(nodes, np.int32, ["C", "W"])))
 
     def resolve(self, ids: Ints) -> Ints:
-        """Today's id for each id given out earlier; -1 if its node is not in the graph."""
+        """The current id of components that may since have merged; -1 if the id's node is gone."""
         return self.components(self._nodes_with(ids))
 
     def sizes(self, ids: Ints) -> Ints:

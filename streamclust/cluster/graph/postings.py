@@ -1,4 +1,7 @@
-"""Growing lists of postings, found by a 64-bit key."""
+"""The storage of an inverted index: growing lists of postings, found by a 64-bit key.
+
+A posting is one set's entry in a list.
+"""
 
 from typing import NamedTuple
 
@@ -25,8 +28,9 @@ _LISTS, _POSTINGS, _VACATED = range(3)
 class Lists(NamedTuple):
     headers: Records  # Open addressing, a power of two long and at most half full.
     postings: Records
-    # How many lists and postings are taken. Then, at `_VACATED + n`, the end of a block of `2**n`
-    # postings that a list has outgrown, or 0. Its last signature leads to the next such block.
+    # The numbers of lists and of postings in use, and then the heads of the free lists. The entry
+    # `_VACATED + n` is the end of a free block of `2**n` postings, or 0. The signature of that
+    # block's last posting holds the end of the next free block.
     used: Ints
 
 

@@ -1,10 +1,11 @@
 """The inverted index that joins a set with every similar one, without comparing all pairs.
 
-Put all items in one order, rare ones first. Two similar sets differ in few items, so each can
-skip only a few before their first common item, and no more than those in all before their second,
-third and so on. A set is *posted* on the list of each item that may be the first common one. If
-that list is crowded, it goes to the lists of the pairs that may come first, and so on down a trie.
-A *probe* walks the same paths, so it meets every similar set.
+This is prefix filtering. Put all items in one order, rare ones first. Two similar sets differ in
+few items, so their first common item is among the first few of each, and so are their second and
+third. A set is *posted* on the list of each item that may be the first common one. If that list is
+crowded, the set goes to the lists of the pairs that may be the first two, and so on down a trie. A
+*probe* walks the same paths, so it meets every similar set. The set that is being posted or probed
+for is called the current set.
 
 The smaller set of a similar pair can skip fewer items than the larger. Hence there are two tries:
 a set is posted in one as the smaller partner and in the other as the larger, and probes each in
@@ -32,7 +33,9 @@ from streamclust.columns.scan import i64
 from streamclust.columns.strings import mix, u64
 
 SMALLER, LARGER = range(2)  # The tries, by the role of the sets posted there.
-POST, JOIN, LOOK = range(3)  # What a walk does. A look finds the least root that it would join.
+# What a walk does: add the set to the lists, merge its component with those of similar sets, or
+# only find the least root that it would be merged with.
+POST, JOIN, LOOK = range(3)
 
 CROWDED = 512  # Reading this many postings costs about as much as finding a few deeper lists.
 _MAX_DEPTH = 8
@@ -46,7 +49,7 @@ _STATUS = np.dtype(
         ("seed", np.int64),
         ("ranks", np.int64),  # How many have been given out.
         ("work", np.int64),  # The postings read.
-        ("visits", np.int64),  # The sets taken in hand. The rest describes the last of them.
+        ("visits", np.int64),  # The sets walked. The fields below describe the current one.
         ("size", np.int64),
         ("smallest", np.int64),  # The least size of a similar set.
         ("signature", np.uint64),  # Sets differ in at least as many items as these do in bits.
@@ -58,7 +61,7 @@ _STATUS = np.dtype(
 class Index(NamedTuple):
     lists: Lists  # By the hash of their path. A collision merely merges two.
     ranks: Codes  # Of each item: the higher the rarer, and 0 until it is first seen.
-    marks: Bools  # The items of the set in hand.
+    marks: Bools  # The items of the current set.
     compared: Ints  # For each node, the last visit that compared itself with it.
     status: Records  # One row.
 
@@ -69,16 +72,19 @@ class Forest(NamedTuple):
     sets: Sets
     parent: Codes
     sizes: Ints  # The rows counted in each root's component.
-    merges: Ints  # One number.
+    merges: Ints  # Has one element: how many merges were made.
 
 
 class Job(NamedTuple):
-    """Rows that name sets. A set is walked at its first row, and these come in rising order."""
+    """A batch of rows to process, each of which is the number of a set or `NO_SET`.
+
+    A set is walked only at the first row that names it. Sets must first appear in rising order.
+    """
 
     sets: Sets
     rows: Codes
     walks: Ints  # [walk, (trie, action)]
-    roots: Codes  # Filled with the root of each row right after it.
+    roots: Codes  # The output: each row's root just after that row was processed.
 
 
 def new_index(numerator: int, denominator: int, items: Codes) -> Index:
@@ -92,7 +98,10 @@ def new_index(numerator: int, denominator: int, items: Codes) -> Index:
 
 
 def run(index: Index, forest: Forest, job: Job, walked: int) -> tuple[Index, int]:
-    """Do a job whose first `walked` sets need no walk. Returns the index and the new `walked`."""
+    """Do a job, given that the first `walked` sets were walked before.
+
+    Returns the index, which may have grown, and the new value of `walked`.
+    """
     lengths = np.diff(job.sets.offsets[walked : max(walked, job.rows.max(initial=0) + 1) + 1])
     items = job.sets.items[job.sets.offsets[walked] :][: lengths.sum()]
     item_count = int(items.max(initial=0)) + 1
@@ -118,7 +127,10 @@ def _skips(index: Index, size: int, role: int) -> int:
 
 @inlined
 def _deepest(size: int, skips: int) -> int:
-    """How long a set's paths may be: within the items it must share, and not too many."""
+    """The deepest level at which a set may be posted.
+
+    A path can't be longer than the items that the set must share, and there must not be too many.
+    """
     depth, paths = 1, skips + 1
     while depth < min(size - skips, _MAX_DEPTH):
         paths = paths * (skips + depth + 1) // (depth + 1)
@@ -144,7 +156,7 @@ def _sort_descending(values: Ints, length: int) -> None:
 
 @inlined
 def _make_current(index: Index, sets: Sets, row: int, ranks: Ints) -> None:
-    """Mark a set's items, describe it in the status, and put its `ranks` in order."""
+    """Make a set the current one: mark its items, fill in the status, and sort its `ranks`."""
     status, start = index.status[0], sets.offsets[row]
     status.visits += 1
     status.size, status.signature = sets.offsets[row + 1] - start, 0
@@ -161,7 +173,7 @@ def _make_current(index: Index, sets: Sets, row: int, ranks: Ints) -> None:
 
 @inlined
 def _is_similar(index: Index, sets: Sets, other: int) -> bool:
-    """Whether the set in hand is similar to node `other`."""
+    """Whether the current set is similar to node `other`."""
     status, start, end = index.status[0], sets.offsets[other], sets.offsets[other + 1]
     spare = (end - start) * status.denominator - status.size * status.numerator
     cost = status.numerator + status.denominator
@@ -180,7 +192,7 @@ def _is_reached(root: int, ours: int, action: int) -> bool:
 
 @inlined
 def _meet(index: Index, forest: Forest, other: int, action: int) -> bool:
-    """Act on node `other` if it is similar. Returns whether its component is now reached."""
+    """Do `action` if node `other` is similar. Returns whether its component can now be skipped."""
     status, root = index.status[0], find(forest.parent, other)
     if _is_reached(root, status.root, action):
         return True
@@ -219,7 +231,7 @@ def _root_at(index: Index, forest: Forest, posting: int) -> int:
 
 @inlined
 def _scan(index: Index, forest: Forest, slot: np.uint64, shared: int, action: int) -> None:
-    """Meet the sets of a list, with which the set in hand shares at most `shared` items."""
+    """Compare the current set with those of a list, which share at most `shared` items with it."""
     status, header = index.status[0], index.lists.headers[slot]
     largest = shared * (status.numerator + status.denominator) // status.numerator - status.size
     at, unsettled, end = header.start, header.start + header.settled, header.start + header.length
@@ -236,9 +248,10 @@ def _scan(index: Index, forest: Forest, slot: np.uint64, shared: int, action: in
 
 @inlined
 def _settle(index: Index, forest: Forest, slot: np.uint64) -> None:
-    """Gather the component in hand at the front of a list, so that its later sets skip them.
+    """Move postings of the current set's component to the front of a list.
 
-    Postings are drawn until one is of another component, so a scattered list costs little.
+    Later sets of that component then skip them all at once. Postings are drawn at random until one
+    is of another component, so a list of many components costs little.
     """
     status, header = index.status[0], index.lists.headers[slot]
     while header.length - header.settled > 4:
@@ -267,7 +280,7 @@ def _post(index: Index, slot: np.uint64, key: np.uint64, node: int) -> bool:
 def _walk(
     index: Index, forest: Forest, node: int, ranks: Ints, stack: Ints, trie: int, action: int
 ) -> bool:
-    """Take the set in hand down its paths in a trie. False if there is no room to post it.
+    """Walk the current set's paths in a trie. Returns False if there is no room to post it.
 
     For each depth, `stack` holds the key of the path so far and the next position to try.
     """

@@ -30,6 +30,7 @@ def threshold_for(sets: Sets, clusters: int) -> float:
 
 
 def sweep_row(sets: Sets, threshold: float) -> SweepRow:
+    """The number of components at `threshold`, and the largest one's share of the weight."""
     sizes = np.bincount(component_roots(sets, threshold), sets.weights)
     share = float(sizes.max() / sizes.sum()) if sets.size else 0.0
     return SweepRow(threshold, int(np.count_nonzero(sizes)), share)

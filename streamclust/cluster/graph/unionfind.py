@@ -1,4 +1,4 @@
-"""Disjoint sets as one array: `parent` starts as `arange(n)`, and a root is its set's least."""
+"""Union-find in one array. `parent` starts as `arange(n)`; a set's root is its least member."""
 
 import numpy as np
 

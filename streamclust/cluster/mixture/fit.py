@@ -35,7 +35,7 @@ _NEGLIGIBLE = 0.003  # A count below this is dropped, which keeps a stored mixtu
 
 
 class _Predictor:
-    """What a mixture answers, whether it is fixed or online."""
+    """The predictions that the fixed and the online mixture share."""
 
     count: int  # The number of interests.
     _tally: Tally
@@ -70,6 +70,7 @@ class Mixture(_Predictor):
     priors: Floats  # The odds of each interest before any page is seen.
     sizes: Floats  # The sessions of each interest.
 
+    # Mypy takes a cached property for a read-only one, hence the ignores in this class.
     @cached_property
     def count(self) -> int:  # type: ignore[override]
         return len(self.sizes)
@@ -101,7 +102,7 @@ class Mixture(_Predictor):
 
 
 class OnlineMixture(_Predictor):
-    """Carries a mixture on, session by session. New pages join it up to `MAX_PAGES`."""
+    """A mixture that goes on learning, session by session. It adds pages up to `MAX_PAGES`."""
 
     def __init__(self, mixture: Mixture) -> None:
         self.count = mixture.count
@@ -112,7 +113,7 @@ class OnlineMixture(_Predictor):
         return _mixture_of(self._tally, self._pages.items[: self._pages.used[0]], self.count)
 
     def learn(self, offsets: Ints, items: Codes) -> None:
-        """Count each sequence of items for the interests, by how likely each is so far."""
+        """Count each sequence of items towards every interest, in proportion to its probability."""
         if self.count:
             sequences = Sets(*as_sequences(offsets, items), np.ones(len(offsets) - 1))
             self._make_room(sequences.items[offsets[0] : offsets[-1]])
@@ -192,7 +193,10 @@ def _sampled(sets: Sets, seed: int) -> Sets:
 
 
 def _in_rows(sets: Sets, pages: Pages) -> Sets:
-    """The sets that have weight and modelled pages, as the rows of the first of those pages."""
+    """The sets with their items replaced by rows of `pages`, and cut to `MAX_LENGTH`.
+
+    Items that are not modelled are dropped, and so are sets that are then empty or have no weight.
+    """
     rows = grown(pages.rows, int(sets.items.max(initial=0)) + 1)[sets.items] - 1
     offsets = offsets_of((rows >= 0).view(np.int8))[sets.offsets]
     kept = (np.diff(offsets) > 0) & (sets.weights > 0)

@@ -1,4 +1,4 @@
-"""The kernels of the mixture of multinomials: who is likely to visit these pages, and counting."""
+"""The kernels of the mixture of multinomials, which infer and count a session's interests."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,8 @@ from streamclust.columns.scan import i64
 
 MAX_LENGTH = 50  # Of a session's distinct pages, only this many count.
 
-# Each interest starts with some views, spread as the whole site's are: a few, and a share of all.
+# Smoothing gives each interest some extra views, spread over the pages as the whole site's are.
+# Their number is a constant plus a share of all views.
 _SMOOTHING, _SMOOTHING_SHARE = 5.0, 0.004
 
 _LENGTHS = np.arange(MAX_LENGTH + 1).clip(1)
@@ -35,7 +36,7 @@ _EVIDENCE_BY_LENGTH = _LENGTHS**-0.15
 
 
 class Tally(NamedTuple):
-    """What has been counted. The last axis has the interests, and zeros up to whole `LANES`."""
+    """The counts of a mixture. The axis of interests is padded with zeros to whole `LANES`."""
 
     counts: Floats  # [page, interest]
     views: Floats  # [page], summed over the interests.
@@ -45,7 +46,7 @@ class Tally(NamedTuple):
 
 
 class Pages(NamedTuple):
-    """The items that have a row in a tally."""
+    """The mapping between the caller's item codes and the rows of a tally."""
 
     rows: Codes  # For each item, its row plus one, or 0.
     items: Codes  # For each row, with room for more.
@@ -145,9 +146,10 @@ def count_all(tally: Tally, sets: Sets, shares: Floats) -> None:
 
 @kernel
 def sweep(tally: Tally, sets: Sets, shares: Floats) -> float:
-    """Share out each counted set afresh, judged by all other sessions; changes `tally`, `shares`.
+    """One pass of leave-one-out EM, which updates `tally` and `shares`.
 
-    Returns the weighted sum of their leave-one-out log-likelihoods.
+    Each set's shares in the interests are inferred again from the counts of all other sessions.
+    Returns the weighted sum of the leave-one-out log-likelihoods.
     """
     blocks, score = shares.shape[1] // LANES, 0.0
     own, change = np.empty(shares.shape[1]), np.empty(shares.shape[1])
@@ -201,7 +203,7 @@ def _likeliest(shares: Floats) -> int:
 
 
 class Reading(NamedTuple):
-    """What `read` fills in: a row for each sequence, or no rows for what is not wanted."""
+    """The outputs of `read`. Each has a row for each sequence, or is empty if it isn't wanted."""
 
     labels: Codes
     chances: Floats
@@ -215,7 +217,10 @@ NO_TALLY = empty_tally(0, 0)
 
 @kernel
 def read(tally: Tally, pages: Pages, sequences: Sets, reading: Reading, target: Tally) -> None:
-    """Judge sequences of items by `tally`, and count them in `target` unless it has no pages."""
+    """Infer each sequence's interests from `tally`, and write them to `reading`.
+
+    The sequences are also counted in `target`, unless that is `NO_TALLY`.
+    """
     found, known = np.empty(MAX_LENGTH, np.int32), np.empty(MAX_LENGTH, np.int32)
     no_own, shares = np.zeros(len(tally.totals)), np.empty(len(tally.totals))
     for row in range(len(sequences.offsets) - 1):

@@ -1,4 +1,4 @@
-"""The search for a mixture's interests: seed too many, then drop the least missed in turn."""
+"""The search for a mixture's interests: seed too many, then drop the least useful in turn."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,10 +41,11 @@ class Fit:
 
 
 class Search:
-    """Looks for `count` interests, or as many as earn their place, in sets of a tally's rows.
+    """Looks for `count` interests or, without a count, for as many as improve the fit enough.
 
-    A quarter of the sessions is held out to judge the count. Leaving out one at a time is too
-    kind for that: the others were grouped with its help, so a cut along rare pages seems to gain.
+    The items of `sets` are rows of a tally. To choose the count, a quarter of the sessions is held
+    out. A leave-one-out score would choose too many: the session that is left out has helped to
+    group the others, so even a split along rare pages would seem to gain.
     """
 
     def __init__(self, sets: Sets, pages: int, count: int | None, seed: int) -> None:
@@ -60,9 +61,9 @@ class Search:
         self._worth = _WORTH + _WORTH_PER_VIEW * float((self._weights * self._sets.lengths).sum())
 
     def best(self, start: Floats) -> Fit:
-        """The best fit, from each set's shares in the earlier interests, if there were any.
+        """The best fit. `start` has each set's shares in the earlier interests, if there were any.
 
-        Those all stay, and no other is added, unless that is clearly better.
+        The earlier interests are kept, and none is added, unless a change is clearly better.
         """
         fit = self._improved(start[self._fitted_rows])
         if self._count is None and not start.shape[1]:  # The first seeds may miss an interest.
@@ -91,6 +92,7 @@ class Search:
         return best
 
     def _merit(self, fit: Fit) -> float:
+        """The fit's score, less a penalty for each interest."""
         return fit.score - self._worth * fit.count
 
     def _refined(self, shares: Floats, sweeps: int) -> Fit:
@@ -105,7 +107,7 @@ class Search:
         return Fit(tally, shares[:, :count], score)
 
     def _held_out_score(self, tally: Tally) -> float:
-        """The judges' log-likelihood, scaled up to the fitted sessions."""
+        """The log-likelihood of the held-out sessions, scaled to the weight of the fitted ones."""
         reading = NO_READING._replace(log_likelihoods=np.empty(self._held_out.size))
         pages = pages_of(np.arange(self._pages, dtype=np.int32))
         read(tally, pages, self._held_out, reading, NO_TALLY)
@@ -131,9 +133,10 @@ class Search:
         return np.hstack([0.01 * shares, np.array(columns).T])
 
     def _shrinking(self, fit: Fit, earlier: int, likely: int) -> Iterator[Fit]:
-        """`fit` and ever smaller ones, in long steps while far above a `likely` count.
+        """Yield `fit`, and then fits with ever fewer interests.
 
-        The `earlier` interests, which come first, are spared until one new one is left.
+        Several are dropped at once while there are far more than `likely`. The first `earlier`
+        interests are not dropped until only one new interest is left.
         """
         while True:
             yield fit

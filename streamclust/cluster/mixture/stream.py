@@ -49,7 +49,10 @@ class MixtureStream:
 
 
 def continuing_order(likeness: Floats) -> Ints:
-    """An order of the new clusters (columns) that puts each in the place of a like old one."""
+    """An order of the new clusters that gives each the number of a similar old one.
+
+    `likeness` has a row for each old cluster and a column for each new one.
+    """
     places = likeness.shape[1]
     square = np.pad(likeness[:places], ((0, max(places - len(likeness), 0)), (0, 0)))
     order: Ints = linear_sum_assignment(square, maximize=True)[1]

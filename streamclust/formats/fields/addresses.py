@@ -49,7 +49,7 @@ class Proxies:
 
 
 def with_agent(address: Strings, agent: Strings) -> Strings:
-    """The address and, where there is an agent, a dash and eight digits of its hash."""
+    """A visitor id: the address, then a dash and eight hex digits of any user agent's hash."""
     agent = only(agent, address.end > address.start)
     digits = bytearray((agent.hashes() >> u64(32)).astype(">u4").tobytes().hex(), "ascii")
     tags = Strings.packed(np.frombuffer(digits, np.uint8), np.arange(0, len(digits) + 1, 8))
@@ -58,7 +58,7 @@ def with_agent(address: Strings, agent: Strings) -> Strings:
 
 @cache
 def _words(text: str) -> Hashes:
-    """A network's first and last IPv6 address, as eight-byte halves."""
+    """A network's first and last address in IPv6 form, each as two 64-bit halves."""
     network = ip_network(text)
     shift = 0 if isinstance(network, IPv6Network) else _IPV4_IN_IPV6
     ends = int(network.network_address) + shift, int(network.broadcast_address) + shift
@@ -78,7 +78,11 @@ def _all_bare(column: Strings) -> bool:
 
 @kernel
 def _find_clients(chains: Strings, networks: Hashes, is_strict: bool) -> tuple[Ints, Ints]:
-    """Walk each chain back from the peer, for as long as what it says can be believed."""
+    """Where the client's address is in each list of addresses, which ends with the peer's.
+
+    A public peer is the client. Behind a trusted peer, the client is the last public address if
+    `is_strict`, and otherwise the first. If none is public, it is the first address.
+    """
     data, start, end = chains
     first, last = np.zeros(len(start), np.int64), np.zeros(len(start), np.int64)
     for row in range(len(start)):
@@ -122,7 +126,7 @@ def _kind(data: Bytes, start: int, end: int, networks: Hashes) -> int:
 
 @inlined
 def _parse(data: Bytes, at: int, end: int) -> tuple[bool, np.uint64, np.uint64]:
-    """Whether the text is an IP address, and its halves as one of IPv6."""
+    """Whether the text is an IP address, and the two 64-bit halves of its IPv6 form."""
     high = low = u64(0)
     if find(data, at, end, DOT) < end:
         while find(data, at, end, COLON) < end:  # As in ::ffff:10.0.0.1.

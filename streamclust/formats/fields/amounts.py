@@ -14,9 +14,10 @@ _FULL_WIDTH = {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789,.-"}
 
 
 def parse_amounts(column: Strings, decimal_mark: str = "auto", is_local: bool = False) -> Floats:
-    """Text that is no number gives 0. NaN stands for one whose mark could mean two things.
+    """Each row as a number: 0 if it is none, and NaN if it is ambiguous, as 1,234 is.
 
-    A bare 1.234 is in doubt only if the source `is_local`: written by the habits of some country.
+    A plain 1.234 is ambiguous only if `is_local`, which says that the source may follow a locale in
+    which a dot separates thousands.
 
     >>> parse_amounts(Strings.of(["12.5", "$1,234.50", "1.234,5 €", "red", "1,234"])).tolist()
     [12.5, 1234.5, 1234.5, 0.0, nan]
@@ -30,6 +31,7 @@ def parse_amounts(column: Strings, decimal_mark: str = "auto", is_local: bool = 
 
 
 def _spelled_amount(text: pl.Expr, decimal_mark: str) -> pl.Expr:
+    """The slow path, for amounts with a currency, separators of thousands or a decimal comma."""
     text = text.str.replace_many(_FULL_WIDTH).str.replace_all(r"[A-Z]{1,3}\$|[\p{Sc}\s'\u2019]", "")
     text = text.str.replace_all(f"^{_CURRENCY}|{_CURRENCY}$", "")
     text = text.str.replace("\N{MINUS SIGN}", "-", literal=True).str.replace(r"^\((.*)\)$", "-${1}")
@@ -53,7 +55,10 @@ def _spelled_amount(text: pl.Expr, decimal_mark: str) -> pl.Expr:
 
 @kernel
 def _plain_decimals(column: Strings, may_group: bool) -> Floats:
-    """Numbers such as -12.50, 0 for no text, and NaN for any other or, `may_group`, 1.234."""
+    """The fast path, for numbers such as -12.50. Empty text gives 0, and any other text NaN.
+
+    With `may_group` a dot may separate thousands, so a number such as 1.234 gives NaN too.
+    """
     data, start, end = column
     values = np.zeros(len(start))
     for row in range(len(start)):

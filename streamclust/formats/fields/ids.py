@@ -10,7 +10,7 @@ ID_ROLES = ("visitor", "user_id", "event_id")
 
 
 def is_rounded(ids: Strings) -> Bools:
-    """Which have lost their last digits, so that several visitors would share them.
+    """Which ids were rounded to scientific notation, so that several visitors would share them.
 
     >>> is_rounded(Strings.of(["1.23457E+15", "1,2E+12", "ann+15"])).tolist()
     [True, True, False]
@@ -19,7 +19,7 @@ def is_rounded(ids: Strings) -> Bools:
 
 
 def without_zero_fraction(ids: Strings) -> Strings:
-    """Whole ids are floats in a column that has gaps.
+    """Strip the ".0" that integer ids get when missing values make their column one of floats.
 
     >>> without_zero_fraction(Strings.of(["12.0", "10.1.0.0"])).to_list()
     ['12', '10.1.0.0']
@@ -29,7 +29,10 @@ def without_zero_fraction(ids: Strings) -> Strings:
 
 
 def _matching(ids: Strings, pattern: str, mark: np.uint8, from_end: int) -> Bools:
-    """The slow `pattern` is tried only on the few ids that have `mark` at that place."""
+    """Which ids match `pattern`.
+
+    The pattern is slow, so it is tried only where the byte `from_end` before the end is `mark`.
+    """
     if not len(ids.data):
         return np.zeros(ids.size, np.bool_)
     found: Bools = ids.data.take(ids.end - from_end, mode="clip") == mark

@@ -20,7 +20,8 @@ _PROTOCOL = u64(int.from_bytes(b" HTTP/", "little"))
 
 
 def request_targets(column: Strings) -> Strings:
-    """
+    """The URL of each HTTP request line. Other text is left as it is.
+
     >>> request_targets(Strings.of(["GET /a HTTP/1.1", "/b", "FAQ page"])).to_list()
     ['/a', '/b', 'FAQ page']
     """
@@ -29,6 +30,7 @@ def request_targets(column: Strings) -> Strings:
 
 @kernel
 def statuses(column: Strings) -> NDArray[np.int16]:
+    """Each row's HTTP status, or 0 if it doesn't begin with a number of three digits."""
     data, start, end = column
     statuses = np.empty(len(start), np.int16)
     for row in range(len(start)):

@@ -29,7 +29,7 @@ from streamclust.columns.scan import (
 )
 from streamclust.columns.strings import Strings, u64, word_at
 
-# What came of reading a time.
+# The outcomes of reading a time. `NAIVE` is a valid time that has no zone.
 EXACT, NAIVE, INVALID, AMBIGUOUS = range(4)
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
@@ -46,6 +46,7 @@ _TO_OVERFLOW, _OVERFLOW = u64(0x76767F76767F7676), u64(0x8080808080808080)
 
 
 def _packed(words: str) -> Ints:
+    """Each word as one integer, as `_word` reads it, so that kernels can compare words."""
     return np.array([int.from_bytes(word.encode(), "big") for word in words.split()])
 
 
@@ -85,7 +86,7 @@ def parse_times(column: Strings, timezone: str = "UTC", date_order: str = "auto"
 
 
 def parse_spelled(column: Strings, date_order: str) -> Times:
-    """The slower reading, of any spelling. A time without a zone comes out as `NAIVE`."""
+    """The slow path, which reads any spelling. A time without a zone comes out as `NAIVE`."""
     allowed = np.array([date_order in ("auto", order) for order in DATE_ORDERS])
     return Times(*_parse_spelled(column, allowed))
 
@@ -101,6 +102,7 @@ def is_clock(column: Strings) -> Bools:
 
 @inlined
 def _midnight(year: int, month: int, day: int) -> int:
+    """The start of a day in microseconds since 1970, or `_NONE` if the date is not valid."""
     is_leap = year & 3 == 0 and year != 2100
     length = 28 + is_leap if month == 2 else 30 + ((month + (month >> 3)) & 1)
     if not (1970 <= year < 2200 and 1 <= month <= 12 and 1 <= day <= length):
@@ -120,7 +122,7 @@ def _clock(hour: int, minute: int, second: int) -> int:
 
 @inlined
 def _two(data: Bytes, at: int) -> int:
-    """Two digits, or a number so far below zero that a year made with it is so too."""
+    """The value of two digits, or -10,000, which makes even a year built from it negative."""
     tens, ones = peek(data, at, at + 2), peek(data, at + 1, at + 2)
     return tens * 10 + ones - 528 if is_digit(tens) & is_digit(ones) else -10_000
 
@@ -172,7 +174,10 @@ def _index(words: Ints, word: int) -> int:
 
 @inlined
 def _epoch(data: Bytes, start: int, end: int) -> int:
-    """Read the leading 16 digits as microseconds, if the size is that of one of the four units."""
+    """An epoch number in seconds, ms, µs or ns as microseconds, or `_NONE` if it is none.
+
+    The number of digits before the point tells the unit, so the first 16 digits are enough.
+    """
     micros = digits = 0
     point = -1
     at = start
@@ -200,7 +205,7 @@ def _epoch(data: Bytes, start: int, end: int) -> int:
 
 @inlined
 def _standard_date(data: Bytes, at: int) -> tuple[int, int]:
-    """Read `2026-01-05` or `05/Jan/2026`, and say how far on the time of day begins."""
+    """Read `2026-01-05` or `05/Jan/2026`. Returns its midnight and the offset of the time."""
     if data[at + 4] == DASH and data[at + 7] == DASH:
         year = _two(data, at) * 100 + _two(data, at + 2)
         return _midnight(year, _two(data, at + 5), _two(data, at + 8)), 11
@@ -231,7 +236,7 @@ def _standard_time(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 @kernel
 def _parse_standard(column: Strings) -> tuple[Ints, NDArray[np.int8]]:
-    """Read the spellings that programs write. Neighbours mostly share their date."""
+    """The fast path, for the spellings that programs write. A repeated date is parsed once."""
     data, start, end = column
     time, outcome = np.empty(len(start), np.int64), np.empty(len(start), np.int8)
     date, midnight, skip = (u64(0), u64(0)), _NONE, 0
@@ -336,7 +341,10 @@ def _time_of_day(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 @inlined
 def _date(numbers: Ints, named_month: int, order: int) -> int:
-    """A year of four digits, or a month's name, leaves less for `order` to decide."""
+    """The midnight of the date that `numbers` give when read in `order`, or `_NONE`.
+
+    A month's name or a leading year settles the order, whatever `order` says.
+    """
     first, second, third = numbers[0], numbers[1], numbers[2]
     if named_month:
         month = named_month

@@ -1,1 +1,8 @@
-"""Readers find the fields of records. What the fields mean is in `streamclust.formats.catalog`."""
+"""Readers find the fields of records. What the fields mean is in `formats.catalog`.
+
+- `cells`: the `Reader` base class and `Cells`, its result.
+- `json_objects`, `delimited`, `access_log`, `template`: a reader for each syntax.
+- `missing`: the texts, such as "null" and "-", that stand for a missing value.
+
+They import `formats.catalog`, `formats.records`, `columns` and `errors`.
+"""

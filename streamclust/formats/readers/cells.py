@@ -21,12 +21,16 @@ GOOD, MALFORMED, TOO_DEEP = range(3)
 
 
 class Cells(NamedTuple):
-    """A field takes a column only once a record has it, so absent fields cost nothing."""
+    """Where each field is in each record of a batch.
+
+    A field is an index into the reader's `names`. It is given a column only once some record has
+    it, so absent fields cost nothing.
+    """
 
     data: Bytes
     spans: Ints  # By column: the start in each record, then the end. Both are 0 where absent.
     column_of: Ints  # By field, -1 for none; then, in the last place, the number of columns.
-    suspect: Ints  # By column, whether it needs tidying.
+    suspect: Ints  # By column, whether it may hold padding or missing values: see `tidy`.
     faults: NDArray[np.int8]  # By record.
     is_ascii: bool  # If so, no column needs to be checked for UTF-8.
 
@@ -38,13 +42,17 @@ class Cells(NamedTuple):
         return fields
 
     def column(self, index: int) -> Strings:
-        """Not yet known to be UTF-8."""
+        """The text of a column, which has not yet been checked to be UTF-8."""
         return Strings(self.data, self.spans[index, 0], self.spans[index, 1])
 
 
 @inlined
 def put(cells: Cells, field: int, row: int, start: int, end: int) -> None:
-    """Note a field's place. Columns beyond those of `spans` are only counted."""
+    """Record where a field is in record `row`.
+
+    If `spans` has no room for the field's column, the column is only counted. The reader then tries
+    again with more room.
+    """
     data, spans, column_of, suspect, _, _ = cells
     if column_of[field] < 0:
         column_of[field] = column_of[-1]
@@ -68,7 +76,7 @@ class Reader(ABC):
     escape: np.uint8 | None = BACKSLASH  # The byte that escapes begin with.
     doubles_quotes = False  # Whether two quotes stand for one, within a field that is quoted.
     is_log = False  # Logs hold the bytes that clients sent, which need not be text.
-    is_local = False  # Whether it is what spreadsheets write where the comma marks decimals.
+    is_local = False  # Whether numbers may have a decimal comma, as in tables with semicolons.
     is_keyed = False  # Whether each record names its own fields.
     stands_alone = True  # Whether a record can be read without its file's header.
     fallback: Reader | None = None  # For the records that this one finds malformed.
@@ -99,7 +107,7 @@ class Reader(ABC):
             self._capacity = int(column_of[-1])
 
     def _unescape(self, records: RawRecords, cells: Cells, escape: np.uint8) -> Cells:
-        """This writes to a copy of the records, which may yet be read again or sent on."""
+        """Undo escapes in a copy of the buffer, as the records may be read again or sent on."""
         for column in range(cells.column_of[-1]):
             rows = np.flatnonzero(holds(cells.column(column), escape))
             if self.doubles_quotes:

@@ -1,4 +1,4 @@
-"""Rows of CSV and its kin."""
+"""Rows of CSV, TSV and other tables with a separator."""
 
 import codecs
 from collections.abc import Collection, Sequence
@@ -30,6 +30,7 @@ class DelimitedReader(Reader):
         )
 
     def is_another_header(self, line: bytes) -> bool:
+        """Whether `line` is a different header: it shares two names or more with this one."""
         cells = line.removeprefix(codecs.BOM_UTF8).split(bytes([self._separator]))
         names = [cell.strip(b'" ').lower() for cell in cells]
         return len(set(names) & set(self._header) - {b""}) > 1 and names != self._header
@@ -50,7 +51,7 @@ def _read_rows(records: RawRecords, separator: np.uint8, fields: Ints, cells: Ce
 def _read_row(
     data: Bytes, at: int, end: int, separator: np.uint8, fields: Ints, cells: Cells, row: int
 ) -> bool:
-    """`fields` lists the wanted columns in order, then -1."""
+    """Read one row, and say if it is well formed. `fields` has the wanted columns, then -1."""
     width = len(cells.column_of) - 1
     column = wanted = 0
     while at <= end:

@@ -1,4 +1,4 @@
-"""JSON objects. The whole record is checked, and only the wanted fields are noted."""
+"""JSON objects. The syntax of the whole record is checked, but only wanted fields are kept."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -56,7 +56,11 @@ class _Paths(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    """A record's shape is its text but for the values. Most records have the shape of the last."""
+    """Working memory for reading a batch.
+
+    A record's shape is its text without the values. Most records have the same shape as the one
+    before, and are then read by comparing bytes, without parsing their keys.
+    """
 
     stack: Ints  # For each open container but the innermost: its closing byte and its node.
     shape: Ints  # For each value: the start and length of the text before it, and its field.
@@ -111,7 +115,7 @@ def _spellings(key: str) -> set[str]:
 def _slot_of(
     paths: _Paths, node: int, data: Bytes, start: int, end: int
 ) -> tuple[np.uint64, np.uint64]:
-    """The slot of the edge from `node` by a key, or the free one for it; and its hash."""
+    """The slot and hash of the edge that leaves `node` by a key. The slot is free if none does."""
     edge = quick_hash(data, start, end, paths.seed, ANY_CASE) + u64(node) * paths.seed
     mask = u64(len(paths.edges) - 1)
     slot = edge * u64(0x9E3779B97F4A7C15) >> u64(40) & mask
@@ -160,10 +164,10 @@ def _read_objects(records: RawRecords, paths: _Paths, cells: Cells) -> None:
 
 @inlined
 def _read_alike(data: Bytes, at: int, end: int, shape: Ints, cells: Cells, row: int) -> bool:
-    """Read a record if it has `shape`.
+    """Read a record on the guess that it has `shape`, and say whether it did.
 
-    What is noted before the record departs from the shape needs no undoing: up to there it has the
-    same keys, so `_read_object` notes the same values again.
+    A wrong guess needs no undoing. Up to the first difference the record has the same keys, so
+    `_read_object` stores the same values again.
     """
     index = u64(0)
     while True:
@@ -180,7 +184,10 @@ def _read_alike(data: Bytes, at: int, end: int, shape: Ints, cells: Cells, row: 
 def _read_object(
     data: Bytes, start: int, end: int, paths: _Paths, scratch: _Scratch, cells: Cells, row: int
 ) -> tuple[int, bool]:
-    """Each round reads one value. Returns the verdict, and whether the shape was noted."""
+    """Parse a record in full, one value in each round of the loop.
+
+    Returns the verdict, and whether the record's whole shape is now in `scratch`.
+    """
     stack, shape, key = scratch
     at, text, node = skip_space(data, start, end), start, _ROOT
     depth = closer = parent = values = 0

@@ -1,4 +1,4 @@
-"""Fields that hold no value, though they hold text."""
+"""Missing values that are written as text, such as "null", "-" or "(not set)"."""
 
 import numpy as np
 
@@ -7,7 +7,8 @@ from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.scan import ANY_CASE, SPACE, skip_space, trim_space
 from streamclust.columns.strings import same_bytes, tail_word, u64, word_at
 
-# What programs write where they have no value. Case doesn't matter, nor bytes after the eighth.
+# What programs write for a missing value. Only the length and the first eight bytes are compared,
+# in any letter case.
 _MISSING_VALUES = (
     *("-", "null", "none", "nan", "n/a", "na", "<NA>", "\\N", "(null)", "(not set)"),
     *("undefined", "[object Object]"),
@@ -17,7 +18,7 @@ _WORDS = np.array(
     [u64(int.from_bytes(word[:8].encode(), "little")) | ANY_CASE for word in _MISSING_VALUES]
 )
 
-# By first byte, a bit for each length at which a field needs a closer look.
+# For each first byte, a bit for each length at which a field may be a missing value or padded.
 _SUSPECT = np.array(
     [
         sum({1 << len(word) for word in _MISSING_VALUES if word[0] == chr(byte).lower()})
@@ -33,14 +34,14 @@ _SUSPECT[_NIL_UUID[0]] |= 1 << len(_NIL_UUID)
 
 @inlined
 def is_suspect(data: Bytes, start: int, end: int) -> int:
-    """1 if `tidy` may change a field, which must not be empty."""
+    """1 if a field may be a missing value or have space around it. It must not be empty."""
     length = end - start if end - start < 63 else 63
     return int(_SUSPECT[data[u64(start)]] >> length & 1 | (data[u64(end - 1)] <= SPACE))
 
 
 @kernel
 def tidy(data: Bytes, starts: Ints, ends: Ints) -> None:
-    """Take the space off each field, and empty those that stand for nothing, in place."""
+    """Trim the space around each field and empty the missing values, by moving starts and ends."""
     for row in range(len(starts)):
         if starts[row] < ends[row] and is_suspect(data, starts[row], ends[row]):
             start = skip_space(data, starts[row], ends[row])

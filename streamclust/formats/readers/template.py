@@ -93,7 +93,7 @@ def log_format_reader(description: str, log_format: str, wanted: Collection[str]
 
 
 def _as_variable(directive: re.Match[str]) -> str:
-    """Apache's directive as nginx would write it. Trailing spaces count those in the value."""
+    """An Apache directive as an nginx variable, with a trailing space for each in its value."""
     argument, letter = directive.groups()
     if letter == "t" and argument:
         return "${time" + " " * argument.count(" ") + "}"
@@ -127,7 +127,7 @@ def _read_line(data: Bytes, at: int, end: int, template: _Template, cells: Cells
         for _ in range(spaces[field]):
             at = min(find(data, at, end, SPACE) + 1, end)
         length = texts.end[field + 1] - texts.start[field + 1]
-        if length == 0:  # The last field runs up to any that the template doesn't know.
+        if length == 0:  # The last field ends with the line, or at a tab if tabs separate fields.
             stop = texts.data[texts.end[field] - 1] if field else SPACE
             at = find(data, at, end, stop) if stop < SPACE else end
         else:

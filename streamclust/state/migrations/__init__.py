@@ -1,8 +1,8 @@
 """Brings state of an older format up to the newest. No other package knows an older one.
 
-Each module turns the format before it into its own. It is given each thing that is stored: a
-snapshot, a journal entry or a message. It works on plain data and imports nothing from the engine,
-so it stays right however the engine changes.
+Each module converts the previous format to the one that it is named for. It is called for
+everything that is stored: a snapshot, a journal entry or a message. It works on plain data and may
+import only `columns` and `errors`, so it stays right however the engine changes.
 """
 
 from typing import Any

@@ -1,4 +1,4 @@
-"""Format 2 remembers what it takes to accept late clicks, and names no private page."""
+"""From format 1 to 2, which can accept late clicks and keeps private pages out of Models."""
 
 import json
 from typing import Any, TypeAlias
@@ -32,15 +32,15 @@ def migrate(stored: Stored) -> None:
 
 
 def _mend_limits(sessions: Stored) -> None:
-    """A command could store a `max_duration` below the gap, and the folder then never opened."""
+    """Format 1 could store a `max_duration` below the gap, and such state would not open."""
     if parse_duration(sessions["max_duration"]) < parse_duration(sessions["gap"]):
         sessions["max_duration"] = max("24h", sessions["gap"], key=parse_duration)
 
 
 def _add_late_clicks(engine: Stored) -> None:
-    """Format 1 rejected late clicks, so it had no need to remember the clicks that it had seen.
+    """Add an empty memory of the clicks seen, which format 1 lacked as it rejected late clicks.
 
-    Those that it would have rejected are still rejected, since they may be counted already.
+    Clicks that it would have rejected are still rejected, since they may be counted already.
     """
     watermarks, shard = engine["watermarks"], engine["shard"]
     gap = parse_duration(engine["settings"]["sessions"]["gap"])
@@ -64,7 +64,10 @@ def _add_late_clicks(engine: Stored) -> None:
 
 
 def _add_settling(entry: Stored) -> None:
-    """Format 1 believed every clock at once. Settling after each batch closes the same sessions."""
+    """Add a journal input after each batch which says that every partition has caught up.
+
+    Format 1 trusted the times in a batch at once, so this makes the same sessions close.
+    """
     inputs = []
     for noted in entry["inputs"]:
         inputs.append(noted | {"lagging": []} if "idle" in noted else noted)
@@ -74,7 +77,11 @@ def _add_settling(entry: Stored) -> None:
 
 
 def _hide_private_pages(learner: Stored) -> None:
-    """Models named pages that one visitor alone saw. A pinned one might never be profiled again."""
+    """Remove from each Model's profile the pages that few visitors saw, or that hold an @.
+
+    Format 1 could name them. The next reconcile is no cure, since a pinned Model may never be
+    profiled again.
+    """
     table = learner["retained"]["table"]
     if not len(table["rows"]):  # A shard has no sessions to judge by, and is soon sent a new Model.
         return
@@ -101,11 +108,15 @@ def _hide_private_pages(learner: Stored) -> None:
 
 
 def _shows(name: str, page: str) -> bool:
+    """Whether an interest's name may reveal `page`."""
     return page in name or "…" in name or "@" in name
 
 
 def _list_published_ids(feed: Stored) -> None:
-    """The change feed had a bit for each id modulo 64. Now it lists the ids, each plus one."""
+    """Convert the ids that the change feed has published from a bit mask to a list.
+
+    The mask had a bit for each id modulo 64. The list holds each id plus one, and 0 for none.
+    """
     old = feed["said"]
     said = feed["said"] = np.zeros(len(old), _SAID)
     said["start"], said["user"] = old["start"], old["user"]
