@@ -68,7 +68,7 @@ def without_count(model):
 
 def test_every_public_estimator_is_covered():
     covered = {type(model).__name__ for model in FOR_POINTS + FOR_SETS}
-    assert covered == set(streamclust.__all__) - {"Segmenter"}
+    assert covered == set(streamclust.__all__) - {"Segmenter", "UserError"}
 
 
 @each(FOR_POINTS + FOR_SETS)
