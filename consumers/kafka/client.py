@@ -18,12 +18,12 @@ from streamclust.columns.strings import Strings
 from streamclust.columns.threads import on_a_thread
 from streamclust.errors import UserError
 
-MAX_RECORD_BYTES = 900_000  # Of a value. Brokers take 1 MiB unless told otherwise.
+MAX_RECORD_BYTES = 900_000  # The largest value that is written. Brokers take 1 MiB by default.
 _USUAL_RECORD_BYTES = 512
 
 
 class KafkaError(UserError):
-    """Close the clients and start afresh. A transaction under way may or may not have committed."""
+    """A failure to retry with new clients. An open transaction may or may not have committed."""
 
 
 class CorruptRecordError(UserError):
@@ -41,7 +41,7 @@ class Fetched(NamedTuple):
 
     offsets: Ints
     timestamps_ms: Ints
-    values: Packed  # A null one is empty.
+    values: Packed  # A null value is given as an empty one.
 
     @property
     def weight(self) -> int:
@@ -65,12 +65,16 @@ class Batch(NamedTuple):
 
 
 class Membership(NamedTuple):
-    """A place in one generation of a group."""
+    """A member's assignment in one generation of a consumer group."""
 
     partitions: frozenset[int]
-    revoked: frozenset[int]  # Taken from it since the last poll, even if given back.
-    member: str  # One that was thrown out and has joined again has another.
-    proof: Any  # The driver's own. With it the broker refuses offsets from a former member.
+    revoked: frozenset[int]  # Revoked since the last poll, even if assigned again.
+    member_id: str  # It changes when a member is expelled and joins again.
+    group_metadata: (
+        # The client library's own object. It is sent with offsets, so that the broker can refuse a
+        # former member.
+        Any
+    )
 
 
 class Committed(NamedTuple):
@@ -97,10 +101,10 @@ class Reader(Protocol):
 
 
 class Group(Protocol):
-    """A member of a consumer group, which is dealt partitions and reads none of them."""
+    """A member of a consumer group, which is assigned partitions but reads none of them."""
 
     def poll(self, seconds: float) -> Membership | None:
-        """The place held now, or None if a rebalance is still going on after `seconds`."""
+        """The current membership, or None if a rebalance is still going on after `seconds`."""
 
     def committed(self, topic: Topic) -> dict[int, Committed]: ...
 
@@ -108,17 +112,23 @@ class Group(Protocol):
 
 
 def close_soon(close: Callable[[], None]) -> None:
-    """With the brokers down, closing goes on in the background."""
+    """Wait briefly for `close`. If the brokers are down, it goes on in the background."""
     wait([on_a_thread(close)], timeout=0.5)
 
 
 def group_polls(seconds: float) -> list[float]:
-    """Timeouts for polls back to back: a rebalance that ends between two polls starts again."""
+    """Timeouts for consecutive polls that last about `seconds` in all.
+
+    Nothing may run between the polls, because a rebalance that ends between two starts again.
+    """
     return [0, *[0.1] * round(10 * seconds)]
 
 
 class Writer(Protocol):
-    """A producer. It cannot abort, which may commit: after an error, make a new one."""
+    """A producer. After an error, make a new one.
+
+    There is no abort, because after some errors an abort commits the transaction instead.
+    """
 
     def begin(self) -> None: ...
 
@@ -135,13 +145,13 @@ class Writer(Protocol):
 
 
 class Markers(Protocol):
-    """Sees to it that each transaction of one id ends on every partition that it wrote to."""
+    """Ensures that the transactions of one id get a commit or abort marker on every partition."""
 
-    def mend(self) -> None:
-        """End what the brokers left open, as they decided it. Call it before making the writer."""
+    def repair(self) -> None:
+        """Write the markers that the brokers left out. Call it before making the writer."""
 
     def watch(self) -> None:
-        """A transaction has just been committed."""
+        """Start checking, in the background, the markers of the transaction just committed."""
 
     def confirm(self) -> None:
         """Wait until no transaction of this id is open on the topics."""
@@ -164,7 +174,7 @@ class Cluster(Protocol):
         """The high watermarks, which lie beyond any open transaction."""
 
     def group_offsets(self, group: str, topic: Topic) -> dict[int, int]:
-        """What any group has committed, which may be a little out of date."""
+        """The offsets that a group has committed, which may be a little out of date."""
 
     def trim(self, before: Mapping[tuple[str, int], int]) -> None:
         """Delete the records before an offset, by topic and partition."""

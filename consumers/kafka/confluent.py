@@ -27,7 +27,6 @@ from consumers.kafka.client import (
     Batch,
     Committed,
     Fetched,
-    KafkaError,
     Membership,
     Offsets,
     Topic,
@@ -35,7 +34,7 @@ from consumers.kafka.client import (
     group_polls,
 )
 from consumers.kafka.cursor import join
-from consumers.kafka.faults import failure, unreachable, unusable_tls_files
+from consumers.kafka.faults import failure, timed_out, unreachable, unusable_tls_files
 from consumers.kafka.markers import BrokerMarkers
 from streamclust.columns.durations import SECOND
 from streamclust.columns.packed import Packed
@@ -56,7 +55,8 @@ class ConfluentCluster:
         self._brokers, self._settings = brokers, settings
         self._seconds = settings.timeout / SECOND
         self._options = _connection_options(brokers, settings)
-        self._onlookers: dict[str, confluent.Consumer] = {}  # By group, which they never join.
+        # Consumers that only read a group's offsets, without joining it.
+        self._offset_readers: dict[str, confluent.Consumer] = {}
         reported: deque[str] = deque(maxlen=50)
         reporting: dict[str, Any] = {"error_cb": lambda error: reported.append(error.str())}
         try:
@@ -70,12 +70,11 @@ class ConfluentCluster:
             raise unreachable(brokers, reported) from None
 
     def describe(self, names: Sequence[str]) -> dict[str, Topic]:
-        self._admin.poll(0)  # Lets go of the errors and log lines that have queued up.
+        self._admin.poll(0)  # Discards the errors and log lines that have queued up.
         asked = confluent.TopicCollection(list(names))
+        answers = self._admin.describe_topics(asked, request_timeout=self._seconds)
         found = {}
-        for name, answer in self._admin.describe_topics(
-            asked, request_timeout=self._seconds
-        ).items():
+        for name, answer in answers.items():
             with _translated("looking up topics", ignoring=Code.UNKNOWN_TOPIC_OR_PART):
                 topic = answer.result(self._seconds)
                 topic_id = uuid.UUID(bytes=base64.b64decode(f"{topic.topic_id}=="))
@@ -89,13 +88,11 @@ class ConfluentCluster:
             return {key: entry.value for key, entry in found.result(self._seconds).items()}
 
     def create(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
-        wanted = NewTopic(
-            name, partitions, self._settings.replication_factor or -1, config=dict(config)
-        )
+        replicas = self._settings.replication_factor or -1
+        wanted = NewTopic(name, partitions, replicas, config=dict(config))
         with _translated(f"creating {name}", ignoring=Code.TOPIC_ALREADY_EXISTS):
-            self._admin.create_topics([wanted], request_timeout=self._seconds)[name].result(
-                self._seconds
-            )
+            answers = self._admin.create_topics([wanted], request_timeout=self._seconds)
+            answers[name].result(self._seconds)
 
     def first_offsets(self, topic: Topic) -> list[int]:
         return self._offsets(topic, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
@@ -111,11 +108,11 @@ class ConfluentCluster:
 
     def group_offsets(self, group: str, topic: Topic) -> dict[int, int]:
         # The admin client's call for this can abort the process when a broker restarts.
-        if group not in self._onlookers:
+        if group not in self._offset_readers:
             options = {"group.id": group, "isolation.level": "read_uncommitted"}
-            self._onlookers[group] = self._consumer(options)
-        self._onlookers[group].poll(0)  # Lets go of the errors that have queued up.
-        found = _committed(self._onlookers[group], topic, self._seconds)
+            self._offset_readers[group] = self._consumer(options)
+        self._offset_readers[group].poll(0)  # Discards the errors that have queued up.
+        found = _committed(self._offset_readers[group], topic, self._seconds)
         return {partition: place.offset for partition, place in found.items()}
 
     def trim(self, before: Mapping[tuple[str, int], int]) -> None:
@@ -165,7 +162,7 @@ class ConfluentCluster:
             "compression.type": self._settings.compression,
             "batch.size": 512 * 1024,
             "linger.ms": 500,  # Every send is followed by a flush.
-            "queue.buffering.max.messages": 0,  # So the caller sets the limit.
+            "queue.buffering.max.messages": 0,  # No limit, since the caller sets its own.
             "delivery.report.only.error": True,
             "allow.auto.create.topics": False,
         }
@@ -175,8 +172,8 @@ class ConfluentCluster:
         return _Writer(options, self._seconds)
 
     def close(self) -> None:
-        for onlooker in self._onlookers.values():
-            close_soon(onlooker.close)
+        for consumer in self._offset_readers.values():
+            close_soon(consumer.close)
         # The library closes a client when nothing refers to it.
         close_soon(lambda: delattr(self, "_admin"))
 
@@ -204,7 +201,7 @@ class _Reader:
         return fetched
 
     def _records(self, messages: list[Any]) -> Iterator[Message]:
-        """Those before any fault, which the next poll raises: they may be all that is wanted."""
+        """The records before any error. They may be all that is needed, so the next poll raises."""
         for message in messages:
             if (error := message.error()) is None:
                 yield message
@@ -260,10 +257,11 @@ class _Group:
                     raise KafkaException(message.error())
                 if self._joined:
                     partitions = frozenset(p.partition for p in self._consumer.assignment())
-                    proof = self._consumer.consumer_group_metadata()
+                    metadata = self._consumer.consumer_group_metadata()
                     revoked, self._revoked = self._revoked, frozenset()
-                    # The id is read after the proof, so that it shows an expulsion before it.
-                    return Membership(partitions, revoked, self._consumer.memberid() or "", proof)
+                    # The id is read after the metadata, so it shows any earlier expulsion.
+                    member_id = self._consumer.memberid() or ""
+                    return Membership(partitions, revoked, member_id, metadata)
         return None
 
     def committed(self, topic: Topic) -> dict[int, Committed]:
@@ -302,12 +300,14 @@ class _Writer:
             if self._failures:
                 raise KafkaException(self._failures[0])
         if unanswered:
-            raise KafkaError("Kafka, while writing: no answer in time")
+            raise timed_out("writing")
 
     def send_offsets(self, offsets: Offsets, membership: Membership) -> None:
         marked = [TopicPartition(*place, *committed) for place, committed in offsets.items()]
-        send = partial(self._producer.send_offsets_to_transaction, marked, membership.proof)
-        # The library can outwait its own timeout for as long as the coordinator is silent.
+        send = partial(
+            self._producer.send_offsets_to_transaction, marked, membership.group_metadata
+        )
+        # The library ignores its timeout for as long as the coordinator is silent.
         with _translated("committing offsets"):
             on_a_thread(partial(send, self._seconds)).result(self._seconds)
 
@@ -332,7 +332,7 @@ def _translated(doing: str, ignoring: int | None = None) -> Iterator[None]:
     try:
         yield
     except TimeoutError:  # An admin request may outlast its own timeout.
-        raise KafkaError(f"Kafka, while {doing}: no answer in time") from None
+        raise timed_out(doing) from None
     except (KafkaException, SystemError) as exception:
         # A fatal error that strikes between two callbacks comes wrapped in a `SystemError`.
         cause = exception.__cause__ or exception

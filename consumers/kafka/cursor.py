@@ -1,6 +1,4 @@
-"""Reads a topic with a say in how far each partition goes."""
-
-from __future__ import annotations
+"""Reads a topic, and lets the caller decide how far each partition advances."""
 
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
@@ -31,9 +29,10 @@ class Cursor:
         verify: bool = True,
     ) -> None:
         self.topic = topic
-        self.share = max(_BUFFERED_RECORDS // topic.partitions, 1000)  # One partition's records.
+        # How many records one partition may buffer.
+        self.share = max(_BUFFERED_RECORDS // topic.partitions, 1000)
         self._reader = cluster.reader(topic.name, offsets, verify=verify)
-        self._patience = timeout_seconds / _POLL_SECONDS
+        self._max_polls = timeout_seconds / _POLL_SECONDS
         self._buffers: dict[int, list[Fetched]] = {partition: [] for partition in offsets}
 
     def buffered(self, partition: int) -> int:
@@ -45,7 +44,7 @@ class Cursor:
         return self._reader.positions() | waiting
 
     def fill(self, seconds: float, held: Iterable[int] = ()) -> dict[int, Fetched]:
-        """Poll once, and return what came."""
+        """Poll once, and return what came. A `held` partition is paused if its buffer is full."""
         self._reader.pause([n for n in held if self.buffered(n) >= self.share])
         polled = self._reader.poll(seconds)
         for partition, fetched in polled.items():
@@ -75,9 +74,9 @@ class Cursor:
             self.advance(held=reached)
 
     def advance(self, held: Collection[int] = ()) -> None:
-        """Poll until the reader has moved, where there is known to be more."""
+        """Poll until the reader has moved. Call it only when there is known to be more."""
         before = self._reader.positions()
-        for _ in range(int(self._patience)):
+        for _ in range(int(self._max_polls)):
             self.fill(_POLL_SECONDS, held)
             if self._reader.positions() != before:
                 return
@@ -100,16 +99,15 @@ def join(parts: Sequence[Fetched]) -> Fetched:
 def read_values(
     cluster: Cluster, topic: Topic, partition: int, start: int, timeout_seconds: float
 ) -> Generator[bytes]:
-    """The values of one partition from `start` to the end, past any open transaction.
+    """The values of one partition from `start` to its end. It waits for open transactions.
 
-    They must carry checksums of their own.
+    Kafka's checksums may go unchecked, so the values must have their own.
     """
     end = cluster.end_offsets(topic)[partition]
     if start >= end:
         return
-    with closing(
-        Cursor(cluster, topic, {partition: start}, timeout_seconds, verify=False)
-    ) as cursor:
+    cursor = Cursor(cluster, topic, {partition: start}, timeout_seconds, verify=False)
+    with closing(cursor):
         while cursor.positions()[partition] < end:
             cursor.advance()
             for fetched in cursor.take([partition]).values():

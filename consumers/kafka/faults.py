@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from consumers.kafka.client import MAX_RECORD_BYTES, CorruptRecordError, KafkaError
 from streamclust.errors import UserError
 
-# Faults that no retry mends, by their code in the Kafka protocol.
+# Errors that a retry cannot fix, by their code in the Kafka protocol.
 _TOO_LARGE = f"a record was refused: the topics need a max.message.bytes over {MAX_RECORD_BYTES}"
-_LASTING = {
+_FATAL = {
     10: _TOO_LARGE,
     17: "a topic's name may hold only letters, digits, '.', '_' and '-', at most 249 of them",
     18: _TOO_LARGE,
@@ -23,7 +23,8 @@ _LASTING = {
 }
 _CORRUPT = (2, -198, -199)  # Those below zero are librdkafka's.
 
-# To a caller a failed handshake is only a timeout. The libraries' logs say more. First match wins.
+# The libraries report a failed handshake only as a timeout, so its cause is looked for in their
+# logs. The first pattern that matches wins.
 _CAUSES = {
     r"unsupported ?sasl ?mechanism": "the broker does not offer kafka.sasl_mechanism",
     r"illegal ?sasl ?state|not valid in current sasl": "the listener takes no SASL: "
@@ -49,9 +50,13 @@ def failure(doing: str, code: int | None, name: str) -> UserError:
     """
     if code in _CORRUPT:
         return CorruptRecordError(f"Kafka, while {doing}: a record fails its checksum")
-    if code in _LASTING:
-        return UserError(f"Kafka, while {doing}: {_LASTING[code]}")
+    if code in _FATAL:
+        return UserError(f"Kafka, while {doing}: {_FATAL[code]}")
     return KafkaError(f"Kafka, while {doing}: {name}")
+
+
+def timed_out(doing: str) -> KafkaError:
+    return KafkaError(f"Kafka, while {doing}: no answer in time")
 
 
 def unreachable(brokers: str, log_lines: Iterable[str]) -> KafkaError:

@@ -52,12 +52,8 @@ class KafkaPythonCluster:
         return self._calls.run("looking up topics", lambda: {t.name: t for t in look_up()})
 
     def config(self, name: str) -> dict[str, str]:
-        found = self._calls.run(
-            f"looking up {name}",
-            lambda: self._admin.describe_configs(
-                [ConfigResource("TOPIC", name)], config_filter="all"
-            ),
-        )
+        asked, describe = [ConfigResource("TOPIC", name)], self._admin.describe_configs
+        found = self._calls.run(f"looking up {name}", describe, asked, config_filter="all")
         return {key: entry["value"] for key, entry in found["topic"][name].items()}
 
     def create(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
@@ -82,23 +78,23 @@ class KafkaPythonCluster:
     def _offsets(self, topic: Topic, which: Any) -> list[int]:
         asked = dict.fromkeys(_partitions(topic.name, topic.partitions), which)
         found = self._calls.run(
-            f"looking up {topic.name}", lambda: self._admin.list_partition_offsets(asked)
+            f"looking up {topic.name}", self._admin.list_partition_offsets, asked
         )
         return [found[partition].offset for partition in asked]
 
     def group_offsets(self, group: str, topic: Topic) -> dict[int, int]:
         asked = {group: _partitions(topic.name, topic.partitions)}
         found = self._calls.run(
-            f"looking up the group {group}", lambda: self._admin.list_group_offsets(asked)
+            f"looking up the group {group}", self._admin.list_group_offsets, asked
         )
         return {place.partition: it.offset for place, it in found[group].items() if it.offset >= 0}
 
     def trim(self, before: Mapping[tuple[str, int], int]) -> None:
         asked = {TopicPartition(*place): offset for place, offset in before.items()}
-        self._calls.run("trimming the state topics", lambda: self._admin.delete_records(asked))
+        self._calls.run("trimming the state topics", self._admin.delete_records, asked)
 
     def reader(self, name: str, offsets: Mapping[int, int], *, verify: bool = True) -> _Reader:
-        # It verifies in any case, which spares its decompressors damaged input.
+        # This library always verifies, which keeps damaged input from its decompressors.
         return _Reader(self._consumer(fetch_max_wait_ms=100), name, offsets)
 
     def join(self, group: str, name: str) -> _Group:
@@ -121,9 +117,7 @@ class KafkaPythonCluster:
             "max_poll_records": 20_000,
             "metrics_enabled": False,
         }
-        return self._calls.run(
-            "connecting", lambda: KafkaConsumer(**self._options | safe | options)
-        )
+        return self._calls.run("connecting", KafkaConsumer, **self._options | safe | options)
 
     def markers(self, transactional_id: str, topics: Sequence[Topic]) -> BrokerMarkers:
         return BrokerMarkers(self._brokers, self._settings, transactional_id, topics)
@@ -142,7 +136,7 @@ class KafkaPythonCluster:
             "allow_auto_create_topics": False,
             "metrics_enabled": False,
         }
-        producer = self._calls.run("connecting", lambda: KafkaProducer(**options))
+        producer = self._calls.run("connecting", KafkaProducer, **options)
         return _Writer(producer, self._calls, transactional=transactional_id is not None)
 
     def close(self) -> None:
@@ -184,7 +178,7 @@ class _Group(ConsumerRebalanceListener):  # type: ignore[misc]
         self._consumer, self._calls = consumer, calls
         self._revoked: frozenset[int] = frozenset()
         consumer.subscribe([name], listener=self)
-        # Metadata that came during the first join would leave it rebalancing for good.
+        # Fetch metadata now: if it came during the first join, the rebalance would never end.
         calls.run("joining the group", consumer.topics)
 
     def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
@@ -194,15 +188,15 @@ class _Group(ConsumerRebalanceListener):  # type: ignore[misc]
         self._revoked |= {p.partition for p in revoked}
 
     def poll(self, seconds: float) -> Membership | None:
-        for patience in group_polls(seconds):
+        for wait in group_polls(seconds):
             with translated("joining the group"):
-                self._consumer.poll(timeout_ms=1000 * patience)
-            proof = self._consumer.group_metadata()
-            # A member that was thrown out has generation -1, which the broker would accept.
-            if proof.state == MemberState.STABLE and proof.generation_id >= 0:
+                self._consumer.poll(timeout_ms=1000 * wait)
+            metadata = self._consumer.group_metadata()
+            # An expelled member has generation -1, whose offsets the broker would accept.
+            if metadata.state == MemberState.STABLE and metadata.generation_id >= 0:
                 partitions = frozenset(p.partition for p in self._consumer.assignment())
                 revoked, self._revoked = self._revoked, frozenset()
-                return Membership(partitions, revoked, proof.member_id, proof)
+                return Membership(partitions, revoked, metadata.member_id, metadata)
         return None
 
     def committed(self, topic: Topic) -> dict[int, Committed]:
@@ -261,10 +255,8 @@ class _Writer:
             TopicPartition(*place): OffsetAndMetadata(*committed, -1)
             for place, committed in offsets.items()
         }
-        self._calls.run(
-            "committing offsets",
-            lambda: self._producer.send_offsets_to_transaction(marked, membership.proof),
-        )
+        send = self._producer.send_offsets_to_transaction
+        self._calls.run("committing offsets", send, marked, membership.group_metadata)
 
     def commit(self) -> None:
         self._calls.run("committing", self._producer.commit_transaction)

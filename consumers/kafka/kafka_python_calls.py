@@ -1,7 +1,5 @@
 """Connecting with kafka-python, and calling it with a deadline and plain errors."""
 
-from __future__ import annotations
-
 import logging
 import ssl
 from collections import deque
@@ -12,8 +10,7 @@ from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, errors
 
-from consumers.kafka.client import KafkaError
-from consumers.kafka.faults import failure, unreachable, unusable_tls_files
+from consumers.kafka.faults import failure, timed_out, unreachable, unusable_tls_files
 from streamclust.columns.threads import on_a_thread
 from streamclust.settings.kafka import KafkaSettings
 
@@ -21,7 +18,10 @@ T = TypeVar("T")
 
 
 class _RecentLog(logging.Handler):
-    """Takes over the library's log, which names why a connection failed, and may hold secrets."""
+    """Keeps the library's last log lines in memory.
+
+    They say why a connection failed, but are never printed because they may hold secrets.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -54,10 +54,10 @@ class Calls:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
 
-    def run(self, doing: str, call: Callable[[], T]) -> T:
-        answer = on_a_thread(call)
+    def run(self, doing: str, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        answer = on_a_thread(lambda: call(*arguments, **options))
         if not wait([answer], self._seconds).done:
-            raise KafkaError(f"Kafka, while {doing}: no answer in time")
+            raise timed_out(doing)
         with translated(doing):
             return answer.result()
 

@@ -8,8 +8,6 @@ So no transaction begins until the last has all its markers. Then only the last 
 coordinator knows how that ended for as long as nobody takes the id again.
 """
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Collection, Sequence
@@ -24,6 +22,7 @@ from kafka.net import KafkaNetClient
 from kafka.protocol.producer.transaction import WriteTxnMarkersRequest
 
 from consumers.kafka.client import KafkaError, Topic, close_soon
+from consumers.kafka.faults import timed_out
 from consumers.kafka.kafka_python_calls import Calls, connection_options, open_admin
 from streamclust.columns.durations import SECOND
 from streamclust.columns.threads import on_a_thread
@@ -36,7 +35,7 @@ _ENDING = "waiting for the last transaction to end"
 _PAUSE_SECONDS = 0.005  # Markers follow a commit by about this much.
 
 
-class _Open(NamedTuple):
+class _OpenTransaction(NamedTuple):
     """A transaction on one partition that has no marker yet."""
 
     partition: Any
@@ -57,10 +56,10 @@ class BrokerMarkers:
         self._options = connection_options(brokers, settings)
         self._admin = open_admin(self._options)
         self._watched: Future[None] | None = None
-        self._producers: dict[int, bool] = {}  # Whether each that was seen is this id's.
+        self._producers: dict[int, bool] = {}  # For each producer id seen, whether it is ours.
 
-    def mend(self) -> None:
-        self._calls.run("ending the last transaction", self._mend)
+    def repair(self) -> None:
+        self._calls.run("ending the last transaction", self._repair)
 
     def watch(self) -> None:
         self._watched = on_a_thread(partial(self._calls.run, _ENDING, self._await_markers))
@@ -80,16 +79,19 @@ class BrokerMarkers:
             time.sleep(_PAUSE_SECONDS)
             if not any(map(self._is_ours, self._open_on(self._partitions))):
                 return
-        raise KafkaError(f"Kafka, while {_ENDING}: no answer in time")
+        raise timed_out(_ENDING)
 
-    def _is_ours(self, found: _Open) -> bool:
-        """Others write to the same partitions. A producer is renumbered when its epochs run out."""
+    def _is_ours(self, found: _OpenTransaction) -> bool:
+        """Whether a transaction belongs to this transactional id, and not to another writer.
+
+        Each new producer id is looked up, since ours changes when its epochs run out.
+        """
         if found.producer_id not in self._producers:
             ours = self._admin.describe_transactions([self._id])[self._id].producer_id
             self._producers |= {found.producer_id: False, ours: True}
         return self._producers[found.producer_id]
 
-    def _mend(self) -> None:
+    def _repair(self) -> None:
         if not (before := self._open_anywhere()):
             return
         try:
@@ -106,7 +108,8 @@ class BrokerMarkers:
             return
         where = ", ".join(sorted("{}-{}".format(*it.partition) for it in hanging))
         if last.state == TransactionState.EMPTY:
-            # The offsets only follow the topics, so losing a commit of theirs does no harm.
+            # Recovery reads its offsets from the journal, so aborting on the offsets topic loses
+            # nothing.
             if any(it.partition.topic != _OFFSETS for it in hanging):
                 raise KafkaError(
                     f"a transaction hangs on {where}, and Kafka no longer knows how it ended"
@@ -121,19 +124,21 @@ class BrokerMarkers:
             raise KafkaError(f"{missing}: to write it, grant Alter on the cluster") from None
         log.warning("%s; it is written now", missing)
 
-    def _open_anywhere(self) -> set[_Open]:
+    def _open_anywhere(self) -> set[_OpenTransaction]:
         found = self._open_on(self._partitions)
         with suppress(errors.TopicAuthorizationFailedError):
             found |= self._open_on(self._leaders([_OFFSETS]))
         return found
 
-    def _open_on(self, partitions: Collection[Any]) -> set[_Open]:
+    def _open_on(self, partitions: Collection[Any]) -> set[_OpenTransaction]:
         try:
             found = self._admin.describe_producers(partitions)
         except errors.UnsupportedVersionError:  # Brokers before 3.0 cannot tell.
             return set()
         return {
-            _Open(partition, first, it.producer_id, it.producer_epoch, it.coordinator_epoch)
+            _OpenTransaction(
+                partition, first, it.producer_id, it.producer_epoch, it.coordinator_epoch
+            )
             for partition, state in found.items()
             for it in state.active_producers
             if (first := it.current_transaction_start_offset) >= 0
@@ -147,7 +152,7 @@ class BrokerMarkers:
             if it["leader_id"] >= 0
         }
 
-    def _write(self, hanging: Sequence[_Open], *, commit: bool) -> None:
+    def _write(self, hanging: Sequence[_OpenTransaction], *, commit: bool) -> None:
         """The admin client can only abort, so this sends its request by hand."""
         leaders = self._leaders({it.partition.topic for it in hanging})
         with closing(KafkaNetClient(**self._options)) as client:
@@ -160,8 +165,8 @@ class BrokerMarkers:
                     raise errors.for_code(code)
 
 
-def _request(hanging: _Open, *, commit: bool) -> Any:
-    """With the old epoch in it, a partition that a later writer has reached refuses it."""
+def _request(hanging: _OpenTransaction, *, commit: bool) -> Any:
+    """The marker has the old epoch, so a partition that a later writer has used refuses it."""
     marker = WriteTxnMarkersRequest.WritableTxnMarker
     name, number = hanging.partition
     return WriteTxnMarkersRequest(

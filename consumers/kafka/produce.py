@@ -1,7 +1,5 @@
 """Sends the records of files to a topic, keyed by visitor."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -27,9 +25,10 @@ def ensure_topic(cluster: Cluster, name: str, partitions: int) -> None:
 def send_chunks(
     writer: Writer, topic: str, chunks: Iterable[Chunk], speed: float | None
 ) -> Counter[str]:
-    """Returns how many records were "sent", and of the rest how many were "too_large".
+    """Send the records, and return the counts of "sent", "malformed" and "too_large" ones.
 
-    Records that give no event are sent too, with no key, and counted under "malformed" as well.
+    Malformed records are sent too, with no key, so they count as "sent" as well. Those that are too
+    large are not sent.
     """
     counts: Counter[str] = Counter()
     pace = Pace(speed)
@@ -50,11 +49,12 @@ def send_chunks(
 
 
 class Pace:
-    """Lets events go at `speed` times the rate at which they happened; with none, at once."""
+    """Releases events at `speed` times the rate at which they happened, or at once with None."""
 
     def __init__(self, speed: float | None) -> None:
         self._speed = speed
-        self._origin: tuple[int, float] | None = None  # An event time, and the clock then.
+        # The first event's time, and the clock when it was sent.
+        self._origin: tuple[int, float] | None = None
 
     def slices(self, times: Ints) -> Iterator[slice]:
         if self._speed is None or not len(times):

@@ -1,7 +1,5 @@
 """The generated shop as a file of events, or as a running service."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Iterator
@@ -49,7 +47,7 @@ def serve_shop(shop: Shop, settings: Settings, listen: str) -> None:
     with serve(service, listen) as url:
         log.info("serving %s until interrupted", url)
         for turn in run_live(Driver(service), _decoded(_live(shop)), stop_on_signals()):
-            service.mark_durable()  # Nothing is stored, so it is as durable as it will ever be.
+            service.mark_durable()  # The demo stores nothing, so there is no save to wait for.
             for done in turn.requests:
                 done.set_result(None)
 

@@ -1,7 +1,5 @@
 """The loop of a live engine with one local source: a followed file, or the demo."""
 
-from __future__ import annotations
-
 import signal
 import threading
 import time
@@ -25,13 +23,14 @@ POLL_SECONDS = 0.05
 
 
 class Turn(NamedTuple):
-    """One round of the loop. Its requests are to be settled once its outputs are durable."""
+    """One round of the loop. The caller completes `requests` once `outputs` are durable."""
 
     outputs: list[Outputs]
     requests: list[Future[None]]
 
 
 def stop_on_signals() -> threading.Event:
+    """An event that SIGTERM and SIGINT set."""
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())

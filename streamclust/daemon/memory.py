@@ -1,4 +1,4 @@
-"""Keeps a long-running process as small as what it holds."""
+"""Returns freed memory to the operating system, so that a long-running process stays small."""
 
 import ctypes
 import mmap
@@ -20,12 +20,16 @@ def return_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 32 << 20)  # Or every step would fault its pages in anew.
+        # With less, each step would have to get its pages from the kernel again.
+        libc.mallopt(_M_TRIM_THRESHOLD, 32 << 20)
         on_a_thread(lambda: _keep_trimming(libc))
 
 
 def _keep_trimming(libc: ctypes.CDLL) -> None:
-    """Every two seconds. A large process gives a tenth of its top speed for a lower peak."""
+    """Trim the heaps every two seconds, or four times a second in a large process.
+
+    The faster rate lowers the peak, and costs about a tenth of the top speed.
+    """
     for quarter in count():
         time.sleep(0.25)
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE

@@ -1,0 +1,11 @@
+"""Runs an engine in this process. Replay, the daemon and `Segmenter` all build on it.
+
+- `service`: the engine behind a lock, which is how other threads read and change it.
+- `driver` and `reconciler`: step the engine, and run its reconciles in the background.
+- `delivery`: filters and sorts the events of a replay or a `Segmenter`.
+- `state_folder`: the snapshots in a `--state` folder.
+- `actions`: what the `segments`, `export` and `erase` commands do.
+- `rejections`: the warning when many records are rejected.
+
+It may import `output`, `engine` and the layers below them, but not `consumers` or `daemon`.
+"""

@@ -1,6 +1,4 @@
-"""What `segments`, `export` and `erase` do, whether to a state folder or to a running daemon."""
-
-from __future__ import annotations
+"""The operations behind the `segments`, `export` and `erase` commands and their HTTP routes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, starmap
@@ -34,16 +32,19 @@ class ErasureReceipt(ErasureStatus):
     known: int
 
 
-class Traces(NamedTuple):
-    """What one engine has of some visitors or users."""
+class Activity(NamedTuple):
+    """What one engine knows of the visitor or user ids that are about to be erased."""
 
-    known: list[int]  # The places of those with an open or retained session.
-    activity: list[tuple[str, int]]  # See `_activity`.
-    newest: int  # The newest time of anyone's event.
+    known: list[int]  # The indexes of the ids that have an open or retained session.
+    times: list[tuple[str, int]]  # The visitor and time of each of their clicks and sessions.
+    newest: int  # The newest event time that the engine has seen, from any visitor.
 
 
 class Actions:
-    """`apply` returns when the engine has taken a change, or raises `UserError` to refuse it."""
+    """Reads and changes the engine of a state folder or of a running daemon.
+
+    `apply` carries out a change and returns once it is durable, or raises `UserError` to refuse it.
+    """
 
     def __init__(self, service: Service, apply: Callable[[Command | Erase], None]) -> None:
         self._service, self._apply = service, apply
@@ -76,45 +77,50 @@ class Actions:
         return export.frames(open_elsewhere)
 
     def erase(self, ids: Sequence[str]) -> ErasureReceipt:
-        """Erase everything these visitors or users have done until now, read yet or not."""
+        """Erase all that these visitors or users have done so far, including unread events."""
         return self.erase_together([ids])[0]
 
     def erase_together(
-        self, requests: Sequence[Sequence[str]], elsewhere: Sequence[Traces] = ()
+        self, requests: Sequence[Sequence[str]], elsewhere: Sequence[Activity] = ()
     ) -> list[ErasureReceipt]:
-        """Several requests cost no more than one. `elsewhere` is of all their ids, end to end."""
+        """Carry out several erasure requests as one change, which costs the same as one.
+
+        `elsewhere` has the activity that other shards found for the ids of all requests, in order.
+        """
         service = self._service
         names = list(map(service.stored_name, chain(*requests)))
-        traces = [service.read(lambda it: find_traces(it.engine, Strings.of(names))), *elsewhere]
-        now = max(wall_time(), *(found.newest for found in traces))
+        here = service.read(lambda view: find_activity(view.engine, Strings.of(names)))
+        activities = [here, *elsewhere]
+        now = max(wall_time(), *(found.newest for found in activities))
         cutoffs = dict.fromkeys(names, now)
-        for found in traces:
-            for visitor, time in found.activity:
+        for found in activities:
+            for visitor, time in found.times:
                 cutoffs[visitor] = max(cutoffs.get(visitor, now), time)
         limit = service.settings.privacy.max_erasures
         service.read(lambda view: view.engine.erasures.check_room(len(cutoffs), limit))
         self._apply(Erase(tuple(starmap(Erasure.of, cutoffs.items()))))
         status = self.erasure(service.erasure_count)
-        known = sorted({row for found in traces for row in found.known})
+        known = sorted({row for found in activities for row in found.known})
         counts = np.diff(np.searchsorted(known, [0, *accumulate(map(len, requests))]))
         return [{**status, "known": count} for count in counts.tolist()]
 
     def erasure(self, ticket: int) -> ErasureStatus:
-        """Erasures are completed in order, so a ticket is just how many there were by then."""
+        """Erasures complete in order, so a ticket is the number of erasures made by then."""
         return {"ticket": ticket, "completed": ticket <= self._service.status.erasures_completed}
 
 
-def find_traces(engine: Engine, names: Strings) -> Traces:
+def find_activity(engine: Engine, names: Strings) -> Activity:
     _, retained = engine.learner.retained.rows_of(names, 1)
     known = np.flatnonzero((engine.shard.sessions.sessionizer.latest(names) >= 0) | (retained > 0))
-    activity = list(_activity(engine, Vocabulary(names)))
-    return Traces(known.tolist(), activity, int(engine.shard.watermarks.newest.max()))
+    times = list(_visitor_times(engine, Vocabulary(names)))
+    return Activity(known.tolist(), times, int(engine.shard.watermarks.newest.max()))
 
 
-def _activity(engine: Engine, ids: Vocabulary) -> Iterator[tuple[str, int]]:
-    """The visitor and time of each open click and retained session under these visitor or user ids.
+def _visitor_times(engine: Engine, ids: Vocabulary) -> Iterator[tuple[str, int]]:
+    """The visitor and time of each open click and retained session with one of these ids.
 
-    A login in one session gives away the visitor's others, and a wrong clock can date any ahead.
+    Erasing a user also erases the visitors who logged in as that user. The times are needed because
+    a wrong clock may have dated their events in the future, past the erasure's cutoff.
     """
     clicks, table = engine.shard.sessions.sessionizer.open_clicks(), engine.learner.retained.table
     rows = clicks.rows

@@ -1,6 +1,4 @@
-"""Prepares events that the engine gets in time order, as in a replay or a `Segmenter`."""
-
-from __future__ import annotations
+"""Filters and sorts events for a replay or a `Segmenter`, and decides where event time stands."""
 
 from typing import NamedTuple
 
@@ -15,16 +13,16 @@ from streamclust.sessions.clicks import Clicks, in_time_order
 from streamclust.sessions.event_time.timeline import tally_minutes
 from streamclust.sessions.event_time.watermarks import BEGINNING, Watermarks
 
-# Only this far ahead is a time that was believed ever taken back. A smaller lead may be genuine,
-# with the days before it delivered late.
-_DISOWNED_LEAD = 7 * DAY
+# The watermark is reset only if it turns out to be this far ahead of the input. A smaller lead may
+# be real, with the days before it delivered late.
+_MAX_PLAUSIBLE_LEAD = 7 * DAY
 
 
 class Prepared(NamedTuple):
     clicks: Clicks  # In time order.
     rejected: list[Rejection]
     counts: Counts
-    minutes: Records  # From `tally_minutes`, filtered records included.
+    minutes: Records  # The events in each minute, including those that were filtered out.
 
 
 def prepare(events: Events, engine: Engine) -> Prepared:
@@ -41,28 +39,29 @@ def prepare(events: Events, engine: Engine) -> Prepared:
 
 
 class SortedDelivery:
-    """One run's or one call's events. `add` them all, and only then `settle`."""
+    """The events of one replay or one `Segmenter` call. `add` them all, then `settle`."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._before = engine, int(engine.shard.watermarks.newest.max())
         engine.shard.sessions.seen.begin_delivery()
         if engine.shard.timeline.latest < self._before:
-            # The state comes from a live run. Its sessions show well enough where time stood.
+            # The state comes from a live run, which keeps no timeline. Its sessions show well
+            # enough how far event time had come.
             open_times = engine.shard.sessions.sessionizer.open_clicks().rows["time"]
             ends = engine.learner.retained.table.rows["end"]
-            engine.shard.timeline.add(
-                tally_minutes(np.concatenate([ends, open_times, [self._before]]))
-            )
+            times = np.concatenate([ends, open_times, [self._before]])
+            engine.shard.timeline.add(tally_minutes(times))
 
     def add(self, prepared: Prepared) -> None:
         self._engine.shard.counts.merge(prepared.counts)
         self._engine.shard.timeline.add(prepared.minutes)
 
     def settle(self) -> int:
-        """The time that the input has reached, which is the `newest` of its last `Ordered`."""
+        """The event time that the input has reached, for the `newest` of its last `Ordered`."""
         engine = self._engine
         reached = engine.shard.timeline.settle(self._before)
-        if BEGINNING < reached < self._before - _DISOWNED_LEAD:
-            # A wrong date was believed for want of others, and has now been outvoted.
+        if BEGINNING < reached < self._before - _MAX_PLAUSIBLE_LEAD:
+            # The watermark followed a wrong date while there were few other events. Now there are
+            # enough to show that it was wrong.
             engine.shard.watermarks = Watermarks(engine.settings.sessions.lateness)
         return reached

@@ -1,7 +1,5 @@
 """Drives an engine in this process, with its reconciles in the background."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from concurrent.futures import Future
 
@@ -14,18 +12,21 @@ from streamclust.segments.reconcile.job import ReconcileJob
 
 
 class Driver:
+    """Steps an engine, starts the reconciles that it asks for and feeds their results back."""
+
     def __init__(self, service: Service, job: ReconcileJob | None = None) -> None:
-        """`job` is the one that `Engine.restore` returned."""
+        """`job` is the unfinished reconcile that `Engine.restore` returned, if any."""
         self.service = service
         self._running: Future[Reconciled] | None = None
         self._last_failed = False
         self._start(job)
 
     def step(self, given: Input) -> list[Outputs]:
-        """The outputs of `given`, and of a reconcile that has ended or has to be waited for."""
+        """The outputs of `given`, followed by those of `poll`."""
         return [self._step(given), *self.poll()]
 
     def poll(self) -> list[Outputs]:
+        """Apply a reconcile that has ended. This blocks only if the learner is waiting for it."""
         return list(self._adopt(wait=False))
 
     def settle(self, *, must_fit: bool = True) -> list[Outputs]:
@@ -45,7 +46,8 @@ class Driver:
     def _step(self, given: Input) -> Outputs:
         outputs = self.service.step(given)
         self._start(outputs.job)
-        outputs.job = None  # It holds every retained session, and outputs may be kept for a while.
+        # The job holds every retained session, and outputs may be kept for a while.
+        outputs.job = None
         return outputs
 
     def _start(self, job: ReconcileJob | None) -> None:

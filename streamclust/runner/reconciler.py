@@ -1,7 +1,5 @@
 """Runs reconciles in the background."""
 
-from __future__ import annotations
-
 import logging
 import os
 import sys
@@ -23,10 +21,14 @@ _NICENESS = 7  # On a busy core it still gets a sixth of the time.
 def start_reconcile(
     job: ReconcileJob, seconds: Histogram, *, is_awaited: bool = False
 ) -> Future[Reconciled]:
-    """A failure is logged, and sessions then leave without a new fit."""
+    """Run `job` on a thread, and record in `seconds` how long it took.
+
+    Unless the caller waits for it, it runs at a low priority. If it fails, the error is logged, and
+    old and erased sessions are still removed, without a new fit.
+    """
 
     def run() -> Reconciled:
-        # Look-ups and the stream come first. Only on Linux has each thread a priority of its own.
+        # Look-ups and the stream come first. Only Linux has a priority for each thread.
         if not is_awaited and sys.platform == "linux":
             with suppress(PermissionError):
                 os.nice(_NICENESS)

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from streamclust.formats.events import Rejection
 from streamclust.report.wording import counted, percent
 
-MAX_SHARE = 0.05  # The alert in deploy/prometheus/alerts.yml has the same.
+MAX_SHARE = 0.05  # The alert in deploy/prometheus/alerts.yml uses the same share.
 
-_MAX_DETAILS = 1000  # For each reason. Some quote the record, so each may be different.
+_MAX_DETAILS = 1000  # Distinct details for each reason. Some quote the record, so all may differ.
 _CHECK_THE_INPUT = "`streamclust inspect` shows how the input is read"
 _ADVICE = {
     "late": "raise retention.age or sessions.remembered_events, and send them again",
@@ -43,13 +43,13 @@ class Rejections:
                 details[detail] += 1
 
     def warning(self, read: int) -> str | None:
-        """One line, if over `MAX_SHARE` were rejected of the records that the run has `read`."""
+        """A one-line warning, if more than `MAX_SHARE` of the `read` records were rejected."""
         rejected = self._reasons.total()
         if rejected <= MAX_SHARE * read:
             return None
         [(reason, count)] = self._reasons.most_common(1)
         [(cause, _)] = self._details[reason].most_common(1)
-        if ";" not in cause:  # A detail that knows what to change says so after a semicolon.
+        if ";" not in cause:  # Some details already give advice, after a semicolon.
             cause += f"; {_ADVICE.get(reason, _CHECK_THE_INPUT)}"
         return (
             f"{rejected:,} of {counted(read, 'record')} ({percent(rejected / read)}) rejected. "

@@ -1,6 +1,4 @@
-"""What the loop that drives an engine shares with the threads that answer questions."""
-
-from __future__ import annotations
+"""What the loop that drives an engine shares with the threads that answer HTTP requests."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -26,14 +24,14 @@ MAX_WAITING_REQUESTS = 10_000
 
 
 class ChangeRequest(NamedTuple):
-    """A change asked for from outside. The loop settles `done` once it is durable, or refused."""
+    """A change from another thread. The loop completes `done` once it is durable or refused."""
 
     change: Command | Erase
     done: Future[None]
 
 
 class Histogram:
-    """Counts seconds in bulk, which the Prometheus client cannot."""
+    """A histogram of seconds that takes whole arrays, which the Prometheus client's cannot."""
 
     def __init__(self, *bounds: float) -> None:
         self.bounds = np.array(bounds)
@@ -48,11 +46,12 @@ class Histogram:
 
 @dataclass
 class Status:
-    """What only the loop knows. It assigns whole values, so readers need no lock."""
+    """The loop's figures for probes and metrics. Readers need no lock to look at them."""
 
     not_ready: str | None = "starting"  # Why `/readyz` fails, if it does.
     lag: dict[int, int] = field(default_factory=dict)  # Unread records of each owned partition.
-    inbox_lag: dict[int, int] = field(default_factory=dict)  # Of each shard, or the learner (0).
+    # Unread internal records of each owned shard, or of the learner under the key 0.
+    inbox_lag: dict[int, int] = field(default_factory=dict)
     erasures_completed: int = 0  # How many of `Engine.erasures` are gone from storage too.
     reconcile_seconds: Histogram = field(
         default_factory=lambda: Histogram(0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 120)
@@ -63,20 +62,21 @@ class Status:
 
 
 class Directory(NamedTuple):
-    """The base URLs of a group's instances, as last announced. One may have died since."""
+    """The base URLs of a Kafka group's instances, as last announced. Some may have died since."""
 
     own: str | None = None
     learner: str | None = None  # Or the active instance in the role "all".
-    shards: tuple[str | None, ...] = ()  # Each one's owner. There are none in the role "all".
-    group: str = ""  # Tells its instances from any other that has come by one of their addresses.
+    # The worker that owns each shard. It is empty in the role "all".
+    shards: tuple[str | None, ...] = ()
+    group: str = ""  # Identifies the group, in case another has taken over one of these addresses.
 
 
 class View(NamedTuple):
     """What a reader may look at while `Service.read` runs its query."""
 
     engine: Engine  # On a worker, an empty one.
-    shards: dict[int, Engine]  # Those that a worker owns.
-    model: Model  # The newest that is durable: answers name no other.
+    shards: dict[int, Engine]  # The engines of the shards that a worker owns.
+    model: Model  # The newest durable Model. Answers must not use one that a crash could undo.
 
 
 class Service:
@@ -88,6 +88,7 @@ class Service:
 
     def __init__(self, engine: Engine) -> None:
         self.role, self.settings, self.engine = engine.role, engine.settings, engine
+        # Turns a visitor or user id into the form that is stored, which `privacy.key` hashes.
         self.stored_name = engine.shard.intake.visitor_name
         self.directory = Directory()
         self.model = engine.learner.model
@@ -110,6 +111,7 @@ class Service:
         return self.engine.closed_by_shard
 
     def read(self, query: Callable[[View], T]) -> T:
+        """Run `query` while no engine can change."""
         with self._lock:
             # A worker that was cut off may still hold a shard that another has taken over.
             own, _, owners, _ = self.directory
@@ -117,11 +119,11 @@ class Service:
             return query(View(self.engine, shards, self.model))
 
     def assign(self, events: Events) -> answers.Assigned:
-        """It reads nothing that changes, so it does not wait for a step."""
+        """Label events without learning. It reads nothing that changes, so it needs no lock."""
         return answers.assign(self.engine, self.model, events)
 
     def change(self, action: Callable[..., T], *arguments: object) -> T:
-        """Call what changes an engine, while no reader can see it half done."""
+        """Call a function that changes an engine, so that no reader sees the change half done."""
         with self._lock:
             return action(*arguments)
 
@@ -138,14 +140,18 @@ class Service:
         self.status.erasures_completed = self.engine.learner.erasures_completed
 
     def waiting_requests(self) -> Iterator[ChangeRequest]:
-        """Take those that are queued now. Later ones wait, so that they cannot starve the input."""
+        """Take the requests queued so far. Later ones wait, so they cannot starve the input."""
         for _ in range(self.requests.qsize()):
             yield self.requests.get_nowait()
 
     def carry_out_requests(
         self, carry_out: Callable[[Command | Erase], T]
     ) -> Iterator[tuple[Future[None], T]]:
-        """Answers those that are refused. The caller settles the others, once they are durable."""
+        """Apply each waiting change, and yield its future with the result of `carry_out`.
+
+        The caller completes the future once the change is durable. A refused change is answered
+        here, and is not yielded.
+        """
         for change, done in self.waiting_requests():
             try:
                 result = carry_out(change)

@@ -1,6 +1,4 @@
-"""The state folder of file runs: one owner, and the two newest snapshots."""
-
-from __future__ import annotations
+"""The `--state` folder: it holds the two newest snapshots, and one process at a time owns it."""
 
 import fcntl
 import logging
@@ -29,7 +27,7 @@ _SNAPSHOTS = "snapshot-" + "[0-9]" * 12 + ".state"
 
 
 class StateFolder:
-    """Owns the folder until closed. The lock is the kernel's, so it ends with the process."""
+    """Locks the folder until the `with` block ends, or the process does."""
 
     def __init__(self, path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -46,7 +44,7 @@ class StateFolder:
         return read_state(self._path) if _snapshots(self._path) else None
 
     def save(self, state: State, erasures_completed: int = 0) -> None:
-        """Add a snapshot. After an erasure it is written twice, so that no older one is kept."""
+        """Add a snapshot. After an erasure it is written twice, to displace both older ones."""
         for _ in range(2 if erasures_completed > self._erasures_purged else 1):
             older = _snapshots(self._path)
             number = int(older[0].stem.removeprefix("snapshot-")) + 1 if older else 1
@@ -63,7 +61,7 @@ class StateFolder:
 
 
 def read_state(folder: Path) -> State:
-    """The newest snapshot that is whole. Its "engine" is an `Engine.to_state()`."""
+    """The newest undamaged snapshot. Its "engine" entry is from `Engine.to_state`."""
     snapshots = _snapshots(folder)
     if not snapshots:
         raise _no_state(folder)
@@ -88,10 +86,10 @@ def _snapshots(folder: Path) -> list[Path]:
 def open_engine(
     path: Path, changes: Mapping[str, Any], *, names_visitors: bool
 ) -> Iterator[tuple[Service, Callable[[Command | Erase], None]]]:
-    """The engine in a folder, and the function that changes and stores it.
+    """Lock a state folder, and yield its engine and a function that applies and saves a change.
 
-    It has its stored settings but for those in `changes`. Only naming a visitor takes the
-    privacy key.
+    The engine has its stored settings, overridden by `changes`. The privacy key is checked only for
+    a command that `names_visitors`, since no other needs it.
     """
     if not _snapshots(path):
         raise _no_state(path)
@@ -102,8 +100,8 @@ def open_engine(
         if not names_visitors:
             state["engine"]["key_fingerprint"] = engine.key_fingerprint
         service = Service(engine)
-        # A reconcile that was under way waits for a change. Its Model would otherwise be shown and
-        # exported without ever being stored.
+        # An unfinished reconcile is resumed only with a change. Otherwise its Model would be shown
+        # and exported without ever being stored.
         job = engine.restore(state["engine"])
         service.mark_durable()
 
@@ -111,15 +109,13 @@ def open_engine(
             nonlocal job
             apply(service, change, job)
             job = None
-            # What a killed `run --follow` had yet to write may name a visitor who is being erased.
+            # Output that a killed `run --follow` had yet to write may name an erased visitor.
             state["appends"] = [
                 without_erased(append, engine.erasures, partial(csv_header, engine.shard))
                 for append in state.get("appends", [])
             ]
-            folder.save(
-                {**state, "engine": engine.to_state() | stored_key},
-                engine.learner.erasures_completed,
-            )
+            changed = {**state, "engine": engine.to_state() | stored_key}
+            folder.save(changed, engine.learner.erasures_completed)
             service.mark_durable()
 
         yield service, commit
@@ -128,7 +124,7 @@ def open_engine(
 def apply(service: Service, change: Command | Erase, job: ReconcileJob | None = None) -> None:
     """Carry out a change on an engine that has no input, with any reconcile that it needs.
 
-    `job` is the one that `Engine.restore` returned.
+    `job` is the unfinished reconcile that `Engine.restore` returned, if any.
     """
     driver = Driver(service, job)
     driver.step(change)

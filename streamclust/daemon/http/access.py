@@ -1,6 +1,4 @@
-"""Decides who may ask: the token, and keeping out web pages on other origins."""
-
-from __future__ import annotations
+"""Decides which requests may be answered: checks the token, and keeps out other sites' pages."""
 
 import base64
 import hmac
@@ -17,13 +15,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from streamclust.runner.service import Service
 
 Headers: TypeAlias = Mapping[bytes, bytes]
-Tally: TypeAlias = Counter[tuple[str, int]]  # Responses by route and status.
+ResponseCounts: TypeAlias = Counter[tuple[str, int]]  # Responses by route and status.
 
 OPEN_PATHS = ("/metrics", "/healthz", "/readyz")
-FROM_PEER = b"streamclust-peer"  # A header with the group. Such a request is never passed on again.
+# This header marks a request from another instance, and names its group. Such a request is never
+# forwarded again.
+FROM_PEER = b"streamclust-peer"
 
-# A page that rebinds its own domain to this machine still sends that domain as the host.
-_UNFORGEABLE_HOST = re.compile(rb"(localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?", re.IGNORECASE)
+# In a DNS rebinding attack the Host header is the attacker's domain, so it is never one of these.
+_LOCALHOST_OR_IP = re.compile(rb"(localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?", re.IGNORECASE)
 
 _SAFETY_HEADERS = [
     (b"cache-control", b"no-store"),
@@ -33,11 +33,11 @@ _SAFETY_HEADERS = [
 ]
 
 
-class Gate:
-    """ASGI middleware that refuses what must be refused, and counts every response."""
+class AccessControl:
+    """ASGI middleware that refuses unauthorised requests, and counts every response."""
 
-    def __init__(self, app: ASGIApp, service: Service, tally: Tally) -> None:
-        self._app, self._service, self._tally = app, service, tally
+    def __init__(self, app: ASGIApp, service: Service, responses: ResponseCounts) -> None:
+        self._app, self._service, self._responses = app, service, responses
         token = service.settings.server.token
         self._token = None if token is None else token.get_secret_value().encode()
 
@@ -50,11 +50,11 @@ class Gate:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_SAFETY_HEADERS]
                 route = getattr(scope.get("route"), "name", "other")
-                self._tally["peer" if FROM_PEER in headers else route, message["status"]] += 1
+                self._responses["peer" if FROM_PEER in headers else route, message["status"]] += 1
             await send(message)
 
         answer = self._refusal(scope["path"], headers) or self._app
-        with suppress(ClientDisconnect):  # Half a body came, and nobody is left to answer.
+        with suppress(ClientDisconnect):  # The client left while sending its body.
             await answer(scope, receive, send_safely)
         return None
 
@@ -65,7 +65,7 @@ class Gate:
         directory = self._service.directory
         if FROM_PEER in headers and headers[FROM_PEER] != directory.group.encode():
             return _refuse(421, "it is not an instance of this group")
-        host_is_safe = _UNFORGEABLE_HOST.fullmatch(headers.get(b"host", b"localhost"))
+        host_is_safe = _LOCALHOST_OR_IP.fullmatch(headers.get(b"host", b"localhost"))
         if self._token is None:
             if host_is_safe:
                 return None
@@ -75,7 +75,8 @@ class Gate:
             expected = peer_token(self._token, directory.own).encode()
         if hmac.compare_digest(_offered_token(headers), expected):
             return None
-        # Scrapers may use any name. Browsers send a header that a page's script cannot remove.
+        # Prometheus and probes may use any host name, but a browser may not. Browsers are known by
+        # a header that a page's script cannot remove.
         if path in OPEN_PATHS and (host_is_safe or b"accept-language" not in headers):
             return None
         refusal = _refuse(401, "send the header `Authorization: Bearer TOKEN` with server.token")
@@ -85,7 +86,11 @@ class Gate:
 
 
 def peer_token(token: bytes, url: str) -> str:
-    """What the group sends to `url`, which may be a stranger's by now. It opens no other."""
+    """The token that instances send to their peer at `url`.
+
+    It is valid only at that address. If a stranger has the address by now, what they receive gives
+    no access to any other instance.
+    """
     return hmac.new(token, url.encode(), "sha256").hexdigest()
 
 

@@ -1,4 +1,4 @@
-"""The HTTP application: its rules, the page, the probes and the metrics."""
+"""Assembles the HTTP application, and defines the page, the probes and the metrics route."""
 
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -12,7 +12,7 @@ from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, Res
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
-from streamclust.daemon.http.access import OPEN_PATHS, Gate, Tally
+from streamclust.daemon.http.access import OPEN_PATHS, AccessControl, ResponseCounts
 from streamclust.daemon.http.metrics import new_registry
 from streamclust.daemon.http.peer_queries import PEER_QUERIES
 from streamclust.daemon.http.peers import NotActive, Peers
@@ -24,7 +24,7 @@ from streamclust.runner.service import Service
 
 def create_app(service: Service) -> FastAPI:
     settings = service.settings.server
-    tally: Tally = Counter()
+    responses: ResponseCounts = Counter()
     peers = Peers(service)
 
     @asynccontextmanager
@@ -43,7 +43,7 @@ def create_app(service: Service) -> FastAPI:
             *visitor_routes(service, peers).routes,
             *model_routes(service, peers).routes,
             *change_routes(service, peers).routes,
-            *_operator_routes(service, peers, tally).routes,
+            *_operator_routes(service, peers, responses).routes,
             *(query.route(service) for query in PEER_QUERIES),
         ],
         exception_handlers={
@@ -54,15 +54,15 @@ def create_app(service: Service) -> FastAPI:
         lifespan=lifespan,
     )
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=settings.max_body_bytes)
-    app.add_middleware(Gate, service=service, tally=tally)
+    app.add_middleware(AccessControl, service=service, responses=responses)
     if settings.token:
         _document_token(app.openapi())
     return app
 
 
-def _operator_routes(service: Service, peers: Peers, tally: Tally) -> APIRouter:
+def _operator_routes(service: Service, peers: Peers, responses: ResponseCounts) -> APIRouter:
     router = APIRouter(tags=["operations"])
-    registry = new_registry(service, tally)
+    registry = new_registry(service, responses)
 
     @router.get("/", response_class=HTMLResponse, dependencies=[Depends(peers.require_active)])
     def page() -> str:

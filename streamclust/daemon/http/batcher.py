@@ -1,4 +1,4 @@
-"""Lets the requests that are waiting share one piece of work."""
+"""Answers concurrent requests together, in one call."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,11 +7,14 @@ from typing import Generic, TypeVar
 Key = TypeVar("Key")
 T = TypeVar("T")
 
-_TURNS_TO_JOIN = 3  # Of the event loop: enough for a request in a socket's buffer to be routed.
+_TURNS_TO_JOIN = 3  # Event loop turns: enough for a request that has arrived to join the batch.
 
 
 class Batcher(Generic[Key, T]):
-    """Nothing waits on a timer: a batch is whatever came while the last one was answered."""
+    """Collects keys and passes them to `answer`, which returns a result for each.
+
+    There is no timer: a batch is whatever came while the last one was being answered.
+    """
 
     def __init__(self, answer: Callable[[list[Key]], Awaitable[list[T]]]) -> None:
         self._answer = answer
@@ -22,9 +25,9 @@ class Batcher(Generic[Key, T]):
     async def ask(self, key: Key) -> T:
         if self._batch is None:
             self._batch = asyncio.create_task(self._run())
-        place = len(self._keys)
+        index = len(self._keys)
         self._keys.append(key)
-        return (await self._batch)[place]
+        return (await self._batch)[index]
 
     async def _run(self) -> list[T]:
         async with self._one_at_a_time:

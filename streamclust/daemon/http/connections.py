@@ -17,27 +17,31 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 log = logging.getLogger(__name__)
 
 REQUEST_SECONDS = 10.0  # The time that a client has to send a request.
-_BODY_BYTES_PER_SECOND = 10_000  # So much of a body earns it one second more.
+_BODY_BYTES_PER_SECOND = 10_000  # Each such amount of body extends that time by a second.
 _MAX_HEAD_BYTES = 1 << 16
 _MAX_CONNECTIONS = 4096
 _SHARE_OF_OPEN_FILES = 0.75  # The rest are for the input, the state, Kafka and other instances.
 _ACCEPTED_AT_ONCE = 16
 _BACKLOG = 2048
 _UNREAD_ANSWER_MS = 120_000
-_COMPLAINT_SECONDS = 60
+_WARNING_INTERVAL_SECONDS = 60
 
 
 class Server(uvicorn.Server):
-    """Uvicorn's own waits for a request for ever, and accepts until no file can be opened."""
+    """A Uvicorn server with a deadline for requests and a limit on connections.
+
+    Uvicorn's own waits for a request for ever, and accepts connections until no file can be opened.
+    """
 
     def __init__(self, app: ASGIApp, **options: Any) -> None:
         allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         limit = _MAX_CONNECTIONS
         if allowed != resource.RLIM_INFINITY:
             limit = min(limit, int(allowed * _SHARE_OF_OPEN_FILES))
-        # When each connection that owes a request is to be closed, the longest waiting first.
+        # When to close each connection whose request has not fully arrived, the longest waiting
+        # first.
         self._deadlines: dict[_Protocol, float] = {}
-        self._complained_at = -math.inf
+        self._warned_at = -math.inf
 
         class Protocol(_Protocol):
             deadlines, max_connections = self._deadlines, limit
@@ -50,8 +54,8 @@ class Server(uvicorn.Server):
         asyncio.get_running_loop().set_exception_handler(self._on_error)
         await super().startup(sockets)
         for listener in sockets or ():
-            # To asyncio the backlog is also how many to accept before any can be counted or closed.
-            # That number has to be small, and the kernel's queue long.
+            # Asyncio uses one number for the kernel's queue and for how many connections it accepts
+            # at once. The queue must be long and the other small, so the queue is lengthened here.
             listener.listen(_BACKLOG)
             if hasattr(socket, "TCP_USER_TIMEOUT"):  # Drops a client that stops reading its answer.
                 listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_ANSWER_MS)
@@ -71,12 +75,12 @@ class Server(uvicorn.Server):
             connection.transport.close()  # A slow reader still gets the rest of its last answer.
 
     def _on_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        """Asyncio would log a traceback for each connection that it lacks a file to accept."""
+        """Warn once a minute when out of files. Asyncio would log a traceback per connection."""
         error = context.get("exception")
         if not (isinstance(error, OSError) and "socket" in context):
             loop.default_exception_handler(context)
-        elif time.monotonic() > self._complained_at + _COMPLAINT_SECONDS:
-            self._complained_at = time.monotonic()
+        elif time.monotonic() > self._warned_at + _WARNING_INTERVAL_SECONDS:
+            self._warned_at = time.monotonic()
             log.warning("cannot accept HTTP connections for now: %s", error.strerror)
 
 
@@ -86,10 +90,11 @@ class _Protocol(HttpToolsProtocol):
     deadlines: dict[_Protocol, float]
     max_connections: int
     _head_bytes = 0
-    _unanswered = 0  # Whole requests. It is -1 after an answer that did not wait for the body.
+    # Complete requests without an answer. It is -1 after an answer that did not wait for the body.
+    _unanswered = 0
 
     def evict(self) -> None:
-        """Free this connection's place at once."""
+        """Drop this connection at once, to make room for another."""
         self.deadlines.pop(self, None)
         self.connections.discard(self)
         self.transport.abort()
@@ -130,7 +135,7 @@ class _Protocol(HttpToolsProtocol):
         super().on_response_complete()
 
     def _count_unanswered(self, change: int) -> None:
-        """A client owes nothing, and may be silent, for as long as it waits for an answer."""
+        """Restart the deadline. A client that is waiting for an answer has none."""
         self._unanswered += change
         self.deadlines.pop(self, None)
         if self._unanswered <= 0 and self in self.connections:

@@ -1,6 +1,4 @@
-"""Answers visitor look-ups. Those that are waiting share one pass over an engine, or one call."""
-
-from __future__ import annotations
+"""Answers visitor look-ups. Concurrent ones share one pass over an engine, or one peer request."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -36,8 +34,11 @@ T = TypeVar("T")
 _MAX_WORKERS = 1024
 
 
-class WholeLookups:
-    """For the role "all", whose engine has both the open and the retained sessions."""
+class UnshardedLookups:
+    """For the role "all", whose engine has both the open and the retained sessions.
+
+    A standby passes the look-up on to the active instance.
+    """
 
     def __init__(self, service: Service, peers: Peers) -> None:
         self._service = service
@@ -53,7 +54,7 @@ class WholeLookups:
         return visitor
 
     async def _answer(self, ids: list[str]) -> list[Visitor | None]:
-        if self._service.is_busy:  # The probes must be answered during a long step.
+        if self._service.is_busy:  # Waiting for the lock here would block the probes too.
             return await asyncio.to_thread(self._look_up, ids)
         return self._look_up(ids)
 
@@ -61,13 +62,13 @@ class WholeLookups:
         return self._service.read(lambda view: look_up(view.engine, view.model, ids))
 
 
-class SplitLookups:
+class ShardedLookups:
     """For a worker or a learner: joins a shard's open session to what the learner has retained."""
 
     def __init__(self, service: Service, peers: Peers) -> None:
         self._service, self._peers = service, peers
         self._learner = Batcher(partial(_ask_active, peers, RETAINED))
-        # Each has batches of its own, so a slow one holds up only the look-ups that need it.
+        # Each worker has its own batches, so a slow one delays only the look-ups that need it.
         self._worker = lru_cache(_MAX_WORKERS)(lambda url: Batcher(partial(self._ask_worker, url)))
 
     async def find(self, visitor_id: str) -> Visitor | None:
@@ -75,7 +76,7 @@ class SplitLookups:
         shards, retained = await asyncio.gather(self._open(name), self._learner.ask(name))
         if still_open := _latest(name, shards):
             return combine(still_open, retained.visitor)
-        # A session that has just closed is for a moment with neither.
+        # A session that has just closed may still be on its way from its shard to the learner.
         closed = {shard: opened.closed_when for shard, opened in shards.items()}
         async for _ in attempts(LOOK_UP_SECONDS):
             if has_caught_up(retained.taken, closed):
@@ -84,15 +85,19 @@ class SplitLookups:
         raise learner_is_behind()
 
     async def _open(self, name: str) -> dict[int, OpenAnswer]:
-        """A visitor's session is in one known shard. If it is not, a user's may be in any."""
+        """Ask the shards for the open session of a visitor or user.
+
+        A visitor id determines its shard, so that one is asked first. If it has no such visitor,
+        the name may be a user id, whose sessions can be in any shard.
+        """
 
         def ask(url: str) -> Awaitable[dict[int, OpenAnswer]]:
             return self._worker(url).ask(name)
 
         owners = dict(enumerate(self._peers.owners()))
-        home = int(shard_of(Strings.of([name]), len(owners))[0])
-        shards = await from_owners({home: owners[home]}, ask)
-        if (session := shards[home].session) and session["visitor_id"] == name:
+        own_shard = int(shard_of(Strings.of([name]), len(owners))[0])
+        shards = await from_owners({own_shard: owners[own_shard]}, ask)
+        if (session := shards[own_shard].session) and session["visitor_id"] == name:
             return shards
         others = {shard: url for shard, url in owners.items() if shard not in shards}
         return shards | await from_owners(others, ask)

@@ -1,6 +1,8 @@
-"""The metrics, read from the engine at each scrape, so that a series ends with its subject."""
+"""The Prometheus metrics.
 
-from __future__ import annotations
+They are read from the engines at each scrape, so the series of a segment or shard disappear when it
+does.
+"""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,7 +22,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from streamclust.columns.durations import SECOND
-from streamclust.daemon.http.access import Tally
+from streamclust.daemon.http.access import ResponseCounts
 from streamclust.engine.roles import Engine
 from streamclust.formats.events import REJECTION_REASONS
 from streamclust.runner.service import MAX_WAITING_REQUESTS, Histogram, Service, View
@@ -30,7 +32,7 @@ from streamclust.sessions.event_time.watermarks import BEGINNING
 from streamclust.sessions.intake.filters import FILTER_REASONS
 
 
-def new_registry(service: Service, responses: Tally) -> CollectorRegistry:
+def new_registry(service: Service, responses: ResponseCounts) -> CollectorRegistry:
     registry = CollectorRegistry()
     registry.register(_ServiceCollector(service, responses))
     ProcessCollector(registry=registry)
@@ -38,7 +40,7 @@ def new_registry(service: Service, responses: Tally) -> CollectorRegistry:
 
 
 class _ServiceCollector(Collector):
-    def __init__(self, service: Service, responses: Tally) -> None:
+    def __init__(self, service: Service, responses: ResponseCounts) -> None:
         self._service, self._responses = service, responses
 
     def collect(self) -> Iterable[Metric]:
@@ -54,14 +56,15 @@ class _ServiceCollector(Collector):
 
 def _engines(service: Service, view: View) -> Iterator[Metric]:
     """Each figure comes from the one instance that holds it, so sums count nothing twice."""
-    # Counts move with their shard. A worker's sum would jump, and pass for a burst of traffic.
+    # Counters are labelled by shard, because they move with it between workers. A worker's total
+    # would jump at a rebalance, and look like a burst of traffic.
     for shard, engine in view.shards.items():
         for family in chain(_events(engine), _sessions(engine)):
             for sample in family.samples:
                 sample.labels["shard"] = str(shard)
             yield family
     is_on_kafka = service.directory.own is not None
-    # A standby's zeros would jump to the stored counts when it takes over.
+    # A standby reports nothing, or its counters would jump from zero when it takes over.
     if service.role == "worker" or (is_on_kafka and service.status.not_ready):
         return
     if service.role == "all":
@@ -124,7 +127,7 @@ def _retained(service: Service, learnt: Stats) -> Iterator[Metric]:
     yield _gauge("erasures_pending", "Erased ids that may still be in stored state.", pending)
     yield from _caps(
         **learnt.caps,
-        erasures=(erasures, service.engine.settings.privacy.max_erasures),
+        erasures=(erasures, service.settings.privacy.max_erasures),
         waiting_changes=(service.requests.qsize(), MAX_WAITING_REQUESTS),
     )
 
@@ -161,12 +164,13 @@ def _model(service: Service, learnt: Stats) -> Iterator[Metric]:
 
 
 def _caps(**caps: tuple[int, int]) -> Iterator[Metric]:
+    """The metrics of bounded tables and queues, each given as its use and its limit."""
     used, limits = ({cap: pair[side] for cap, pair in caps.items()} for side in (0, 1))
     yield _gauge("cap_used", "How much of each bounded table or queue is in use.", cap=used)
     yield _gauge("cap_limit", "The bound of each table or queue.", cap=limits)
 
 
-def _daemon(service: Service, view: View, responses: Tally) -> Iterator[Metric]:
+def _daemon(service: Service, view: View, responses: ResponseCounts) -> Iterator[Metric]:
     status = service.status
     yield _gauge(
         "ready", "1 while /readyz succeeds.", role={service.role: status.not_ready is None}
@@ -203,7 +207,7 @@ def _family(
     value: float | None = None,
     **by_label: Mapping[Any, float],
 ) -> Metric:
-    """One `value`, or a value for each member of one label. With neither, there is no series."""
+    """A metric with one `value`, or a value for each key of one label, or else no series."""
     family = kind(f"streamclust_{name}", meaning, value=value, labels=list(by_label) or None)
     for values in by_label.values():
         for member, number in values.items():

@@ -1,6 +1,4 @@
-"""What the instances of a group ask each other. Each answers from its own state alone."""
-
-from __future__ import annotations
+"""The queries that a Kafka group's instances send each other. Each answers from its own state."""
 
 import io
 from collections.abc import Callable
@@ -18,19 +16,22 @@ from streamclust.columns.strings import Strings
 from streamclust.engine.answers import Assignment, Visitor, find, find_closed, find_open
 from streamclust.engine.roles import Engine, Role
 from streamclust.output.export import open_frame
-from streamclust.runner.actions import Traces, find_traces
+from streamclust.runner.actions import Activity, find_activity
 from streamclust.runner.service import Service, View
 from streamclust.segments.model import Model
 
 T = TypeVar("T")
 
-_MAX_QUESTION_BYTES = 1 << 28  # The longest id from each connection that a server may have.
+_MAX_QUERY_BYTES = 1 << 28  # Enough for a batch with the longest possible id from every connection.
 _NAMES = TypeAdapter(list[str])
 _BYTES_AS_TEXT = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class PeerQuery(Generic[T]):
-    """Takes the stored names of some visitors or users."""
+    """A query about some visitors or users, with its route and the JSON type of its answer.
+
+    They are named as they are stored: see `Service.stored_name`.
+    """
 
     def __init__(self, name: str, kind: Any, answer: Callable[[Service, Strings, View], T]) -> None:
         self.path = f"/internal/{name}"
@@ -38,6 +39,7 @@ class PeerQuery(Generic[T]):
         self._answer = answer
 
     async def put_to(self, service: Service, names: list[str]) -> T:
+        """Answer the query from this instance's own state."""
         query = partial(self._answer, service, Strings.of(names))
         return await run_in_threadpool(service.read, query)
 
@@ -50,31 +52,32 @@ class PeerQuery(Generic[T]):
             answer = await self.put_to(service, names)
             return Response(self.codec.dump_json(answer), media_type="application/json")
 
-        return Route(self.path, reply, methods=["POST"], max_body_size=_MAX_QUESTION_BYTES)
+        return Route(self.path, reply, methods=["POST"], max_body_size=_MAX_QUERY_BYTES)
 
 
 class OpenAnswer(NamedTuple):
     """What a shard knows of one name."""
 
     session: Assignment | None
-    closed_when: int  # The learner has all its closed sessions once it has so many of the shard's.
+    # The learner has all of this name's closed sessions once it has taken this many from the shard.
+    closed_when: int
 
 
 class RetainedAnswer(NamedTuple):
     """What the learner knows of one name."""
 
     visitor: Visitor | None
-    taken: dict[int, int]  # How many closed sessions it had from each shard by then.
+    taken: dict[int, int]  # How many closed sessions it had taken from each shard when it answered.
 
 
 def require_ready(service: Service) -> None:
-    """An instance that is not ready may know nobody, which must not pass for an answer."""
+    """Raise a 503 unless ready. An empty engine would wrongly answer that an id is unknown."""
     if reason := service.status.not_ready:
         raise HTTPException(503, f"not ready: {reason}")
 
 
 def is_active(service: Service) -> bool:
-    """Whether the learner's requests are this instance's: no other has said that it is active."""
+    """Whether this is the active instance: it is not a worker, and no other claims to be."""
     own, learner, *_ = service.directory
     return service.role != "worker" and learner in (None, own)
 
@@ -108,32 +111,23 @@ def _open_table(engine: Engine, model: Model, _: Strings) -> bytes:
     return table.getvalue()
 
 
-def _of_each_shard(
-    answer: Callable[[Engine, Model, Strings], T], _: Service, names: Strings, view: View
-) -> dict[int, T]:
-    return {n: answer(engine, view.model, names) for n, engine in view.shards.items()}
-
-
-def _to_shards(
+def _shard_query(
     name: str, kind: Any, answer: Callable[[Engine, Model, Strings], T]
 ) -> PeerQuery[dict[int, T]]:
-    return PeerQuery(name, dict[int, kind], partial(_of_each_shard, answer))
+    """A query that a worker answers once for each shard that it owns."""
+
+    def by_shard(_: Service, names: Strings, view: View) -> dict[int, T]:
+        return {n: answer(engine, view.model, names) for n, engine in view.shards.items()}
+
+    return PeerQuery(name, dict[int, kind], by_shard)
 
 
 VISITORS = PeerQuery("visitors", list[Visitor | None], _visitors)
 RETAINED = PeerQuery("retained", list[RetainedAnswer], _retained)
-OPENED = _to_shards("opened", list[OpenAnswer], _opened)
-OPEN_TABLE = _to_shards("open-table", bytes, _open_table)
-TRACES = _to_shards("traces", Traces, lambda engine, _, names: find_traces(engine, names))
-CLOSED = _to_shards("closed", int, lambda engine, *_: engine.shard.sessions.closed.total())
-ERASURES = _to_shards("erasures", int, lambda engine, *_: len(engine.erasures))
+OPENED = _shard_query("opened", list[OpenAnswer], _opened)
+OPEN_TABLE = _shard_query("open-table", bytes, _open_table)
+ACTIVITY = _shard_query("traces", Activity, lambda engine, _, names: find_activity(engine, names))
+CLOSED = _shard_query("closed", int, lambda engine, *_: engine.shard.sessions.closed.total())
+ERASURES = _shard_query("erasures", int, lambda engine, *_: len(engine.erasures))
 
-PEER_QUERIES: list[PeerQuery[Any]] = [
-    VISITORS,
-    RETAINED,
-    OPENED,
-    OPEN_TABLE,
-    TRACES,
-    CLOSED,
-    ERASURES,
-]
+PEER_QUERIES = (VISITORS, RETAINED, OPENED, OPEN_TABLE, ACTIVITY, CLOSED, ERASURES)

@@ -21,8 +21,8 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from typing_extensions import TypedDict
 
 from streamclust.daemon.http.batcher import Batcher
-from streamclust.daemon.http.lookups import SplitLookups, WholeLookups
-from streamclust.daemon.http.peer_queries import OPEN_TABLE, TRACES, require_ready
+from streamclust.daemon.http.lookups import ShardedLookups, UnshardedLookups
+from streamclust.daemon.http.peer_queries import ACTIVITY, OPEN_TABLE, require_ready
 from streamclust.daemon.http.peers import Peers
 from streamclust.engine import answers
 from streamclust.engine.inputs import Erase
@@ -36,8 +36,8 @@ from streamclust.segments.queries import find_component
 CHANGE_TIMEOUT_SECONDS = 30
 ARROW_STREAM = "application/vnd.apache.arrow.stream"
 
-# Each event costs kilobytes while it is decoded, however short it is. One with a visitor, a time
-# and a page is longer than this, so the limit on their number refuses no useful request.
+# Each event costs kilobytes while it is decoded, however short it is, so their number is limited.
+# One with a visitor, a time and a page is longer than this, so no useful request is refused.
 _MIN_EVENT_BYTES = 32
 _ASSIGNS_AT_ONCE = 2
 
@@ -75,7 +75,7 @@ def _router(tag: str, *checks: Callable[[], Awaitable[None]]) -> APIRouter:
 
 def visitor_routes(service: Service, peers: Peers) -> APIRouter:
     router = _router("visitors")
-    lookups = (WholeLookups if service.role == "all" else SplitLookups)(service, peers)
+    lookups = (UnshardedLookups if service.role == "all" else ShardedLookups)(service, peers)
     max_events = service.settings.server.max_body_bytes // _MIN_EVENT_BYTES
     assigning = asyncio.Semaphore(_ASSIGNS_AT_ONCE)
 
@@ -216,7 +216,7 @@ async def _erase(
     service: Service, peers: Peers, actions: Actions, requests: list[list[str]]
 ) -> list[ErasureReceipt]:
     names = [service.stored_name(each) for ids in requests for each in ids]
-    elsewhere = await peers.survey(TRACES, names)
+    elsewhere = await peers.survey(ACTIVITY, names)
     receipts = await run_in_threadpool(actions.erase_together, requests, elsewhere)
     if not await peers.have_erased(receipts[0]["ticket"]):
         raise _unconfirmed()

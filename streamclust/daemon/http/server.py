@@ -1,7 +1,5 @@
 """Runs the HTTP server on a thread of its own."""
 
-from __future__ import annotations
-
 import gc
 import ipaddress
 import os
@@ -25,7 +23,7 @@ _SHUTDOWN_SECONDS = 2
 def serve(service: Service, listen: str) -> Iterator[str]:
     """Answer at `listen`, which is HOST:PORT, until the block ends. Yields the URL."""
     with (
-        bind(listen, has_token=service.engine.settings.server.token is not None) as listener,
+        bind(listen, has_token=service.settings.server.token is not None) as listener,
         serve_app(create_app(service), listener) as url,
     ):
         yield url
@@ -50,7 +48,7 @@ def bind(listen: str, *, has_token: bool) -> socket.socket:
         listener = socket.create_server(address, family=family)
     except OSError as error:
         raise UserError(f"--listen {listen}: {os.strerror(error.errno or 0).lower()}") from None
-    # Connections inherit it. Without it a body waits 40 ms for its headers to be acknowledged.
+    # Connections inherit this option. Without it a body waits 40 ms for the ACK of its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
@@ -70,7 +68,8 @@ def serve_app(app: ASGIApp, listener: socket.socket) -> Iterator[str]:
     )
     host, port, *_ = listener.getsockname()
     thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
-    # Each full collection would stop every answer for 150 ms, to look at numba's objects again.
+    # Without this, each full garbage collection would scan numba's objects and stall answers for
+    # 150 ms.
     gc.freeze()
     thread.start()
     try:

@@ -1,1 +1,14 @@
-"""The daemon on Kafka: exactly once, with all its state in topics."""
+"""The daemon on Kafka: exactly once, with all its state in topics.
+
+- `process`: starts the HTTP server and the loop, and handles signals.
+- `loop`: stands by, recovers and streams, and starts again after a failure.
+- `handover`: starts a new group, or moves one between the role "all" and workers with a learner.
+- `streams/`: each role's cycle of reading, stepping its engines and committing.
+- `durable/`: transactions, journals, snapshots and recovery.
+- `options`: the command's options, and the context of one connection.
+- `wire/`: the topics, and the records in them.
+- `runtime`: clocks and threads, which a simulation replaces.
+
+Each may import those below it in this list, and whatever `daemon` may. Kafka itself is reached only
+through `consumers.kafka`.
+"""

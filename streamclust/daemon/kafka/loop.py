@@ -1,6 +1,7 @@
-"""An instance's life: stand by until Kafka deals it work, recover, stream, and again on a fault."""
+"""The life of an instance: stand by until Kafka assigns it work, recover the state, stream.
 
-from __future__ import annotations
+After a Kafka failure it drops its clients and starts again from the beginning.
+"""
 
 import logging
 from collections.abc import Callable
@@ -44,26 +45,23 @@ class Daemon:
         options: RunOptions,
         runtime: Runtime,
     ) -> None:
-        self._connect, self._service, self._options, self._runtime = (
-            connect,
-            service,
-            options,
-            runtime,
-        )
+        self._connect, self._service = connect, service
+        self._options, self._runtime = options, runtime
 
     def prepare(self, cluster: Cluster) -> Context:
+        """Look up the group's topics, and create those that are missing."""
         options, shared = self._options, None
         topics = prepare_topics(cluster, options.topic, options.group)
-        if options.role != "all":
-            shared = prepare_shard_topics(
-                cluster, topics, options.group, options.settings.kafka.shards
-            )
-        elif find_shard_count(cluster, options.group):
-            shared = prepare_shard_topics(cluster, topics, options.group, None)
+        if options.role != "all" or find_shard_count(cluster, options.group):
+            wanted = None if options.role == "all" else options.settings.kafka.shards
+            shared = prepare_shard_topics(cluster, topics, options.group, wanted)
         return Context(options, self._runtime, self._service, cluster, topics, shared)
 
     def run(self) -> None:
-        """Return on a stop or at the planned end. Raise only for what no retry mends."""
+        """Run until asked to stop, or to the input's end with `--until-end`.
+
+        A `KafkaError` is retried. Any other error is raised.
+        """
         attempt = self._work if self._options.role == "worker" else self._learn
         while not self._runtime.stopping.is_set():
             with ExitStack() as clients:
@@ -76,13 +74,14 @@ class Daemon:
         return None
 
     def _learn(self, context: Context, clients: ExitStack) -> None:
+        """Stand by until elected, then run the learner, in the role "all" or "learner"."""
         options, topics = self._options, context.topics
         member = join(context, clients, as_worker=False)
         if self._await_partitions(context, member) is None:
             return
         self._not_ready("recovering")
-        self._let_go()  # The old engine's memory is needed for the new.
-        # While it stood by, another may have begun to run the group in roles.
+        self._drop_engines()  # The old engine's memory is needed for the new.
+        # While this one stood by, another may have created the shard topics.
         context = self.prepare(context.cluster)
         committer = open_committer(context, clients)
         task, is_new = take_learner(context, member)
@@ -106,6 +105,7 @@ class Daemon:
             raise KafkaError("this instance is no longer the active one")
 
     def _work(self, context: Context, clients: ExitStack) -> None:
+        """Run the shards that Kafka assigns to this worker, with a new stream at each rebalance."""
         member = join(context, clients, as_worker=True)
         tasks: dict[int, Task] = {}
         while (kept := self._await_partitions(context, member)) is not None:
@@ -127,36 +127,40 @@ class Daemon:
                 stream.run()
 
     def _await_partitions(self, context: Context, member: GroupMember) -> frozenset[int] | None:
-        """Those that it has kept since the last time, or None if asked to stop first."""
+        """Wait until this member has partitions, and return those that it held all along.
+
+        Returns None if the instance is asked to stop first.
+        """
         while not self._runtime.stopping.is_set():
             kept = member.take()
             if member.partitions:
                 return kept
             if self._not_ready("standing by"):
-                self._let_go()  # What it knew is going out of date.
+                self._drop_engines()  # Their state is going out of date.
             self._runtime.sleep(SECOND // 5)
-            # A group is silent both about an outage and about its topic's deletion.
+            # Polling the group reports neither an outage nor a deleted topic.
             if not context.cluster.describe([context.topics.journal.name]):
                 raise KafkaError(f"the topic {context.topics.journal.name} was deleted")
         return None
 
     def _serve(self, engine: Engine, shards: dict[int, Engine], doing: str) -> None:
+        """Let HTTP answer from these engines. The options for the first start only are used up."""
         self._service.replace(engine, shards)
         self._options = self._options._replace(accept_loss=False, start_from=None)
         self._service.status.not_ready = None
         log.info("%s, as the group %s", doing, self._options.group)
 
-    def _let_go(self) -> None:
+    def _drop_engines(self) -> None:
         empty = live_engine(self._options.settings, self._options.role)
         self._service.replace(empty, {})
         self._service.model = empty.learner.model
 
     def _not_ready(self, reason: str, level: int = logging.INFO) -> bool:
-        """Refuse the waiting requests, and return whether the reason is news."""
+        """Fail `/readyz` and the waiting requests with `reason`. Returns whether it is new."""
         status = self._service.status
-        if is_news := status.not_ready != reason:
+        if is_new := status.not_ready != reason:
             log.log(level, "%s", reason)
         status.not_ready, status.lag, status.inbox_lag = reason, {}, {}
         for request in self._service.waiting_requests():
             request.done.set_exception(UserError(f"this instance is not ready: {reason}"))
-        return is_news
+        return is_new

@@ -1,4 +1,4 @@
-"""What a daemon was asked to do, and what it has to do it with."""
+"""The options of `streamclust run` on Kafka, and the context that one connection shares."""
 
 from typing import NamedTuple
 
@@ -31,16 +31,17 @@ class RunOptions(NamedTuple):
 
 
 class Context(NamedTuple):
-    """It lasts from connecting to the first `KafkaError`."""
+    """What recovery and the streams need. It lasts from connecting to the first `KafkaError`."""
 
     options: RunOptions
     runtime: Runtime
     service: Service
     cluster: Cluster
     topics: Topics
-    shard_topics: ShardTopics | None  # If the group has ever run in roles.
+    shard_topics: ShardTopics | None  # None unless the group has ever run with workers.
 
     @property
     def shared(self) -> ShardTopics:
+        """`shard_topics`, for code that runs only in a group with workers."""
         assert self.shard_topics is not None
         return self.shard_topics

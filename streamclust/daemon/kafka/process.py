@@ -35,7 +35,8 @@ def run_daemon(brokers: str, options: RunOptions, listen: str) -> None:
     daemon = Daemon(connecting, service, options, runtime)
 
     def work(url: str) -> None:
-        # Mistakes are reported before the wait for the compiler, and the group joined after it.
+        # Connect first, so that a bad option is reported without waiting for the kernels to
+        # compile. Join the group only after that, when this instance is able to work.
         with closing(connecting()) as cluster:
             topics = daemon.prepare(cluster).topics
         own = options.settings.server.advertise or _reachable(url)
@@ -58,5 +59,5 @@ def run_daemon(brokers: str, options: RunOptions, listen: str) -> None:
 
 
 def _reachable(url: str) -> str:
-    """An address that stands for all of this machine's is of no use to another."""
+    """Replace a wildcard address with the host name, which other machines can connect to."""
     return re.sub(r"(?<=//)(0\.0\.0\.0|\[::\])(?=:)", socket.gethostname(), url)

@@ -2,27 +2,23 @@
 
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import TypeVar
+from typing import Any
 
 from streamclust.columns.durations import SECOND, wall_time
 from streamclust.columns.threads import on_a_thread
 from streamclust.runner.reconciler import start_reconcile
 
-T = TypeVar("T")
-
 
 class Runtime:
     """Times are in microseconds."""
 
+    wall = staticmethod(wall_time)
+    in_background = staticmethod(on_a_thread)
     reconcile = staticmethod(start_reconcile)
 
     def __init__(self, stopping: threading.Event) -> None:
         self.stopping = stopping
-
-    def wall(self) -> int:
-        return wall_time()
 
     def monotonic(self) -> int:
         return time.monotonic_ns() // 1000
@@ -34,9 +30,6 @@ class Runtime:
     def sleep(self, length: int) -> None:
         self.stopping.wait(length / SECOND)
 
-    def in_background(self, work: Callable[[], T]) -> Future[T]:
-        return on_a_thread(work)
-
-    def wait(self, future: Future[T], length: int) -> bool:
-        """Whether it is done within `length`."""
+    def wait(self, future: Future[Any], length: int) -> bool:
+        """Wait up to `length` for `future`, and return whether it is done."""
         return bool(wait([future], length / SECOND).done)

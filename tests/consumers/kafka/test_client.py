@@ -32,9 +32,9 @@ class Owner:
         ensure_topic(cluster, name, 1)
         self.topics = prepare_topics(cluster, name, name)
         self.group = clients.enter_context(closing(cluster.join(name, self.topics.journal.name)))
-        self.seat = GroupMember(self.group, patience=10)
-        eventually(lambda: self.seat.take() or self.seat.partitions)
-        self.membership = self.seat.confirm()
+        self.member = GroupMember(self.group, rebalance_seconds=10)
+        eventually(lambda: self.member.take() or self.member.partitions)
+        self.membership = self.member.confirm()
         self.markers = clients.enter_context(closing(cluster.markers(name, self.topics.written)))
         self.writer = clients.enter_context(closing(cluster.writer(name)))
         self.committer = Committer(self.writer, self.markers, name)
@@ -46,11 +46,11 @@ class Owner:
                 pause()
 
         entry = Entry(step, {0: step}, 0, [], 0, None)
-        self.committer.commit(outputs(), [Sealed(self.topics.home(), entry, seat=self.seat)])
+        self.committer.commit(outputs(), [Sealed(self.topics.home(), entry, member=self.member)])
 
 
 @pytest.fixture
-def seat(broker, driver, name):
+def elect(broker, driver, name):
     @contextmanager
     def take(**settings):
         kafka = KafkaSettings(client=driver, **settings)
@@ -63,28 +63,28 @@ def seat(broker, driver, name):
 
 
 @pytest.fixture
-def outcome(seat, cluster):
+def outcome(elect, cluster):
     """What a successor finds: the values written, and the step of the group's offsets."""
 
     def look():
-        with seat() as successor:
+        with elect() as successor:
             step = last_committed_step(successor.group.committed(successor.topics.input).values())
             return list(read_values(cluster, successor.topics.sessions, 0, 0, 20)), step
 
     return look
 
 
-def test_a_record_above_the_request_size_fails_the_whole_transaction(seat, outcome):
-    with seat() as owner:
+def test_a_record_above_the_request_size_fails_the_whole_transaction(elect, outcome):
+    with elect() as owner:
         owner.commit(1, b"first")
         with pytest.raises(UserError, match=r"max\.message\.bytes"):
             owner.commit(2, b"small", bytes(2_000_000))
     assert outcome() == ([b"first"], 1)
 
 
-def test_a_record_that_the_broker_refuses_commits_nothing(cluster, name, seat, outcome):
+def test_a_record_that_the_broker_refuses_commits_nothing(cluster, name, elect, outcome):
     cluster.create(f"{name}.sessions", 1, {"max.message.bytes": "2000"})
-    with seat(compression="none") as owner:
+    with elect(compression="none") as owner:
         owner.commit(1, b"first")
         with pytest.raises(UserError, match=r"max\.message\.bytes") as refusal:
             owner.commit(2, b"small", bytes(600_000))
@@ -92,8 +92,8 @@ def test_a_record_that_the_broker_refuses_commits_nothing(cluster, name, seat, o
     assert outcome() == ([b"first"], 1)
 
 
-def test_a_batch_that_is_not_delivered_in_time_commits_no_offsets(broker, seat, outcome):
-    with seat(timeout="2s") as owner:
+def test_a_batch_that_is_not_delivered_in_time_commits_no_offsets(broker, elect, outcome):
+    with elect(timeout="2s") as owner:
         owner.commit(1, b"first")
         owner.markers.confirm()
         with broker.frozen(), pytest.raises(KafkaError, match="while writing"):
@@ -101,8 +101,8 @@ def test_a_batch_that_is_not_delivered_in_time_commits_no_offsets(broker, seat, 
     assert outcome() == ([b"first"], 1)
 
 
-def test_a_timed_out_transaction_fails_aloud(cluster, seat, outcome):
-    with seat(transaction_timeout="1s") as owner:
+def test_a_timed_out_transaction_fails_aloud(cluster, elect, outcome):
+    with elect(transaction_timeout="1s") as owner:
 
         def outlast_the_timeout():
             owner.writer.flush()
@@ -113,8 +113,8 @@ def test_a_timed_out_transaction_fails_aloud(cluster, seat, outcome):
     assert outcome() == ([], 0)
 
 
-def test_a_fenced_writer_fails_even_with_nothing_to_write(cluster, name, seat, outcome):
-    with seat() as owner:
+def test_a_fenced_writer_fails_even_with_nothing_to_write(cluster, name, elect, outcome):
+    with elect() as owner:
         owner.commit(1, b"first")
         cluster.writer(name).close()
         with pytest.raises(KafkaError):
@@ -137,16 +137,18 @@ def test_a_former_member_cannot_commit_though_its_writer_is_not_fenced(cluster, 
     assert outcome() == ([], 0)
 
 
-def test_a_member_that_was_thrown_out_cannot_commit_on_joining_again(broker, name, seat, outcome):
+def test_a_member_that_was_thrown_out_cannot_commit_on_joining_again(broker, name, elect, outcome):
     """Its writer is not fenced, and the broker would take both generation -1 and the new one."""
-    with seat(session_timeout="2s") as owner:
+    with elect(session_timeout="2s") as owner:
         owner.commit(1, b"first")
 
         def be_thrown_out():
             with admin(broker) as client:
-                client.remove_group_members(name, [MemberToRemove(owner.membership.member)])
+                client.remove_group_members(name, [MemberToRemove(owner.membership.member_id)])
             eventually(
-                lambda: (now := owner.group.poll(0.1)) and now.member != owner.membership.member
+                lambda: (
+                    (now := owner.group.poll(0.1)) and now.member_id != owner.membership.member_id
+                )
             )
 
         with pytest.raises(KafkaError, match="lost its place"):
@@ -154,8 +156,8 @@ def test_a_member_that_was_thrown_out_cannot_commit_on_joining_again(broker, nam
     assert outcome() == ([b"first"], 1)
 
 
-def test_a_commit_that_the_broker_does_not_answer_ends_at_its_deadline(broker, seat, outcome):
-    with seat(timeout="2s") as owner:
+def test_a_commit_that_the_broker_does_not_answer_ends_at_its_deadline(broker, elect, outcome):
+    with elect(timeout="2s") as owner:
         owner.writer.begin()
         owner.writer.send(Batch(owner.topics.sessions.name, [b"maybe"]))
         owner.writer.flush()
@@ -167,8 +169,8 @@ def test_a_commit_that_the_broker_does_not_answer_ends_at_its_deadline(broker, s
     assert outcome() in [([], 0), ([b"maybe"], 1)]
 
 
-def test_offsets_that_the_broker_does_not_answer_end_at_their_deadline(broker, seat, outcome):
-    with seat(timeout="2s") as owner:
+def test_offsets_that_the_broker_does_not_answer_end_at_their_deadline(broker, elect, outcome):
+    with elect(timeout="2s") as owner:
         owner.commit(1, b"first")
         owner.writer.begin()
         offsets = {(owner.topics.input.name, 0): Committed(2, "streamclust step 2")}
@@ -177,20 +179,20 @@ def test_offsets_that_the_broker_does_not_answer_end_at_their_deadline(broker, s
     assert outcome() == ([b"first"], 1)
 
 
-def test_a_groups_offsets_are_read_from_outside_during_a_transaction(cluster, name, seat):
-    with seat() as owner:
+def test_a_groups_offsets_are_read_from_outside_during_a_transaction(cluster, name, elect):
+    with elect() as owner:
         assert cluster.group_offsets(name, owner.topics.input) == {}
         owner.commit(1, b"first")
         eventually(lambda: cluster.group_offsets(name, owner.topics.input) == {0: 1})
         owner.writer.begin()
         owner.writer.send_offsets({(name, 0): Committed(2, "")}, owner.membership)
         assert cluster.group_offsets(name, owner.topics.input) == {0: 1}
-        assert owner.seat.is_unchanged()
+        assert owner.member.is_unchanged()
 
 
-def test_a_joining_member_takes_nothing_from_the_owner(cluster, name, seat):
+def test_a_joining_member_takes_nothing_from_the_owner(cluster, name, elect):
     with (
-        seat(session_timeout="2s") as owner,
+        elect(session_timeout="2s") as owner,
         closing(cluster.join(name, f"{name}.journal")) as standby,
     ):
         membership = eventually(lambda: owner.group.poll(1) and standby.poll(0.1))

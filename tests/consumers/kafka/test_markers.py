@@ -58,7 +58,7 @@ def _die_writing_sessions(site, ending):
     def commit_and_die(self, outputs, sealed):
         [part] = sealed
         if part.entry.closed and ending == "abort":
-            part.seat.confirm = kill  # By then every record is stored.
+            part.member.confirm = kill  # By then every record is stored.
         commit(self, outputs, sealed)
         if part.entry.closed:
             kill()
@@ -128,7 +128,7 @@ def test_an_ending_that_kafka_forgot_is_not_guessed_and_an_abort_by_hand_mends_i
     site = sites["abort-forgotten"]
     site.cluster.writer(f"streamclust.{site.name}").close()
     with _markers(site) as markers, pytest.raises(KafkaError, match="sessions-0, and Kafka no"):
-        markers.mend()
+        markers.repair()
     partition = TopicPartition(f"{site.name}.sessions", 0)
     with admin(site.broker) as client:
         [it] = client.describe_producers([partition])[partition].active_producers

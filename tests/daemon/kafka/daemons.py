@@ -44,15 +44,15 @@ class Site:
     def read(self, kind):
         return read_json(self.cluster, f"{self.name}.{kind}")
 
-    def run_to_end(self, *pairs, **plan):
-        daemon, service, _ = self._daemon(pairs, until_end=True, **plan)
+    def run_to_end(self, *pairs, **options):
+        daemon, service, _ = self._daemon(pairs, until_end=True, **options)
         daemon.run()
         return service
 
     @contextmanager
-    def running(self, *pairs, **plan):
+    def running(self, *pairs, **options):
         """A daemon on a thread, stopped cleanly at the end. `service.ended` is its outcome."""
-        daemon, service, stopping = self._daemon(pairs, **plan)
+        daemon, service, stopping = self._daemon(pairs, **options)
         service.ended = on_a_thread(daemon.run)
         try:
             yield service
@@ -60,12 +60,12 @@ class Site:
             stopping.set()
         service.ended.result(60)
 
-    def _daemon(self, pairs, **plan):
+    def _daemon(self, pairs, **options):
         settings = load_settings(pairs=[f"kafka.client={self.driver}", *pairs])
-        plan = RunOptions(self.name, self.name, settings, **plan)
-        service, stopping = Service(live_engine(settings, plan.role)), threading.Event()
+        options = RunOptions(self.name, self.name, settings, **options)
+        service, stopping = Service(live_engine(settings, options.role)), threading.Event()
         connecting = partial(connect, self.broker.address, settings.kafka)
-        return Daemon(connecting, service, plan, Runtime(stopping)), service, stopping
+        return Daemon(connecting, service, options, Runtime(stopping)), service, stopping
 
     def options(self, *pairs):
         settings = [f"--set={pair}" for pair in (f"kafka.client={self.driver}", *pairs)]

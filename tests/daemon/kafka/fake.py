@@ -278,10 +278,10 @@ class FakeGroup(_Client):
 
 
 class FakeMarkers(_Client):
-    def mend(self):
+    def repair(self):
         """The fake log leaves out no marker."""
 
-    watch = confirm = mend
+    watch = confirm = repair
 
 
 class FakeWriter(_Client):
@@ -313,7 +313,7 @@ class FakeWriter(_Client):
     @_call
     def send_offsets(self, offsets, membership):
         self._refuse_if_fenced()
-        group, member = membership.proof
+        group, member = membership.group_metadata
         if group not in self.world.members[group.name] or group.id != member:
             raise KafkaError("unknown member")
         self._transaction.offsets |= {(group.name, *place): at for place, at in offsets.items()}

@@ -48,12 +48,12 @@ class Killed(BaseException):
 class Instance:
     """One process of the daemon in a fake world."""
 
-    def __init__(self, world, settings, **plan):
-        plan = RunOptions("in", "g", settings, **plan)
-        self.world, self.role = world, plan.role
+    def __init__(self, world, settings, **options):
+        options = RunOptions("in", "g", settings, **options)
+        self.world, self.role = world, options.role
         self.runtime = FakeRuntime(world)
-        self.service = Service(live_engine(settings, plan.role))
-        self._daemon = Daemon(partial(FakeCluster, world), self.service, plan, self.runtime)
+        self.service = Service(live_engine(settings, options.role))
+        self._daemon = Daemon(partial(FakeCluster, world), self.service, options, self.runtime)
         self.stop = self.runtime.stopping.set
 
     def run(self):

@@ -43,8 +43,8 @@ class Crowd:
         self._failures = []
         world.on_call = self._on_call
 
-    def start(self, role, **plan):
-        instance = Instance(self.world, self.settings, role=role, **plan)
+    def start(self, role, **options):
+        instance = Instance(self.world, self.settings, role=role, **options)
         instance.turn, instance.frozen_until = threading.Semaphore(0), 0
         self.instances.append(instance)
         threading.Thread(target=partial(self._live, instance), daemon=True).start()

@@ -31,14 +31,14 @@ def world():
     return world
 
 
-def instance(world, *pairs, **plan):
+def instance(world, *pairs, **options):
     slow = {"kafka.commit_interval": "20s", "kafka.max_redo": "5m"}
-    return Instance(world, load_settings(pairs=pairs, base=slow), **plan)
+    return Instance(world, load_settings(pairs=pairs, base=slow), **options)
 
 
-def run(world, length, *pairs, ending=None, **plan):
+def run(world, length, *pairs, ending=None, **options):
     """Run an instance for `length`, and stop it cleanly unless `ending` is `kill`."""
-    running = instance(world, *pairs, **plan)
+    running = instance(world, *pairs, **options)
     world.at(world.now + length, ending or running.stop)
     with suppress(Killed):
         running.run()
@@ -224,7 +224,7 @@ def test_a_damaged_snapshot_falls_back_to_the_one_before(world, monkeypatch, cap
 
 def test_the_state_topics_do_not_grow(world):
     run(world, 2 * HOUR)
-    assert len(list(chunks.each_of(world.values("g.snapshots")))) <= snapshots.KEPT + 1
+    assert len(list(chunks.reassemble(world.values("g.snapshots")))) <= snapshots.KEPT + 1
     assert len(world.values("g.journal")) < 50
 
 

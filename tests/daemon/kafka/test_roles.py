@@ -77,7 +77,9 @@ def test_the_chunks_of_several_senders_may_interleave(sizes, random):
     random.shuffle(senders)
     log = [sent[sender].pop(0) for sender in senders]
     cut = chunks.count_whole(log[: random.randint(0, len(log))])
-    states = [decode(pieces) for part in (log[:cut], log[cut:]) for pieces in chunks.each_of(part)]
+    states = [
+        decode(pieces) for part in (log[:cut], log[cut:]) for pieces in chunks.reassemble(part)
+    ]
     assert sorted(len(state["text"]) for state in states) == sorted(sizes)
 
 
@@ -146,9 +148,9 @@ def test_the_role_all_is_refused_while_workers_run(crowd):
         crowd.run_for(MINUTE)
 
 
-def restart(crowd, *roles, **plan):
+def restart(crowd, *roles, **options):
     crowd.stop()
-    return [crowd.start(role, **plan) for role in roles]
+    return [crowd.start(role, **options) for role in roles]
 
 
 def delete_topics(world, prefix):
@@ -282,7 +284,8 @@ def test_sessions_ids_and_erasures_last_from_role_to_role_on_a_real_broker(site)
             for role in ("learner", "worker", "worker")
         )
         await_sessions(learner, len(lines) + 1)
-        eventually(lambda: sorted(len(worker.shards) for worker in workers) == [1, 2])
+        # These daemons follow no directory, without which `read` shows no shards.
+        eventually(lambda: sorted(len(worker._shards) for worker in workers) == [1, 2])
         eventually(lambda: all(w.model.version == learner.model.version for w in workers))
         assert workers[0].model.given_names == {("segment", 0): "Kept"}
         assert b"forget-me" in stored()

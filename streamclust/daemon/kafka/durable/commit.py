@@ -1,11 +1,9 @@
-"""The order of a commit. Nothing else writes to Kafka.
+"""The order of a commit. No other part of the daemon writes records to Kafka.
 
-One transaction holds a step's outputs, its journal entries and its offsets, so each is visible
-only with the others. After any failure the engines are ahead of Kafka, or may be: they are thrown
-away with the clients, and recovery finds out which.
+One transaction holds a step's outputs, its journal entries and its offsets, so each is visible only
+with the others. After a failure the engines may be ahead of what was committed. They are therefore
+thrown away with the clients, and recovered from Kafka.
 """
-
-from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -22,12 +20,12 @@ _MAX_UNCONFIRMED_BYTES = 16 << 20
 
 
 class Sealed(NamedTuple):
-    """One engine's part of a transaction."""
+    """One engine's part of a transaction: its journal entry, and any chunks of a snapshot."""
 
     home: Home
     entry: Entry
-    chunks: Iterable[bytes] = ()  # Of a snapshot.
-    member: GroupMember | None = None  # Its place in the group that has its offsets.
+    chunks: Iterable[bytes] = ()
+    member: GroupMember | None = None  # If given, the offsets are committed to its group.
 
     def batches(self) -> Iterator[Batch]:
         partition, journal, snapshots, _ = self.home
@@ -41,17 +39,18 @@ class Committer:
         self._writer, self._markers, self._input_name = writer, markers, input_name
 
     def commit(self, outputs: Iterable[Batch], sealed: Sequence[Sealed]) -> None:
+        """Write the outputs and each engine's part in one transaction."""
         writer = self._writer
         if any(part.member and part.home.partition not in part.member.kept for part in sealed):
             raise KafkaError("another instance has been given this one's work")
-        # What the last transaction left open would share this one's fate.
+        # Records that the last transaction left without a marker would end with this one.
         self._markers.confirm()
         writer.begin()
         self._send(chain(outputs, *map(Sealed.batches, sealed)))
-        # A commit does not notice a lost record, so every one is confirmed first. And from here
-        # on, whoever is given one of these engines waits in its journal for this transaction.
+        # A commit does not notice a lost record, so every record is confirmed first. The journal
+        # entries are then in the log, so a new owner of these engines waits for the outcome.
         writer.flush()
-        # Even unchanged offsets are sent: that is what fails for a fenced or timed-out writer.
+        # Even unchanged offsets are sent, since that call fails for a fenced or timed-out writer.
         for member in dict.fromkeys(part.member for part in sealed if part.member):
             offsets = self._offsets(part for part in sealed if part.member is member)
             writer.send_offsets(offsets, member.confirm())
@@ -59,7 +58,7 @@ class Committer:
         self._markers.watch()
 
     def _send(self, batches: Iterable[Batch]) -> None:
-        """The producer has no limit of its own, so a slow broker is waited for here."""
+        """The producer's buffer is unbounded, so flush now and then to wait for a slow broker."""
         unconfirmed = 0
         for batch in batches:
             if unconfirmed > _MAX_UNCONFIRMED_BYTES:
@@ -71,16 +70,17 @@ class Committer:
     def _offsets(self, sealed: Iterable[Sealed]) -> Offsets:
         offsets: dict[tuple[str, int], Committed] = {}
         for home, entry, *_ in sealed:
-            places = {(self._input_name, n): offset for n, offset in entry.offsets.items()}
+            positions = {(self._input_name, n): offset for n, offset in entry.offsets.items()}
             if home.inbox:
-                places[home.inbox.name, home.partition] = entry.inbox
-            # The step shows that a journal was lost, but a retired shard's may be deleted.
-            metadata = "" if entry.is_farewell else f"{_METADATA}{entry.step}"
-            offsets |= {at: Committed(offset, metadata) for at, offset in places.items()}
+                positions[home.inbox.name, home.partition] = entry.inbox
+            # The step lets recovery notice a lost journal. It is left out for a retired shard,
+            # whose journal may be deleted.
+            metadata = "" if entry.is_tombstone else f"{_METADATA}{entry.step}"
+            offsets |= {at: Committed(offset, metadata) for at, offset in positions.items()}
         return offsets
 
 
 def last_committed_step(committed: Iterable[Committed]) -> int:
-    """The step that an engine's offsets came with, or 0 if none came from a daemon."""
-    steps = [place.metadata.removeprefix(_METADATA) for place in committed]
+    """The step in the metadata of an engine's offsets, or 0 if no daemon committed them."""
+    steps = [it.metadata.removeprefix(_METADATA) for it in committed]
     return max((int(step) for step in steps if step.isdecimal()), default=0)

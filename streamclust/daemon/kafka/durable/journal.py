@@ -1,43 +1,48 @@
-"""An engine's journal: an entry for each transaction, with the inputs that it took in it."""
+"""An engine's journal: one entry for each transaction, which lists the inputs that it took.
 
-from __future__ import annotations
+Recovery loads a snapshot, and gives the engine the inputs of the later entries again. Records are
+not copied into the journal, since they can be read again from their topic.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
-from streamclust.daemon.kafka.wire.chunks import each_of
+from streamclust.daemon.kafka.wire.chunks import reassemble
 from streamclust.engine.inputs import CaughtUp, EndOfInput, Erase, Input, Outputs, Reconciled, Tick
 from streamclust.segments.commands import Command, command_from_json, command_to_json
 from streamclust.segments.reconcile.job import ReconcileJob
 from streamclust.sessions.erasures import Erasure
 from streamclust.state.encoding import DamagedStateError, State, decode
 
-Noted: TypeAlias = CaughtUp | Tick | Reconciled | Erase | EndOfInput | Command
+StoredInput: TypeAlias = CaughtUp | Tick | Reconciled | Erase | EndOfInput | Command
 
 
-class Bookmark(NamedTuple):
-    """Where a snapshot is. It counts only once a committed entry carries this."""
+class SnapshotLocation(NamedTuple):
+    """Where a snapshot is. A snapshot is valid only once a committed entry points to it."""
 
-    step: int  # The last one in the snapshot.
-    chunks_from: int  # An offset of the snapshots topic.
-    journal_from: int  # An offset of the journal, before all later steps.
-    inbox_from: int  # An offset of the inbox, likewise.
-    erasures: int  # How many had left no trace in it.
+    step: int  # The last step that the snapshot includes.
+    chunks_from: int  # Where to start reading it in the snapshots topic.
+    journal_from: int  # The entries of all later steps are at or after this offset.
+    inbox_from: int  # The same for the inbox records of later steps.
+    erasures: int  # How many erasures were completed when it was taken.
 
 
 class Entry(NamedTuple):
+    """What happened in one step. The names of its fields are stored."""
+
     step: int  # Entries are numbered without gaps.
-    offsets: dict[int, int]  # After the step, of the input's partitions that go with this engine.
-    inbox: int  # An offset, likewise.
-    inputs: list[State]  # Each from `note`, or else a count of the records to read again.
-    closed: int  # The number of sessions, by which recovery knows that it repeats the step truly.
-    bookmark: Bookmark | None
-    # The roles changed, so nothing before this counts. With no bookmark, the engine is no more.
+    offsets: dict[int, int]  # The offsets after the step, in this engine's input partitions.
+    inbox: int  # The offset after the step, in its inbox.
+    inputs: list[State]  # Each is from `input_to_state`, or is a count of records to read again.
+    closed: int  # How many sessions closed. Recovery checks that it gets the same number.
+    bookmark: SnapshotLocation | None
+    # The group's roles changed in this step, so earlier entries no longer apply.
     is_handover: bool = False
 
     @property
-    def is_farewell(self) -> bool:
+    def is_tombstone(self) -> bool:
+        """Whether the engine was retired here, as shards are on a return to the role "all"."""
         return self.is_handover and not self.bookmark
 
 
@@ -47,14 +52,14 @@ def count_closed(outputs: Outputs) -> int:
 
 def read_entries(chunks: Iterable[bytes]) -> Iterator[Entry]:
     """A damaged entry is left out, which shows as a gap in the steps."""
-    for pieces in each_of(chunks):
+    for pieces in reassemble(chunks):
         with suppress(DamagedStateError):
             entry = Entry(**decode(pieces))
-            yield entry._replace(bookmark=entry.bookmark and Bookmark(*entry.bookmark))
+            yield entry._replace(bookmark=entry.bookmark and SnapshotLocation(*entry.bookmark))
 
 
-def note(given: Noted) -> State:
-    """What repeating an input takes. No visitor's id is in it."""
+def input_to_state(given: StoredInput) -> State:
+    """What recovery needs to repeat an input. It holds no visitor's id."""
     match given:
         case CaughtUp(partitions, at):
             return {"caught_up": partitions, "at": at}
@@ -70,9 +75,9 @@ def note(given: Noted) -> State:
             return {"command": command_to_json(given)}
 
 
-def recall(noted: State, job: ReconcileJob | None) -> Input | None:
-    """The inverse of `note`. `job` is the one that is running."""
-    match noted:
+def input_from_state(stored: State, job: ReconcileJob | None) -> Input | None:
+    """The inverse of `input_to_state`. `job` is the reconcile that a stored fit belongs to."""
+    match stored:
         case {"caught_up": partitions, "at": at}:
             return CaughtUp(tuple(partitions), at)
         case {"idle": idle, "elapsed_us": elapsed_us, "lagging": lagging}:
@@ -84,4 +89,4 @@ def recall(noted: State, job: ReconcileJob | None) -> Input | None:
         case {"close_sessions": close_sessions}:
             return EndOfInput(close_sessions)
         case _:
-            return command_from_json(noted["command"])
+            return command_from_json(stored["command"])

@@ -1,28 +1,33 @@
-"""An instance's place in a consumer group, through which Kafka says which engines it runs."""
+"""An instance's membership of a consumer group, whose partitions say which engines it runs."""
 
 from consumers.kafka.client import Group, KafkaError, Membership
+from consumers.kafka.faults import timed_out
 
 
 class GroupMember:
-    def __init__(self, group: Group, patience: float) -> None:
-        """`patience` is how many seconds a rebalance may take."""
-        self.group, self._patience = group, patience
-        self.partitions: frozenset[int] = frozenset()  # As of `take`.
-        self.kept = self.partitions  # Those of them held without a break since.
-        self._member: str | None = None
+    """Tracks the assigned partitions, and whether another instance may have had them meanwhile."""
+
+    def __init__(self, group: Group, rebalance_seconds: float) -> None:
+        self.group, self._rebalance_seconds = group, rebalance_seconds
+        self.partitions: frozenset[int] = frozenset()  # The assignment at the last `take`.
+        self.kept = self.partitions  # Those of them that have not been revoked since.
+        self._member_id: str | None = None
 
     def take(self) -> frozenset[int]:
-        """Take the partitions dealt now. Returns those held without a break since the last time."""
+        """Accept the current assignment. Returns the partitions held ever since the last call."""
         membership = self._poll()
-        kept = self.kept if membership.member == self._member else frozenset()
+        kept = self.kept if membership.member_id == self._member_id else frozenset()
         self.partitions = self.kept = membership.partitions
-        self._member = membership.member
+        self._member_id = membership.member_id
         return kept
 
     def confirm(self) -> Membership:
-        """Proof that nobody else has had the partitions, though some may be on their way."""
+        """The current membership. Raises if the group has expelled this instance since `take`.
+
+        A rebalance may still have revoked some partitions, which `kept` shows.
+        """
         membership = self._poll()
-        if membership.member != self._member:
+        if membership.member_id != self._member_id:
             raise KafkaError("this instance was silent for too long, and has lost its place")
         return membership
 
@@ -30,8 +35,8 @@ class GroupMember:
         return self.confirm().partitions == self.partitions == self.kept
 
     def _poll(self) -> Membership:
-        membership = self.group.poll(self._patience)
+        membership = self.group.poll(self._rebalance_seconds)
         if membership is None:
-            raise KafkaError("Kafka, while joining the group: no answer in time")
+            raise timed_out("joining the group")
         self.kept &= membership.partitions - membership.revoked
         return membership

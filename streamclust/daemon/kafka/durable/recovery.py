@@ -1,6 +1,7 @@
-"""Rebuilds an engine from Kafka: a snapshot, then the journal's steps with their outputs muted."""
+"""Rebuilds an engine from Kafka: loads a snapshot, then repeats the journal's later steps.
 
-from __future__ import annotations
+Their outputs were committed the first time, so they are discarded.
+"""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,11 +12,11 @@ from consumers.kafka.client import Committed, CorruptRecordError, KafkaError, To
 from consumers.kafka.cursor import Cursor, read_values
 from streamclust.daemon.kafka.durable.commit import last_committed_step
 from streamclust.daemon.kafka.durable.journal import (
-    Bookmark,
     Entry,
+    SnapshotLocation,
     count_closed,
+    input_from_state,
     read_entries,
-    recall,
 )
 from streamclust.daemon.kafka.durable.snapshots import KEPT, Place, load_snapshot, settings_of_steps
 from streamclust.daemon.kafka.durable.task import Task
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def read_journal(context: Context, home: Home) -> list[Entry]:
-    """The entries that count. It waits for the end of any transaction that has added one."""
+    """The entries from the last change of roles on. It waits for open transactions to end."""
     cluster, (partition, journal, _, _) = context.cluster, home
     start = cluster.first_offsets(journal)[partition]
     chunks = read_values(cluster, journal, partition, start, context.options.timeout_seconds)
@@ -46,12 +47,12 @@ def read_journal(context: Context, home: Home) -> list[Entry]:
 
 
 def is_vacant(entries: Sequence[Entry]) -> bool:
-    """Whether a shard's journal has no engine: none was dealt out, or it was gathered back."""
-    return not entries or entries[-1].is_farewell
+    """Whether a shard's journal holds no engine: the shard was never created, or was retired."""
+    return not entries or entries[-1].is_tombstone
 
 
 class Recovery:
-    """Use it only while holding the engine's place in its group."""
+    """Recovers one engine. Use it only while the group assigns that engine to this instance."""
 
     def __init__(self, context: Context, home: Home) -> None:
         self._context, self._home, self._options = context, home, context.options
@@ -59,12 +60,16 @@ class Recovery:
         self._is_shard = home.journal != context.topics.journal
         self._first = self._cluster.first_offsets(self._input)
         self._ends = self._cluster.end_offsets(self._input)
-        self._unbroken = True  # Whether the stored snapshots and journal lead to this engine.
+        # Whether the stored snapshots and journal would give this engine again.
+        self._is_intact = True
         self._has_lost = False
         self.is_new = False  # Whether the engine starts afresh, with a Model not yet published.
 
     def run(self, committed: Mapping[Topic, Mapping[int, Committed]]) -> Task:
-        """With no `snapshots.kept`, the task needs a snapshot before any step."""
+        """The engine as of its last commit. `committed` has the group's offsets, by topic.
+
+        If the task has no `snapshots.kept`, it must write a snapshot before its first step.
+        """
         home = self._home
         offsets = {n: at for n, at in committed[self._input].items() if self._home.reads(n)}
         inbox = committed[home.inbox].get(home.partition) if home.inbox else None
@@ -73,14 +78,14 @@ class Recovery:
         if self._is_shard and is_vacant(entries) and (entries or not step):
             raise KafkaError("waiting for a learner to deal out the shards")
         step = max(step, entries[-1].step if entries else 0)
-        bookmarks = [entry.bookmark for entry in entries if entry.bookmark]
-        if (snapshot := self._newest_snapshot(bookmarks)) is None:
+        locations = [entry.bookmark for entry in entries if entry.bookmark]
+        if (snapshot := self._newest_snapshot(locations)) is None:
             known = {n: place.offset for n, place in offsets.items()}
             return self._start_afresh(Place(step, self._input, known, inbox.offset if inbox else 0))
 
         later = [entry for entry in entries if entry.step > snapshot["step"]]
         if len(later) != step - snapshot["step"]:
-            self._lose(f"steps are missing from {home.journal.name}")
+            self._handle_loss(f"steps are missing from {home.journal.name}")
         engine = live_engine(self._options.settings, snapshot["engine"]["role"])
         if engine.role == "learner" and not home.inbox:
             raise UserError(
@@ -95,7 +100,7 @@ class Recovery:
         begun_at = self._context.runtime.busy()
         self._redo(task, later, snapshot["inbox_id"])
         task.snapshots.redo = self._context.runtime.busy() - begun_at
-        task.snapshots.kept = bookmarks[-KEPT:] * self._unbroken
+        task.snapshots.kept = locations[-KEPT:] * self._is_intact
         name = f" shard {home.partition}" * self._is_shard
         log.info("recovered%s: a snapshot and %d steps", name, len(later))
         return task
@@ -103,7 +108,7 @@ class Recovery:
     def _start_afresh(self, place: Place) -> Task:
         home, self.is_new = self._home, True
         if place.step:
-            self._lose(
+            self._handle_loss(
                 f"the state in {home.journal.name} and {home.snapshots.name} is gone or damaged",
                 "go on with no open sessions" + " and new segment ids" * (not self._is_shard),
             )
@@ -113,35 +118,33 @@ class Recovery:
         if home.inbox:
             first = self._cluster.first_offsets(home.inbox)[home.partition]
             place = place._replace(inbox=max(first, place.inbox))
-        return Task(
-            self._context, home, engine, place._replace(offsets=self._within(place.offsets))
-        )
+        return Task(self._context, home, engine, place._replace(offsets=self._clamp(place.offsets)))
 
     def _read_journal(self) -> list[Entry]:
         try:
             return read_journal(self._context, self._home)
         except CorruptRecordError as error:
-            self._lose(str(error))
+            self._handle_loss(str(error))
             return []
 
-    def _newest_snapshot(self, bookmarks: list[Bookmark]) -> State | None:
-        """Bookmarks of damaged snapshots are removed."""
+    def _newest_snapshot(self, locations: list[SnapshotLocation]) -> State | None:
+        """Load the newest undamaged snapshot, and remove the newer ones from `locations`."""
         timeout = self._options.timeout_seconds
-        while bookmarks:
+        while locations:
             try:
-                return load_snapshot(self._cluster, self._home, bookmarks[-1], timeout)
+                return load_snapshot(self._cluster, self._home, locations[-1], timeout)
             except (DamagedStateError, CorruptRecordError) as error:
-                log.warning("passing over the snapshot of step %d: %s", bookmarks.pop().step, error)
-                self._unbroken = False
+                log.warning("passing over the snapshot of step %d: %s", locations.pop().step, error)
+                self._is_intact = False
         return None
 
     def _check_settings(self, snapshot: State, later: Sequence[Entry]) -> None:
-        """Steps whose outputs are out can be repeated only with the settings that they had."""
+        """A step gives the outputs that were published only under the settings that it had."""
         old, new = snapshot["settings"], settings_of_steps(self._options.settings)
         if changed := [key for key in new if old.get(key, new[key]) != new[key]]:
-            self._unbroken = False
+            self._is_intact = False
             if any(entry.inputs for entry in later):
-                self._lose(
+                self._handle_loss(
                     f"{' and '.join(changed)} changed, but the last run did not stop cleanly: "
                     "start it as it was and stop it with SIGTERM first"
                 )
@@ -151,7 +154,7 @@ class Recovery:
         step, read, start, inbox = task.place
         reads_input, last = task.engine.role == "all", later[-1]
         if task.engine.role != "learner" and read.id != self._input.id:
-            self._lose(
+            self._handle_loss(
                 f"the group has been reading another topic than today's {self._input.name}: "
                 f"{read.name} with the id {read.id}",
                 f"read {self._input.name} from its beginning",
@@ -160,22 +163,23 @@ class Recovery:
             later = [entry._replace(offsets={}) for entry in later]
         self._check_offsets(start if reads_input else last.offsets, last.offsets)
         if reads_input:
-            topic, start = self._input, self._within(start)
-            ends = [self._within(entry.offsets) for entry in later]
+            topic, start = self._input, self._clamp(start)
+            ends = [self._clamp(entry.offsets) for entry in later]
         else:
             assert self._home.inbox is not None
             topic, partition = self._home.inbox, self._home.partition
             stops = [inbox, *(entry.inbox for entry in later)]
-            first, *stops = self._within_inbox(topic, inbox_id, stops)
+            first, *stops = self._clamp_inbox(topic, inbox_id, stops)
             start, ends = {partition: first}, [{partition: stop} for stop in stops]
             inbox = stops[-1]
         with closing(Cursor(self._cluster, topic, start, self._options.timeout_seconds)) as cursor:
             for entry, end in zip(later, ends, strict=True):
                 self._redo_step(task, entry, cursor, end)
-        offsets = {} if task.engine.role == "learner" else self._within(last.offsets)
+        offsets = {} if task.engine.role == "learner" else self._clamp(last.offsets)
         task.place = Place(step, self._input, offsets, inbox)
 
     def _check_offsets(self, start: Mapping[int, int], last: Mapping[int, int]) -> None:
+        """Check that the input topic still has the records from `start` to `last`."""
         if max(last, default=0) >= self._input.partitions:
             raise KafkaError(f"{self._input.name} gained partitions during the recovery")
         gone = [
@@ -185,42 +189,41 @@ class Recovery:
             if low < high
         ]
         if gone:
-            self._lose(
+            self._handle_loss(
                 f"{self._input.name} no longer has the offsets {', '.join(gone)}",
                 "go on without them",
             )
 
-    def _within_inbox(
-        self, inbox: Topic, known_id: str | None, offsets: Sequence[int]
-    ) -> list[int]:
+    def _clamp_inbox(self, inbox: Topic, known_id: str | None, offsets: Sequence[int]) -> list[int]:
+        """`offsets` if the inbox still has them all, or else its first offset in place of each."""
         first = self._cluster.first_offsets(inbox)[self._home.partition]
         end = self._cluster.end_offsets(inbox)[self._home.partition]
         if inbox.id != known_id or offsets[0] < first or offsets[-1] > end:
-            self._lose(f"records are missing from {inbox.name}")
+            self._handle_loss(f"records are missing from {inbox.name}")
             return [first] * len(offsets)
         return list(offsets)
 
     def _redo_step(self, task: Task, entry: Entry, cursor: Cursor, end: Mapping[int, int]) -> None:
         closed, is_same = 0, True
-        for noted in entry.inputs:
+        for stored in entry.inputs:
             inputs: Iterable[Input | None] = ()
-            if "records" not in noted:
-                inputs = [recall(noted, task.job)]
+            if "records" not in stored:
+                inputs = [input_from_state(stored, task.job)]
             else:
                 taken = cursor.take_before(end)
-                is_same &= sum(len(it.values) for it in taken.values()) == noted["records"]
+                is_same &= sum(len(it.values) for it in taken.values()) == stored["records"]
                 if taken and cursor.topic == self._input:
-                    inputs = [Delivery.of(taken, noted["received"], self._decoder).arrivals]
+                    inputs = [Delivery.of(taken, stored["received"], self._decoder).arrivals]
                 elif taken:
                     inputs = Mail.of(*taken.values()).inputs()
             for given in (given for given in inputs if given is not None):
-                # After a loss, a command may name a segment that no longer comes about.
+                # After a loss, a command may name a segment that this run never creates.
                 with suppress(UserError) if self._has_lost else nullcontext():
                     outputs = task.engine.step(given)
                     closed += count_closed(outputs)
                     task.job = outputs.job or (None if isinstance(given, Reconciled) else task.job)
         if not (is_same and closed == entry.closed) and not self._has_lost:
-            self._lose(
+            self._handle_loss(
                 f"step {entry.step} of the journal now gives another result: "
                 f"{cursor.topic.name} was compacted, or streamclust changed after a crash"
             )
@@ -229,8 +232,8 @@ class Recovery:
     def _decoder(self) -> ValueDecoder:
         return ValueDecoder(self._options.settings.input)
 
-    def _within(self, offsets: Mapping[int, int]) -> dict[int, int]:
-        """An offset that exists for each of this engine's partitions, added ones too."""
+    def _clamp(self, offsets: Mapping[int, int]) -> dict[int, int]:
+        """An offset within the topic's range for each of this engine's partitions, new ones too."""
         bounds = enumerate(zip(self._first, self._ends, strict=True))
         return {
             n: min(max(offsets.get(n, first), first), end)
@@ -238,10 +241,13 @@ class Recovery:
             if self._home.reads(n)
         }
 
-    def _lose(self, what: str, way_on: str = "go on, which may repeat or miss sessions") -> None:
+    def _handle_loss(
+        self, what: str, consequence: str = "go on, which may repeat or miss sessions"
+    ) -> None:
+        """Refuse to go on after a loss of input or state, unless `--accept-loss` was given."""
         if not self._options.accept_loss:
             raise UserError(
-                f"{what}. Run once with --accept-loss to {way_on}, or use a new --group"
+                f"{what}. Run once with --accept-loss to {consequence}, or use a new --group"
             )
         log.warning("accepting a loss: %s", what)
-        self._unbroken, self._has_lost = False, True
+        self._is_intact, self._has_lost = False, True

@@ -1,6 +1,4 @@
-"""Taking engines over from their last owner, who may have died inside a transaction."""
-
-from __future__ import annotations
+"""Takes engines over from their last owner, who may have died inside a transaction."""
 
 import logging
 from collections.abc import Callable, Collection, Iterable
@@ -22,11 +20,14 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_SHARDS_AT_ONCE = 12  # Each is mostly waiting for the brokers, with clients of its own.
+_SHARDS_AT_ONCE = 12  # A shard's recovery mostly waits for the brokers, but has its own clients.
 
 
 def join(context: Context, clients: ExitStack, *, as_worker: bool) -> GroupMember:
-    """A group is dealt the partitions of a journal. The learner's has one, so it is an election."""
+    """Join the consumer group that shares out the partitions of a journal, one for each engine.
+
+    The learner's journal has one partition, so its group elects the active instance.
+    """
     options = context.options
     name, journal = options.group, context.topics.journal
     if as_worker:
@@ -36,17 +37,17 @@ def join(context: Context, clients: ExitStack, *, as_worker: bool) -> GroupMembe
 
 
 def open_committer(context: Context, clients: ExitStack, shard: int | None = None) -> Committer:
-    """Take the learner's or a shard's transactional id, which ends its last transaction."""
+    """Take the learner's or a shard's transactional id, which fences its last writer."""
     name = f"streamclust.{context.options.group}" + ("" if shard is None else f".shard-{shard}")
     written = [*context.topics.written, *(context.shard_topics or ())]
     markers = clients.enter_context(closing(context.cluster.markers(name, written)))
-    markers.mend()
+    markers.repair()
     writer = clients.enter_context(closing(context.cluster.writer(name)))
     return Committer(writer, markers, context.topics.input.name)
 
 
 def take_learner(context: Context, member: GroupMember) -> tuple[Task, bool]:
-    """The engine that learns, in the role that it was stored in, and whether it is new."""
+    """Recover the learner's engine, in the role that it was stored in, and say if it is new."""
     home = context.topics.home(context.shard_topics)
     recovery = Recovery(context, home)
     task = _unless_replaced(member, partial(recovery.run, _committed(context, member, home)))
@@ -56,7 +57,11 @@ def take_learner(context: Context, member: GroupMember) -> tuple[Task, bool]:
 def take_shards(
     context: Context, clients: ExitStack, member: GroupMember, gained: Collection[int]
 ) -> tuple[Committer, dict[int, Task]]:
-    """A worker writes under its first shard's id, so a dead one's is among those dealt anew."""
+    """Fence the last owners of the `gained` shards, and recover their engines.
+
+    A worker writes under the transactional id of its first shard. Whoever gains that shard after
+    the worker dies therefore ends its open transaction.
+    """
 
     def fence(shard: int) -> None:
         with ExitStack() as unused:
@@ -69,9 +74,9 @@ def take_shards(
         log.info("taking over the shards %s", ", ".join(map(str, sorted(gained))))
     first = min(member.partitions)
     committer = open_committer(context, clients, first)
-    _side_by_side(context, fence, set(gained) - {first})
+    _in_parallel(context, fence, set(gained) - {first})
     committed = _committed(context, member, context.shared.home(first)) if gained else {}
-    return committer, _unless_replaced(member, partial(_side_by_side, context, recover, gained))
+    return committer, _unless_replaced(member, partial(_in_parallel, context, recover, gained))
 
 
 def _committed(
@@ -84,19 +89,20 @@ def _unless_replaced(member: GroupMember, recover: Callable[[], T]) -> T:
     try:
         return recover()
     except UserError:
-        member.confirm()  # If it froze and was replaced, it saw the topics half changed.
+        # If another instance has taken over meanwhile, the state only seemed damaged because that
+        # one was changing it. This then raises a `KafkaError`, which is retried.
+        member.confirm()
         raise
 
 
-def _side_by_side(
-    context: Context, work: Callable[[int], T], shards: Iterable[int]
-) -> dict[int, T]:
+def _in_parallel(context: Context, work: Callable[[int], T], shards: Iterable[int]) -> dict[int, T]:
     results: dict[int, T] = {}
     waiting = sorted(shards)
     while waiting:
         some, waiting = waiting[:_SHARDS_AT_ONCE], waiting[_SHARDS_AT_ONCE:]
         futures = {shard: context.runtime.in_background(partial(work, shard)) for shard in some}
-        # None may still be taking an id when a failure makes this instance leave the group.
+        # Wait for all before raising, so that none takes a transactional id after this instance has
+        # left the group.
         for future in futures.values():
             future.exception()
         results |= {shard: future.result() for shard, future in futures.items()}

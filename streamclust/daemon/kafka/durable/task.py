@@ -1,11 +1,14 @@
 """An engine whose steps are made durable in its own journal and snapshots."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from streamclust.daemon.kafka.durable.commit import Sealed
-from streamclust.daemon.kafka.durable.journal import Entry, Noted, count_closed, note
+from streamclust.daemon.kafka.durable.journal import (
+    Entry,
+    StoredInput,
+    count_closed,
+    input_to_state,
+)
 from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.durable.snapshots import Place, Snapshots
 from streamclust.daemon.kafka.options import Context
@@ -17,9 +20,12 @@ from streamclust.state.encoding import State
 
 
 class Task:
+    """Steps an engine, and collects the journal entry for its next commit."""
+
     def __init__(self, context: Context, home: Home, engine: Engine, place: Place) -> None:
         self.home, self.engine = home, engine
-        self.place = place  # Its step is the last committed. Its offsets follow the engine.
+        # Its step is the last committed one, but its offsets include what was read since.
+        self.place = place
         self.snapshots = Snapshots(context.cluster, home, context.runtime)
         self.job: ReconcileJob | None = None  # A reconcile that is yet to be started.
         self._service = context.service
@@ -28,15 +34,17 @@ class Task:
 
     @property
     def has_stepped(self) -> bool:
+        """Whether the engine has taken an input since the last commit."""
         return bool(self._inputs)
 
-    def give(self, given: Noted) -> list[Outputs]:
-        return self.deliver([given], note(given))
+    def give(self, given: StoredInput) -> list[Outputs]:
+        """Step the engine with an input that the journal stores itself."""
+        return self.deliver([given], input_to_state(given))
 
-    def deliver(self, inputs: Iterable[Input], noted: State) -> list[Outputs]:
-        """Step the engine. `noted` tells recovery how to come by the same inputs."""
+    def deliver(self, inputs: Iterable[Input], stored: State) -> list[Outputs]:
+        """Step the engine. `stored` goes in the journal, and tells recovery how to get `inputs`."""
         outputs = list(map(self._step, inputs))
-        self._inputs.append(noted)
+        self._inputs.append(stored)
         return outputs
 
     def _step(self, given: Input) -> Outputs:
@@ -50,10 +58,13 @@ class Task:
         self.snapshots.begin(self.engine, self.place)
 
     def seal(self, member: GroupMember | None, *, whole: bool = False) -> Sealed:
-        """Its part of the next transaction, with the `whole` of any snapshot or the next piece."""
+        """This engine's part of the next transaction.
+
+        It has the next chunks of any snapshot under way, or with `whole` all that remain.
+        """
         step, _, offsets, inbox = self.place
-        chunks, bookmark = self.snapshots.next_piece(whole=whole)
-        entry = Entry(step + 1, offsets, inbox, self._inputs, self._closed, bookmark)
+        chunks, location = self.snapshots.next_part(whole=whole)
+        entry = Entry(step + 1, offsets, inbox, self._inputs, self._closed, location)
         return Sealed(self.home, entry, chunks, member)
 
     def note_commit(self, entry: Entry) -> None:

@@ -1,4 +1,4 @@
-"""Which of the input's partitions are idle, for a shard that knows them only from workers' news."""
+"""Decides for one shard which input partitions are idle, from what the workers tell it."""
 
 from collections.abc import Sequence
 
@@ -11,37 +11,43 @@ from streamclust.engine.inputs import Tick
 from streamclust.engine.roles import Engine
 from streamclust.sessions.event_time.watermarks import BEGINNING
 
-# Older news says nothing of a partition. The workers' clocks must agree more closely than this.
+# A partition no longer counts as caught up if its worker's last check is this much older than the
+# newest. The workers' clocks must agree more closely than this.
 STALE_AFTER = 10 * SECOND
 
 
 class ShardIdleness:
-    """Time passes only as the slowest worker tells it, so a dead one is never taken for silence."""
+    """An `Idleness` that runs on the workers' clocks.
+
+    Silence is measured only up to the slowest worker's last check, so the partitions of a dead
+    worker never become idle.
+    """
 
     def __init__(self, engine: Engine, partitions: int, now: int) -> None:
         self._engine = engine
-        # A takeover in the night keeps the closing clock. Otherwise all begin as active.
-        self._start_over(partitions, now, asleep=bool(engine.shard.watermarks.idle.all()))
+        # If all partitions were idle, they stay so, and sessions go on closing by the wall clock.
+        # Otherwise all begin as active.
+        self._start_over(partitions, now, idle=bool(engine.shard.watermarks.idle.all()))
 
     def tick(self, news: Sequence[News]) -> Tick | None:
         """The tick to give before the blocks in `news`, if one is due."""
         if not news:
             return None
         if (count := max(len(each.is_read) for each in news)) > len(self._checked_at):
-            self._start_over(count, int(self._checked_at.max()), asleep=False)
-        heard = np.zeros_like(self._is_caught_up)
+            self._start_over(count, int(self._checked_at.max()), idle=False)
+        has_events = np.zeros_like(self._is_caught_up)
         for block, is_read, is_caught_up, checked_at in news:
             read = np.flatnonzero(is_read)
-            heard[read] |= block.newest[read] > BEGINNING
+            has_events[read] |= block.newest[read] > BEGINNING
             self._is_caught_up[read] = is_caught_up[read]
             self._checked_at[read] = self._checked_at[read].clip(min=checked_at)
         now = int(self._checked_at.max())
         self._idleness.check(int(self._checked_at.min()))
         is_fresh = self._checked_at > now - STALE_AFTER
         newest = self._engine.shard.watermarks.newest
-        return self._idleness.tick(heard, self._is_caught_up & is_fresh, newest, now)
+        return self._idleness.tick(has_events, self._is_caught_up & is_fresh, newest, now)
 
-    def _start_over(self, partitions: int, now: int, *, asleep: bool) -> None:
+    def _start_over(self, partitions: int, now: int, *, idle: bool) -> None:
         self._checked_at = np.full(partitions, now)
         self._is_caught_up = np.zeros(partitions, np.bool_)
-        self._idleness = Idleness(np.full(partitions, asleep), self._engine.settings.sessions, now)
+        self._idleness = Idleness(np.full(partitions, idle), self._engine.settings.sessions, now)

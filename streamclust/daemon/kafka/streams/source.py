@@ -1,6 +1,4 @@
-"""The input topic, read with its partitions abreast in event time."""
-
-from __future__ import annotations
+"""Reads the input topic, and keeps its partitions close to each other in event time."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
@@ -33,7 +31,7 @@ class _Fetch(NamedTuple):
 
 
 class InputTopic:
-    """Reads the partitions in `offsets`. Its arrays are by partition, over the whole topic."""
+    """Reads the partitions in `offsets`. Its arrays have an entry for every partition."""
 
     def __init__(
         self,
@@ -46,7 +44,7 @@ class InputTopic:
         self.positions = dict(offsets)
         self.is_read = np.isin(np.arange(topic.partitions), list(offsets))
         self.read_at = runtime.monotonic()
-        self.busy_elsewhere = 0  # What the last `read` cost another thread.
+        self.busy_elsewhere = 0  # The processor time that the last `read` used on another thread.
         self._cluster, self._settings, self._runtime = cluster, settings, runtime
         self._ends = cluster.end_offsets(topic)
         self._decoder = ValueDecoder(settings.input)
@@ -63,17 +61,21 @@ class InputTopic:
         return np.isin(np.arange(len(self._ends)), [n for n, lag in self.lag.items() if not lag])
 
     def check(self) -> None:
-        """Ask where the topic ends."""
+        """Ask the brokers where the partitions end now."""
         self._ends = self._cluster.end_offsets(self._cursor.topic)
 
     def read(self, newest: Ints, inactive: Bools) -> Delivery | None:
-        """The next records. `newest` and `inactive` may lack partitions that were added lately."""
+        """The records for the next step, or None if none came.
+
+        `newest` is each partition's event time, and `inactive` marks those that are idle or
+        lagging. Both may lack partitions that were added lately.
+        """
         fetch = partial(self._fetch, self._ahead(newest, inactive))
-        delivery, self.positions, self.read_at, busy = (
-            self._next.result() if self._next else fetch()
-        )
+        fetched = self._next.result() if self._next else fetch()
+        delivery, self.positions, self.read_at, busy = fetched
         self.busy_elsewhere = busy if self._next else 0
-        # On a backlog the client, which holds the GIL, runs beside the kernels, which do not.
+        # On a backlog, fetch the next records during this step. The client needs the GIL, and the
+        # kernels release it.
         is_backlog = delivery and sum(self.lag.values()) >= MAX_STEP_RECORDS // 4
         self._next = self._runtime.in_background(fetch) if is_backlog else None
         return delivery
@@ -86,24 +88,25 @@ class InputTopic:
     def _fetch(self, ahead: Bools) -> _Fetch:
         busy_before = self._runtime.busy()
         self._taken_ahead[~ahead] = 0
-        # A partition may run a bounded way ahead, or a quiet one would delay all the others.
+        # A partition that is ahead is held back only after a number of records. Otherwise a quiet
+        # partition would delay all the others.
         held = [n for n in self.positions if self._taken_ahead[n] >= self._cursor.share]
         read_at = self._gather(held)
-        # Partitions that are let go after being held have more than a step's worth.
+        # Partitions that were held back may have buffered more than one step should take.
         free = self.positions.keys() - held
         share = MAX_STEP_RECORDS / max(sum(map(self._cursor.buffered, free)), MAX_STEP_RECORDS)
         taken = self._cursor.take(free, lambda _, fetched: ceil(share * len(fetched.values)))
         for partition, fetched in taken.items():
             self._taken_ahead[partition] += len(fetched.values)
         delivery = Delivery.of(taken, self._runtime.wall(), self._decoder) if taken else None
-        return _Fetch(
-            delivery, self._cursor.positions(), read_at, self._runtime.busy() - busy_before
-        )
+        positions = self._cursor.positions()
+        return _Fetch(delivery, positions, read_at, self._runtime.busy() - busy_before)
 
     def _ahead(self, newest: Ints, inactive: Bools) -> Bools:
-        """Which partitions are in the past, and over a gap ahead of the slowest active one.
+        """Which partitions are over a session gap ahead of the slowest active one.
 
-        One that has reached the present can run no further, and holding it would delay labels.
+        One that has reached the present is left out: it can get no further ahead, and holding it
+        back would delay labels.
         """
         count, gap = len(self._ends), self._settings.sessions.gap
         newest = np.append(newest, np.full(count, BEGINNING))[:count]

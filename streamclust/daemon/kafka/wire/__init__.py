@@ -1,0 +1,11 @@
+"""A group's topics, and the format of the records in them.
+
+- `topics`: their names, settings and creation.
+- `delivery`: input records, decoded into events.
+- `outputs`: sessions, assignments, Models and rejections, as JSON.
+- `inbox`: the messages between workers and the learner.
+- `chunks`: splits what is too large for one record.
+- `directory`: which instance runs what, and at which URL.
+
+Within `daemon.kafka` it may import only `runtime`.
+"""

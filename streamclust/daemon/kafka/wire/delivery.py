@@ -15,12 +15,14 @@ from streamclust.formats.values import ValueDecoder
 
 
 class Delivery(NamedTuple):
-    """The records of one step. The same records and `received` give the same `arrivals`."""
+    """The records of one step. Recovery gets the same `arrivals` from the same arguments."""
 
     arrivals: Arrivals
-    # When each event reached Kafka, if its producer's clock is right. Only metrics rely on that.
+    # Each event's Kafka timestamp, in microseconds. The producer's clock may be wrong, so only
+    # metrics use it.
     sent_at: Ints
-    partitions: Codes  # This and `offsets` place each record, by `Events.record`.
+    # This and `offsets` have an entry for each record. `Events.record` indexes them.
+    partitions: Codes
     offsets: Ints
 
     @staticmethod
@@ -31,6 +33,5 @@ class Delivery(NamedTuple):
         events = decoder.decode(records.values)
         stamped = 1000 * records.timestamps_ms[events.record].clip(max=received // 1000)
         arrivals = Arrivals(events, partitions[events.record], received)
-        return Delivery(
-            arrivals, np.where(stamped > 0, stamped, received), partitions, records.offsets
-        )
+        sent_at = np.where(stamped > 0, stamped, received)
+        return Delivery(arrivals, sent_at, partitions, records.offsets)

@@ -1,4 +1,7 @@
-"""Who runs what, in a compacted topic, so that any instance can pass a request to the right one."""
+"""The compacted topic in which instances announce what they run, and at which URL.
+
+Every instance follows it, so that it can forward an HTTP request to the right one.
+"""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -30,7 +33,10 @@ def _announcement(owners: Topic, key: str, **facts: object) -> Batch:
 def follow_directory(
     connect: Callable[[], Cluster], name: str, service: Service, runtime: Runtime
 ) -> None:
-    """Keep `service.directory` current until the stop. The stream reports Kafka's faults."""
+    """Keep `service.directory` current until the daemon stops.
+
+    Kafka failures are retried silently, because the main loop reports them.
+    """
     while not runtime.stopping.is_set():
         with suppress(UserError), closing(connect()) as cluster:
             if topic := cluster.describe([name]).get(name):

@@ -1,4 +1,9 @@
-"""What workers and the learner send each other, and the reading of it."""
+"""The messages that workers and the learner send each other.
+
+Each shard and the learner has an inbox, which is one partition of an internal topic. Shards get
+blocks of clicks from workers, and Models and erasures from the learner. The learner gets closed
+sessions.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +18,7 @@ import numpy as np
 from consumers.kafka.client import Batch, Fetched, Topic
 from consumers.kafka.cursor import Cursor
 from streamclust.columns.arrays import Bools
-from streamclust.daemon.kafka.wire.chunks import count_whole, each_of, to_chunks
+from streamclust.daemon.kafka.wire.chunks import count_whole, reassemble, to_chunks
 from streamclust.engine.inputs import Closed, Erase, Input, Routed, ShardReport
 from streamclust.segments.model import Model
 from streamclust.sessions.batch import Sessions
@@ -21,27 +26,29 @@ from streamclust.sessions.blocks import Block
 from streamclust.sessions.erasures import Erasure
 from streamclust.state.encoding import State, decode
 
-LEARNER = 0xFFFF  # As a sender. A worker goes by the number of one of its shards.
+LEARNER = 0xFFFF  # The learner's sender id. A worker uses the number of one of its shards.
 MAX_STEP_BYTES = 32 << 20
-_LULL_SECONDS = 0.01  # A client that gives nothing for this long has no more.
+_QUIET_SECONDS = 0.01  # If nothing comes for this long, the client has nothing more buffered.
 
-# A worker's shards share each Model, and the tables that it caches.
+# Each shard gets a copy of every Model. Decoding it once lets a worker's shards share it, and the
+# tables that it caches.
 _models: WeakValueDictionary[bytes, Model] = WeakValueDictionary()
 
 
 class News(NamedTuple):
-    """A block, with what its sender knows of the input's partitions that it reads."""
+    """A block of clicks for a shard, with the status of the input partitions at its sender."""
 
     block: Block
-    is_read: Bools  # This and the next are by partition.
+    is_read: Bools  # Which partitions the sender reads.
     is_caught_up: Bools
-    checked_at: int  # By the sender's wall clock.
+    checked_at: int  # When the sender last checked their ends, by its wall clock.
 
 
 Message: TypeAlias = News | Closed | Model | Erase
 
 
 def addressed(message: Message, sender: int, topic: Topic, *partitions: int) -> Iterator[Batch]:
+    """The records that carry `message` to each of these partitions."""
     chunks = list(to_chunks(_to_state(message), sender))
     return (Batch(topic.name, chunks, partition=partition) for partition in partitions)
 
@@ -54,14 +61,14 @@ class Mail(NamedTuple):
 
     @staticmethod
     def of(fetched: Fetched) -> Mail:
-        return Mail(list(map(_decode, each_of(fetched.values))), len(fetched.values))
+        return Mail(list(map(_decode, reassemble(fetched.values))), len(fetched.values))
 
     @property
     def news(self) -> list[News]:
         return [message for message in self.messages if isinstance(message, News)]
 
     def inputs(self) -> Iterator[Input]:
-        """Neighbours are joined, since a step has a cost of its own."""
+        """The engine's inputs. Consecutive blocks or sessions are joined, to take fewer steps."""
         for kind, run in groupby(self.messages, type):
             if kind is News:
                 yield Routed([news.block for news in cast("Iterator[News]", run)])
@@ -72,11 +79,11 @@ class Mail(NamedTuple):
 
 
 def collect(cursor: Cursor, seconds: float) -> Mapping[int, Mail]:
-    """The whole messages that have come, by partition, waiting up to `seconds` for the first."""
+    """The complete messages that have come, by partition. It waits `seconds` for the first."""
     size, polled = 0, cursor.fill(seconds)
     while polled and size < MAX_STEP_BYTES:
         size += sum(len(fetched.values.data) for fetched in polled.values())
-        polled = cursor.fill(_LULL_SECONDS if size > MAX_STEP_BYTES // 100 else 0)
+        polled = cursor.fill(_QUIET_SECONDS if size > MAX_STEP_BYTES // 100 else 0)
     taken = cursor.take(cursor.positions(), lambda _, fetched: count_whole(fetched.values))
     return {partition: Mail.of(fetched) for partition, fetched in taken.items()}
 
