@@ -1,6 +1,4 @@
-"""Seeded traffic of an imagined shop, with known personas to find again."""
-
-from __future__ import annotations
+"""Generates the traffic of an imagined shop, from known personas that clustering should find."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -23,8 +21,8 @@ class Persona(NamedTuple):
     pages: float
     seconds_per_page: float
     revisit_rate: float
-    guide_rate: float  # Of new pages; the rest are listings and products.
-    cart_rate: float  # Of sessions.
+    guide_rate: float  # The share of new pages that are guides, not listings or products.
+    cart_rate: float  # The share of sessions that add to the cart.
 
 
 PERSONAS = (
@@ -34,7 +32,7 @@ PERSONAS = (
     Persona("comparer", 0.12, 11, 40, 0.50, 0.03, 0.08),
     Persona("explorer", 0.12, 18, 20, 0.03, 0.08, 0.05),
     Persona("buyer", 0.09, 6, 50, 0.10, 0.02, 0.97),
-    Persona("crawler", 0.009, 12, 8, 0.0, 0.3, 0.0),  # Says what it is.
+    Persona("crawler", 0.009, 12, 8, 0.0, 0.3, 0.0),  # Its user agent gives it away.
     Persona("scraper", 0.001, 150, 0.3, 0.0, 0.0, 0.0),  # Poses as a browser.
     Persona("stock watcher", 0.15, 22, 200, 0.88, 0.0, 0.02),  # Appears with the drift.
 )
@@ -92,8 +90,10 @@ class Shop:
             held = batch[ready:]
 
     def live(self, now: Callable[[], int]) -> Iterator[pl.DataFrame]:
-        """Endless traffic whose first `sessions` lie in the past. Each batch is what has arrived
-        by `now()`, which may be nothing."""
+        """Endless traffic, whose first `sessions` lie in the past.
+
+        Each batch has the events that have arrived by `now()`, and may be empty.
+        """
         elapsed = int(self._start_times(self.sessions)) - int(self._start_times(0))
         start = datetime.fromtimestamp((now() - elapsed) / SECOND, UTC)
         for batch in replace(self, start=start, sessions=10**12).events():
@@ -103,7 +103,7 @@ class Shop:
                 batch = batch[arrived:]
 
     def _start_times(self, serials: Any) -> Ints:
-        """Rising with the serial, and closer together in the daytime."""
+        """When the sessions with these serial numbers start. They are denser in the daytime."""
         days = serials / self.sessions_per_day
         days = days + 0.08 * np.sin(2 * np.pi * days)
         times: Ints = int(self.start.timestamp()) * SECOND + (days * DAY).astype(np.int64)
@@ -179,7 +179,7 @@ class Shop:
         pause = (seconds * SECOND).astype(np.int64)
         elapsed = offsets_of(pause)
 
-        # A revisit shows a page of earlier in the visit, which may itself have been a revisit.
+        # A revisit repeats an earlier page of the visit, which may itself be a revisit.
         shown = np.arange(count)
         revisits = (random.random(count) < views["revisit_rate"].to_numpy()) & (position > 1)
         shown[revisits] = (entry + random.random(count) * (position - 1))[revisits]
@@ -215,5 +215,5 @@ class Shop:
 
 
 def json_lines(events: pl.DataFrame) -> bytes:
-    """A batch as a site would send it, without the truth about it."""
+    """A batch as a site would send it, without the `persona` and `arrival` columns."""
     return with_text_times(events.drop("persona", "arrival")).write_ndjson().encode()

@@ -1,4 +1,4 @@
-"""Runs a method for sets on transactions."""
+"""Runs a method that clusters sets on a file of transactions."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -42,9 +42,8 @@ def cluster_transactions(request: Request) -> Result:
             f"{source_name(request.file)}: {counted(used, 'transaction')} with a fitting number "
             f"of items cannot make {counted(request.clusters or 1, 'cluster')}"
         )
-    found = {"rough": _rough, "interests": _interests, "dbscan": _dbscan}[request.method](
-        sets, request
-    )
+    method = {"rough": _rough, "interests": _interests, "dbscan": _dbscan}[request.method]
+    found = method(sets, request)
     labels = np.append(found.labels, NOISE)[rows]
     columns = {"cluster": pl.Series(labels)}
     if found.core is not None:
@@ -67,7 +66,7 @@ def cluster_transactions(request: Request) -> Result:
 
 
 def _distinct(lists: pl.Series, request: Request) -> tuple[Sets, Ints, pl.Series]:
-    """The distinct sets of a fitting length, each transaction's set or -1, and the items' names."""
+    """The distinct sets of an allowed length, each transaction's set or -1, and the item names."""
     lists = lists.cast(pl.List(pl.String)).fill_null([]).list.drop_nulls()
     lengths = lists.list.len()
     items = lists.filter(lengths > 0).explode().drop_nulls()
@@ -84,7 +83,7 @@ def _rough(sets: Sets, request: Request) -> _Found:
     if request.clusters:
         threshold = threshold_for(sets, request.clusters)
     labels = renumber(component_roots(sets, threshold).astype(np.int64))
-    count, shared, largest = _census(sets, labels)
+    count, shared, largest = _count_clusters(sets, labels)
     note = (
         f"Found {counted(count, 'cluster')} at threshold {threshold:g}: {shared:,} with two or "
         f"more members, and {largest:,} in the largest."
@@ -106,15 +105,15 @@ def _dbscan(sets: Sets, request: Request) -> _Found:
     return _Found(labels, density_note(count, fit.eps, fit.min_samples, request), core)
 
 
-def _census(sets: Sets, labels: Ints) -> tuple[int, int, int]:
-    """The number of clusters, of those with two or more members, and of the largest's members."""
+def _count_clusters(sets: Sets, labels: Ints) -> tuple[int, int, int]:
+    """The number of clusters, how many have two or more members, and the size of the largest."""
     sizes = np.bincount(labels, sets.weights)
     return int(np.count_nonzero(sizes)), int(np.sum(sizes >= 2)), int(sizes.max())
 
 
 def _sweep(sets: Sets, thresholds: tuple[float, ...]) -> pl.DataFrame:
     rows = [
-        (threshold, *_census(sets, component_roots(sets, threshold).astype(np.int64)))
+        (threshold, *_count_clusters(sets, component_roots(sets, threshold).astype(np.int64)))
         for threshold in sorted(thresholds)
     ]
     frame = pl.DataFrame(
@@ -124,7 +123,7 @@ def _sweep(sets: Sets, thresholds: tuple[float, ...]) -> pl.DataFrame:
 
 
 def _profile(sets: Sets, labels: Ints, names: pl.Series) -> pl.DataFrame:
-    """Each cluster's size and, for the largest few, the items both common and special there."""
+    """Each cluster's size and, for the largest few, the common items that set it apart."""
     count = int(labels.max()) + 1
     groups = np.where(labels == NOISE, count, labels)
     sizes = np.bincount(groups, sets.weights, count + 1).astype(np.int64)
@@ -135,7 +134,7 @@ def _profile(sets: Sets, labels: Ints, names: pl.Series) -> pl.DataFrame:
         scores = shares[held] * np.log1p(shares[held] / overall[held])
         top = held[np.argsort(-scores, kind="stable")[:_SHOWN_ITEMS]]
         typical[group] = ", ".join(names.gather(top))
-    profile = sizes_table(sizes, "members", "noise")
+    profile = sizes_table(sizes, "members")
     return profile.with_columns(pl.Series("typical items", typical)).filter(pl.col("members") > 0)
 
 

@@ -26,14 +26,14 @@ _SPELLINGS = {
 
 
 class PointTable(NamedTuple):
-    frame: pl.DataFrame  # Every column, typed.
+    frame: pl.DataFrame  # All the file's columns, with numbers converted from text.
     names: list[str]
     values: Floats  # In the file's units.
     left_out: list[str]
 
 
 def with_numbers(frame: pl.DataFrame) -> pl.DataFrame:
-    """The text columns that hold only numbers, as numbers. Codes such as 007 stay text."""
+    """Convert the text columns that hold only numbers. Codes such as 007 stay text."""
 
     def typed(text: pl.Series) -> pl.Series:
         whole = text.cast(pl.Int64, strict=False)
@@ -72,7 +72,7 @@ def numeric_table(frame: pl.DataFrame, request: Request) -> PointTable:
 
 
 def scaled(values: Floats, scale: str) -> Floats:
-    """`standard` gives each column mean 0 and variance 1. `log` first draws in long tails."""
+    """`standard` gives each column mean 0 and variance 1. `log` first shortens long tails."""
     if scale == "none":
         return values
     if scale == "log":
@@ -82,7 +82,7 @@ def scaled(values: Floats, scale: str) -> Floats:
 
 
 def _looks_numeric(column: pl.Series) -> bool:
-    """One number is enough: text among numbers is a fault to report, not a column to drop."""
+    """Whether a column has any number. Stray text in it is then reported, not passed over."""
     if _IDENTIFIER.fullmatch(column.name) or column.null_count() == len(column):
         return False
     if column.dtype != pl.String:
@@ -108,13 +108,14 @@ def _numbers(column: pl.Series, plain: pl.DataFrame, source: str) -> Floats:
 
 
 def _plainly_spelled(texts: pl.DataFrame, source: str) -> pl.DataFrame:
-    """The numbers under whichever decimal mark fits more cells, and null for anything else."""
+    """Rewrite numbers such as 1.234,5 with a decimal point and no separators.
+
+    The decimal mark is the one that fits more cells. Cells that it does not fit become null.
+    """
     if texts.cast(pl.Float64, strict=False).null_count().equals(texts.null_count()):
         return texts
     point, comma = (_respelled(texts, mark) for mark in _SPELLINGS)
-    if point.null_count().equals(texts.null_count()) and comma.null_count().equals(
-        texts.null_count()
-    ):
+    if all(plain.null_count().equals(texts.null_count()) for plain in (point, comma)):
         for text, one, other in zip(texts, point, comma, strict=True):
             for row in (one != other).arg_true().head(1):
                 raise UserError(

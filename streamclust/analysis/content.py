@@ -1,4 +1,4 @@
-"""The whole content of the file to cluster: unpacked, and UTF-8 if it is text."""
+"""Reads the whole file to cluster: decompressed, and converted to UTF-8 if it is text."""
 
 import codecs
 import io
@@ -16,13 +16,14 @@ from streamclust.errors import UserError
 from streamclust.formats.tables import PARQUET_MAGIC
 from streamclust.settings.input import UTF8
 
-# The table is held in memory, and a small file that fills it is a surprise.
+# The table is held in memory, so beyond `FREE_BYTES` a file may unpack to at most `MAX_GROWTH`
+# times its size.
 MAX_GROWTH = 1000
 FREE_BYTES = 128 << 20
 
 
 def read_table_content(path: Path, encoding: str) -> bytes:
-    """An archive stands for its only file."""
+    """The file's content. An archive must hold exactly one file, which is read in its place."""
     with closing(Archives()) as archives:
         file = Source.of(path)
         members = archives.members(file)
@@ -39,7 +40,7 @@ def read_table_content(path: Path, encoding: str) -> bytes:
     if not content.startswith(PARQUET_MAGIC):
         refuse_binary(content, file.name)
         return _as_utf8(content, encoding, file.name)
-    with suppress(pa.ArrowException, OSError):  # Whoever parses it says what is wrong.
+    with suppress(pa.ArrowException, OSError):  # The parser reports these later.
         table = open_parquet(io.BytesIO(content))
         batches = read_batches(table, table.schema_arrow.names)
         _limit_growth((batch.nbytes for batch in batches), packed_size, file.name)

@@ -9,13 +9,13 @@ import polars.selectors as cs
 from consumers.files.decompress import source_name
 from streamclust.analysis.content import read_table_content
 from streamclust.analysis.headers import HEAD_LINES, head, mostly_numbers, refuse_title, with_header
-from streamclust.analysis.request import Request, guarded
+from streamclust.analysis.request import Request, escaped
 from streamclust.errors import UserError
 from streamclust.formats.tables import PARQUET_MAGIC, SEPARATORS, find_header, parse_table
 
-FEATURES = "features."  # How the columns of a session's features begin.
+FEATURES = "features."  # The prefix of a session's feature columns.
 
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)  # Names a spreadsheet's last row.
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)  # Labels a spreadsheet's sum row.
 
 
 def read_rows(request: Request) -> pl.DataFrame:
@@ -68,7 +68,7 @@ def flat(frame: pl.DataFrame) -> pl.DataFrame:
 def find_column(frame: pl.DataFrame, name: str, source: str, prefer_features: bool = True) -> str:
     """The column that a user means: letter case and the prefix of features may be left out."""
     by_lower_case = {column.lower(): column for column in frame.columns}
-    for spelling in map(guarded, (FEATURES + name, name) if prefer_features else (name,)):
+    for spelling in map(escaped, (FEATURES + name, name) if prefer_features else (name,)):
         if spelling in frame.columns:
             return spelling
         if spelling.lower() in by_lower_case:
@@ -99,7 +99,7 @@ def _table(content: bytes, source: str, header_lines: int | None) -> pl.DataFram
         frame = frame.head(-1)
     if frame.is_empty():
         raise UserError(f"{source}: the table has no rows")
-    return frame.rename(guarded)
+    return frame.rename(escaped)
 
 
 def _lines(content: bytes) -> pl.Series:
@@ -120,7 +120,11 @@ def _spaces_as_tabs(content: bytes) -> bytes:
 
 
 def _has_header(content: bytes, guess: bool) -> bool:
-    """Whether it is sessions or, at a guess, rectangular below a row whose words don't recur."""
+    """Whether the text is a table with a header, and not a transaction on each line.
+
+    A sessions file always is. With `guess`, so is text whose rows are as wide as its first line and
+    do not repeat that line's words.
+    """
     header = find_header(content)
     if header is None or len(header.names) < 2 or mostly_numbers(header.names):
         return False
@@ -133,7 +137,11 @@ def _has_header(content: bytes, guess: bool) -> bool:
 
 
 def _one_a_line(lines: pl.Series, header_lines: int) -> pl.DataFrame:
-    """SPMF's files end each item with -1 and each line with -2, and declare things after `@`."""
+    """Read each line as a transaction, skipping comments.
+
+    Files in the SPMF format end each item with -1 and each line with -2, and have metadata after
+    `@`.
+    """
     frame = lines.to_frame("items").with_row_index("line", offset=1).slice(header_lines)
     frame = frame.filter(~pl.col("items").str.contains(r"^(#+\s|#+$|@[A-Z_]+(=|$)|sep=.?$|```)"))
     text = frame["items"]
@@ -143,7 +151,7 @@ def _one_a_line(lines: pl.Series, header_lines: int) -> pl.DataFrame:
 
 
 def _lists(text: pl.Series, source: str) -> pl.Series:
-    """Cells with several items, as JSON or separated."""
+    """Parse cells that hold several items, as a JSON list or with a separator."""
     if not text.str.contains(r'^\[("|\])').all():
         return _split(text)
     try:
@@ -153,7 +161,7 @@ def _lists(text: pl.Series, source: str) -> pl.Series:
 
 
 def _split(text: pl.Series) -> pl.Series:
-    """Items are between spaces, unless a separator is about as common: names may have spaces."""
+    """Split at spaces, unless a separator is about as common, since item names may have spaces."""
     top = text.head(HEAD_LINES)
     uses = {mark: int(top.str.contains(mark, literal=True).sum()) for mark in SEPARATORS}
     mark = max(uses, key=lambda mark: uses[mark])

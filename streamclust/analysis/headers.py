@@ -1,4 +1,4 @@
-"""Tells the lines above a file's data from the data, and asks where that is in doubt."""
+"""Tells a file's header and title lines from its data. In doubt, it asks for `--header-lines`."""
 
 import csv
 import re
@@ -51,7 +51,10 @@ def with_header(content: bytes, source: str, header_lines: int | None) -> bytes:
 
 
 def refuse_title(transactions: pl.DataFrame, source: str) -> None:
-    """Any words make a transaction, so a first `line` with `items` unlike the rest is in doubt."""
+    """Refuse a file whose first line may be a title, since any words would pass for items.
+
+    `transactions` has the columns `line` and `items`.
+    """
     if len(transactions) < 3:
         return
     items = transactions.head(HEAD_LINES).explode("items")
@@ -78,7 +81,10 @@ def _numbers(cells: list[str]) -> list[str]:
 
 
 def _names_columns(header: Header, content: bytes, skipped: int) -> bool | None:
-    """Judged by the row's cells above numbers, after `skipped` columns. `None` if in doubt."""
+    """Whether the first row holds the columns' names, or None if that is in doubt.
+
+    It is judged by those of its cells that are above numbers, less the first `skipped` columns.
+    """
     lines = head(_without_lines(content[:_HEAD_BYTES], header.line))
     below = zip_longest(*csv.reader(lines, delimiter=header.separator), fillvalue="")
     columns = list(zip(header.names, map(_numbers, map(list, below)), strict=False))[skipped:]

@@ -27,7 +27,7 @@ from streamclust.errors import UserError
 from streamclust.report.wording import counted
 
 _AXIS_NAMES = {"none": "{}", "standard": "{}, standardised", "log": "log {}, standardised"}
-_DOMINANT_SHARE = 0.9  # Of the variance, beyond which a column all but decides the clusters.
+_DOMINANT_SHARE = 0.9  # A column with this share of the variance all but decides the clusters.
 
 
 def cluster_table(request: Request) -> Result:
@@ -73,7 +73,7 @@ def _run(points: Floats, request: Request) -> Clustering:
     method = METHODS[request.method]
     if not method.quadratic or len(points) <= request.max_leaves:
         return method.run(points, weights, options)
-    # With each distinct point met once, a table that has few of them loses nothing to the tree.
+    # Equal rows are merged first, so a table with few distinct rows fits in the tree exactly.
     points, weights, rows = merge_equal(points, weights)
     found = on_leaves(method, points, weights, options)
     return found._replace(labels=found.labels[rows])
@@ -122,7 +122,7 @@ def _profile(table: PointTable, found: Clustering) -> pl.DataFrame:
     groups = np.where(found.labels == NOISE, count, found.labels)
     sizes, means, _ = moments(table.values, np.ones(len(groups)), groups, count + 1)
     columns = {f"mean {name}": column for name, column in zip(table.names, means.T, strict=True)}
-    profile = sizes_table(sizes.astype(np.int64), "rows", "noise").with_columns(**columns)
+    profile = sizes_table(sizes.astype(np.int64), "rows").with_columns(**columns)
     if isinstance(found.detail, ProjectedFit):
         names = np.array(table.names)
         subspaces = [", ".join(names[chosen]) for chosen in found.detail.subspaces[:count]]

@@ -1,4 +1,4 @@
-"""What a run is asked to do, and what it gives back."""
+"""The arguments and the result of one `streamclust cluster` run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,14 +47,14 @@ class Result(NamedTuple):
     plot: Callable[[Path], None]
 
 
-def guarded(name: str) -> str:
-    """Polars takes `*` and `^...$` for patterns, even as a series' name, but not before a space."""
+def escaped(name: str) -> str:
+    """Add a space to a column name that Polars would take for a pattern: `*` or `^...$`."""
     return f"{name} " if name == "*" or (name[:1], name[-1:]) == ("^", "$") else name
 
 
 def with_labels(frame: pl.DataFrame, **labels: pl.Series) -> pl.DataFrame:
     """`frame` with these columns last. Any of the same name is kept as `previous_...`."""
-    renamed = {name: name[:-1] for name in frame.columns if name == guarded(name[:-1]) != name[:-1]}
+    renamed = {name: name[:-1] for name in frame.columns if name == escaped(name[:-1]) != name[:-1]}
     for name in labels.keys() & set(frame.columns):
         renamed[name] = name
         while renamed[name] in frame.columns:

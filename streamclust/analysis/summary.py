@@ -14,13 +14,14 @@ from streamclust.columns.arrays import Bools, Ints
 SHOWN_CLUSTERS = 20
 
 
-def sizes_table(sizes: Ints, unit: str, rest: str) -> pl.DataFrame:
-    """A row for each cluster, and a last one named `rest` for what is in none."""
-    names = [*map(str, range(len(sizes) - 1)), rest]
+def sizes_table(sizes: Ints, unit: str) -> pl.DataFrame:
+    """A row for each cluster, and a last one for the noise."""
+    names = [*map(str, range(len(sizes) - 1)), "noise"]
     return pl.DataFrame({"cluster": names, unit: sizes, "share": sizes / sizes.sum()})
 
 
 def roles(labels: Ints, core: Bools) -> pl.Series:
+    """Each row's role in DBSCAN: noise, border or core."""
     return pl.Series(["noise", "border", "core"]).gather((labels != NOISE).astype(np.int64) + core)
 
 

@@ -1,4 +1,4 @@
-"""`streamclust cluster`"""
+"""`streamclust cluster`."""
 
 import math
 from pathlib import Path
@@ -216,7 +216,7 @@ def cluster(out: Path, plot: Path | None, **options: Any) -> None:
 
 
 def _check_options(options: dict[str, Any], on_sets: bool) -> None:
-    """Refuse what would have no effect."""
+    """Refuse options that the method would ignore, that conflict, or that are out of range."""
     method, source = options["method"], click.get_current_context().get_parameter_source
     given = {name for name in options if source(name) is ParameterSource.COMMANDLINE}
     usable = {"method", "file", "encoding", "header_lines", "seed", *METHOD_OPTIONS[method]}

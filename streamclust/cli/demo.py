@@ -50,16 +50,13 @@ def demo(
     if (live and not write) or (serve and write):
         raise UserError("--live goes with --write, and --serve goes without it")
     shop = Shop(sessions, seed, drift_after=sessions // 2 if drift else None)
+    settings = shop_demo.with_shop_features(settings)
     if write:
         shop_demo.write_events(shop, write, live)
     elif serve:
-        shop_demo.serve_shop(shop, shop_demo.with_shop_features(settings), listen)
+        shop_demo.serve_shop(shop, settings, listen)
     else:
         out.mkdir(parents=True, exist_ok=True)
         with (out / "clicks.jsonl").open("wb") as file:
             shop_demo.write_events(shop, file, live=False)
-        run_replay(
-            ReplayOptions([out / "clicks.jsonl"], out),
-            shop_demo.with_shop_features(settings),
-            listen,
-        )
+        run_replay(ReplayOptions([out / "clicks.jsonl"], out), settings, listen)

@@ -1,16 +1,11 @@
 """`streamclust erase`."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 import click
 
-from streamclust.cli.target import acts_on_target
-
-if TYPE_CHECKING:
-    from streamclust.cli.target import Target
+from streamclust.cli.target import Target, acts_on_target
 
 _POLL_SECONDS = 0.25
 

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from streamclust.cli.options import PATH
-from streamclust.cli.target import acts_on_target
+from streamclust.cli.target import Target, acts_on_target
 
 if TYPE_CHECKING:
-    from streamclust.cli.target import Target
     from streamclust.output.export import ExportKind
 
 

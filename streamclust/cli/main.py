@@ -9,7 +9,7 @@ import click
 
 from streamclust.errors import UserError
 
-# Each is the function of that name in the module of that name.
+# Each command is a function in the module of the same name.
 COMMANDS = ("demo", "replay", "run", "produce", "inspect", "cluster", "segments", "export", "erase")
 
 
@@ -29,7 +29,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="streamclust")
 def streamclust() -> None:
     """Turn clickstreams into live visitor segments."""
-    # Only our own loggers: at some levels the Kafka client's print passwords and values.
+    # Only our own loggers print, because the Kafka client's may show passwords and values.
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("streamclust: %(message)s"))
     for package in ("consumers", "streamclust"):

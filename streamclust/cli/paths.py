@@ -1,7 +1,5 @@
 """Keeps what a command reads apart from what streamclust writes."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re
@@ -14,7 +12,8 @@ from streamclust.errors import UserError
 
 log = logging.getLogger(__name__)
 
-# A user's file may have an output's name, so an output is also known by a word that it holds.
+# A user's file may have the name of an output, so a file counts as ours only if it also contains
+# this word.
 _OUTPUT_WORDS = {
     "sessions.jsonl": b'"ended_by"',
     "sessions.csv": b",ended_by,",
@@ -29,7 +28,11 @@ _SNAPSHOT = re.compile(r"snapshot-\d{12}\.state")
 
 
 def input_files(paths: Sequence[Path], own_folders: Iterable[Path | None] = ()) -> list[Path]:
-    """The files meant, less streamclust's own and any of `own_folders` below an input folder."""
+    """The files that `paths` name, with folders expanded.
+
+    A folder's files leave out streamclust's own outputs, and those in any of `own_folders` that
+    lies inside it.
+    """
     from consumers.files.folders import FoundPath, expand
 
     folders = {folder.resolve(): folder for folder in own_folders if folder}
@@ -58,7 +61,7 @@ def run_outputs(out: Path, state: Path | None, sessions_format: str) -> list[Pat
 
 
 def written_input(inputs: Iterable[Path], outputs: Iterable[Path]) -> tuple[Path, Path] | None:
-    """An input that is also an output, under any name, and that output."""
+    """The first input that is the same file as an output, even by a link, and that output."""
     # An output is first written under a hidden name.
     paths = [path for each in outputs for path in (each, each.parent / f".{each.name}.part")]
     written = {_identity(path): path for path in paths if path.is_file()}

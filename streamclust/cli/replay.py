@@ -38,10 +38,10 @@ def replay(
     from streamclust.errors import UserError
     from streamclust.replay.run import ReplayOptions
 
-    plan = ReplayOptions(input_files(files, (out, state)), out, state, **flags)
-    refuse_overwriting(plan.files, run_outputs(out, state, settings.output.format))
-    if plan.frozen and not state:
+    options = ReplayOptions(input_files(files, (out, state)), out, state, **flags)
+    refuse_overwriting(options.files, run_outputs(out, state, settings.output.format))
+    if options.frozen and not state:
         raise UserError("--frozen needs --state, the folder that holds the Model")
-    if plan.sessions_only and (plan.frozen or plan.serve):
+    if options.sessions_only and (options.frozen or options.serve):
         raise UserError("--sessions-only gives no labels, so it cannot go with --frozen or --serve")
-    run_replay(plan, settings, listen)
+    run_replay(options, settings, listen)

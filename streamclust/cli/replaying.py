@@ -1,7 +1,5 @@
 """A replay as the terminal shows it: progress bars, then a table of segments."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -21,20 +19,20 @@ from streamclust.runner.state_folder import StateFolder
 from streamclust.settings import Settings
 
 
-def run_replay(plan: ReplayOptions, settings: Settings, listen: str) -> None:
+def run_replay(options: ReplayOptions, settings: Settings, listen: str) -> None:
     with ExitStack() as stack:
         folder = None
-        if plan.state and not plan.frozen:
-            folder = stack.enter_context(StateFolder(plan.state))
-        replay = Replay(plan, settings, folder)
-        if plan.serve:
+        if options.state and not options.frozen:
+            folder = stack.enter_context(StateFolder(options.state))
+        replay = Replay(options, settings, folder)
+        if options.serve:
             from streamclust.daemon.http.server import serve
 
             url = stack.enter_context(serve(replay.service, listen))
         with progress_bars() as progress:
             result = replay.run(progress)
-        show_result(result, plan.out)
-        if plan.serve:
+        show_result(result, options.out)
+        if options.serve:
             Console().print(f"Serving {url} until interrupted.", markup=False)
             answer_requests(replay.service, replay.save)
     if result.cut_off:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -67,17 +66,11 @@ def _run_on_kafka(options: dict[str, Any], settings: Settings, listen: str) -> N
     from streamclust.daemon.kafka.process import run_daemon
     from streamclust.runner.state_folder import read_state
 
-    folder: Path | None = options["start_from"]
-    plan = RunOptions(
-        options["topic"],
-        options["group"],
-        settings,
-        role=options["role"],
-        until_end=options["until_end"],
-        start_from=read_state(folder)["engine"] if folder else None,
-        accept_loss=options["accept_loss"],
-    )
-    run_daemon(options["brokers"], plan, listen)
+    # The command's options have the names of the fields.
+    given = {name: options[name] for name in RunOptions._fields if name in options}
+    if folder := options["start_from"]:
+        given["start_from"] = read_state(folder)["engine"]
+    run_daemon(options["brokers"], RunOptions(settings=settings, **given), listen)
 
 
 def _check(

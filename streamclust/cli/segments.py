@@ -1,18 +1,10 @@
 """`streamclust segments`."""
 
-from __future__ import annotations
-
 import json
-import sys
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 import click
 
-from streamclust.cli.target import acts_on_target
-
-if TYPE_CHECKING:
-    from streamclust.cli.target import Target
+from streamclust.cli.target import Target, acts_on_target
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -34,6 +26,7 @@ def segments() -> None:
 @acts_on_target()
 def list_(target: Target, as_json: bool) -> str:
     """Show the segments and interests. This is the default."""
+    from streamclust.cli.tables import print_table
     from streamclust.report.wording import count, percent
 
     model = target.describe()
@@ -53,7 +46,7 @@ def list_(target: Target, as_json: bool) -> str:
             for each in model[f"{kind}s"]
         ]
         outcome = ["Converts"] if model["has_outcome"] else []
-        _print_table([kind.title(), "Name", "Sessions", "Share", *outcome], rows)
+        print_table([kind.title(), "Name", "Sessions", "Share", *outcome], rows)
     return f"Model {model['model_version']}{', pinned' if model['pinned'] else ''}."
 
 
@@ -62,20 +55,21 @@ def list_(target: Target, as_json: bool) -> str:
 @acts_on_target()
 def history(target: Target, as_json: bool) -> str | None:
     """Show how the ids came and went, and the Models to roll back to."""
+    from streamclust.cli.tables import print_table
     from streamclust.report.lineage import changes, told
     from streamclust.report.wording import count, moment
 
     lineage, models = target.describe()["lineage"], target.history()
     if as_json:
         return json.dumps({"lineage": lineage, "models": models}, indent=2)
-    _print_table(
+    print_table(
         ["Model", "Time (UTC)", "Of", "Change"],
         [
             (e["version"], moment(e["time"]), f"{e['kind']} {e['id']}", told(e))
             for e in changes(lineage)
         ],
     )
-    _print_table(
+    print_table(
         ["Kept Model", "Time (UTC)", "Sessions", "Segments", "Interests"],
         [
             (m["version"], moment(m["time"]), count(m["sessions"]), m["segments"], m["interests"])
@@ -133,16 +127,3 @@ def rollback(target: Target, version: int) -> str:
     """Go back to a Model that `history` lists, and pin it."""
     target.pin(version)
     return f"Model {version} is back, and pinned, as Model {target.describe()['model_version']}."
-
-
-def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    table = Table(*headings, box=box.SIMPLE_HEAD)
-    for row in rows:
-        # A name may hold a page's text, which must not steer the terminal.
-        table.add_row(*("".join(filter(str.isprintable, str(cell))) for cell in row))
-    width = None if sys.stdout.isatty() else 200
-    Console(markup=False, emoji=False, highlight=False, width=width).print(table)

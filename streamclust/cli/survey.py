@@ -1,4 +1,4 @@
-"""A look at some input: how it is read, what is kept, and what to configure."""
+"""Samples an input for `inspect`: how it is read, what is kept and what to configure."""
 
 import json
 import re
@@ -26,7 +26,7 @@ from streamclust.settings.input import InputSettings
 _EXAMPLES = 5
 _TEMPLATE_PAGES = 20  # So many pages that differ only in a number are worth a template.
 _MAX_TEMPLATES = 5
-_OWN_SHARE = 0.5  # Of the referrers. Links within a site are mostly the commonest.
+_OWN_SHARE = 0.5  # A site with this share of the referrers is probably the user's own.
 
 
 class Survey:
@@ -34,7 +34,8 @@ class Survey:
         self.source = source
         self.read = 0
         self.formats: dict[str, None] = {}
-        self.fields: dict[str, dict[str, None]] = {}  # By role.
+        # The input's field names for each role, such as time.
+        self.fields: dict[str, dict[str, None]] = {}
         self.examples: list[tuple[str, ...]] = []  # Time, visitor, page, event and outcome.
         self.visitors: set[str] = set()
         self.pages: Counter[str] = Counter()
@@ -99,13 +100,12 @@ class Survey:
         pages = pl.Series(list(self.pages), dtype=pl.String)
         shapes = Counter(pages.str.replace_all(r"\d+", "{id}"))
         common = [shape for shape, count in shapes.most_common() if count >= _TEMPLATE_PAGES]
-        return [shape for shape in common if re.fullmatch(r"/(?:[^{}]|\{id\})*", shape)][
-            :_MAX_TEMPLATES
-        ]
+        valid = [shape for shape in common if re.fullmatch(r"/(?:[^{}]|\{id\})*", shape)]
+        return valid[:_MAX_TEMPLATES]
 
 
 def survey_files(source: str, files: list[Path], limit: int, settings: Settings) -> Survey:
-    """The first `limit` records."""
+    """Survey the first `limit` records of the files."""
     survey, inputs = Survey(source, settings), Inputs(files, settings.input)
     for chunk in filter(len, inputs):
         wanted = replace(chunk, records=chunk.records.take(slice(limit - survey.read)))
@@ -119,7 +119,7 @@ def survey_files(source: str, files: list[Path], limit: int, settings: Settings)
 
 
 def survey_topic(brokers: str, name: str, limit: int, settings: Settings) -> Survey:
-    """The newest `limit` records, in equal shares from the partitions."""
+    """Survey the newest `limit` records of a topic, in equal shares from its partitions."""
     from consumers.kafka.connect import connect
 
     values: list[bytes | None] = []
@@ -131,15 +131,15 @@ def survey_topic(brokers: str, name: str, limit: int, settings: Settings) -> Sur
         starts = np.maximum(cluster.first_offsets(topic), ends - max(limit // topic.partitions, 1))
         with closing(cluster.reader(name, dict(enumerate(starts.tolist())))) as reader:
             # An open transaction holds the reader short of the end.
-            patience = settings.kafka.timeout / 1e6
+            seconds_left = settings.kafka.timeout / 1e6
             while (
                 len(values) < limit
-                and patience > 0
+                and seconds_left > 0
                 and (ends > [*reader.positions().values()]).any()
             ):
                 fetched = reader.poll(0.5)
                 values += [value for part in fetched.values() for value in part.values]
-                patience -= 0 if fetched else 0.5
+                seconds_left -= 0 if fetched else 0.5
     survey, decoder = Survey(name, settings), ValueDecoder(settings.input)
     for each, records in decoder.group(values[:limit])[0]:
         survey.add_layout(each, records)

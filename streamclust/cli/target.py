@@ -1,7 +1,5 @@
 """The options by which a command acts on a state folder or on a running daemon."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -15,15 +13,17 @@ if TYPE_CHECKING:
     from streamclust.daemon.http.client import RemoteActions
     from streamclust.runner.actions import Actions
 
-    Target: TypeAlias = Actions | RemoteActions
-
+Target: TypeAlias = "Actions | RemoteActions"
 Command: TypeAlias = Callable[..., str | None]
 
 _DEFAULT_URL = "http://127.0.0.1:9464"
 
 
 def acts_on_target(*, names_visitors: bool = False) -> Callable[[Command], Command]:
-    """Add `--state` and `--url`, and pass the command its target first. Print its result."""
+    """Add `--state` and `--url` to a command, and print the text that it returns.
+
+    The command's first argument is the `Target`: the actions on that folder or daemon.
+    """
 
     def decorate(command: Command) -> Command:
         @click.option("--state", type=PATH, metavar="DIR", help="The state folder of a file run.")
