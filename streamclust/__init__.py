@@ -1,37 +1,26 @@
-"""Turns clickstreams into live visitor segments."""
+"""Turns clickstreams into live visitor segments.
+
+The library is `Segmenter`, the estimators named here, and the river clusterers in `online`. None of
+it imports the package `consumers`, so it works in a project that has its own module of that name.
+The command starts in `cli.main`, and pyproject.toml says which package may import which.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from streamclust.errors import UserError
-    from streamclust.estimators.birch import Birch
-    from streamclust.estimators.density import DBSCAN, OPTICS
-    from streamclust.estimators.interests import InterestMixture
-    from streamclust.estimators.numeric import (
-        Agglomerative,
-        Diana,
-        KMeans,
-        KMedoids,
-        ProjectedClustering,
-    )
-    from streamclust.estimators.rough import RoughClustering
-    from streamclust.segmenter import Segmenter
-
-__all__ = [
-    "DBSCAN",
-    "OPTICS",
-    "Agglomerative",
-    "Birch",
-    "Diana",
-    "InterestMixture",
-    "KMeans",
-    "KMedoids",
-    "ProjectedClustering",
-    "RoughClustering",
-    "Segmenter",
-    "UserError",
-]
+    from streamclust.errors import UserError as UserError
+    from streamclust.estimators.birch import Birch as Birch
+    from streamclust.estimators.density import DBSCAN as DBSCAN
+    from streamclust.estimators.density import OPTICS as OPTICS
+    from streamclust.estimators.interests import InterestMixture as InterestMixture
+    from streamclust.estimators.numeric import Agglomerative as Agglomerative
+    from streamclust.estimators.numeric import Diana as Diana
+    from streamclust.estimators.numeric import KMeans as KMeans
+    from streamclust.estimators.numeric import KMedoids as KMedoids
+    from streamclust.estimators.numeric import ProjectedClustering as ProjectedClustering
+    from streamclust.estimators.rough import RoughClustering as RoughClustering
+    from streamclust.segmenter import Segmenter as Segmenter
 
 # Each is imported on first use, so the command doesn't wait for scikit-learn.
 _MODULES = {
@@ -49,7 +38,9 @@ _MODULES = {
     "UserError": "errors",
 }
 
-if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+# Type checkers must not see `__getattr__`, or they would accept any misspelt name.
+if not TYPE_CHECKING:
+    __all__ = list(_MODULES)
 
     def __getattr__(name: str) -> object:
         if name == "online":
@@ -60,4 +51,4 @@ if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of 
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "online"]
+    return [*_MODULES, "online"]
