@@ -64,7 +64,7 @@ def test_a_cached_kernel_is_used_until_a_file_that_it_draws_on_changes(install):
     (folder / "unit.py").write_text("UNIT = 1")
     assert run(install, "-c", RUN_PROBE).stdout == "(1, 2) 0\n"
 
-    replace_in(folder / "birch.py", "import ", "import  ")
+    replace_in(folder / "hierarchy.py", "import ", "import  ")
     assert run(install, "-c", RUN_PROBE).stdout == "(1, 2) 1\n"
 
     count_zeros = "lambda builder, word: builder.cttz(word, cgutils.false_bit)"

@@ -101,7 +101,7 @@ def _is_object(value):
 def _leaves(value, keys=()):
     if isinstance(value, tuple):
         for key, inner in value:
-            yield from _leaves(inner, (*keys, key.encode(errors="replace").lower().decode()))
+            yield from _leaves(inner, (*keys, key.lower()))
     elif isinstance(value, list):
         for inner in value:
             yield from _leaves(inner, keys)
