@@ -1,12 +1,9 @@
 """Deals an engine's open sessions out to shards, and gathers them back, when the roles change."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 
-from streamclust.columns.arrays import Bools
-from streamclust.columns.strings import Strings
 from streamclust.engine.change_feed import ChangeFeed
 from streamclust.engine.inputs import ShardReport
 from streamclust.engine.roles import Engine, LearnerEngine, WorkerEngine
@@ -25,11 +22,12 @@ def deal_out(whole: Engine, count: int) -> Iterator[WorkerEngine]:
         engine.step(whole.learner.model)
         shard.watermarks.restore(source.watermarks.to_state())
         shard.erase(whole.erasures.entries)
-        shard.sessions.reopen(clicks.take(rows), delays[rows])
+        shard.sessions.sessionizer.reopen(clicks.take(rows), delays[rows])
         # A fingerprint does not say whose click it was, so every shard gets the newest of them all.
         shard.sessions.seen.absorb(source.sessions.seen, share=1 / count)
         if shard.feed and source.feed:
-            shard.feed.restore(source.feed.share(partial(_is_in, number, count)))
+            own = source.feed.share(lambda names: shard_of(names, count) == number)  # noqa: B023
+            shard.feed.restore(own)
         yield engine
 
 
@@ -45,7 +43,7 @@ def as_whole(learner: Engine, workers: Sequence[Engine]) -> Engine:
     """Every shard must have taken all its blocks, and the learner all their closed sessions."""
     feed, shards = ChangeFeed(), [worker.shard for worker in workers]
     whole = _without_sessions(learner, feed)
-    whole.sessions.reopen(
+    whole.sessions.sessionizer.reopen(
         Clicks.concat([shard.sessions.sessionizer.open_clicks() for shard in shards]),
         np.concatenate([shard.sessions.sessionizer.open_delays() for shard in shards]),
     )
@@ -70,8 +68,3 @@ def _add_counts(source: Shard, target: Shard) -> None:
     target.counts.merge(source.counts)
     target.sessions.discarded += source.sessions.discarded
     target.sessions.closed += source.sessions.closed
-
-
-def _is_in(shard: int, count: int, visitors: Strings) -> Bools:
-    found: Bools = shard_of(visitors, count) == shard
-    return found

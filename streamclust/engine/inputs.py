@@ -1,7 +1,5 @@
 """What an engine is given in one step, and what it gives back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -39,9 +37,8 @@ class Ordered(NamedTuple):
 
     clicks: Clicks
     newest: int  # The newest time so far, which a stray time in the future does not count as.
-    complete_before: int = (
-        BEGINNING  # No earlier click will follow, so late sessions need not wait.
-    )
+    # No click dated before this will follow, so late sessions that ended earlier can close now.
+    complete_before: int = BEGINNING
 
 
 class Routed(NamedTuple):
@@ -91,19 +88,8 @@ class EndOfInput(NamedTuple):
     close_sessions: bool
 
 
-Input: TypeAlias = (
-    Arrivals
-    | CaughtUp
-    | Ordered
-    | Routed
-    | Closed
-    | Tick
-    | Model
-    | Reconciled
-    | Erase
-    | EndOfInput
-    | Command
-)
+ShardInput: TypeAlias = Arrivals | Routed | CaughtUp | Tick  # What `Shard.step` takes.
+Input: TypeAlias = ShardInput | Ordered | Closed | Model | Reconciled | Erase | EndOfInput | Command
 
 
 @dataclass

@@ -3,8 +3,6 @@
 An engine reads no clock, socket or file, so equal inputs in equal order give equal outputs.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -174,9 +172,8 @@ class WorkerEngine(Engine):
 
     def step(self, given: Input) -> Outputs:
         if isinstance(given, Erase):
-            known = set(
-                self.erasures.entries
-            )  # The learner sends all again if it seems to lack some.
+            # The learner sends every erasure again whenever this shard seems to lack some.
+            known = set(self.erasures.entries)
             self.shard.erase(erasure for erasure in given.erasures if erasure not in known)
             return Outputs()
         for block in given.blocks if isinstance(given, Routed) else ():

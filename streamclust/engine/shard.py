@@ -4,8 +4,6 @@ It needs only one visitor's events at a time, so a group can run many side by si
 is `segments.learner.Learner`, and `roles.py` puts the two together.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -15,11 +13,11 @@ import numpy as np
 
 from streamclust.columns.arrays import Bools, Codes, Ints
 from streamclust.engine.change_feed import ChangeFeed
-from streamclust.engine.inputs import Arrivals, CaughtUp, Closed, Ordered, Routed, Tick
+from streamclust.engine.inputs import Arrivals, CaughtUp, Closed, Ordered, Routed, ShardInput, Tick
 from streamclust.formats.events import Rejection
 from streamclust.segments.labelling.labels import Labelled
 from streamclust.segments.model import Model
-from streamclust.sessions.batch import Sessions, parts
+from streamclust.sessions.batch import Sessions, slices
 from streamclust.sessions.blocks import Admitted, Counts
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure
@@ -62,7 +60,7 @@ class Shard:
         bots = self.settings.bots if self.settings.filters.enabled else None
         return OpenSessions(self.settings.sessions, self.features, bots)
 
-    def step(self, given: Arrivals | Routed | CaughtUp | Tick) -> Sessionized:
+    def step(self, given: ShardInput) -> Sessionized:
         match given:
             case Arrivals(events):
                 clicks, rows, partition, reached, counts = self.admit(given, self.clocks)
@@ -145,8 +143,8 @@ class Shard:
         """The labels that are news, of sessions that have closed and of the `changed` open ones."""
         if self.feed is None:
             return []
-        still_open = (label_open(self.sessions, model, changed[it]) for it in parts(len(changed)))
-        return list(map(self.feed.sift, chain(closed, still_open if len(changed) else ())))
+        still_open = (label_open(self.sessions, model, changed[it]) for it in slices(len(changed)))
+        return list(map(self.feed.sift, chain(closed, still_open)))
 
     def no_sessions(self) -> Labelled:
         """An empty batch, which still has every column."""

@@ -3,8 +3,6 @@
 The marks are SVG that stretches to any width. Labels are HTML, so they keep their size.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import random
@@ -60,9 +58,8 @@ def colours(ids: Sequence[int]) -> dict[int, str]:
 
 def sizes_over_time(timeline: Json) -> Chart | None:
     """Stacked columns, one for each step of time."""
-    totals = [
-        sum(step) for step in zip(*(s["sessions"] for s in timeline["segments"]), strict=True)
-    ]
+    sizes = [segment["sessions"] for segment in timeline["segments"]]
+    totals = [sum(step) for step in zip(*sizes, strict=True)]
     if not any(totals):
         return None
     rung = _round_up(max(totals) / 5)

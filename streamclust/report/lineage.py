@@ -1,7 +1,5 @@
 """Turns a Model's list of events into the life of each segment or interest."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

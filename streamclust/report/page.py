@@ -1,7 +1,5 @@
 """The one page: live at `/`, and saved as `report.html`. It needs no network."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 from functools import cache

@@ -1,7 +1,5 @@
 """The learner half of the engine: it learns from closed sessions, and has one writer."""
 
-from __future__ import annotations
-
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
@@ -23,10 +21,11 @@ from streamclust.segments.publisher import Publisher
 from streamclust.segments.reconcile.job import ReconcileJob, Reconciliation, Rules
 from streamclust.segments.retained import Retained, SessionTable
 from streamclust.segments.schedule import NEVER, Schedule
-from streamclust.sessions.batch import Sessions, parts
+from streamclust.sessions.batch import Sessions, slices
 from streamclust.sessions.erasures import Erasures
+from streamclust.sessions.features import non_bounces
 from streamclust.settings import Settings
-from streamclust.settings.features import BUILT_IN, Match
+from streamclust.settings.features import BUILT_IN
 from streamclust.state.encoding import State
 
 MAX_QUEUED = 250_000  # Sessions that a paced learner takes in while a reconcile runs.
@@ -68,7 +67,7 @@ class Learner:
     def __init__(self, settings: Settings) -> None:
         features = settings.features
         traits = Traits.chosen(settings.segments.features, features)
-        self.rules = Rules(settings, traits, has_outcome=features.outcome != Match())
+        self.rules = Rules(settings, traits)
         table = SessionTable.empty(len(BUILT_IN) + len(features.counters))
         self.retained = Retained(table, JaccardGraph(settings.graph.threshold))
         self.publisher = Publisher()
@@ -108,9 +107,8 @@ class Learner:
         """Today's component of each of a run of sessions; `UNASSIGNED` for one that has left."""
         table, found = self.retained.table, np.full(count, UNASSIGNED)
         rows = slice(*np.searchsorted(table.serials, [first_serial, first_serial + count]))
-        found[table.serials[rows] - first_serial] = self.retained.graph.components(
-            table.nodes[rows]
-        )
+        places = table.serials[rows] - first_serial
+        found[places] = self.retained.graph.components(table.nodes[rows])
         return found
 
     def learn(self, batches: Iterable[Sessions], last: bool = False) -> Learnt:
@@ -217,9 +215,8 @@ class Learner:
                 {int(at) - 1: int(counts[at]) for at in np.flatnonzero(counts)}
             )
         if model.behaviour and self.tree is not None:
-            longer = np.flatnonzero(sessions.rows["events"] > 1)
-            rows, features = sessions.rows.take(longer), sessions.features.take(longer, axis=0)
-            self.tree.insert(model.behaviour.space.points(rows, features))
+            space, chosen = model.behaviour.space, non_bounces(sessions.features)
+            self.tree.insert(space.points(sessions.rows, sessions.features, chosen))
         if self._mixture is not None:
             first, last = table.page_offsets[[first_row, first_row + len(sessions)]]
             self._mixture.learn(sessions.page_offsets, table.pages[first:last])
@@ -252,10 +249,8 @@ class Learner:
         if not (self.rules.settings.reconcile.on_drift and behaviour and len(behaviour.centers)):
             return False
         first = np.searchsorted(table.serials, self._schedule.checked)
-        longer = first + np.flatnonzero(table.rows["events"][first:] > 1)[-_DRIFT_SAMPLE:]
-        points = behaviour.space.points(
-            table.rows.take(longer), table.features.take(longer, axis=0)
-        )
+        sample = first + non_bounces(table.features[first:])[-_DRIFT_SAMPLE:]
+        points = behaviour.space.points(table.rows, table.features, sample)
         return self._schedule.has_drifted(behaviour.distances(points))
 
     def _publish_online(self, time: int) -> None:
@@ -268,9 +263,8 @@ class Learner:
         behaviour = model.behaviour.with_leaves(self.tree.leaves.means, self.tree.threshold)
         interests = model.interests
         if interests and self._mixture:
-            interests = Interests.of(
-                interests.ids, self._mixture.mixture, self.retained.pages.names
-            )
+            pages = self.retained.pages.names
+            interests = Interests.of(interests.ids, self._mixture.mixture, pages)
         self.publisher.publish(replace(model, behaviour=behaviour, interests=interests))
 
     def _start_reconcile(self, *, is_draft: bool) -> None:
@@ -293,11 +287,10 @@ class Learner:
         since = np.arange(job.table.size, old.size)
         if result.retained is not None:
             self.retained = result.retained
-            for part in parts(len(since)):
+            for part in slices(len(since)):
                 self.retained.add(old.sessions(since[part], early=True), old.serials[since[part]])
-            self.retained.hide(
-                np.flatnonzero(np.isin(self.retained.table.serials, old.serials[old.erased]))
-            )
+            is_erased = np.isin(self.retained.table.serials, old.serials[old.erased])
+            self.retained.hide(np.flatnonzero(is_erased))
         model, events, self.progress.proposed, failed = result.fitted
         kept = len(self.retained) - len(since)
         if self.progress.is_overruled:
@@ -313,7 +306,7 @@ class Learner:
             self.progress.erasures_completed = job.erasures
         # A Model that rests on other sessions than these would only forget by learning on.
         self._start_online(result.tree if events and model.fitted_on == kept else None)
-        for part in parts(len(since)):
+        for part in slices(len(since)):
             self._learn_online(old.sessions(since[part]), kept + part.start)
 
     def _start_online(self, tree: CFTree | None) -> None:
@@ -351,9 +344,8 @@ class Learner:
         self.tree = state["tree"] and CFTree.from_state(state["tree"])
         self._mixture = state["mixture"] and OnlineMixture.from_state(state["mixture"])
         self._queue = deque(map(Sessions.from_state, state["queue"]))
-        self._job = state["job"] and ReconcileJob.from_state(
-            state["job"], self.rules, self.retained
-        )
+        job = state["job"]
+        self._job = job and ReconcileJob.from_state(job, self.rules, self.retained)
         return self._job
 
 

@@ -1,7 +1,5 @@
 """Finds the retained sessions of a visitor or a user, in order of time and not of arrival."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +30,7 @@ class _Totals(NamedTuple):
     value: Floats
 
 
+_NO_CHAINS = _Chains(np.empty(0, np.int32), np.empty(0, np.int32))
 _NO_TOTALS = _Totals(np.empty(0, np.int32), np.empty(0))
 
 
@@ -40,47 +39,27 @@ class Owners:
 
     def __init__(self, names: Strings) -> None:
         self.vocabulary = Vocabulary(names)
-        self._chains = _Chains(np.empty(0, np.int32), np.empty(0, np.int32))
+        self._chains, self._totals = _NO_CHAINS, _NO_TOTALS
 
-    def link(self, rows: Records, codes: Codes, erased: Bools, first: int) -> None:
-        """Take in the rows from `first` on. With a `first` of 0 it starts afresh."""
-        self._make_room(len(rows), first)
-        _link(self._chains, rows, codes, self._has_owner(codes, erased, first), first)
+    def link(
+        self, rows: Records, codes: Codes, erased: Bools, first: int, *, write_history: bool = False
+    ) -> None:
+        """Index the rows from `first` on under their owners' `codes`. From 0, it starts afresh.
+
+        With `write_history`, each of them is also given its owner's history, from the sessions
+        that ended before it began. That is done once, so it lacks those that arrive after it.
+        """
+        size, nobody = self.vocabulary.size, self.vocabulary.find(Strings.blank(1))[0]
+        newest, previous = self._chains if first else _NO_CHAINS
+        visits, value = self._totals if first else _NO_TOTALS
+        self._chains = _Chains(grown(newest, size, _NO_ROW), grown(previous, len(rows)))
+        self._totals = _Totals(grown(visits, size), grown(value, size))
+        has_owner = (codes[first:] != nobody) & ~erased[first:]
+        _link(self._chains, self._totals, rows, codes, has_owner, first, write_history)
 
     def newest_rows(self, names: Strings, limit: int) -> tuple[Ints, Ints]:
         """Up to `limit` rows for each name, newest first, and how many each has."""
         return _follow(self._chains, self.vocabulary.find(names), limit)
-
-    def _make_room(self, rows: int, first: int) -> None:
-        newest, previous = self._chains
-        newest = grown(newest if first else newest[:0], self.vocabulary.size, _NO_ROW)
-        self._chains = _Chains(newest, grown(previous, rows))
-
-    def _has_owner(self, codes: Codes, erased: Bools, first: int) -> Bools:
-        nobody = self.vocabulary.find(Strings.blank(1))[0]
-        has_owner: Bools = (codes[first:] != nobody) & ~erased[first:]
-        return has_owner
-
-
-class VisitorHistories(Owners):
-    """Also gives each new row its visitor's history, from the sessions that ended before it began.
-
-    A row's history never changes, so it lacks the earlier sessions that arrive after it.
-    """
-
-    def __init__(self, names: Strings) -> None:
-        super().__init__(names)
-        self._totals = _NO_TOTALS
-
-    def link(
-        self, rows: Records, codes: Codes, erased: Bools, first: int, *, are_new: bool = False
-    ) -> None:
-        """Rows that `are_new` get their history written. The others have it already."""
-        self._make_room(len(rows), first)
-        visits, value = self._totals if first else _NO_TOTALS
-        size, has_owner = self.vocabulary.size, self._has_owner(codes, erased, first)
-        self._totals = _Totals(grown(visits, size), grown(value, size))
-        _link_visits(self._chains, self._totals, rows, codes, has_owner, first, are_new)
 
 
 @inlined
@@ -98,19 +77,12 @@ def _insert(chains: _Chains, rows: Records, owner: int, row: int) -> None:
         later, earlier = earlier, chains.previous[earlier]
 
 
-@kernel
-def _link(chains: _Chains, rows: Records, codes: Codes, has_owner: Bools, first: int) -> None:
-    for row in range(first, len(rows)):
-        if has_owner[row - first]:
-            _insert(chains, rows, codes[row], row)
-
-
 @inlined
 def _history(
-    chains: _Chains, totals: _Totals, rows: Records, visitor: int, start: int
+    chains: _Chains, totals: _Totals, rows: Records, owner: int, start: int
 ) -> tuple[int, int, float]:
     """The last row that had ended by `start`, and the visitor's visits and value up to then."""
-    row, visits, value = chains.newest[visitor], totals.visits[visitor], totals.value[visitor]
+    row, visits, value = chains.newest[owner], totals.visits[owner], totals.value[owner]
     for _ in range(MAX_DEPTH):
         if row == _NO_ROW or rows[row]["end"] <= start:
             return row, visits, value
@@ -119,31 +91,31 @@ def _history(
 
 
 @kernel
-def _link_visits(
+def _link(
     chains: _Chains,
     totals: _Totals,
     rows: Records,
     codes: Codes,
     has_owner: Bools,
     first: int,
-    are_new: bool,
+    write_history: bool,
 ) -> None:
     for at in range(first, len(rows)):
-        row, visitor = rows[at], codes[at]
+        row, owner = rows[at], codes[at]
         if not has_owner[at - first]:
             continue
-        last, visits, value = _history(chains, totals, rows, visitor, row["start"])
-        if are_new and last == _NO_ROW:
+        last, visits, value = _history(chains, totals, rows, owner, row["start"])
+        if write_history and last == _NO_ROW:
             row["visits_before"] = row["days_away"] = row["value_before"] = 0
-        elif are_new:
+        elif write_history:
             row["visits_before"], row["value_before"] = visits, value
             row["days_away"] = (row["start"] - rows[last]["end"]) / DAY
         elif row["visits_before"] > visits:  # It knew of sessions that have since left the table.
-            totals.visits[visitor] += row["visits_before"] - visits
-            totals.value[visitor] += row["value_before"] - value
-        totals.visits[visitor] += 1
-        totals.value[visitor] += row["value"]
-        _insert(chains, rows, visitor, at)
+            totals.visits[owner] += row["visits_before"] - visits
+            totals.value[owner] += row["value_before"] - value
+        totals.visits[owner] += 1
+        totals.value[owner] += row["value"]
+        _insert(chains, rows, owner, at)
 
 
 @kernel

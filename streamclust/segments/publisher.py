@@ -1,7 +1,5 @@
 """The current Model, those before it, and what an operator may do to them."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +8,7 @@ from streamclust.errors import UserError
 from streamclust.segments.commands import KINDS, Pin, Rename, Unpin
 from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.model import Model
-from streamclust.segments.reconcile.lineage import Event, extended
+from streamclust.segments.reconcile.lineage import LineageEvent, extended
 from streamclust.state.encoding import State
 
 MAX_KEPT = 5
@@ -25,7 +23,7 @@ class Publisher:
         self.kept: list[Model] = []  # The last of each of the newest reconciles, oldest first.
         self.unsent: list[Model] = []
 
-    def publish(self, model: Model, events: list[Event] | None = None) -> None:
+    def publish(self, model: Model, events: list[LineageEvent] | None = None) -> None:
         """With `events`, it has other segments or interests than the current Model."""
         current, version = self.model, self.model.version + 1
         lineage, used = current.lineage, current.next_ids
@@ -108,16 +106,13 @@ def _shelved(model: Model) -> Model:
     )
 
 
-def _differences(current: Model, chosen: Model) -> list[Event]:
+def _differences(current: Model, chosen: Model) -> list[LineageEvent]:
     if chosen is current:
         return []
     events = []
     for kind in KINDS:
         now, then = (set(model.ids(kind).tolist()) - {UNASSIGNED} for model in (current, chosen))
-        for event, ids in [
-            ("continued", now & then),
-            ("restored", then - now),
-            ("retired", now - then),
-        ]:
-            events += [Event(kind, event, label) for label in sorted(ids)]
+        changes = {"continued": now & then, "restored": then - now, "retired": now - then}
+        for event, ids in changes.items():
+            events += [LineageEvent(kind, event, label) for label in sorted(ids)]
     return events

@@ -1,7 +1,5 @@
 """Questions to the learner. None of them changes it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +13,7 @@ from streamclust.segments.labelling.labels import UNASSIGNED, Labelled
 from streamclust.segments.learner import Learner
 from streamclust.segments.model import Model
 from streamclust.segments.retained import SessionTable
+from streamclust.sessions.batch import slices
 
 MAX_MIX_SESSIONS = 200  # A visitor's mix is of at most so many of their newest sessions.
 _BATCH_SESSIONS = 1 << 16
@@ -59,10 +58,9 @@ class RetainedView:
 
     def batches(self) -> Iterator[Labelled]:
         shown = np.flatnonzero(~self.table.erased)
-        for first in range(0, len(shown), _BATCH_SESSIONS):
-            rows = shown[first : first + _BATCH_SESSIONS]
-            sessions = self.table.sessions(rows)
-            yield Labelled(sessions, self.model.label(sessions), self.components[rows])
+        for part in slices(len(shown), _BATCH_SESSIONS):
+            sessions = self.table.sessions(shown[part])
+            yield Labelled(sessions, self.model.label(sessions), self.components[shown[part]])
 
 
 def retained_view(learner: Learner) -> RetainedView:

@@ -13,7 +13,7 @@ from streamclust.columns.jit import kernel
 from streamclust.columns.strings import Strings
 from streamclust.columns.text import only
 from streamclust.columns.vocabulary import Vocabulary
-from streamclust.segments.owners import Owners, VisitorHistories
+from streamclust.segments.owners import Owners
 from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions, by_first_use
 from streamclust.sessions.erasures import Erasures
 from streamclust.sessions.features import widened
@@ -156,11 +156,11 @@ class Retained:
     def __init__(self, table: SessionTable, graph: JaccardGraph) -> None:
         self.graph = graph
         self.pages = Vocabulary(table.page_names)
-        self._visitors = VisitorHistories(table.visitor_names)
+        self._visitors = Owners(table.visitor_names)
         self._users = Owners(table.user_names)
         self._buffers: dict[str, NDArray[Any]] = {}  # The table's columns, with room to grow.
         self.table = self._with_names(table)
-        self._link_all()
+        self._link(self.table)
 
     def __len__(self) -> int:
         return self.table.size
@@ -183,8 +183,7 @@ class Retained:
             "early": sessions.early[-EARLY_SESSIONS:],
         }
         table = table._replace(**{name: self._extend(name, new) for name, new in added.items()})
-        self._visitors.link(table.rows, table.visitors, table.erased, first, are_new=True)
-        self._users.link(table.rows, table.users, table.erased, first)
+        self._link(table, first, are_new=True)
         self.table = self._with_names(table)
         return table.rows[first:].copy(), components
 
@@ -215,10 +214,9 @@ class Retained:
         self._buffers[name] = buffer[dropped:]
         return buffer[dropped:length]
 
-    def _link_all(self) -> None:
-        table = self.table
-        self._visitors.link(table.rows, table.visitors, table.erased, 0)
-        self._users.link(table.rows, table.users, table.erased, 0)
+    def _link(self, table: SessionTable, first: int = 0, *, are_new: bool = False) -> None:
+        self._visitors.link(table.rows, table.visitors, table.erased, first, write_history=are_new)
+        self._users.link(table.rows, table.users, table.erased, first)
 
     def _with_names(self, table: SessionTable) -> SessionTable:
         return table._replace(
@@ -244,7 +242,7 @@ class Retained:
         erased[rows] = True
         self._buffers.pop("erased", None)
         self.table = self.table._replace(erased=erased)
-        self._link_all()
+        self._link(self.table)
 
     def rows_of(self, names: Strings, limit: int) -> tuple[Ints, Ints]:
         """The newest rows of each visitor, or else user, newest first, and how many each has."""

@@ -1,7 +1,5 @@
 """When to reconcile and when to publish: always at points that the data sets."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np

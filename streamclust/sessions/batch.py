@@ -123,9 +123,19 @@ class Sessions:
         return Sessions(**state)
 
 
+def slices(count: int, size: int | None = None) -> Iterator[slice]:
+    """Cut `count` rows into slices of `size` rows, or by default of `PART`.
+
+    >>> list(slices(5, size=3)), list(slices(0))
+    ([slice(0, 3, None), slice(3, 6, None)], [])
+    """
+    size = size or PART
+    return (slice(first, first + size) for first in range(0, count, size))
+
+
 def parts(count: int) -> Iterator[slice]:
-    """At least one slice, even of no sessions."""
-    return (slice(first, first + PART) for first in range(0, count or 1, PART))
+    """Like `slices`, for callers that need a batch even when there are no sessions."""
+    return slices(count or 1)
 
 
 @kernel

@@ -1,7 +1,5 @@
 """Describes each visit in numbers."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -51,7 +49,7 @@ class Features:
         self.names = (*BUILT_IN, *settings.counters)
         rules = enumerate((settings.outcome, *settings.counters.values()))
         self._rules = [(u64(1 << bit), rule) for bit, rule in rules if rule != Match()]
-        self._has_outcome = settings.outcome != Match()
+        self._has_outcome = settings.has_outcome
 
     def describe(self, visits: Visits) -> Sessions:
         clicks, names = visits.clicks.rows, visits.clicks.names
@@ -88,11 +86,39 @@ class Features:
         return _Matches(as_event, as_page, as_campaign, views_only, self._has_outcome)
 
 
+def non_bounces(features: NDArray[Any]) -> Ints:
+    """The rows of the sessions that are not bounces, given their `Sessions.features`."""
+    return np.flatnonzero(features[:, BOUNCE] == 0)
+
+
+@inlined
+def _is_bounce(row: Any) -> bool:
+    """The one definition of a bounce. Other code reads the answer through `non_bounces`."""
+    return bool(row["events"] == 1)
+
+
+@inlined
+def _is_view(click: Any, current_page: int) -> bool:
+    """The one definition of a view. Other code reads `Sessions.pages`, or the features.
+
+    A named event on the page that is being viewed is an action there, and not another view.
+    `Intake` has already removed the names that mean a page view: see `pages.view_events`.
+    """
+    page = click["page"]
+    return bool(page != NO_NAME and (click["event"] == NO_NAME or page != current_page))
+
+
+@inlined
+def _dwell(seconds: Any, views: Any) -> Any:
+    """The mean time on a page, of one session or many. That on the last page is unknown."""
+    return seconds / np.maximum(views - 1, 1)
+
+
 def widened(features: NDArray[np.float32], rows: Records) -> Floats:
     """Features that were stored in single precision, as they were before."""
     wide = features.astype(np.float64)
     wide[:, DURATION] = (rows["end"] - rows["start"]) / SECOND
-    wide[:, DWELL] = wide[:, DURATION] / np.maximum(wide[:, PAGES] - 1, 1)
+    wide[:, DWELL] = _dwell(wide[:, DURATION], wide[:, PAGES])
     return wide
 
 
@@ -114,12 +140,12 @@ def _name_fits(name: str, patterns: tuple[str, ...]) -> bool:
 
 
 @inlined
-def _derive(features: Floats, events: int, duration_us: int) -> None:
+def _derive(features: Floats, row: Any) -> None:
     """Work out the features that follow from the counts so far."""
-    features[DURATION] = duration_us / SECOND
-    features[DWELL] = features[DURATION] / max(features[PAGES] - 1, 1)
+    features[DURATION] = (row["end"] - row["start"]) / SECOND
+    features[DWELL] = _dwell(features[DURATION], features[PAGES])
     features[REVISITS] = features[PAGES] - features[DISTINCT_PAGES]
-    features[BOUNCE] = events == 1
+    features[BOUNCE] = _is_bounce(row)
 
 
 @inlined
@@ -146,17 +172,12 @@ def _describe(clicks: Records, offsets: Ints, matches: _Matches, columns: _Colum
     page_count = views = 0
     for visit in range(len(offsets) - 1):
         row, features, first = columns.rows[visit], columns.features[visit], clicks[offsets[visit]]
-        row["start"], row["device"], row["channel"] = (
-            first["time"],
-            first["device"],
-            first["channel"],
-        )
+        row["start"] = first["time"]
+        row["device"], row["channel"] = first["device"], first["channel"]
         current_page, stage = NO_NAME, 0
         for index in range(offsets[visit], offsets[visit + 1]):
             click = clicks[index]
-            page = click["page"]
-            # A named event on the page being viewed is an action there, not another view.
-            is_view = page != NO_NAME and (click["event"] == NO_NAME or page != current_page)
+            page, is_view = click["page"], _is_view(click, current_page)
             if is_view:
                 if page_of_name[page] < 0:
                     page_of_name[page], name_of_page[page_count] = page_count, page
@@ -172,10 +193,10 @@ def _describe(clicks: Records, offsets: Ints, matches: _Matches, columns: _Colum
             row["end"] = click["time"]
             _count(matches, click, is_view, row, features)
             if stage < len(EARLY_EVENTS) and row["events"] == EARLY_EVENTS[stage]:
-                _derive(features, row["events"], row["end"] - row["start"])
+                _derive(features, row)
                 for feature in range(len(features)):
                     columns.early[visit, stage, feature] = features[feature]
                 stage += 1
-        _derive(features, row["events"], row["end"] - row["start"])
+        _derive(features, row)
         columns.page_offsets[visit + 1] = views
     return name_of_page[:page_count]

@@ -1,11 +1,8 @@
 """A shard's open sessions: clicks go in, and sessions come out with their features."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
@@ -26,13 +23,6 @@ from streamclust.state.encoding import State
 _NAME_BUCKETS = 1 << 14
 
 
-class Advanced(NamedTuple):
-    """Use both before the next call."""
-
-    closed: Iterator[Sessions]  # At least one batch. Each is made and counted as it is taken.
-    changed: Codes  # Open sessions to label again: give them to `describe`.
-
-
 class OpenSessions:
     """Leaves out erased and repeated clicks on the way in, and bots' sessions on the way out."""
 
@@ -49,7 +39,7 @@ class OpenSessions:
 
     def advance(
         self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap", capped: bool = False
-    ) -> Advanced:
+    ) -> tuple[Iterator[Sessions], Codes]:
         if self.erasures:
             kept = ~self.erased(clicks)
             self._discard("erased", len(clicks) - int(kept.sum()))
@@ -60,7 +50,7 @@ class OpenSessions:
         closed, changed = self.sessionizer.advance(clicks, watermarks, now, ending)
         if capped and (shed := self.sessionizer.shed()):
             closed, changed = chain(closed, shed), self.sessionizer.still_open(changed)
-        return Advanced((self._finished(visits, now) for visits in closed), changed)
+        return (self._finished(visits, now) for visits in closed), changed
 
     def close_all(self, now: int) -> Iterator[Sessions]:
         return (self._finished(visits, now) for visits in self.sessionizer.close_all())
@@ -70,10 +60,6 @@ class OpenSessions:
 
     def describe(self, slots: Codes) -> Sessions:
         return self._features.describe(self.sessionizer.visits(slots))
-
-    def reopen(self, clicks: Clicks, delays: Ints) -> None:
-        """Hold the sessions of these clicks open, in place of any others."""
-        self.sessionizer = Sessionizer(self._settings, clicks, delays)
 
     def closed_when(self, names: Strings) -> Ints:
         """For each visitor or user, a count of closed sessions that takes in all of their own."""
@@ -133,7 +119,7 @@ class OpenSessions:
         clicks = Clicks(np.asarray(state["clicks"]), state["names"])
         delays = np.zeros(len(clicks), np.int64)
         delays[state["delayed"]] = state["delays"]
-        self.reopen(clicks, delays)
+        self.sessionizer.reopen(clicks, delays)
         self.seen.restore(state["seen"])
         for entry in state["erasures"]:
             self.erasures.add(Erasure(*entry))

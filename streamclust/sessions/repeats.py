@@ -8,7 +8,6 @@ consists mostly of known ones.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -83,7 +82,9 @@ class SeenClicks:
         """Small runs are merged as they double, so there are few to search."""
         runs, full = self._runs, self._limit // _RUNS
         while runs and len(runs[-1].fingerprints) <= min(2 * len(run.fingerprints), full // 2):
-            run = _merged([runs.pop(), run])
+            older, watermark = runs.pop()
+            run = Run(np.append(older, run.fingerprints), max(watermark, run.watermark))
+            run.fingerprints.sort()
         if len(run.fingerprints):
             runs.append(run)
         self._forget_beyond(self._limit)
@@ -120,12 +121,6 @@ class SeenClicks:
 
 def fingerprints(clicks: Clicks) -> Hashes:
     return _fingerprints(clicks.rows, clicks.names.hashes())
-
-
-def _merged(runs: Sequence[Run]) -> Run:
-    prints = np.concatenate([run.fingerprints for run in runs])
-    prints.sort()
-    return Run(prints, max(run.watermark for run in runs))
 
 
 def _first_equal(prints: Hashes, rows: Ints) -> Ints:

@@ -1,9 +1,6 @@
 """Groups clicks into sessions, and closes each when its time has come."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 from weakref import WeakSet
 
 import numpy as np
@@ -37,14 +34,6 @@ from streamclust.state.encoding import Deferred
 _BUCKETS_PER_GAP = 32
 _DEAD_CLICKS_ALLOWED = 100_000
 _NO_SLOTS = np.empty(0, np.int32)
-_NO_DELAYS = np.empty(0, np.int64)
-
-
-class Advance(NamedTuple):
-    """Use both before the next step."""
-
-    closed: Iterator[Visits]  # At least one batch.
-    changed: Codes  # Open sessions to label again: give them to `visits`.
 
 
 class Sessionizer:
@@ -54,24 +43,33 @@ class Sessionizer:
     were cut into batches. The whole state is the open clicks and their sessions' delays.
     """
 
-    open_events: int
-    _click_count: int  # Slots in use, dead ones included.
-    _chain_count: int
-    _vocabulary: Vocabulary
-    _visitor_of_user: Codes
-
-    def __init__(
-        self,
-        settings: SessionSettings,
-        open_clicks: Clicks | None = None,
-        delays: Ints = _NO_DELAYS,
-    ) -> None:
-        """The last two are another's `open_clicks()` and `open_delays()`."""
+    def __init__(self, settings: SessionSettings) -> None:
         self._settings = settings
         self._bucket_us = max(1, settings.gap // _BUCKETS_PER_GAP)
-        self._start_over(open_clicks or Clicks.empty(), delays)
+        self.reopen(Clicks.empty(), np.empty(0, np.int64))
 
-    def advance(self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap") -> Advance:
+    def reopen(self, open_clicks: Clicks, delays: Ints) -> None:
+        limits = self._settings.gap, self._settings.max_duration
+        room = _room_for(len(open_clicks))
+        clicks, next_click = np.empty(room, CLICK), np.empty(room, np.int32)
+        self._store = Store(clicks, next_click, np.empty(0, CHAIN), _NO_SLOTS, *limits)
+        self._vocabulary = new_vocabulary()
+        self._visitor_of_user = np.empty(0, np.int32)
+        self._snapshots: WeakSet[Deferred] = WeakSet()  # Those that may yet read the store.
+        self._deadlines: SortedDict[int, list[Codes]] = SortedDict()
+        # The first two count the slots in use, including the dead ones of closed sessions.
+        self._click_count = self._chain_count = self.open_events = 0
+        step = self._add(open_clicks, np.full(len(open_clicks), BEGINNING))
+        if delays.any():
+            slots, chains = self.open_slots(), self._store.chains
+            chains["delay"][slots] = delays[chains["head"][slots]]
+        touched = step.touched[: step.tally["touched"][0]]
+        self._file(touched)
+        self._clear_marks(touched)
+
+    def advance(
+        self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap"
+    ) -> tuple[Iterator[Visits], Codes]:
         """Add clicks, each under the watermark it found, then close what is due before `now`."""
         patience = 2 if self._snapshots else 1
         if self._click_count - self.open_events > patience * _dead_clicks_allowed(self.open_events):
@@ -82,8 +80,8 @@ class Sessionizer:
         candidates = np.concatenate([touched, due[~self._store.chains["touched"][due]]])
         close_chains(self._store, step, candidates, now)
         self._file(candidates)
-        changed = self._settle(touched)
-        return Advance(self._closed_visits(step, ending), changed)
+        changed = self._clear_marks(touched)
+        return self._closed_visits(step, ending), changed
 
     def close_all(self) -> Iterator[Visits]:
         return self._close(self.open_slots(), "end_of_input")
@@ -115,13 +113,13 @@ class Sessionizer:
     def forget(self, erased: Bools) -> None:
         """Drop the rows of `open_clicks()` marked in `erased`, and every trace of their names."""
         kept = ~erased
-        self._start_over(self._clicks.select(self._open_indexes()[kept]), self.open_delays()[kept])
+        self.reopen(self._clicks.select(self._open_indexes()[kept]), self.open_delays()[kept])
 
     def reclaim(self) -> None:
         """Free the slots and names of closed sessions, in place if that will do."""
         store, slots = self._store, self.open_slots()
         if self._snapshots or len(store.clicks) > 2 * _room_for(self.open_events):
-            self._start_over(self.open_clicks(), self.open_delays())
+            self.reopen(self.open_clicks(), self.open_delays())
             return
         close_up(store, self._click_count, slots)
         as_bytes(store.chains[len(slots) : self._chain_count])[:] = 0
@@ -177,26 +175,6 @@ class Sessionizer:
         chains = self._store.chains.take(self.open_slots())
         return clicks_of(self._store, chains, offsets_of(chains["length"]))
 
-    def _start_over(self, open_clicks: Clicks, delays: Ints) -> None:
-        no_codes = np.empty(0, np.int32)
-        limits = self._settings.gap, self._settings.max_duration
-        room = _room_for(len(open_clicks))
-        clicks, next_click = np.empty(room, CLICK), np.empty(room, np.int32)
-        self._store = Store(clicks, next_click, np.empty(0, CHAIN), no_codes, *limits)
-        self._vocabulary = new_vocabulary()
-        self._visitor_of_user = no_codes
-        self._snapshots: WeakSet[Deferred] = WeakSet()  # Those that may yet read the store.
-        self._deadlines: SortedDict[int, list[Codes]] = SortedDict()
-        self._click_count = self._chain_count = self.open_events = 0
-        step = self._add(open_clicks, np.full(len(open_clicks), BEGINNING))
-        if delays.any():
-            slots, chains = self.open_slots(), self._store.chains
-            first_clicks = chains["head"][slots]
-            chains["delay"][slots] = delays[first_clicks]
-        touched = step.touched[: step.tally["touched"][0]]
-        self._file(touched)
-        self._settle(touched)
-
     def _add(self, clicks: Clicks, watermarks: Ints) -> Step:
         first, last = self._click_count, self._click_count + len(clicks)
         store = self._store
@@ -223,7 +201,7 @@ class Sessionizer:
         tally = np.array([(self._chain_count, 0, 0)], TALLY)
         return Step(tally, closed, np.empty(new_clicks, np.int32))
 
-    def _settle(self, touched: Codes) -> Codes:
+    def _clear_marks(self, touched: Codes) -> Codes:
         """Clear the marks of this step, and return the open chains that changed."""
         chains = self._store.chains
         changed = self.still_open(touched[chains["changed"][touched]])

@@ -35,6 +35,10 @@ class FeatureSettings(Section):
     outcome: Match = Match()
     """What counts as a conversion: `{event = "purchase"}`."""
 
+    @property
+    def has_outcome(self) -> bool:
+        return self.outcome != Match()
+
     @model_validator(mode="after")
     def _counters_are_usable(self) -> Self:
         if len(self.counters) > MAX_COUNTERS:

@@ -16,6 +16,8 @@ from streamclust.settings.section import Section
 _PREFIX = "STREAMCLUST_"
 _NOT_SETTINGS = {"STREAMCLUST_DATA"}  # Tells the tests and benchmarks where public data is.
 
+_Change = tuple[tuple[str, ...], Any]  # The parts of a dotted key, and its value.
+
 
 def load_settings(
     config: Path | None = None,
@@ -49,12 +51,12 @@ def read_changes(
     return tree
 
 
-def validated(changes: Mapping[str, Any]) -> Settings:
+def validated(changes: Mapping[str, Any], context: str = "") -> Settings:
     """The default settings, but for `changes`."""
     try:
         return Settings.model_validate(changes)
     except ValidationError as error:
-        raise UserError(_explain(error)) from None
+        raise UserError(context + _explain(error)) from None
 
 
 def overlay(stored: Settings, changes: Mapping[str, Any]) -> Settings:
@@ -62,10 +64,7 @@ def overlay(stored: Settings, changes: Mapping[str, Any]) -> Settings:
     tree = stored.model_dump()
     for name, table in changes.items():
         tree[name] = tree.get(name, {}) | table if isinstance(table, dict) else table
-    try:
-        return Settings.model_validate(tree)
-    except ValidationError as error:
-        raise UserError(f"with the stored settings, {_explain(error)}") from None
+    return validated(tree, "with the stored settings, ")
 
 
 def fields(section: type[Section] = Settings, prefix: str = "") -> dict[str, FieldInfo]:
@@ -86,7 +85,7 @@ def _read_file(config: Path) -> dict[str, Any]:
         raise UserError(f"{config} is not TOML in UTF-8: {error}") from None
 
 
-def _read_environment(environment: Mapping[str, str]) -> Iterator[tuple[tuple[str, ...], Any]]:
+def _read_environment(environment: Mapping[str, str]) -> Iterator[_Change]:
     keys = {_PREFIX + key.upper().replace(".", "_"): key for key in fields()}
     for name, text in environment.items():
         if name.startswith(_PREFIX) and name not in _NOT_SETTINGS:
@@ -96,7 +95,7 @@ def _read_environment(environment: Mapping[str, str]) -> Iterator[tuple[tuple[st
             yield _read_pair(f"{key}={text}")
 
 
-def _read_pair(pair: str) -> tuple[tuple[str, ...], Any]:
+def _read_pair(pair: str) -> _Change:
     key, equals, text = pair.partition("=")
     key = key.strip()
     if not equals:
@@ -117,9 +116,7 @@ def _is_text(key: str) -> bool:
     return {*(get_args(field.annotation) or [field.annotation])} <= {str, SecretStr, type(None)}
 
 
-def _flatten(
-    tree: Mapping[str, Any], prefix: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], Any]]:
+def _flatten(tree: Mapping[str, Any], prefix: tuple[str, ...] = ()) -> Iterator[_Change]:
     for key, value in tree.items():
         path = (*prefix, key) if prefix else tuple(key.split("."))
         if isinstance(value, Mapping) and value:

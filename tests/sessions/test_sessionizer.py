@@ -50,7 +50,7 @@ def run(arrivals, cuts=(), partitions=1, settings=SMALL, restore=False):
         sources = np.array([source for source, _ in arrivals[first:last]], np.int32)
         clicks = clicks_of(batch)
         found = watermarks.observe(sources, clicks.rows["time"].copy())
-        closed += shard.advance(clicks, found, watermarks.watermark).closed
+        closed += shard.advance(clicks, found, watermarks.watermark)[0]
         if restore:
             state, shard = unpack(pack(shard.to_state())), new_shard(settings)
             shard.restore(state)

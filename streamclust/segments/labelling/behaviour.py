@@ -15,6 +15,7 @@ from streamclust.cluster.projected import ProjectedFit
 from streamclust.columns.arrays import Floats, Ints, Records
 from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.labelling.traits import Traits
+from streamclust.sessions.features import non_bounces
 from streamclust.state.encoding import State
 
 CLIP = 3.0  # Standard deviations.
@@ -50,8 +51,10 @@ class Space(NamedTuple):
         points: Floats = ((compressed - self.center) / self.scale).clip(-CLIP, CLIP) * self.weights
         return points
 
-    def points(self, rows: Records, features: NDArray[Any]) -> Floats:
-        return self.place(self.traits.compressed(self.traits.plain(rows, features)))
+    def points(self, rows: Records, features: NDArray[Any], chosen: Ints) -> Floats:
+        """The points of the `chosen` ones among the sessions with these rows and features."""
+        plain = self.traits.plain(rows.take(chosen), features.take(chosen, axis=0))
+        return self.place(self.traits.compressed(plain))
 
 
 @dataclass(frozen=True)
@@ -79,10 +82,6 @@ class Behaviour:
     def _nearest(self) -> Nearest:
         return Nearest(self.leaves)
 
-    @cached_property
-    def _nearest_center(self) -> Nearest:
-        return Nearest(self.centers)
-
     def clusters(self, points: Floats) -> Ints:
         """The cluster of each point, none of them a bounce."""
         if not len(self.leaves):
@@ -94,10 +93,8 @@ class Behaviour:
         return np.where(within, self.leaf_clusters[leaves], UNASSIGNED)
 
     def session_clusters(self, rows: Records, features: NDArray[Any]) -> Ints:
-        clusters = np.full(len(rows), self.bounce)
-        longer = np.flatnonzero(rows["events"] > 1)
-        points = self.space.points(rows.take(longer), features.take(longer, axis=0))
-        clusters[longer] = self.clusters(points)
+        clusters, chosen = np.full(len(rows), self.bounce), non_bounces(features)
+        clusters[chosen] = self.clusters(self.space.points(rows, features, chosen))
         return clusters
 
     def segments(self, clusters: Ints) -> Ints:
@@ -105,7 +102,7 @@ class Behaviour:
 
     def distances(self, points: Floats) -> Floats:
         """From each point to the nearest segment's centre."""
-        gaps = points - self.centers[self._nearest_center.find(points)]
+        gaps = points - self.centers[Nearest(self.centers).find(points)]
         distances: Floats = np.sqrt(np.einsum("pa,pa->p", gaps, gaps))
         return distances
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.nearest import Nearest
@@ -14,6 +16,7 @@ from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary
 from streamclust.segments.labelling.behaviour import Behaviour
 from streamclust.sessions.batch import EARLY_EVENTS, Sessions
+from streamclust.sessions.features import non_bounces
 from streamclust.state.encoding import State
 
 STAGES = np.array((1, *EARLY_EVENTS))  # A session is at the last of these event counts reached.
@@ -46,11 +49,13 @@ class Forecast:
     def fit(behaviour: Behaviour, sessions: Sessions, clusters: Ints) -> Forecast:
         """Learn from closed sessions, and the clusters that they ended in."""
         count = len(behaviour.ids) + 1
-        members, stages, points = _beginnings(behaviour, sessions)
+        members, stages = _stages_reached(sessions)
+        features = sessions.early[members, stages - 1]  # Unused at the first stage.
+        placed, points = _points(behaviour, sessions.rows.take(members), features, stages)
         tree = CFTree(points.shape[1], max_leaves=_REGIONS)
-        tree.insert(points[stages > 0][:: 1 + len(points) // 4096])
+        tree.insert(points[:: 1 + len(members) // 4096])
         regions = tree.leaves.means
-        cells = _cells(behaviour, Nearest(regions), stages, points)
+        cells = _cells(behaviour, Nearest(regions), stages, placed, points)
         outcomes = clusters[members] % count
         seen = _tally(cells // _REGIONS, len(STAGES) * count, outcomes, count)
         coarse = _chances(seen, np.tile(np.eye(count), (len(STAGES), 1)), 1.0)
@@ -70,8 +75,8 @@ class Forecast:
     def predict(self, behaviour: Behaviour, sessions: Sessions) -> tuple[Ints, Floats]:
         """The likeliest cluster of each open session, and its chance."""
         stages = np.searchsorted(STAGES, sessions.rows["events"], side="right") - 1
-        points = behaviour.space.points(_without_history(sessions.rows), sessions.features)
-        cells = _cells(behaviour, self._nearest, stages, points)
+        placed, points = _points(behaviour, sessions.rows.copy(), sessions.features, stages)
+        cells = _cells(behaviour, self._nearest, stages, placed, points)
         places = np.searchsorted(self.cells[:-1], cells)
         seen = self.cells[places] == cells
         chances = self.coarse_chances[cells // _REGIONS]
@@ -95,32 +100,38 @@ class Forecast:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
 
-def _without_history(rows: Records) -> Records:
-    """Only the learner knows a visitor's history, and a forecast must be the same in a worker."""
-    rows = rows.copy()
+def _points(
+    behaviour: Behaviour, rows: Records, features: NDArray[Any], stages: Ints
+) -> tuple[Ints, Floats]:
+    """Which sessions are past the first stage and no bounces so far, and their points.
+
+    It clears the visitor's history in `rows`. Only the learner knows that history, and a forecast
+    must come out the same in a worker.
+    """
     rows["visits_before"] = rows["value_before"] = 0
-    return rows
+    placed = non_bounces(features)
+    placed = placed[stages[placed] > 0]
+    return placed, behaviour.space.points(rows, features, placed)
 
 
-def _beginnings(behaviour: Behaviour, sessions: Sessions) -> tuple[Ints, Ints, Floats]:
-    """The session, the stage and the point of each stage that the newest sessions reached."""
+def _stages_reached(sessions: Sessions) -> tuple[Ints, Ints]:
+    """Pairs of a session and a stage that it reached, with the newest sessions of each stage."""
     reached = [np.flatnonzero(sessions.rows["events"] >= events) for events in STAGES]
     reached = [rows[-_STAGE_SAMPLE:] for rows in reached]
-    members = np.concatenate(reached)
-    stages = np.repeat(np.arange(len(STAGES)), list(map(len, reached)))
-    features = sessions.early[members, stages - 1]  # Unused at the first stage.
-    rows = _without_history(sessions.rows).take(members)
-    return members, stages, behaviour.space.points(rows, features)
+    return np.concatenate(reached), np.repeat(np.arange(len(STAGES)), list(map(len, reached)))
 
 
-def _cells(behaviour: Behaviour, regions: Nearest, stages: Ints, points: Floats) -> Ints:
-    """One number for the stage, the cluster now and the region. One event tells none apart."""
+def _cells(
+    behaviour: Behaviour, regions: Nearest, stages: Ints, placed: Ints, points: Floats
+) -> Ints:
+    """For each session, one number that combines its stage, its cluster now and its region.
+
+    Only the `placed` sessions have `points`. The others count as bounces in the first region.
+    """
     count = len(behaviour.ids) + 1
-    cells = np.full(len(stages), behaviour.bounce * _REGIONS)
-    later = np.flatnonzero(stages)
-    points = points.take(later, axis=0)
-    coarse = stages[later] * count + behaviour.clusters(points) % count
-    cells[later] = coarse * _REGIONS + regions.find(points).clip(0)
+    cells = (stages * count + behaviour.bounce) * _REGIONS
+    coarse = stages[placed] * count + behaviour.clusters(points) % count
+    cells[placed] = coarse * _REGIONS + regions.find(points).clip(0)
     return cells
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from streamclust.cluster.mixture.fit import Mixture
-from streamclust.columns.arrays import Codes, Floats, Ints
+from streamclust.columns.arrays import Floats, Ints
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import Vocabulary
 from streamclust.segments.labelling.labels import UNASSIGNED
@@ -37,10 +37,7 @@ class Interests:
         """Each session's interest and its probability."""
         pages = sessions.coded_pages(self._vocabulary.find)
         found, probabilities = self.mixture.assign(sessions.page_offsets, pages)
-        return self.lasting(found), probabilities
-
-    def lasting(self, found: Codes) -> Ints:
-        return np.append(self.ids, UNASSIGNED)[found]
+        return np.append(self.ids, UNASSIGNED)[found], probabilities
 
     def coded(self, vocabulary: Vocabulary) -> Mixture:
         """The mixture with the codes of `vocabulary`, and without the pages that it lacks."""

@@ -71,9 +71,6 @@ class Traits:
         self._recipes = np.array([_recipe(name, sources) for name in weights], _RECIPE)
         self.wordings = [_wording(name) for name in weights]
 
-    def __len__(self) -> int:
-        return len(self.weights)
-
     @staticmethod
     def chosen(changes: Mapping[str, float], features: FeatureSettings) -> Traits:
         """The default traits, with the changes that the setting `segments.features` asks for."""
@@ -160,7 +157,6 @@ def _compress(recipes: Records, plain: Floats) -> Floats:
     for at in range(len(plain)):
         for trait in range(len(recipes)):
             value, shift = plain[at, trait], recipes[trait]["shift"]
-            values[at, trait] = (
-                np.rint(_STEPS * (np.log(value + shift) if shift else value)) / _STEPS
-            )
+            compressed = np.log(value + shift) if shift else value
+            values[at, trait] = np.rint(_STEPS * compressed) / _STEPS
     return values

@@ -1,9 +1,6 @@
 """Describes segments and interests, from the retained sessions and their labels."""
 
-from __future__ import annotations
-
 import copy
-from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +9,7 @@ from streamclust.cluster.graph.jaccard import Nodes
 from streamclust.columns.arrays import Bools, Floats, Ints, Records
 from streamclust.columns.durations import DAY, HOUR, MINUTE, SECOND
 from streamclust.columns.jit import kernel
+from streamclust.columns.rfc3339 import spell_times
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary
 from streamclust.segments.labelling.behaviour import Behaviour
@@ -74,8 +72,8 @@ def profile(census: Census, behaviour: Behaviour) -> dict[str, Any]:
 
     *segments, unassigned = entries(sums.sum(axis=1), census.segments)
     *interests, _ = entries(sums.sum(axis=0), census.interests)
-    longer = site - sums[behaviour.bounce].sum(axis=0)
-    typical = longer[_TRAITS:] / max(longer[_SESSIONS], 1)
+    but_bounces = site - sums[behaviour.bounce].sum(axis=0)
+    typical = but_bounces[_TRAITS:] / max(but_bounces[_SESSIONS], 1)
     for cluster, entry in enumerate(segments):
         entry.update(_character(behaviour, cluster, entry["means"], typical))
     segments, segment_rows = _listed(segments, behaviour.ids)
@@ -104,25 +102,20 @@ def profile(census: Census, behaviour: Behaviour) -> dict[str, Any]:
     }
 
 
-def naming_only(profile: dict[str, Any], pages: Vocabulary) -> dict[str, Any]:
-    """A copy that mentions no other page."""
+def limited_to(profile: dict[str, Any], pages: Vocabulary) -> dict[str, Any]:
+    """A copy that mentions only these pages. If there are none, it counts no sessions either."""
 
     def known(names: list[str]) -> bool:
         return MISSING not in pages.find(Strings.of(names))
 
     profile = copy.deepcopy(profile)
-    for entry in _groups(profile):
+    groups = [profile["site"], profile["unassigned"], *profile["segments"], *profile["interests"]]
+    for entry in groups:
         entry["pages"] = [page for page in entry["pages"] if known([page["page"]])]
         entry["paths"] = [path for path in entry["paths"] if known(path["pages"])]
     _name_interests(profile["interests"])
-    return profile
-
-
-def limited_to(profile: dict[str, Any], pages: Vocabulary) -> dict[str, Any]:
-    """As `naming_only`, and it counts nobody if no page is left."""
-    profile = naming_only(profile, pages)
     if not pages.size:
-        for entry in _groups(profile):
+        for entry in groups:
             entry.update(_nobody(list(entry["means"])))
         profile |= {key: empty()[key] for key in ("sessions", "timeline", "scatter")}
         crosstab = profile["crosstab"]
@@ -130,13 +123,9 @@ def limited_to(profile: dict[str, Any], pages: Vocabulary) -> dict[str, Any]:
     return profile
 
 
-def _groups(profile: dict[str, Any]) -> list[dict[str, Any]]:
-    return [profile["site"], profile["unassigned"], *profile["segments"], *profile["interests"]]
-
-
 def time_text(time: int) -> str:
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=time // SECOND)
-    return moment.isoformat().replace("+00:00", "Z")
+    """RFC 3339, in whole seconds."""
+    return spell_times(np.array([time // SECOND * SECOND])).text(0)
 
 
 def _nobody(names: list[str]) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """Runs the chosen method over the points of the sessions that are not bounces."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -59,10 +57,8 @@ def solve(problem: FitInput, settings: LearnerSettings) -> Solution:
         return np.where(winners == count, NOISE, winners)
 
     count = None if settings.segments.count == "auto" else settings.segments.count - 1
-    ages = (
-        as_floats(np.bincount(point_leaves, part, len(leaves.means))) for part in (oldest, newest)
-    )
-    summary = Summary(np.ascontiguousarray(leaves.means), leaves.weights, *ages)
+    ages = (np.bincount(point_leaves, part, len(leaves.means)) for part in (oldest, newest))
+    summary = Summary(np.ascontiguousarray(leaves.means), leaves.weights, *map(as_floats, ages))
     choice = choose(summary, vote(before), count, proposed)
     if settings.reconcile.method == "projected":
         return _projected(problem, summary, choice, point_leaves)

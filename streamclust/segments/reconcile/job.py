@@ -14,16 +14,17 @@ from streamclust.cluster.graph.jaccard import JaccardGraph, Nodes
 from streamclust.columns.arrays import Ints
 from streamclust.columns.threads import on_a_thread
 from streamclust.columns.vocabulary import Vocabulary
+from streamclust.segments.commands import Kind
 from streamclust.segments.labelling.forecast import Forecast
 from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
 from streamclust.segments.profiles import describe as profiles
-from streamclust.segments.reconcile.lineage import Event
+from streamclust.segments.reconcile.lineage import LineageEvent
 from streamclust.segments.reconcile.refit import Population, refit_behaviour, refit_interests
 from streamclust.segments.retained import Retained, SessionTable, newest
 from streamclust.segments.schedule import data_time
-from streamclust.settings.learner import LearnerSettings
+from streamclust.settings import Settings
 from streamclust.state.encoding import State
 
 ENOUGH_SESSIONS = 5000  # So many can replace a Model that was fitted on any number.
@@ -31,14 +32,13 @@ _DRAFT_EXCESS = 1 / 6  # Expiry copies all that stays, so a draft waits until th
 
 
 class Rules(NamedTuple):
-    settings: LearnerSettings
+    settings: Settings
     traits: Traits
-    has_outcome: bool
 
 
 class Fitted(NamedTuple):
     model: Model  # Yet to get its version, and the lineage and names of the moment it is adopted.
-    events: list[Event]
+    events: list[LineageEvent]
     proposed: bool  # There was evidence for other segments, which the next run may confirm.
     failed: bool = False  # Sessions left, but nothing could be fitted.
 
@@ -96,9 +96,8 @@ class ReconcileJob:
         retained = rebuilt() if is_stale else None
         if fit is None and tree is not None and table.size and not self.is_draft:
             nodes = nodes if retained is None else retained.graph.nodes
-            fitted = fitted._replace(
-                model=self._profiled(fitted.model, population, nodes, pages, now)
-            )
+            model = self._profiled(fitted.model, population, nodes, pages, now)
+            fitted = fitted._replace(model=model)
         return Reconciliation(fitted, retained, tree)
 
     def only_expire(self) -> Reconciliation:
@@ -123,9 +122,7 @@ class ReconcileJob:
     def from_state(state: State, rules: Rules, retained: Retained) -> ReconcileJob:
         erased = np.zeros(state["sessions"], np.bool_)
         erased[state["erased"]] = True
-        table = retained.table.first(state["sessions"])._replace(
-            erased=erased, early=state["early"]
-        )
+        table = retained.table.first(len(erased))._replace(erased=erased, early=state["early"])
         nodes, _ = retained.graph.nodes.retain(table.nodes)
         nodes = nodes.joined(retained.graph.threshold)
         model = Model.from_state(state["model"])
@@ -168,7 +165,7 @@ class ReconcileJob:
     def _refit(
         self, population: Population, nodes: Nodes, pages: Vocabulary, now: int
     ) -> tuple[Fitted, CFTree]:
-        settings, traits, _ = self.rules
+        settings, traits = self.rules
         table, old = population.table, self.model
         if not self.is_draft:
             fitting = on_a_thread(lambda: refit_interests(nodes.sets, pages, old, settings))
@@ -188,18 +185,13 @@ class ReconcileJob:
             next_ids=old.next_ids | {"segment": found.matching.next_id},
         )
         if not self.is_draft:
-            recent = table.sessions(
-                np.arange(table.size - len(table.early), table.size), early=True
-            )
+            with_early = np.arange(table.size - len(table.early), table.size)
+            recent = table.sessions(with_early, early=True)
             outcomes = found.behaviour.session_clusters(recent.rows, recent.features)
             forecast = Forecast.fit(found.behaviour, recent, outcomes)
             interests, matching = fitting.result()
-            model = replace(
-                model,
-                forecast=forecast,
-                interests=interests,
-                next_ids={**model.next_ids, "interest": matching.next_id},
-            )
+            next_ids: dict[Kind, int] = {**model.next_ids, "interest": matching.next_id}
+            model = replace(model, forecast=forecast, interests=interests, next_ids=next_ids)
             events = events + matching.events
         return Fitted(model, events, found.proposed), found.tree
 
@@ -218,11 +210,11 @@ class ReconcileJob:
             interests=np.append(of_nodes, UNASSIGNED)[table.nodes],
             interest_ids=model.interests.ids,
             now=now,
-            has_outcome=self.rules.has_outcome,
+            has_outcome=self.rules.settings.features.has_outcome,
         )
         return replace(model, profile=model.profile | profiles.profile(census, model.behaviour))
 
 
 def _loaded(fit: State) -> Fitted:
-    events = [Event(*event) for event in fit["events"]]
+    events = [LineageEvent(*event) for event in fit["events"]]
     return Fitted(Model.from_state(fit["model"]), events, fit["proposed"])

@@ -1,7 +1,5 @@
 """Lasting ids: which cluster of a new run is which segment or interest of the Model before."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +12,7 @@ MAX_EVENTS = 500
 _SPLIT_SHARE = 0.2  # A new cluster that takes less of an old one was born, not split off.
 
 
-class Event(NamedTuple):
+class LineageEvent(NamedTuple):
     kind: Kind
     event: str  # born, continued, split, merged, retired or restored.
     id: int
@@ -23,7 +21,7 @@ class Event(NamedTuple):
 
 class Matching(NamedTuple):
     ids: Ints  # Of each new cluster.
-    events: list[Event]
+    events: list[LineageEvent]
     next_id: int
 
 
@@ -66,21 +64,21 @@ def match(kind: Kind, old_ids: Ints, shared: Floats, next_id: int) -> Matching:
         inherits = sources[old] != UNASSIGNED and of_new[old, new] > 0.5
         if inherits and of_old[old, new] > 0.5:
             ids[new] = sources[old]
-            events.append(Event(kind, "continued", int(ids[new])))
+            events.append(LineageEvent(kind, "continued", int(ids[new])))
         elif shared[:, new].any():
             parents = (int(sources[old]),) if inherits and of_old[old, new] >= _SPLIT_SHARE else ()
-            events.append(Event(kind, "split" if parents else "born", next_id, parents))
+            events.append(LineageEvent(kind, "split" if parents else "born", next_id, parents))
             ids[new], next_id = next_id, next_id + 1
     for old, gone in enumerate(old_ids.tolist()):
         if gone != UNASSIGNED and gone not in ids:
             new = of_old[old].argmax()
             heirs = (int(ids[new]),) if ids[new] != UNASSIGNED and of_old[old, new] > 0.5 else ()
-            events.append(Event(kind, "merged" if heirs else "retired", gone, heirs))
+            events.append(LineageEvent(kind, "merged" if heirs else "retired", gone, heirs))
     return Matching(ids[:-1], events, next_id)
 
 
 def extended(
-    lineage: tuple[dict[str, Any], ...], events: list[Event], version: int, time: str | None
+    lineage: tuple[dict[str, Any], ...], events: list[LineageEvent], version: int, time: str | None
 ) -> tuple[dict[str, Any], ...]:
     """The record with `events` added. Only the newest events say what merely continued."""
     changes = [entry for entry in lineage if entry["event"] != "continued"]

@@ -19,7 +19,7 @@ from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
 from streamclust.segments.reconcile.fitting import FitInput, solve
 from streamclust.segments.reconcile.lineage import (
-    Event,
+    LineageEvent,
     Matching,
     adjusted_rand_index,
     match,
@@ -27,6 +27,7 @@ from streamclust.segments.reconcile.lineage import (
 )
 from streamclust.segments.reconcile.segment_count import YOUNG_SESSIONS, Summary
 from streamclust.segments.retained import SessionTable, newest
+from streamclust.sessions.features import non_bounces
 from streamclust.settings.learner import LearnerSettings
 
 _MATCHED_SETS = 50_000
@@ -45,12 +46,12 @@ class Population(NamedTuple):
     @staticmethod
     def of(traits: Traits, table: SessionTable) -> Population:
         plain = traits.plain(table.rows, table.features)
-        members = np.flatnonzero(table.rows["events"] > 1)
+        members = non_bounces(table.features)
         merged = merge_equal(traits.compressed(plain.take(members, axis=0)), np.ones(len(members)))
         return Population(table, plain, members, merged.rows, merged.points.copy(), merged.weights)
 
     def tree(self, space: Space, max_leaves: int) -> CFTree:
-        tree = CFTree(len(space.traits), max_leaves=max_leaves)
+        tree = CFTree(len(space.center), max_leaves=max_leaves)
         tree.insert(space.place(self.compressed), self.weights)
         return tree
 
@@ -103,15 +104,12 @@ def refit_behaviour(
     next_id = model.next_ids["segment"]
     if not model.has_lasting_ids:
         old_ids, bounce_id, next_id = [UNASSIGNED] * len(old_ids), UNASSIGNED, 0
-    bounce_events = [Event("segment", "continued", bounce_id)]
-    if bounce_id == UNASSIGNED:
-        bounce_events = []
-        if len(population.members) < population.table.size:
-            bounce_id, next_id, bounce_events = (
-                next_id,
-                next_id + 1,
-                [Event("segment", "born", next_id)],
-            )
+    bounce_events = (
+        [] if bounce_id == UNASSIGNED else [LineageEvent("segment", "continued", bounce_id)]
+    )
+    if bounce_id == UNASSIGNED and len(population.members) < population.table.size:
+        bounce_events = [LineageEvent("segment", "born", next_id)]
+        bounce_id, next_id = next_id, next_id + 1
     shared = overlaps(before, found.clusters, weights, (len(old_ids), count))
     ids, events, next_id = match("segment", np.array(old_ids, np.int64), shared, next_id)
     ids = np.append(ids, bounce_id)

@@ -5,8 +5,6 @@ sessions clearly better, and unless the gain is beyond doubt, twice in a row. A 
 the newest sessions show gets a segment at once, long before it weighs enough for that.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -92,9 +90,8 @@ def choose(summary: Summary, before: Ints, count: int | None, proposed: bool) ->
 def cost_of(summary: Summary, labels: Ints) -> float:
     sizes, centers, variances = moments(summary.points, summary.weights, labels, labels.max() + 1)
     shares = sizes / sizes.sum()
-    return _Partition(
-        centers, labels, shares[sizes > 0], float(shares @ variances.sum(axis=1))
-    ).cost
+    spread = float(shares @ variances.sum(axis=1))
+    return _Partition(centers, labels, shares[sizes > 0], spread).cost
 
 
 def _improved(
@@ -102,7 +99,7 @@ def _improved(
 ) -> tuple[_Partition, float]:
     """Make the best move while it gains what is `needed`. Also gives the gain of the one left."""
     while True:
-        best = min(moves(current), key=_cost, default=current)
+        best = min(moves(current), key=lambda it: it.cost, default=current)
         if current.cost - best.cost < needed:
             return current, current.cost - best.cost
         current = best
@@ -111,7 +108,7 @@ def _improved(
 def _resized(summary: Summary, current: _Partition, count: int) -> _Partition:
     """With `count` clusters, unless there are too few distinct points."""
     while len(current.centers) > count:
-        current = min(_merges(summary, current), key=_cost)
+        current = min(_merges(summary, current), key=lambda it: it.cost)
     while len(current.centers) < count and (options := list(_splits(summary, current, 0.0))):
         current = min(options, key=lambda split: split.spread)
     return current
@@ -128,10 +125,6 @@ def _swaps(summary: Summary, current: _Partition) -> Iterator[_Partition]:
     """One cluster is split, and then any one is given up."""
     if splits := list(_splits(summary, current, _MIN_SPLIT_SHARE)):
         yield from _merges(summary, min(splits, key=lambda split: split.spread))
-
-
-def _cost(partition: _Partition) -> float:
-    return partition.cost
 
 
 def _settled(summary: Summary, centers: Floats) -> _Partition:

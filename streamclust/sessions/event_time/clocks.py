@@ -6,8 +6,6 @@ is seconds on a busy input and harmless on a backlog. A quiet input would trail 
 partition is read to its end, the rest of the window is believed as far as it is plausible.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -73,7 +71,10 @@ class Clocks:
             times, visitors = own["times"][rows % WINDOW], own["visitors"][rows[-FEW:] % FEW]
             by_wall_clock = _by_wall_clock(own, times, now)
             reached[number] = own["agreed"] = max(
-                own["agreed"], by_wall_clock, _end_of_run(times), _last_word(times[-FEW:], visitors)
+                own["agreed"],
+                by_wall_clock,
+                _end_of_run(times),
+                _median_of_last_few(times[-FEW:], visitors),
             )
             if own["agreed"] > own["settled"]:
                 own["settled"], own["settled_at"] = own["agreed"], now
@@ -94,9 +95,8 @@ def _by_wall_clock(own: Any, times: Ints, now: int) -> int:
     """
     news = np.sort(times[own["settled_records"] - own["records"] :])
     median = int(news[(len(news) - 1) // 2])
-    is_present = (
-        abs(median - now) <= SKEW_ALLOWED and own["retimed_until"] <= own["settled_records"]
-    )
+    any_retimed = own["retimed_until"] > own["settled_records"]
+    is_present = abs(median - now) <= SKEW_ALLOWED and not any_retimed
     keeping_pace = int(min(times[-1], own["settled"] + now - own["settled_at"]))
     return max(keeping_pace, min(median, now) if is_present else BEGINNING)
 
@@ -111,7 +111,7 @@ def _end_of_run(times: Ints) -> int:
     return int(times[middle + breaks[0]] if len(breaks) else times[-1])
 
 
-def _last_word(times: Ints, visitors: NDArray[np.uint8]) -> int:
+def _median_of_last_few(times: Ints, visitors: NDArray[np.uint8]) -> int:
     """The median of the last few records, which is how a morning follows a silent night.
 
     It does not count if they could be one phone's batch, or a moment's output of one server.

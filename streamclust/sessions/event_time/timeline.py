@@ -4,8 +4,6 @@ Sorting hides a fast clock: its records are simply the last. What gives them awa
 few. They trail on thinly where the bulk of the input has stopped, or stand alone after a long leap.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from streamclust.columns.arrays import Ints, Records, offsets_of

@@ -1,7 +1,5 @@
 """How far event time has come, across the partitions of the input."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -71,8 +69,8 @@ class Watermarks:
         self._follow_slowest()
 
     def _follow_slowest(self) -> None:
-        if len(active := self.newest[~self.idle & ~self.lagging]):
-            self.watermark = max(self.watermark, int(active.min()) - self._lateness_us)
+        slowest = int(_slowest(self.newest, self.idle, self.lagging))
+        self.watermark = max(self.watermark, slowest - self._lateness_us)
 
     def _know(self, partitions: int) -> None:
         if (added := partitions - len(self.newest)) > 0:

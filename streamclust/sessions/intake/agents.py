@@ -23,12 +23,12 @@ _PROBES = (
     "Prometheus/",
     "internal dummy connection",
 )
-_DEVICE_SIGNS = {  # The last that fits counts.
-    "desktop": "Windows|Macintosh|X11|CrOS|Linux",
-    "tablet": "Android",
-    "mobile": "Mobi|iPhone|iPod|Windows Phone|Opera Mini|BlackBerry|Dalvik|okhttp",
-}
-_TABLET_SIGNS = r"iPad|Kindle|Silk/|PlayBook|Tablet;"
+_DEVICE_SIGNS = (  # The last pattern that fits decides.
+    ("desktop", "Windows|Macintosh|X11|CrOS|Linux"),
+    ("tablet", "Android"),
+    ("mobile", "Mobi|iPhone|iPod|Windows Phone|Opera Mini|BlackBerry|Dalvik|okhttp"),
+    ("tablet", "iPad|Kindle|Silk/|PlayBook|Tablet;"),
+)
 
 
 class Agents:
@@ -54,7 +54,7 @@ class Agents:
 
     def _judge(self, agents: pl.Series) -> NDArray[np.int16]:
         kinds = np.zeros(len(agents), np.int16)
-        for device, signs in (*_DEVICE_SIGNS.items(), ("tablet", _TABLET_SIGNS)):
+        for device, signs in _DEVICE_SIGNS:
             kinds[agents.str.contains(signs).to_numpy()] = DEVICES.index(device)
         if self._settings.enabled:
             words, pattern = _crawler_signs()

@@ -59,9 +59,7 @@ class Intake:
         self._filters, self._pages = filters, pages
         self._key = privacy.key.get_secret_value().encode() if privacy.key else None
         self._agents = Agents(filters)
-        self._static = np.array(
-            [extension_code(name) for name in filters.static_extensions], np.uint64
-        )
+        self._static = np.fromiter(map(extension_code, filters.static_extensions), np.uint64)
         self._views = set(map(_bare, pages.view_events))
 
     def visitor_name(self, text: str) -> str:
@@ -108,13 +106,11 @@ class Intake:
         return Taken(_with_names(clicks, named), rows, dropped)
 
     def _judge(self, events: Events) -> _Judged:
-        urls = Distinct.of(
-            with_hosts(events.url, events.host) if self._pages.keep_host else events.url
-        )
+        texts = with_hosts(events.url, events.host) if self._pages.keep_host else events.url
+        urls = Distinct.of(texts)
         parts = split_urls(urls.texts)
-        names = (
-            Distinct.of(events.event).renamed(self._event_name) if has_text(events.event) else None
-        )
+        has_names = has_text(events.event)
+        names = Distinct.of(events.event).renamed(self._event_name) if has_names else None
         kinds = self._agents.kinds(events.user_agent) if has_text(events.user_agent) else None
         verdicts = np.full(len(events), KEPT)
         if self._filters.enabled:
@@ -154,9 +150,8 @@ def _mark(verdicts: NDArray[np.int8], rows: Bools, reason: np.int8) -> None:
 
 def _with_names(clicks: Records, named: dict[str, Distinct]) -> Clicks:
     """Fill in the fields `named` with codes of one list of names."""
-    names = Distinct.of(
-        Strings.concat([Strings.blank(1), *(each.texts for each in named.values())])
-    )
+    every_text = Strings.concat([Strings.blank(1), *(each.texts for each in named.values())])
+    names = Distinct.of(every_text)
     first = 1
     for field, (codes, texts) in named.items():
         clicks[field] = names.codes[first:].take(codes)

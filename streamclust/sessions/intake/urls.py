@@ -106,10 +106,8 @@ def _split(urls: Strings) -> Ints:
                 host += 4 * (data[host] == data[host + 1] == data[host + 2] == LETTER_W)
         spans[0, row], spans[1, row] = host, host_end
         is_path = peek(data, at, path_end) == SLASH
-        spans[2, row], spans[3, row] = (
-            at,
-            find(data, at, path_end, SEMICOLON) if is_path else path_end,
-        )
+        spans[2, row] = at
+        spans[3, row] = find(data, at, path_end, SEMICOLON) if is_path else path_end
         spans[4, row], spans[5, row] = min(path_end + 1, stop), stop
     return spans
 
