@@ -1,1 +1,12 @@
-"""The deterministic core."""
+"""The deterministic core: one input goes in at each step, and outputs come out.
+
+- `inputs.py`: every kind of input, and the outputs of a step.
+- `shard.py`: the half that turns events into sessions. The other half is `segments/learner.py`.
+- `roles.py`: the engines that put the two halves together, one for each role.
+- `handover.py`: moves the open sessions when a group changes its roles.
+- `change_feed.py`: decides which changes of label are published.
+- `answers.py`: the answers to look-ups.
+
+Nothing here reads a clock, a socket or a file. It may import `segments`, `sessions` and the layers
+below them, but not `report`, `output` or anything that runs an engine.
+"""

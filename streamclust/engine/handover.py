@@ -1,4 +1,4 @@
-"""Deals an engine's open sessions out to shards, and gathers them back, when the roles change."""
+"""Moves the open sessions between one engine and many, when a group changes its roles."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,7 +13,10 @@ from streamclust.sessions.clicks import Clicks
 
 
 def deal_out(whole: Engine, count: int) -> Iterator[WorkerEngine]:
-    """The engine of each shard in turn. `whole` keeps the counts so far, and stays as it is."""
+    """Split an engine of the role "all" into `count` workers' engines, one for each shard.
+
+    `whole` is not changed. The counts so far stay with it, so the workers count from zero.
+    """
     source, sessionizer = whole.shard, whole.shard.sessions.sessionizer
     clicks, delays = sessionizer.open_clicks(), sessionizer.open_delays()
     for number, rows in enumerate(rows_by_shard(clicks, count)):
@@ -32,7 +35,7 @@ def deal_out(whole: Engine, count: int) -> Iterator[WorkerEngine]:
 
 
 def as_learner(whole: Engine, shards: int) -> LearnerEngine:
-    """What is left of `whole` once it is dealt out."""
+    """The learner's engine that remains of `whole` after `deal_out`: no open sessions."""
     engine = LearnerEngine(_without_sessions(whole, None), whole.learner)
     erasures = len(whole.erasures)
     engine.reports = {n: ShardReport(n, {}, 0, erasures, erasures) for n in range(shards)}
@@ -40,7 +43,11 @@ def as_learner(whole: Engine, shards: int) -> LearnerEngine:
 
 
 def as_whole(learner: Engine, workers: Sequence[Engine]) -> Engine:
-    """Every shard must have taken all its blocks, and the learner all their closed sessions."""
+    """Join the learner's and the workers' engines into one of the role "all".
+
+    Nothing may be on its way: every shard must have taken all its blocks, and the learner all the
+    sessions that the shards have closed.
+    """
     feed, shards = ChangeFeed(), [worker.shard for worker in workers]
     whole = _without_sessions(learner, feed)
     whole.sessions.sessionizer.reopen(

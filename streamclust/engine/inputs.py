@@ -18,11 +18,11 @@ from streamclust.sessions.event_time.watermarks import BEGINNING, END
 
 
 class Arrivals(NamedTuple):
-    """Records in the order in which they came."""
+    """Events of a live input, in the order in which they arrived."""
 
     events: Events
     partition: Codes  # Of each event. Partitions are numbered from 0, and a `Tick` declares them.
-    received: int = END  # By our own wall clock. A log that is read afterwards has no such time.
+    received: int = END  # By our own wall clock, or `END` if the time of arrival is unknown.
 
 
 class CaughtUp(NamedTuple):
@@ -36,25 +36,28 @@ class Ordered(NamedTuple):
     """Clicks that replay has filtered and put in time order."""
 
     clicks: Clicks
-    newest: int  # The newest time so far, which a stray time in the future does not count as.
+    newest: int  # The time that the input has reached. Stray times in the future don't count.
     # No click dated before this will follow, so late sessions that ended earlier can close now.
     complete_before: int = BEGINNING
 
 
 class Routed(NamedTuple):
-    """What workers have read for one shard. A rejection's `record` counts through the clicks."""
+    """The blocks of clicks that workers have read for one shard.
+
+    In the outputs, a rejection's `record` is the index of the click among those of all the blocks.
+    """
 
     blocks: Sequence[Block]
 
 
 class ShardReport(NamedTuple):
-    """What a shard tells the learner of itself. The counts begin when it was dealt out."""
+    """A shard's progress, as sent to the learner. It counts from when the shard was created."""
 
     shard: int
-    tally: dict[str, int]
-    closed: int
+    tally: dict[str, int]  # As from `Shard.tally`.
+    closed: int  # Sessions.
     erasures_completed: int
-    erasures: int = 0  # How many it has been told of.
+    erasures: int = 0  # How many erasures the shard has been given, completed or not.
 
 
 class Closed(NamedTuple):
@@ -73,17 +76,19 @@ class Tick(NamedTuple):
 
 
 class Reconciled(NamedTuple):
-    """The end of the job in `Outputs.job`. There is no result if not even expiry worked."""
+    """The result of running `Outputs.job`. It is `None` if even expiring old sessions failed."""
 
     result: Reconciliation | None
 
 
 class Erase(NamedTuple):
+    """Asks the engine to forget some visitors or users."""
+
     erasures: tuple[Erasure, ...]
 
 
 class EndOfInput(NamedTuple):
-    """Asks for a last reconcile, with the open sessions closed first or left for more input."""
+    """Asks for a last reconcile. The open sessions are closed first, or left for more input."""
 
     close_sessions: bool
 
@@ -94,7 +99,9 @@ Input: TypeAlias = ShardInput | Ordered | Closed | Model | Reconciled | Erase | 
 
 @dataclass
 class Outputs:
-    models: list[Model] = field(default_factory=list)  # To be made durable before the rest.
+    """Everything that one step produced."""
+
+    models: list[Model] = field(default_factory=list)  # These must be stored before the rest.
     closed: list[Labelled] = field(default_factory=list)
     changes: list[Labelled] = field(default_factory=list)  # Sessions whose visitor's label changed.
     rejected: list[Rejection] = field(default_factory=list)  # Malformed, or too late.

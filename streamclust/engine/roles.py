@@ -60,12 +60,12 @@ class Engine:
 
     @property
     def erasures_completed(self) -> int:
-        """How many of `erasures` have left no trace in what this engine answers for."""
+        """How many of `erasures` are completed: no trace of them is left in this engine."""
         return self.learner.erasures_completed
 
     @property
     def closed_by_shard(self) -> dict[int, int]:
-        """How many closed sessions it has taken from each shard that runs elsewhere."""
+        """For each worker's shard, how many of its closed sessions have arrived here."""
         return {}
 
     def step(self, given: Input) -> Outputs:
@@ -120,7 +120,7 @@ class Engine:
         }
 
     def restore(self, state: State) -> ReconcileJob | None:
-        """Continue, in a new engine, from `to_state`. Returns the job that was running then."""
+        """Load a new engine from `to_state`. Returns the reconcile that was running, if any."""
         self._refuse_changed_settings(state)
         self.shard.restore(state)
         return self.learner.restore(state["learner"])
@@ -128,7 +128,7 @@ class Engine:
     def start_from(self, state: State) -> None:
         """Begin a new engine with only the Model, ids and erasures of another's `to_state`."""
         erasures = [Erasure(*entry) for entry in state["shard"]["erasures"]]
-        # Of all these, only the erasures depend on the privacy key.
+        # Only the erasures depend on the privacy key, so without any the key may differ.
         key = state["key_fingerprint"] if erasures else self.key_fingerprint
         self._refuse_changed_settings({**state, "key_fingerprint": key})
         model = Model.from_state(state["learner"]["model"])
@@ -149,7 +149,7 @@ class Engine:
 
 
 class WorkerEngine(Engine):
-    """One shard of a group in roles. It is given its clicks in blocks, and its Models."""
+    """The role "worker": one shard, which is sent blocks of clicks and the learner's Models."""
 
     role = "worker"
 
@@ -162,7 +162,7 @@ class WorkerEngine(Engine):
         return min(len(self.erasures), self.sender_erasures.known_to_all)
 
     def admit(self, arrivals: Arrivals, clocks: Clocks) -> Admitted:
-        """As `Shard.admit`, less the erased visitors, who would be stored on their way."""
+        """Like `Shard.admit`, but drops erased visitors' clicks before they are sent to a topic."""
         admitted = self.shard.admit(arrivals, clocks)
         if not self.erasures:
             return admitted
@@ -189,9 +189,10 @@ class WorkerEngine(Engine):
 
 
 class LearnerEngine(Engine):
-    """The learner of a group in roles. It is given the closed sessions of every shard.
+    """The role "learner": it is sent the closed sessions of every worker's shard.
 
-    Its own shard has no open session. It keeps the erasures, and the counts from before the roles.
+    Its own shard never has an open session. That only holds the erasures, and the counts from
+    before the group was split into roles.
     """
 
     role = "learner"
@@ -213,7 +214,7 @@ class LearnerEngine(Engine):
         if isinstance(given, Closed):
             # A new dict, since `closed_by_shard` is read without the lock.
             self.reports = self.reports | {report.shard: report for report in given.reports}
-            if self.erasures:  # A worker may not have heard of the last yet.
+            if self.erasures:  # A worker may not have heard of the latest erasure yet.
                 given = Closed(unerased(given.sessions, self.erasures))
         return super().step(given)
 

@@ -1,7 +1,7 @@
 """The shard half of the engine: it turns events into sessions, and labels those still open.
 
-It needs only one visitor's events at a time, so a group can run many side by side. The other half
-is `segments.learner.Learner`, and `roles.py` puts the two together.
+No visitor's sessions depend on another's events, so a group can run many shards side by side. The
+other half is `segments.learner.Learner`, and `roles.py` puts the two together.
 """
 
 from collections import Counter
@@ -36,15 +36,22 @@ _NO_WATERMARKS = np.empty(0, np.int64)
 
 
 class Sessionized(NamedTuple):
-    """What an input did to a shard. Use `closed`, then `changed`, before the next input."""
+    """What an input did to a shard.
+
+    The first two refer to the shard's live storage. Read `closed` to its end, then use `changed`,
+    and do both before the next input.
+    """
 
     closed: Iterator[Sessions]
-    changed: Codes  # The open sessions to label again.
+    changed: Codes  # The slots of the open sessions that need a new label.
     rejected: Sequence[Rejection] = ()
 
 
 class Shard:
-    """Without a `feed` it publishes no changes of label, as in a replay."""
+    """Filters events, keeps track of event time, and holds the open sessions.
+
+    Without a `feed`, as in a replay, it publishes no changes of label.
+    """
 
     def __init__(self, settings: Settings, feed: ChangeFeed | None = None) -> None:
         self.settings, self.feed = settings, feed
@@ -82,7 +89,10 @@ class Shard:
         return self._advance(Clicks.empty(), _NO_WATERMARKS, capped=False)
 
     def sessionize(self, ordered: Ordered) -> Closed:
-        """The shard's part of the step of `ordered`. It may run beside the learner's."""
+        """Add sorted clicks, and return the sessions that close.
+
+        It does not touch the learner, so it may run while the learner takes the batch before.
+        """
         clicks, newest, complete_before = ordered
         times = np.minimum(np.append(clicks.rows["time"], newest), newest)
         found = self.watermarks.observe(np.zeros(len(times), np.int32), times)
@@ -92,13 +102,16 @@ class Shard:
         return Closed(Sessions.concat([*filter(len, late), *batches]))
 
     def admit(self, arrivals: Arrivals, clocks: Clocks) -> Admitted:
-        """The part of the step of `arrivals` that needs no session, and so can be done anywhere."""
+        """Filter the events, and give those dated in the future their time of arrival.
+
+        Only `clocks` is changed and no session is read, so a worker can do this for every shard.
+        """
         events, partition, received = arrivals
         too_fast, times = events.time > received + SKEW_ALLOWED, events.time.copy()
         clicks, rows, dropped = self.intake.take(events)
         if too_fast.any():
-            # They stay in order, a microsecond apart. A repeat would be given another time, so
-            # each is also given an id, by which its session knows it.
+            # They stay in order, a microsecond apart. If one is delivered again it gets another
+            # time, so each is also given an event id, by which its session can spot the repeat.
             times[too_fast] = received + np.unique(times[too_fast], return_inverse=True)[1]
             needs_id = too_fast[rows] & (clicks.rows["event_id"] == 0)
             clicks.rows["event_id"][needs_id] = fingerprints(clicks.take(needs_id))
@@ -140,7 +153,7 @@ class Shard:
             self.feed.erase(self.sessions.erasures)
 
     def changes(self, closed: Sequence[Labelled], changed: Codes, model: Model) -> list[Labelled]:
-        """The labels that are news, of sessions that have closed and of the `changed` open ones."""
+        """The changes of label to publish, for the `closed` sessions and `changed` open ones."""
         if self.feed is None:
             return []
         still_open = (label_open(self.sessions, model, changed[it]) for it in slices(len(changed)))
@@ -151,7 +164,7 @@ class Shard:
         return label_open(self.new_sessions(), Model(), np.empty(0, np.int32))
 
     def tally(self) -> Counter[str]:
-        """Every record so far: under "accepted", or the reason for which it is in no session."""
+        """Counts every record so far, under "accepted" or the reason why it was dropped."""
         dropped = self.counts.dropped + self.sessions.discarded
         return Counter({"accepted": self.counts.read - dropped.total(), **dropped})
 

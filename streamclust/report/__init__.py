@@ -1,1 +1,9 @@
-"""What people look at: the page, and the plots of the `cluster` command."""
+"""What people look at: the HTML page, and the plots of the `cluster` command.
+
+- `page.py`: fills in `templates/` to make the page.
+- `charts.py` and `lineage.py`: work out the page's charts and its history of the segments.
+- `wording.py`: how numbers, times and the reasons for dropping records are written.
+- `plots.py`: the matplotlib figures.
+
+It may import `segments` and the layers below, but not `engine` or anything above that.
+"""

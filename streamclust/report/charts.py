@@ -107,7 +107,10 @@ def scatter(sample: Json, features: Sequence[Json]) -> Chart | None:
 
 
 class _Axis:
-    """Logarithmic but for shares. Whole numbers are spread a little, or dots would pile up."""
+    """One feature as an axis of the scatter plot. It is logarithmic, except for shares.
+
+    Whole numbers are jittered a little, or their dots would pile up.
+    """
 
     def __init__(self, feature: Json, values: Sequence[float]) -> None:
         self.title, self._unit = feature["label"], feature["unit"]
@@ -133,8 +136,10 @@ class _Axis:
 
 
 def _most_telling(axes: Sequence[_Axis], groups: Sequence[Sequence[int]]) -> tuple[_Axis, _Axis]:
+    """The two axes that separate the groups of rows best, without saying the same thing."""
+
     def separation(axis: _Axis) -> float:
-        """The share of the variance that lies between segments. Equal values show little."""
+        """The share of the variance that lies between segments, less if values are often equal."""
         mean = statistics.fmean(axis.positions)
         between = sum(
             len(rows) * (statistics.fmean(axis.positions[row] for row in rows) - mean) ** 2

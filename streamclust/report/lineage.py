@@ -19,6 +19,8 @@ _WORDS = {
 
 @dataclass
 class Life:
+    """One segment's or interest's bar in the history chart, and what happened to it."""
+
     id: int
     start: float = 0  # In percent of the history, in which each change takes an equal step.
     end: float = 100
@@ -39,7 +41,7 @@ def told(change: Json) -> str:
 
 
 def lives(lineage: Sequence[Json], kind: str, living: Sequence[int]) -> list[Life]:
-    """All that are `living`, then the last few that ended."""
+    """The life of each id in `living`, followed by those of the last few ids that ended."""
     events = [event for event in changes(lineage) if event["kind"] == kind]
     versions = sorted({event["version"] for event in events})
     found = {each: Life(each) for each in living}

@@ -1,4 +1,4 @@
-"""The one page: live at `/`, and saved as `report.html`. It needs no network."""
+"""Renders the HTML page that is served at `/` and saved as `report.html`. It needs no network."""
 
 import base64
 import hashlib

@@ -1,1 +1,12 @@
-"""From sessions to segments: the Model, learning, reconciling, lasting ids and profiles."""
+"""From closed sessions to segments and interests.
+
+- `learner.py`: the learner half of the engine. `learner_kinds.py` has its variants.
+- `model.py`: the Model, which labels sessions with the parts in `labelling/`.
+- `retained.py` and `owners.py`: the sessions that the learner keeps, and whose they are.
+- `schedule.py`: when a reconcile is due. `reconcile/` runs it.
+- `profiles/`: describes and names what was found.
+- `publisher.py` and `commands.py`: versions of the Model, and renaming and pinning.
+- `queries.py`: reads the learner for look-ups, exports and metrics.
+
+It may import `sessions` and the layers below, but not `engine` or anything above that.
+"""

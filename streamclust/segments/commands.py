@@ -7,13 +7,15 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 class Rename(NamedTuple):
+    """Give a segment or an interest a name of the operator's own."""
+
     kind: Kind
     id: int
     name: str  # Empty to go back to the generated name.
 
 
 class Pin(NamedTuple):
-    """Keep labelling as a Model does, until `Unpin`. Naming an earlier version rolls back to it."""
+    """Freeze the current Model until `Unpin`, or with an earlier `version`, roll back to that."""
 
     version: int | None = None
 

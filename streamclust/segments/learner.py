@@ -1,4 +1,4 @@
-"""The learner half of the engine: it learns from closed sessions, and has one writer."""
+"""The learner half of the engine: it learns from closed sessions. Only one thread changes it."""
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -28,32 +28,43 @@ from streamclust.settings import Settings
 from streamclust.settings.features import BUILT_IN
 from streamclust.state.encoding import State
 
-MAX_QUEUED = 250_000  # Sessions that a paced learner takes in while a reconcile runs.
-_DRIFT_SAMPLE = 1000  # The most sessions that one look for drift takes in.
+MAX_QUEUED = 250_000  # The most sessions that a `PacedLearner` queues while a reconcile runs.
+_DRIFT_SAMPLE = 1000  # The most sessions that one check for drift looks at.
 
 
 class Learnt(NamedTuple):
+    """What one call of the learner produced."""
+
     labelled: list[Labelled]
-    models: list[Model]
-    job: ReconcileJob | None
+    models: list[Model]  # Those that it published.
+    job: ReconcileJob | None  # A reconcile for the caller to run, and to give back to `adopt`.
 
 
 @dataclass
 class LearningState:
-    """The learner's counts, and the reconciles that it still owes."""
+    """The learner's counts, and what it must remember from one reconcile to the next.
 
-    learnt: int = 0  # A session's serial number is how many were learnt before it.
-    reconciled: int = 0  # How many had been when the last reconcile began.
-    is_wanted: bool = False  # A reconcile is to start as soon as none is running.
-    is_ending: bool = False  # The input has ended, so one is to start if anything is new.
-    is_overruled: bool = False  # A pin came while the reconcile ran, and outranks its result.
-    is_draft: bool = False  # The last reconcile was a draft, so the end needs a full one.
-    proposed: bool = False  # The last reconcile saw evidence for other segments.
+    The fields are stored under these names.
+    """
+
+    learnt: int = 0  # Sessions so far. A session's serial number is how many came before it.
+    reconciled: int = 0  # What `learnt` was when the latest reconcile began.
+
+    # Why a reconcile should start, outside the schedule, as soon as none is running.
+    is_wanted: bool = False  # A command or an erasure asked for one.
+    is_ending: bool = False  # The input has ended, so the Model must be brought up to date.
+
+    # What is known of the latest reconcile.
+    is_overruled: bool = False  # A pin came while it ran, so its Model must not be published.
+    is_draft: bool = False  # It was a draft, so the end of the input needs a full one.
+    proposed: bool = False  # It saw evidence for other segments, which the next may confirm.
+
     erasures: int = 0
     erasures_completed: int = 0
     reconciles: int = 0
     failed_reconciles: int = 0
     drifts: int = 0
+    # Sessions by label: those of the Model's profile, and those learnt since.
     sizes: dict[Kind, Counter[int]] = field(default_factory=lambda: {k: Counter() for k in KINDS})
 
 
@@ -84,12 +95,13 @@ class Learner:
 
     @property
     def waiting(self) -> bool:
-        """Whether it must have the running reconcile's result before any more input."""
+        """Whether the caller must wait for the running reconcile before it gives more input."""
         is_full = sum(map(len, self._queue)) > MAX_QUEUED
         return self._job is not None and (is_full or self.progress.is_ending)
 
     @property
     def _is_paused(self) -> bool:
+        """Whether arriving sessions are only queued for now."""
         return False
 
     @property
@@ -104,7 +116,10 @@ class Learner:
         return self.publisher.history()
 
     def components(self, first_serial: int, count: int) -> Ints:
-        """Today's component of each of a run of sessions; `UNASSIGNED` for one that has left."""
+        """The current component of `count` sessions, by serial number.
+
+        It is `UNASSIGNED` for a session that is no longer retained.
+        """
         table, found = self.retained.table, np.full(count, UNASSIGNED)
         rows = slice(*np.searchsorted(table.serials, [first_serial, first_serial + count]))
         places = table.serials[rows] - first_serial
@@ -112,6 +127,7 @@ class Learner:
         return found
 
     def learn(self, batches: Iterable[Sessions], last: bool = False) -> Learnt:
+        """Learn and label closed sessions. `last` says that the input ends with them."""
         self.progress.is_ending |= last
         return self._proceed(batches)
 
@@ -145,20 +161,21 @@ class Learner:
         return self._proceed()
 
     def erase(self, erasures: Erasures) -> Learnt:
-        """The sessions are hidden at once, and leave with the next reconcile, which is now due."""
+        """Hide the erased sessions at once, and ask for a reconcile, which removes them."""
         self.retained.erase(erasures)
         self._queue = deque(filter(len, (unerased(batch, erasures) for batch in self._queue)))
         self.progress.erasures, self.progress.is_wanted = len(erasures), True
         return self._proceed()
 
     def start_from(self, model: Model, erasures: int = 0) -> None:
-        """Begin with what another learner found, and after the erasures that it had."""
+        """Begin with the Model of another learner, which had completed that many `erasures`."""
         self.progress.erasures = self.progress.erasures_completed = erasures
         self.publisher.model = model
         self.publisher.publish(model)
         self._start_online(None)
 
     def _proceed(self, arriving: Iterable[Sessions] = ()) -> Learnt:
+        """Learn what is queued and what is `arriving`, then start a reconcile if one is owed."""
         progress, running = self.progress, self._job
         labelled = list(self._learn_queued())
         for sessions in filter(len, arriving):
@@ -178,7 +195,10 @@ class Learner:
             yield self._learn_next_batch()
 
     def _learn_next_batch(self) -> Labelled:
-        """Learn it piece by piece. A paced learner puts back what follows a reconcile's start."""
+        """Learn the first queued batch in pieces, each ending where the schedule has work due.
+
+        If the learner pauses for a reconcile, the rest of the batch goes back in the queue.
+        """
         sessions, pieces = self._queue.popleft(), []
         ends, done = sessions.rows["end"], 0
         while done < len(ends) and not self._is_paused:
@@ -206,7 +226,10 @@ class Learner:
         return self.model.label(sessions)
 
     def _learn_online(self, sessions: Sessions, first_row: int) -> Records:
-        """Label a run of the table's rows, and add them to the tree and the interests."""
+        """Label sessions, and add them to the tree and the interests.
+
+        They must be in the retained table already, in its rows from `first_row` on.
+        """
         model, table = self.model, self.retained.table
         labels = self._label(sessions)
         for kind in KINDS:
@@ -254,6 +277,7 @@ class Learner:
         return self._schedule.has_drifted(behaviour.distances(points))
 
     def _publish_online(self, time: int) -> None:
+        """Publish what was learnt online, unless the last such Model is too recent."""
         model, schedule = self.model, self._schedule
         if model.pinned or not (model.behaviour and self.tree):
             return
@@ -283,6 +307,7 @@ class Learner:
         )
 
     def _swap(self, job: ReconcileJob, result: Reconciliation) -> None:
+        """Switch to a reconcile's result, and learn again the sessions that came while it ran."""
         old = self.retained.table
         since = np.arange(job.table.size, old.size)
         if result.retained is not None:
@@ -304,13 +329,16 @@ class Learner:
         if job.erasures > self.erasures_completed:
             self.publisher.forget_other_pages(self.retained.pages)
             self.progress.erasures_completed = job.erasures
-        # A Model that rests on other sessions than these would only forget by learning on.
+        # If the Model was not fitted to these sessions, learning from them would erode it.
         self._start_online(result.tree if events and model.fitted_on == kept else None)
         for part in slices(len(since)):
             self._learn_online(old.sessions(since[part]), kept + part.start)
 
     def _start_online(self, tree: CFTree | None) -> None:
-        """Go on from the current Model. Without a tree, nothing is learnt until a reconcile."""
+        """Restart online learning from the current Model, with `tree` as its CF-tree.
+
+        Without a tree, the Model stays as it is until the next reconcile.
+        """
         interests, profile = self.model.interests, self.model.profile
         self.tree, self._mixture = tree, None
         if tree is not None and interests:
@@ -335,7 +363,7 @@ class Learner:
         }
 
     def restore(self, state: State) -> ReconcileJob | None:
-        """Returns the job that was running then."""
+        """Load the result of `to_state`. Returns the reconcile that was running, if any."""
         self.publisher.restore(state)
         self.retained = Retained.from_state(state["retained"], self.rules.settings.graph.threshold)
         sizes = {kind: Counter(state["progress"]["sizes"][kind]) for kind in KINDS}
@@ -350,5 +378,6 @@ class Learner:
 
 
 def unerased(sessions: Sessions, erasures: Erasures) -> Sessions:
+    """The sessions that no erasure of their visitor or their user covers."""
     cutoffs = np.maximum(erasures.cutoffs(sessions.visitors), erasures.cutoffs(sessions.users))
     return sessions.take(sessions.rows["start"] > cutoffs)

@@ -19,7 +19,8 @@ _NO_MODEL = Model()
 class PacedLearner(Learner):
     """Queues sessions while a reconcile runs, so no result depends on how long that takes.
 
-    Since the input then waits for each reconcile, they are rationed by the number of sessions.
+    The input then has to wait for each reconcile. So after the first few, another may start only
+    when enough new sessions have come: see `earliest_reconcile`.
     """
 
     @property
@@ -39,7 +40,8 @@ class PacedLearner(Learner):
         return self._job is not None
 
     def obey(self, command: Command) -> Learnt:
-        if isinstance(command, ReconcileNow) and self.is_overdue:  # This one stands in for it.
+        if isinstance(command, ReconcileNow) and self.is_overdue:
+            # The requested reconcile takes the place of the overdue one in the schedule.
             self._plan_next_day(int(self.retained.table.rows["end"][-1]))
         return super().obey(command)
 
@@ -70,7 +72,8 @@ class DraftingLearner(PacedLearner):
         self._start_reconcile(is_draft=not self.progress.is_wanted)
 
     def _has_drifted(self) -> bool:
-        # A draft only has to see each new behaviour while it is among the newest eighth.
+        # A draft spots a new behaviour among the newest eighth of the sessions, so there is no
+        # need for another until an eighth are new.
         is_soon = self.learnt - self.progress.reconciled < len(self.retained) // 8
         return not is_soon and super()._has_drifted()
 

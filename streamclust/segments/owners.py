@@ -1,4 +1,4 @@
-"""Finds the retained sessions of a visitor or a user, in order of time and not of arrival."""
+"""Finds the retained sessions of a visitor or a user, ordered by their time and not by arrival."""
 
 from typing import NamedTuple
 
@@ -10,8 +10,8 @@ from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary
 
-# A late session looks for its place among so many newer ones of its owner, and no further, or an
-# id that a crowd shares would take quadratic time. No look-up goes as far back.
+# To find its place, a late session walks back past at most this many of its owner's newer ones.
+# Otherwise an id that many people share would take quadratic time. No look-up reads that far back.
 MAX_DEPTH = 1000
 _NO_ROW = -1
 
@@ -24,7 +24,7 @@ class _Chains(NamedTuple):
 
 
 class _Totals(NamedTuple):
-    """By visitor, over all their sessions, those that have expired included."""
+    """Each owner's sums over all their sessions, even expired ones. Only visitors' are used."""
 
     visits: Codes
     value: Floats
@@ -35,7 +35,10 @@ _NO_TOTALS = _Totals(np.empty(0, np.int32), np.empty(0))
 
 
 class Owners:
-    """The visitors or the users of a table's rows. An erased row or an empty name has no owner."""
+    """An index of the retained sessions by owner, which is either their visitor or their user.
+
+    A session that is erased, or whose owner's name is empty, is left out.
+    """
 
     def __init__(self, names: Strings) -> None:
         self.vocabulary = Vocabulary(names)
@@ -64,7 +67,7 @@ class Owners:
 
 @inlined
 def _insert(chains: _Chains, rows: Records, owner: int, row: int) -> None:
-    """Of two sessions that ended at the same time, the later to arrive counts as the newer."""
+    """Put `row` in its owner's list. Of two that ended together, the later arrival is newer."""
     later, earlier = _NO_ROW, chains.newest[owner]
     for _ in range(MAX_DEPTH):
         if earlier == _NO_ROW or rows[earlier]["end"] <= rows[row]["end"]:
@@ -81,7 +84,7 @@ def _insert(chains: _Chains, rows: Records, owner: int, row: int) -> None:
 def _history(
     chains: _Chains, totals: _Totals, rows: Records, owner: int, start: int
 ) -> tuple[int, int, float]:
-    """The last row that had ended by `start`, and the visitor's visits and value up to then."""
+    """The last row that had ended by `start`, and the owner's visits and value up to then."""
     row, visits, value = chains.newest[owner], totals.visits[owner], totals.value[owner]
     for _ in range(MAX_DEPTH):
         if row == _NO_ROW or rows[row]["end"] <= start:
@@ -110,7 +113,7 @@ def _link(
         elif write_history:
             row["visits_before"], row["value_before"] = visits, value
             row["days_away"] = (row["start"] - rows[last]["end"]) / DAY
-        elif row["visits_before"] > visits:  # It knew of sessions that have since left the table.
+        elif row["visits_before"] > visits:  # Some earlier sessions have since expired.
             totals.visits[owner] += row["visits_before"] - visits
             totals.value[owner] += row["value_before"] - value
         totals.visits[owner] += 1

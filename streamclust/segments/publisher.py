@@ -16,15 +16,22 @@ MAX_NAME = 100
 
 
 class Publisher:
-    """Versions and ids only rise: even a rollback is published as a new version."""
+    """Gives each new Model its version, and keeps a few earlier ones to roll back to.
+
+    Versions and ids only rise: even a rollback is published as a new version.
+    """
 
     def __init__(self) -> None:
         self.model = Model()
         self.kept: list[Model] = []  # The last of each of the newest reconciles, oldest first.
-        self.unsent: list[Model] = []
+        self.unsent: list[Model] = []  # Published, but not yet handed to the learner's caller.
 
     def publish(self, model: Model, events: list[LineageEvent] | None = None) -> None:
-        """With `events`, it has other segments or interests than the current Model."""
+        """Make `model` the current one, under the next version.
+
+        A reconcile or a rollback gives `events`, which say what became of each id. They are added
+        to the lineage, and the Model that is replaced is kept.
+        """
         current, version = self.model, self.model.version + 1
         lineage, used = current.lineage, current.next_ids
         if events and not current.has_lasting_ids:
@@ -66,6 +73,7 @@ class Publisher:
         ]
 
     def forget_other_pages(self, pages: Vocabulary) -> None:
+        """After an erasure, remove all pages but these from the earlier Models."""
         self.kept = [model.limited_to(pages) for model in self.kept]
 
     def _send(self, model: Model) -> None:
@@ -99,7 +107,7 @@ class Publisher:
 
 
 def _shelved(model: Model) -> Model:
-    """Without the tables that labelling has cached, which are several times its size."""
+    """A copy without the tables that labelling has cached, which are several times its size."""
     interests = model.interests
     return replace(
         model, interests=interests and replace(interests, mixture=replace(interests.mixture))
@@ -107,6 +115,7 @@ def _shelved(model: Model) -> Model:
 
 
 def _differences(current: Model, chosen: Model) -> list[LineageEvent]:
+    """What a rollback from `current` to `chosen` does to each id."""
     if chosen is current:
         return []
     events = []

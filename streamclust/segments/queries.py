@@ -1,4 +1,4 @@
-"""Questions to the learner. None of them changes it."""
+"""Reads the learner for look-ups, exports and metrics. Nothing here changes it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,17 +20,20 @@ _BATCH_SESSIONS = 1 << 16
 
 
 class Visitors(NamedTuple):
+    """What the retained sessions say of the names that were looked up."""
+
     found: Ints  # For each name, its row of `last`, or -1.
     last: Labelled  # The newest closed session of each visitor found.
-    offsets: Ints  # Into the next two, which label each one's sessions, newest first.
+    # The labels of visitor `i`'s sessions are at `offsets[i]:offsets[i + 1]`, newest first.
+    offsets: Ints
     segments: Ints
     interests: Ints
 
 
 class Component(NamedTuple):
-    id: int  # Today's.
+    id: int  # Its current id, which may differ from the one that was asked for.
     sessions: int
-    pages: list[str]  # Those of its commonest set of pages that several visitors saw.
+    pages: list[str]  # Its commonest set of pages, less those that too few visitors saw.
 
 
 class Stats(NamedTuple):

@@ -19,8 +19,8 @@ from streamclust.sessions.erasures import Erasures
 from streamclust.sessions.features import widened
 from streamclust.state.encoding import State
 
-EARLY_SESSIONS = 32_768  # Only so many of the last to be learnt keep their early features.
-# What fewer visitors saw may tell who they are. Two could be one person's phone and laptop.
+EARLY_SESSIONS = 32_768  # Only this many of the last sessions keep their early features.
+# A page that fewer visitors saw could identify them. Two may be one person's phone and laptop.
 MIN_VISITORS = 3
 
 
@@ -35,11 +35,11 @@ class SessionTable(NamedTuple):
     serials: Ints  # How many sessions were learnt before each.
     visitors: Codes
     users: Codes
-    nodes: Codes  # In the graph.
-    erased: Bools  # These stay, unseen, until the next reconcile.
+    nodes: Codes  # Each session's node in the similarity graph.
+    erased: Bools  # Erased sessions are hidden until the next reconcile removes them.
     page_offsets: Ints
     pages: Codes
-    early: NDArray[np.float32]  # Of the last rows.
+    early: NDArray[np.float32]  # As `Sessions.early`, but only for the last rows.
     visitor_names: Strings
     user_names: Strings
     page_names: Strings
@@ -82,7 +82,7 @@ class SessionTable(NamedTuple):
         return _seen_by_several(*sessions, self.page_names.size)
 
     def first(self, count: int) -> SessionTable:
-        """The table when it had `count` rows, but for erasures, `early` and some unused names."""
+        """The table as it was with `count` rows, except for `erased`, `early` and unused names."""
         columns = {name: getattr(self, name)[:count] for name in _PER_SESSION}
         return self._replace(
             **columns,
@@ -91,7 +91,7 @@ class SessionTable(NamedTuple):
         )
 
     def only(self, kept: Ints, nodes: Nodes) -> tuple[SessionTable, Nodes]:
-        """Some rows and their graph, without the names that no longer occur."""
+        """The table and the graph of the `kept` rows, without the names that no longer occur."""
         offsets, pages = self._pages_of(kept)
         pages, used_pages = by_first_use(pages, self.page_names.size)
         visitors, used_visitors = by_first_use(self.visitors[kept], self.visitor_names.size)
@@ -118,7 +118,7 @@ class SessionTable(NamedTuple):
         return offsets_of(ends - starts), self.pages[ranges(starts, ends)]
 
     def _early_of(self, chosen: Ints) -> NDArray[np.float32]:
-        """Of those chosen rows that still have them, which are the last."""
+        """The early features of those chosen rows that still have them: the table's last."""
         places = chosen - (self.size - len(self.early))
         return self.early.take(places[places >= 0], axis=0)
 
@@ -143,7 +143,7 @@ def _is_run(rows: Ints) -> bool:
 
 
 def _taken(column: NDArray[Any], rows: Ints) -> NDArray[Any]:
-    """A view if it can be, so that a reconcile does not hold the column twice."""
+    """Some rows of a column: a view if possible, so that a reconcile does not hold it twice."""
     return column[rows[0] : rows[-1] + 1] if _is_run(rows) else column.take(rows, axis=0)
 
 
@@ -151,7 +151,10 @@ _PER_SESSION = SessionTable._fields[: SessionTable._fields.index("page_offsets")
 
 
 class Retained:
-    """Sessions are added here. They leave when a reconcile builds a new one without them."""
+    """The learner's sessions, with their graph and an index by visitor and by user.
+
+    Sessions are only ever added. To remove some, a reconcile builds a new `Retained`.
+    """
 
     def __init__(self, table: SessionTable, graph: JaccardGraph) -> None:
         self.graph = graph
@@ -166,7 +169,7 @@ class Retained:
         return self.table.size
 
     def add(self, sessions: Sessions, serials: Ints, *, join: bool = True) -> tuple[Records, Ints]:
-        """Returns the sessions' rows with their visitors' history, and their components."""
+        """Append sessions. Returns their rows with the visitors' history, and their components."""
         table, first = self.table, len(self)
         pages = sessions.coded_pages(self.pages.add)
         nodes, components = self.graph.add(sessions.page_offsets, pages, serials, join=join)
@@ -188,7 +191,7 @@ class Retained:
         return table.rows[first:].copy(), components
 
     def make_room(self) -> None:
-        """Do now the copying that the next `add` would, while others may be waiting for that."""
+        """Grow the buffers now, so that the next `add` does not copy them while look-ups wait."""
         for name in (*_PER_SESSION, "page_offsets", "pages"):
             length = len(getattr(self.table, name))
             self.table = self.table._replace(**{name: self._buffer(name, length + 1)[:length]})
@@ -226,7 +229,7 @@ class Retained:
         )
 
     def erase(self, erasures: Erasures) -> None:
-        """Hide the erased sessions. An erased user takes along the visitors who logged in so."""
+        """Hide the erased sessions. Erasing a user also erases the visitors who logged in as it."""
         table = self.table
         starts = table.rows["start"]
         cutoffs = erasures.cutoffs(table.visitor_names)

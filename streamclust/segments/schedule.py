@@ -1,4 +1,4 @@
-"""When to reconcile and when to publish: always at points that the data sets."""
+"""When to reconcile and when to publish. It depends only on the sessions, never on a clock."""
 
 from dataclasses import dataclass, field
 
@@ -22,15 +22,18 @@ _DRIFT_SCALE = 3.0
 
 @dataclass
 class Schedule:
-    """Counts are of the sessions learnt so far, and times are their end times."""
+    """What is due next. A reconcile is due at `reconcile_count` or at `reconcile_time`.
+
+    Counts are numbers of sessions learnt, and times are the end times of sessions.
+    """
 
     reconcile_count: int = FIRST_RECONCILE
     reconcile_time: int = NEVER
     check_count: int = 0  # When to look next for drift, and whether to publish.
-    checked: int = 0
-    published: int = 0
+    checked: int = 0  # The count at the last such check.
+    published: int = 0  # The count when online learning was last published or restarted.
     published_time: int = 0
-    distances: list[float] = field(default_factory=list)  # The means of runs, for ADWIN.
+    distances: list[float] = field(default_factory=list)  # Mean distances to segments, for ADWIN.
 
     def sessions_until_due(self, learnt: int, ends: Ints, earliest: int) -> int:
         """How many sessions with these end times can be learnt before something is due.
@@ -50,8 +53,11 @@ class Schedule:
         return learnt >= self.reconcile_count or time >= self.reconcile_time
 
     def plan_next_day(self, time: int, ends: Ints, retention: RetentionSettings) -> None:
-        """A reconcile begins after the session that ended at `time`, with `ends` retained."""
-        if time + DAY < self.reconcile_time:  # It is a late one, and says nothing of today's date.
+        """Make a reconcile due a day after the one that begins now.
+
+        `time` is the end of the session just learnt, and `ends` are those of the retained ones.
+        """
+        if time + DAY < self.reconcile_time:  # A late session says nothing of today's date.
             time = max(time, data_time(ends, retention.age))
         self.reconcile_time = time + DAY
 
@@ -60,7 +66,10 @@ class Schedule:
         self.check_count = learnt + min(max(retained // 32, 200), 10_000)
 
     def plan_reconcile(self, learnt: int, seen: int, retention: RetentionSettings) -> None:
-        """The next is due after as many new sessions as the last one saw, within the retention."""
+        """Make the next reconcile due after as many new sessions as the last one has `seen`.
+
+        It never waits for more than a quarter of the sessions that may be retained.
+        """
         quarter = max(retention.sessions // 4, 1)
         self.reconcile_count = learnt + min(max(seen, FIRST_RECONCILE), quarter)
 
@@ -80,13 +89,16 @@ class Schedule:
 
 
 def earliest_reconcile(reconciles: int, reconciled: int) -> int:
-    """The session count that pays for one more reconcile, given the count at the last one."""
+    """The session count from which a `PacedLearner` may start another reconcile.
+
+    It has had `reconciles` so far, and the last began at the count `reconciled`.
+    """
     earned_at = (reconciles - _FREE_RECONCILES) * _SESSIONS_PER_RECONCILE
     return min(earned_at, reconciled + _SESSIONS_PER_RECONCILE)
 
 
 def data_time(ends: Ints, age: int) -> int:
-    """The newest end time, but for a few strays that lie far ahead of all the others."""
+    """The newest end time, not counting a few strays that lie far ahead of all the others."""
     strays = min(max(10, len(ends) // 100), len(ends) // 3)
     ordered = np.partition(ends, len(ends) - 1 - strays)[len(ends) - 1 - strays :]
     return int(ordered[ordered <= ordered[0] + age // 8].max())

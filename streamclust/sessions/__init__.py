@@ -1,1 +1,13 @@
-"""From events to sessions: filters, page names, watermarks, the sessionizer and features."""
+"""From events to sessions.
+
+- `intake/`: filters the events, and makes clicks (`clicks.py`) of those that pass.
+- `event_time/`: how far time has come, which decides when a session is over.
+- `open_sessions.py`: the entry point. It applies `erasures.py`, `repeats.py` and `bots.py`.
+- `sessionizer.py` and `chains.py`: group clicks into sessions, and close them.
+- `visits.py`: puts each session's clicks in order.
+- `features.py`: measures them, and defines what a view and a bounce are.
+- `batch.py`: `Sessions`, the result.
+- `blocks.py`: clicks on their way from one worker to another.
+
+It may import `formats`, `settings` and the layers below them, but not `segments` or `engine`.
+"""

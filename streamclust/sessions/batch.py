@@ -30,7 +30,7 @@ EARLY_EVENTS = (2, 3, 4, 5, 8, 16)
 # Why a session ended. One that has not is "open".
 ENDINGS = ("open", "gap", "max_duration", "idle", "capacity", "end_of_input", "late")
 
-PART = 20_000  # A crowd is handled so many sessions at a time, which bounds the working memory.
+PART = 20_000  # Sessions are handled at most this many at a time, to bound the working memory.
 
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
@@ -76,7 +76,10 @@ class Sessions:
         return Strings.packed(digits, 32 * np.arange(len(self) + 1))
 
     def coded_pages(self, code: Callable[[Strings], Codes]) -> Codes:
-        """`pages` under other codes. `code` gets only the names in use, in order of first use."""
+        """`pages`, translated to the codes of another vocabulary.
+
+        `code` looks names up there. It is given only the names in use, in order of first use.
+        """
         pages, used = by_first_use(self.pages, self.page_names.size)
         return code(self.page_names.take(used))[pages]
 
@@ -95,7 +98,7 @@ class Sessions:
         )
 
     def without_early(self) -> Sessions:
-        """For those that are done being learnt from. It takes half the memory."""
+        """Drop `early`, which only the learner needs. That halves the memory."""
         return replace(self, early=np.empty((len(self), 0, 0), np.float32))
 
     @staticmethod

@@ -19,18 +19,21 @@ from streamclust.state.encoding import State
 
 
 def shard_of(visitors: Strings, count: int) -> Codes:
-    """Stored sessions are placed by this, so it can never change."""
+    """The shard of each visitor. Stored sessions are placed by this, so it can never change."""
     return (visitors.hashes(seed=3) % np.uint64(count)).astype(np.int32)
 
 
 @dataclass
 class Counts:
-    """Always `read = taken + sum(dropped)`. `OpenSessions` may yet discard what is taken."""
+    """How many records were read, and how many of those were dropped, by reason.
+
+    The rest were given to `OpenSessions`, which keeps its own count of those that it discards.
+    """
 
     read: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
-    clamped: int = 0  # Events that took their receipt time.
-    unchecked: int = 0  # Late clicks that were taken, though too old to be checked for a repeat.
+    clamped: int = 0  # Events dated in the future, which were given their time of arrival.
+    unchecked: int = 0  # Late clicks that were kept, though too old to be checked for a repeat.
 
     def add(self, events: Events, dropped: Mapping[str, int]) -> None:
         self.read += len(events) + len(events.rejected)
@@ -52,16 +55,17 @@ class Counts:
 
 @dataclass
 class SenderErasures:
-    """How many erasures each sender of a shard's blocks has heard of.
+    """How many erasures each worker that sends blocks to a shard has heard of.
 
-    A sender drops the clicks of those visitors. Until all have heard of an erasure, a block with
-    the visitor's clicks may still arrive, so the shard can't call it completed.
+    A worker drops the clicks of the erased visitors that it knows of. Until all have heard of an
+    erasure, a block with that visitor's clicks may still arrive, so it is not yet completed.
     """
 
     by_partition: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     known_to_all: int = 0
 
     def note(self, erasures: Ints) -> None:
+        """Take in the `erasures` of a `Block`."""
         known = np.append(self.by_partition, np.zeros_like(erasures))[: len(erasures)]
         self.by_partition = np.maximum(known, erasures)
         self.known_to_all = max(self.known_to_all, int(self.by_partition.min()))
@@ -71,9 +75,10 @@ class Admitted(NamedTuple):
     """A batch of events after the filters."""
 
     clicks: Clicks
-    rows: Ints  # The event that each click was.
-    partition: Codes  # This and `reached` are of every event: filtered ones move the watermark too.
-    reached: Ints  # The time that the partition's clocks agreed on after it.
+    rows: Ints  # For each click, its row among the events.
+    # These two have an entry for every event, since those filtered out move the watermark too.
+    partition: Codes
+    reached: Ints  # The time of the event's partition after it, as `Clocks.observe` gives it.
     counts: Counts
 
     @staticmethod
@@ -86,15 +91,20 @@ class Block(NamedTuple):
     """One shard's share of a batch, and how far the batch took each partition."""
 
     clicks: Clicks
-    partition: Codes  # This and the next two are of each click.
+    # These three have an entry for each click.
+    partition: Codes
     offset: Ints
-    newest_before: Ints  # In its partition and batch, so that lateness is judged per record.
-    newest: Ints  # By partition. `BEGINNING` for one that had no event in the batch.
-    erasures: Ints  # By partition, how many its sender has heard of; 0 for another's.
+    newest_before: Ints  # How far the batch had taken the click's partition when the click came.
+    # These two have an entry for each partition of the input.
+    newest: Ints  # How far the whole batch took it, or `BEGINNING` if it had no event.
+    erasures: Ints  # How many the sender has heard of, or 0 if it does not read that partition.
     counts: Counts
 
     def observe(self, watermarks: Watermarks) -> Ints:
-        """Move a shard's watermark as the whole batch would. Returns it as each click found it."""
+        """Move a shard's watermark as the whole batch would have.
+
+        Returns, for each click, where the watermark stood when the click arrived.
+        """
         heard = np.flatnonzero(self.newest > BEGINNING).astype(np.int32)
         found = watermarks.observe(
             np.append(self.partition, heard), np.append(self.newest_before, self.newest[heard])
@@ -114,9 +124,10 @@ class Block(NamedTuple):
 def deal(
     admitted: Admitted, offsets: Ints, settled: Ints, erasures: Ints, shards: int
 ) -> Iterator[Block]:
-    """A block for each shard, of which the first counts the dropped.
+    """Split a batch into a block for each shard. The first block counts the dropped records.
 
-    `offsets` are by event. `settled` is by partition, from `Clocks.settle` after these events.
+    `offsets` has an entry for each event. `settled` has one for each partition, and is what
+    `Clocks.settle` returned after these events.
     """
     clicks, rows, partition, reached, counts = admitted
     newest = np.full(len(erasures), BEGINNING)
@@ -139,7 +150,7 @@ def rows_by_shard(clicks: Clicks, count: int) -> list[Ints]:
 
 @kernel
 def _running_newest(partition: Codes, times: Ints, newest: Ints) -> Ints:
-    """Raise `newest` record by record, and return what each found there."""
+    """Raise `newest` event by event. Returns what its partition's entry was before each one."""
     before = np.empty_like(times)
     for row in range(len(times)):
         before[row] = newest[partition[row]]

@@ -24,28 +24,33 @@ CHAIN = np.dtype(
         ("start", np.int64),
         ("end", np.int64),
         ("delay", np.int64),  # How far `end` was behind the watermark when the last click arrived.
-        ("filed", np.int64),  # Its bucket in the deadline index: never after its deadline.
+        ("filed", np.int64),  # Its bucket in the sessionizer's index. Never after its deadline.
         ("head", np.int32),
         ("tail", np.int32),
         ("length", np.int32),  # 0 once the chain has closed or joined another.
         ("visitor", np.int32),
         ("sibling", np.int32),  # The same visitor's next chain.
-        ("touched", np.bool_),  # In this step.
-        ("changed", np.bool_),  # Enough to be labelled again.
+        ("touched", np.bool_),  # Whether it got a click in this step.
+        ("changed", np.bool_),  # Whether it has grown enough to be labelled again.
     ],
     align=True,
 )
 
 TALLY = np.dtype([("chains", np.int64), ("closed", np.int64), ("touched", np.int64)])
 
-# Labelling costs a chain's length, so a long chain is labelled only as it grows by a share.
+# Labelling takes time in proportion to a chain's length. So beyond this length, a chain is
+# labelled again only when it has grown by a certain share.
 _ALWAYS_LABELLED = 64
-# Every click walks its visitor's open chains. Of more late ones than this, the first to come close.
+# Every click walks through its visitor's open chains, so their number must be bounded. When a
+# visitor has more late chains than this, those that were begun first are closed.
 _MAX_LATE_CHAINS = 64
 
 
 class Store(NamedTuple):
-    """Slots are handed out in order. Those of closed sessions are dead until `close_up`."""
+    """The open clicks and their chains. A slot is a row of `clicks` or of `chains`.
+
+    Slots are handed out in order. Those of closed sessions stay unused until `close_up`.
+    """
 
     clicks: Records  # Of `CLICK`.
     next_click: Codes
@@ -65,6 +70,7 @@ class Step(NamedTuple):
 
 @inlined
 def _deadline(store: Store, chain: Any) -> int:
+    """The chain is over once the watermark has passed this time."""
     on_time = min(chain["end"] + store.gap_us, chain["start"] + store.max_duration_us)
     return int(on_time + chain["delay"])
 
@@ -86,6 +92,7 @@ def _append(store: Store, chain: Any, click: int) -> None:
 
 @inlined
 def _absorb(store: Store, chain: Any, other: Any) -> None:
+    """Move all the clicks of `other` into `chain`."""
     store.next_click[chain["tail"]] = other["head"]
     chain["tail"] = other["tail"]
     chain["start"] = min(chain["start"], other["start"])
@@ -147,6 +154,7 @@ def _join(store: Store, step: Step, click: int, watermark: int) -> int:
 
 @inlined
 def _enrol(store: Store, slot: int, visitor: int) -> None:
+    """Put the chain first in its visitor's list, and mark it as not yet in the deadline index."""
     store.chains[slot]["visitor"] = visitor
     store.chains[slot]["filed"] = END
     store.chains[slot]["sibling"] = store.first_chain[visitor]
@@ -155,6 +163,7 @@ def _enrol(store: Store, slot: int, visitor: int) -> None:
 
 @inlined
 def _is_milestone(length: int) -> bool:
+    """Whether a chain of this length is due to be labelled again."""
     stride = 1
     while stride * _ALWAYS_LABELLED < length:
         stride *= 2
@@ -163,7 +172,7 @@ def _is_milestone(length: int) -> bool:
 
 @kernel
 def add_clicks(store: Store, step: Step, first: int, watermarks: Ints) -> None:
-    """Chain the clicks from `first` on, each under the watermark that it found on arrival."""
+    """Add the clicks from `first` on to chains. Each has the watermark at its arrival."""
     for click in range(first, first + len(watermarks)):
         slot = _join(store, step, click, watermarks[click - first])
         if slot == NONE:
@@ -209,7 +218,7 @@ def clicks_of(store: Store, chains: Records, offsets: Ints) -> Ints:
 
 @kernel
 def close_up(store: Store, click_count: int, slots: Codes) -> None:
-    """Move the chains at `slots`, which rise, and their clicks to the front, over all others."""
+    """Compact the store: move the chains at the ascending `slots` and their clicks to the front."""
     places = np.full(click_count, NONE, np.int32)
     for slot in slots:
         click = store.chains[slot]["head"]
@@ -234,7 +243,7 @@ def close_up(store: Store, click_count: int, slots: Codes) -> None:
 
 @kernel
 def enrol_chains(store: Store, count: int) -> None:
-    """List the first `count` chains, unfiled, under the visitor codes of their clicks."""
+    """Rebuild the visitors' lists for the first `count` chains, after names were renumbered."""
     for slot in range(count):
         _enrol(store, slot, store.clicks[store.chains[slot]["head"]]["visitor"])
 
@@ -252,6 +261,7 @@ def _latest_chain(store: Store, visitor: int) -> int:
 
 @kernel
 def latest_chains(store: Store, names: Codes, visitor_of_user: Codes) -> Codes:
+    """For each name, the latest open chain of that visitor, or else of that user's visitor."""
     slots = np.full(len(names), NONE, np.int32)
     for row, name in enumerate(names):
         if name > NO_NAME:

@@ -20,7 +20,7 @@ DEVICES = ("unknown", "desktop", "mobile", "tablet")
 CHANNELS = ("direct", "search", "social", "email", "paid", "referral")
 
 NO_NAME = 0  # The code of the empty string, in every batch.
-_PART = 1 << 16  # Clicks.
+_PART = 1 << 16  # How many clicks `select_later` copies at a time.
 
 CLICK = np.dtype(
     [
@@ -81,7 +81,10 @@ class Clicks:
         return Clicks(rows, self.names.take(renumber_by_use(rows, self.names.size)).compact())
 
     def select_later(self, indexes: Ints) -> tuple[Deferred, Strings]:
-        """The rows and names of `select`, with no copy of the rows: don't change them meanwhile."""
+        """Like `select`, but the rows are only copied, in parts, when they are written out.
+
+        The rows must not be changed until then.
+        """
         runs, count = np.array_split(indexes, 1 + len(indexes) // _PART), self.names.size
         of_runs = [renumber_by_use(self.rows.take(run), count).copy() for run in runs]
         _, used = by_first_use(np.concatenate(of_runs), count)

@@ -14,7 +14,8 @@ from streamclust.columns.strings import Strings
 from streamclust.errors import UserError
 from streamclust.sessions.event_time.watermarks import BEGINNING
 
-# Wide enough to spare nearly every id the keyed hash, far too narrow to tell ids apart.
+# An id is first looked up by a cheap hash. With this many buckets, few ids need the slow keyed
+# hash as well, yet far too many ids share a bucket for it to reveal who was erased.
 _BUCKETS = 1 << 20
 
 
@@ -33,6 +34,8 @@ class Erasure(NamedTuple):
 
 
 class Erasures:
+    """Every erasure so far, in order. None expires, or reading old input again could undo it."""
+
     def __init__(self) -> None:
         self.entries: list[Erasure] = []
         self._by_bucket: dict[int, list[Erasure]] = defaultdict(list)
@@ -47,7 +50,7 @@ class Erasures:
         self._bucket_used[erasure.bucket] = True
 
     def check_room(self, count: int, limit: int) -> None:
-        """Refuse `count` more past `limit`. None ever expires, or old input could undo it."""
+        """Raise a `UserError` if `count` more erasures would make more than `limit`."""
         if len(self) + count > limit:
             raise UserError(
                 f"erasing {count:,} more after {len(self):,} would pass privacy.max_erasures "

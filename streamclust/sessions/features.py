@@ -1,4 +1,4 @@
-"""Describes each visit in numbers."""
+"""Measures the features of sessions, and defines what counts as a view and as a bounce."""
 
 from functools import cache
 from typing import Any, NamedTuple
@@ -22,12 +22,12 @@ _OUTCOME = u64(1)  # Bit 0 of a set of matches. Counter `i` has bit `i + 1`.
 
 
 class _Matches(NamedTuple):
-    """For each name, the rules that it meets in each role, a bit a rule."""
+    """Which rules (the outcome and the counters) each name meets, with one bit for each rule."""
 
     as_event: Hashes
     as_page: Hashes
     as_campaign: Hashes
-    views_only: np.uint64
+    views_only: np.uint64  # The rules that name no event, and so match only views.
     has_outcome: bool
 
 
@@ -43,7 +43,7 @@ class _Columns(NamedTuple):
 
 
 class Features:
-    """Turns visits into sessions, with a feature column for each of `names`."""
+    """Turns `Visits`, which are clicks, into `Sessions`, with a column for each of `names`."""
 
     def __init__(self, settings: FeatureSettings) -> None:
         self.names = (*BUILT_IN, *settings.counters)
@@ -115,7 +115,7 @@ def _dwell(seconds: Any, views: Any) -> Any:
 
 
 def widened(features: NDArray[np.float32], rows: Records) -> Floats:
-    """Features that were stored in single precision, as they were before."""
+    """Stored float32 features as float64, with the times worked out exactly again from `rows`."""
     wide = features.astype(np.float64)
     wide[:, DURATION] = (rows["end"] - rows["start"]) / SECOND
     wide[:, DWELL] = _dwell(wide[:, DURATION], wide[:, PAGES])
@@ -123,9 +123,9 @@ def widened(features: NDArray[np.float32], rows: Records) -> Floats:
 
 
 def _fit(names: Strings, patterns: tuple[str, ...], unnamed: str | None) -> Any:
-    """An index of the names that fit any of the patterns, with `NO_NAME` read as `unnamed`.
+    """An index of the names that fit any of the patterns, or of all names if there are none.
 
-    No patterns ask nothing of a name.
+    The empty name is matched as if it were `unnamed`, and never if that is `None`.
     """
     if not patterns:
         return slice(None)

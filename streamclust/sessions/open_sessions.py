@@ -40,6 +40,12 @@ class OpenSessions:
     def advance(
         self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap", capped: bool = False
     ) -> tuple[Iterator[Sessions], Codes]:
+        """Add clicks and close what is due, as `Sessionizer.advance` does and with its cautions.
+
+        Returns the closed sessions, and the slots of the open ones that need a new label. Each
+        batch of closed sessions is only made and counted when it is read. With `capped`, sessions
+        are closed early if too many are open.
+        """
         if self.erasures:
             kept = ~self.erased(clicks)
             self._discard("erased", len(clicks) - int(kept.sum()))
@@ -59,10 +65,15 @@ class OpenSessions:
         return (self._finished(visits, before) for visits in self.sessionizer.close_late(before))
 
     def describe(self, slots: Codes) -> Sessions:
+        """The open sessions at `slots`, with their features so far."""
         return self._features.describe(self.sessionizer.visits(slots))
 
     def closed_when(self, names: Strings) -> Ints:
-        """For each visitor or user, a count of closed sessions that takes in all of their own."""
+        """For each visitor or user, how many sessions had closed here by the time their last did.
+
+        A learner that has that many of this shard's sessions has all of theirs. Names share
+        buckets, so the count may be higher than needed.
+        """
         return self._closed_when[names.hashes() % _NAME_BUCKETS]
 
     def erase(self, erasures: Iterable[Erasure]) -> None:
@@ -73,7 +84,11 @@ class OpenSessions:
         self.sessionizer.forget(erased)
 
     def erased(self, clicks: Clicks) -> Bools:
-        """An erased user id takes with it the batch's clicks of the visitors who logged in so."""
+        """Which clicks are erased.
+
+        Erasing a user id also erases the visitors who are logged in as that user among these
+        clicks.
+        """
         rows = clicks.rows
         cutoffs = self.erasures.cutoffs(clicks.names)
         np.maximum.at(cutoffs, rows["visitor"], cutoffs[rows["user"]])

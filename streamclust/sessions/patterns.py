@@ -25,7 +25,10 @@ _encoded = cache(Strings.of)
 
 @inlined
 def _fits(text: Bytes, at: int, end: int, pattern: Bytes, place: int, last: int) -> bool:
-    """On a mismatch the latest star takes one more byte. No earlier star ever needs to."""
+    """Whether `text[at:end]` fits `pattern[place:last]`.
+
+    After a mismatch, the latest star takes one more byte. Earlier stars never need another try.
+    """
     after_star = star_end = -1
     while at < end:
         if place < last and pattern[place] == _STAR:

@@ -1,9 +1,9 @@
-"""Knows a click that is delivered again, so that no session is counted twice.
+"""Recognizes a click that is delivered again, so that no session is counted twice.
 
 Equal clicks are not always repeats: a log with times in seconds is full of double clicks. Those
-arrive together, and a repeat comes back after time has moved on. So a click is left out only if it
-is behind the watermark, or if its delivery is evidently a repeat: it has had such a click, or it
-consists mostly of known ones.
+arrive together, whereas a repeat comes back after time has moved on. So a known click is left out
+only if it is behind the watermark, or if its whole delivery is evidently a repeat. That is so once
+the delivery has had a known click behind the watermark, or if most of its clicks are known.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.event_time.watermarks import BEGINNING
 from streamclust.state.encoding import State
 
-_RUNS = 16  # A full memory is about so many runs, and forgets one at a time.
-_SAMPLE = 64  # Clicks, by which a delivery is judged.
+_RUNS = 16  # When full, the memory holds about this many runs. It forgets one at a time.
+_SAMPLE = 64  # How many clicks are sampled to judge whether a delivery is a repeat.
 _FEWEST_TO_JUDGE = 3
 
 
@@ -28,7 +28,7 @@ class Run(NamedTuple):
     """The clicks of a stretch of the input. It never changes, so a snapshot copies nothing."""
 
     fingerprints: Hashes  # Sorted.
-    watermark: int  # When the last of them came.
+    watermark: int  # Where the watermark stood when the last of them arrived.
 
 
 class SeenClicks:
@@ -37,8 +37,8 @@ class SeenClicks:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._runs: list[Run] = []  # Oldest first.
-        self.forgotten_before = BEGINNING  # An earlier click may be a repeat, for all it knows.
-        self.refused_before = BEGINNING  # No earlier click was ever remembered.
+        self.forgotten_before = BEGINNING  # Clicks dated earlier may have been seen and forgotten.
+        self.refused_before = BEGINNING  # Set for state from before clicks were remembered.
         self.closed_until = BEGINNING  # The end of the newest session that has closed.
         self.begin_delivery()
 
@@ -47,13 +47,16 @@ class SeenClicks:
         self._earlier, self._is_redelivery = list(self._runs), False
 
     def too_late(self, times: Ints, watermarks: Ints, age: int) -> Bools:
-        """Which clicks are both too old to be checked and more than `age` behind."""
+        """Which clicks to reject: too old to be checked for a repeat, and over `age` late."""
         is_unknown = (times < self.forgotten_before) & (times + age < watermarks)
         too_late: Bools = is_unknown | (times < self.refused_before)
         return too_late
 
     def sift(self, clicks: Clicks, watermarks: Ints) -> Bools:
-        """Which clicks are repeats, given the watermark that each found. It remembers the rest."""
+        """Which clicks are repeats, given the watermark at each one's arrival.
+
+        The others are remembered.
+        """
         repeats = np.zeros(len(clicks), np.bool_)
         if not (self._limit and len(clicks)):
             return repeats

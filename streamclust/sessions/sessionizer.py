@@ -49,13 +49,17 @@ class Sessionizer:
         self.reopen(Clicks.empty(), np.empty(0, np.int64))
 
     def reopen(self, open_clicks: Clicks, delays: Ints) -> None:
+        """Hold the sessions of these clicks open, in place of all others.
+
+        The arguments are what `open_clicks()` and `open_delays()` give, here or in another.
+        """
         limits = self._settings.gap, self._settings.max_duration
         room = _room_for(len(open_clicks))
         clicks, next_click = np.empty(room, CLICK), np.empty(room, np.int32)
         self._store = Store(clicks, next_click, np.empty(0, CHAIN), _NO_SLOTS, *limits)
         self._vocabulary = new_vocabulary()
         self._visitor_of_user = np.empty(0, np.int32)
-        self._snapshots: WeakSet[Deferred] = WeakSet()  # Those that may yet read the store.
+        self._snapshots: WeakSet[Deferred] = WeakSet()  # These may still read the store.
         self._deadlines: SortedDict[int, list[Codes]] = SortedDict()
         # The first two count the slots in use, including the dead ones of closed sessions.
         self._click_count = self._chain_count = self.open_events = 0
@@ -70,7 +74,11 @@ class Sessionizer:
     def advance(
         self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap"
     ) -> tuple[Iterator[Visits], Codes]:
-        """Add clicks, each under the watermark it found, then close what is due before `now`."""
+        """Add clicks, each with the watermark at its arrival, and close what is due before `now`.
+
+        Returns the closed sessions, in at least one batch, and the slots of the open ones that need
+        a new label. Both refer to the live storage, so use them before the next step.
+        """
         patience = 2 if self._snapshots else 1
         if self._click_count - self.open_events > patience * _dead_clicks_allowed(self.open_events):
             self.reclaim()
@@ -87,7 +95,7 @@ class Sessionizer:
         return self._close(self.open_slots(), "end_of_input")
 
     def close_late(self, before: int) -> Iterator[Visits]:
-        """Close the late sessions that no click can join if it is dated `before` or after."""
+        """Close the late sessions that ended too long before `before` for a click to join them."""
         chains, gap = self._store.chains[: self._chain_count], self._settings.gap
         is_over = (chains["length"] > 0) & (chains["delay"] > gap) & (chains["end"] + gap < before)
         return self._close(np.flatnonzero(is_over).astype(np.int32), "late")
@@ -116,7 +124,11 @@ class Sessionizer:
         self.reopen(self._clicks.select(self._open_indexes()[kept]), self.open_delays()[kept])
 
     def reclaim(self) -> None:
-        """Free the slots and names of closed sessions, in place if that will do."""
+        """Free the slots and names of closed sessions.
+
+        That is done in place, unless a snapshot may still read the store or the store should
+        shrink.
+        """
         store, slots = self._store, self.open_slots()
         if self._snapshots or len(store.clicks) > 2 * _room_for(self.open_events):
             self.reopen(self.open_clicks(), self.open_delays())
@@ -196,7 +208,7 @@ class Sessionizer:
         return step
 
     def _new_step(self, new_clicks: int) -> Step:
-        # Every closed session holds an open click. The pages that stay unwritten cost nothing.
+        # No more sessions can close than there are open clicks. Unwritten memory costs nothing.
         closed = np.empty(self.open_events, CHAIN)
         tally = np.array([(self._chain_count, 0, 0)], TALLY)
         return Step(tally, closed, np.empty(new_clicks, np.int32))
@@ -209,7 +221,7 @@ class Sessionizer:
         return changed
 
     def _file(self, slots: Codes) -> None:
-        """Index the open chains among `slots`, unless they will come up in time as it is.
+        """Put the open chains among `slots` in the deadline index, if not there early enough.
 
         A click puts a deadline off without touching the index: the chain comes up early, is found
         not to be due, and is filed again.
@@ -266,5 +278,5 @@ def _dead_clicks_allowed(open_events: int) -> int:
 
 
 def _room_for(open_events: int) -> int:
-    """Slots to spare, since unwritten ones cost no memory, and a move holds every click twice."""
+    """How many slots to allocate. Unused ones cost no memory, but growing copies every click."""
     return 2 * (open_events + 2 * _dead_clicks_allowed(open_events))

@@ -1,4 +1,4 @@
-"""Visits: the clicks of whole sessions, in their one true order."""
+"""Visits: the clicks of each session, in an order that does not depend on how they arrived."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +26,10 @@ class Visits:
 
     @staticmethod
     def gather(clicks: Clicks, indexes: Ints, offsets: Ints, endings: NDArray[np.int8]) -> "Visits":
-        """Order and copy each run of `indexes`. Both `indexes` and `offsets` are overwritten."""
+        """Copy the clicks at `indexes`, which `offsets` cuts into visits, and sort each visit.
+
+        Both `indexes` and `offsets` are overwritten.
+        """
         _sort_visits(clicks.rows, clicks.names, indexes, offsets)
         _drop_duplicates(clicks.rows, indexes, offsets)
         kept = indexes[: offsets[-1]]

@@ -1,4 +1,11 @@
-"""Every setting. Each table is defined beside the code that reads it."""
+"""Every setting, as pydantic models. `Settings` is the whole config file.
+
+Most files here define a table or a few. The docstrings of their fields are the users'
+documentation, from which `docs/settings.md` is written. `loader.py` reads the config file, the
+environment and `--set`, and `compatibility.py` lists what cannot change once there is state.
+
+It may import only `cluster`, `state`, `columns` and `errors`.
+"""
 
 from typing import Literal
 

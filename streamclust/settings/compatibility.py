@@ -1,12 +1,13 @@
-"""Which changes of settings a stored state cannot take."""
+"""Which settings cannot be changed once there is stored state."""
 
 from streamclust.settings.features import FeatureSettings
 
 
 def refused_changes(old: FeatureSettings, new: FeatureSettings) -> list[str]:
-    """The retained sessions' events are gone, so what was counted from them cannot change.
+    """The keys of the settings that differ, and that a stored state cannot follow.
 
-    Any other setting applies from the restart on, or from the next reconcile.
+    The events of the retained sessions are gone, so their counters and outcome cannot be counted
+    again. Any other setting applies from the restart on, or from the next reconcile.
     """
     changed = {
         "features.counters": list(old.counters.items()) != list(new.counters.items()),

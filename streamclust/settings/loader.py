@@ -52,7 +52,7 @@ def read_changes(
 
 
 def validated(changes: Mapping[str, Any], context: str = "") -> Settings:
-    """The default settings, but for `changes`."""
+    """The default settings with `changes` applied. An error's message begins with `context`."""
     try:
         return Settings.model_validate(changes)
     except ValidationError as error:
@@ -60,7 +60,7 @@ def validated(changes: Mapping[str, Any], context: str = "") -> Settings:
 
 
 def overlay(stored: Settings, changes: Mapping[str, Any]) -> Settings:
-    """`stored`, but for `changes`, which must go with the stored settings and not the defaults."""
+    """`stored` with `changes` applied. They are checked together with the stored settings."""
     tree = stored.model_dump()
     for name, table in changes.items():
         tree[name] = tree.get(name, {}) | table if isinstance(table, dict) else table

@@ -1,0 +1,10 @@
+"""The parts of a Model that label sessions.
+
+- `labels.py`: the fields of a label.
+- `traits.py`: the features that sessions are clustered on.
+- `behaviour.py`: the segment of a closed session.
+- `forecast.py`: the segment that an open session will probably end in.
+- `interests.py`: the interest of a session, by its pages.
+
+It imports nothing else of `segments`, only `sessions` and the layers below.
+"""

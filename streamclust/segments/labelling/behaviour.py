@@ -20,11 +20,11 @@ from streamclust.state.encoding import State
 
 CLIP = 3.0  # Standard deviations.
 VARIANCE_FLOOR = 0.5  # As a share of the site's variance.
-_REACH = 2.0  # Standard deviations from a leaf, beyond which it says nothing of a session.
+_REACH = 2.0  # A session more standard deviations than this from every leaf is unassigned.
 
 
 class Space(NamedTuple):
-    """Where sessions are points: their traits in standard deviations, clipped and weighted."""
+    """The space in which sessions are clustered: each trait standardized, clipped and weighted."""
 
     traits: Traits
     center: Floats
@@ -32,6 +32,7 @@ class Space(NamedTuple):
 
     @staticmethod
     def around(traits: Traits, compressed: Floats, weights: Floats) -> Space:
+        """The space that has the mean and deviation of these weighted `Traits.compressed` rows."""
         _, (center,), (variance,) = moments(compressed, weights, np.zeros(len(weights), int), 1)
         return Space(traits, center, np.sqrt(np.where(variance > 0, variance, 1 / 16)))
 
@@ -48,6 +49,7 @@ class Space(NamedTuple):
         )
 
     def place(self, compressed: Floats) -> Floats:
+        """The points for rows of `Traits.compressed`."""
         points: Floats = ((compressed - self.center) / self.scale).clip(-CLIP, CLIP) * self.weights
         return points
 
@@ -65,17 +67,17 @@ class Behaviour:
     """
 
     space: Space
-    ids: Ints  # The lasting id of each cluster. That of the bounces is `UNASSIGNED` if none came.
+    ids: Ints  # The lasting id of each cluster. The bounces' is `UNASSIGNED` until there is one.
     centers: Floats  # Of each cluster but the bounces.
     variances: Floats
     fit: ProjectedFit | None  # Gives new leaves their cluster, if the method was projected.
     leaves: Floats
     leaf_clusters: Ints
-    threshold: float  # The tree's.
+    threshold: float  # The CF-tree's threshold.
 
     @property
     def bounce(self) -> int:
-        """The cluster of the sessions of one event."""
+        """The number of the cluster that holds the bounces."""
         return len(self.centers)
 
     @cached_property
@@ -98,6 +100,7 @@ class Behaviour:
         return clusters
 
     def segments(self, clusters: Ints) -> Ints:
+        """The lasting id of each of these cluster numbers."""
         return np.append(self.ids, UNASSIGNED)[clusters]
 
     def distances(self, points: Floats) -> Floats:

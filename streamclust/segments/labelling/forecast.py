@@ -19,27 +19,28 @@ from streamclust.sessions.batch import EARLY_EVENTS, Sessions
 from streamclust.sessions.features import non_bounces
 from streamclust.state.encoding import State
 
-STAGES = np.array((1, *EARLY_EVENTS))  # A session is at the last of these event counts reached.
+STAGES = np.array((1, *EARLY_EVENTS))  # A session's stage is the last such event count it reached.
 
 _REGIONS = 32
 _MAX_ENTRY_PAGES = 1000
 _MIN_ENTRIES = 5
 _STAGE_SAMPLE = 16_384
-# How many sessions' worth of belief a count starts with, taken from the coarser count above it.
+# Counts are smoothed towards a coarser estimate, which weighs as much as this many sessions.
 _REGION_PRIOR = 10.0
 _ENTRY_PRIOR = 30.0
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Chances of each outcome: the clusters of a `Behaviour`, then unassigned.
+    """The chance of each way to end: in each cluster of a `Behaviour`, or unassigned.
 
-    They are counted by stage, by the cluster that the session would get if it ended now, and by
-    its region of the space. The entry page then tilts them, the less the more has been seen.
+    Past sessions are counted in cells. A cell is a stage, the cluster that the session would get if
+    it ended there, and a region of the space. The entry page then tilts a cell's chances, with less
+    effect the more events the session has had.
     """
 
     regions: Floats  # Their centres.
-    cells: Ints  # Those that sessions were seen in, rising: see `_cells`.
+    cells: Ints  # The cells that had any sessions, ascending. `_cells` numbers them.
     cell_chances: Floats
     coarse_chances: Floats  # By stage and by cluster now, for any other cell.
     entry_pages: Strings
@@ -136,6 +137,7 @@ def _cells(
 
 
 def _entry_tilts(sessions: Sessions, clusters: Ints, count: int) -> tuple[Strings, Floats]:
+    """The common entry pages, and how many times likelier each makes each way to end."""
     viewers = np.flatnonzero(np.diff(sessions.page_offsets))
     entries = sessions.pages[sessions.page_offsets[viewers]]
     pages, places, sizes = np.unique(entries, return_inverse=True, return_counts=True)
@@ -152,5 +154,6 @@ def _tally(groups: Ints, group_count: int, outcomes: Ints, count: int) -> Ints:
 
 
 def _chances(seen: Ints, expected: Floats, belief: float) -> Floats:
+    """Each row of counts as shares, smoothed with `belief` sessions' worth of `expected`."""
     chances: Floats = (seen + belief * expected) / (seen.sum(axis=1, keepdims=True) + belief)
     return chances

@@ -18,7 +18,7 @@ from streamclust.state.encoding import State
 
 @dataclass(frozen=True)
 class Interests:
-    """A mixture over pages that it knows by name, so it serves in any process."""
+    """A mixture model over pages. It holds their names, so it can be used in any process."""
 
     ids: Ints  # The lasting id of each of the mixture's interests.
     pages: Strings

@@ -28,16 +28,18 @@ _RECIPE = np.dtype(
     [
         ("source", np.int64),  # An index of the features, followed by `HISTORY` and `_CHOICES`.
         ("divisor", np.int64),  # Likewise, or `_NONE`.
-        ("choice", np.int64),  # The trait is whether the source is this, unless `_NONE`.
+        ("choice", np.int64),  # If not `_NONE`, the trait is whether the source equals it.
         ("shift", np.float64),  # Clustering sees `log(value + shift)`, or with 0 the value.
     ]
 )
 
 
 class Wording(NamedTuple):
+    """How a trait is put into words in profiles and in the names of segments."""
+
     label: str
     unit: str
-    high: str  # For a name, when a segment has much of the trait.
+    high: str  # The words for a segment that has much of the trait.
     low: str
     choice_of: str = ""  # Such as "device", whose choices exclude each other.
 

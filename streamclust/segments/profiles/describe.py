@@ -26,7 +26,7 @@ _SESSIONS, _NEWER, _CONVERTED, _VALUE, _VALUE_SQUARED, _TRAITS = range(6)
 
 
 class Census(NamedTuple):
-    """The retained sessions and their labels. A label is a row of the ids, or -1."""
+    """The retained sessions and their labels, as cluster numbers (not ids), or -1 for none."""
 
     table: SessionTable
     nodes: Nodes
@@ -39,6 +39,7 @@ class Census(NamedTuple):
 
 
 def empty() -> dict[str, Any]:
+    """The profile of a Model that has learnt nothing."""
     nobody = _nobody([])
     return {
         "reconciled_at": None,
@@ -58,6 +59,7 @@ def empty() -> dict[str, Any]:
 
 
 def profile(census: Census, behaviour: Behaviour) -> dict[str, Any]:
+    """Describe the site, each segment and each interest, as JSON values."""
     table, traits = census.table, behaviour.space.traits
     names = list(traits.weights)
     shape = (len(behaviour.ids) + 1, len(census.interest_ids) + 1, _TRAITS + len(names))
@@ -140,7 +142,7 @@ def _name_interests(interests: list[dict[str, Any]]) -> None:
 
 
 def _listed(entries: list[dict[str, Any]], ids: Ints) -> tuple[list[dict[str, Any]], list[int]]:
-    """The entries that have an id, with it and largest first, and the row that each came from."""
+    """The entries that have an id, largest first and with the id added, and their old rows."""
     rows = np.flatnonzero(ids != UNASSIGNED).tolist()
     rows.sort(key=lambda row: (-entries[row]["sessions"], ids[row]))
     return [{"id": int(ids[row]), "name": "", **entries[row]} for row in rows], rows
@@ -183,7 +185,7 @@ def _value(sums: Floats, count: int) -> dict[str, float]:
 def _character(
     behaviour: Behaviour, cluster: int, means: dict[str, float], typical: Floats
 ) -> dict[str, Any]:
-    """What sets a segment apart from `typical`, the means of all visits but the bounces."""
+    """What sets a segment apart from `typical`, the means of the sessions that are no bounces."""
     if cluster == behaviour.bounce:
         return {"name": "bounces", "defining": [], "relevance": {}}
     names, wordings, weights = list(means), behaviour.space.traits.wordings, behaviour.space.weights
@@ -239,7 +241,7 @@ def _scatter(census: Census, behaviour: Behaviour) -> dict[str, Any]:
 def _add_up(
     rows: Records, is_newer: Bools, plain: Floats, segments: Ints, interests: Ints, sums: Floats
 ) -> None:
-    """Add each session to `sums[segment, interest]`. A label of -1 is the last of either."""
+    """Add each session to `sums[segment, interest]`. A label of -1 goes in the last place."""
     for at in range(len(rows)):
         cell, value = sums[segments[at], interests[at]], min(max(rows[at]["value"], -1e15), 1e15)
         cell[_SESSIONS] += 1

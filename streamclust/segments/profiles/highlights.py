@@ -9,7 +9,7 @@ from streamclust.cluster.sets import NO_SET
 from streamclust.columns.arrays import Bools, Ints
 from streamclust.segments.retained import SessionTable
 
-_SAMPLE = 30_000  # Of more sessions than this, an even sample is looked at.
+_SAMPLE = 30_000  # With more sessions than this, only an even sample is looked at.
 _PAGES, _PATHS, _SITE_PATHS, _PATH_LENGTH = 8, 3, 8, 12
 _MIN_LIFT, _MIN_VIEWERS, _MIN_SURPRISE = 1.2, 5, 4.0  # The last in standard deviations.
 _MIN_SESSIONS = 2  # What one session alone did is not typical.
@@ -19,9 +19,10 @@ _LONGEST_NAME = 300
 def highlights(
     table: SessionTable, is_public: Bools, nodes: Nodes, groups: Ints, count: int
 ) -> list[dict[str, Any]]:
-    """For each of `count` groups, its `pages` and `paths`. Group -1 is the last.
+    """The typical `pages` and `paths` of each of `count` groups of sessions.
 
-    They name only the pages that `is_public` marks.
+    `groups` gives each session's group, with -1 for the last. Only the pages that `is_public` marks
+    are named.
     """
     may_name = is_public & (table.page_names.lengths <= _LONGEST_NAME)
     stride = -(-table.size // _SAMPLE)
@@ -37,7 +38,7 @@ def highlights(
         pages, viewers = np.unique(pages, return_counts=True)
         share = viewers / max(size, 1)
         lift = share / everywhere[pages]
-        # The page's part in the group's divergence from the site, which needs lift and reach.
+        # The page's term in the group's KL divergence from the site. It needs share and lift.
         score, is_site = share * np.log(lift), size == sizes.sum()
         expected = viewers / lift
         surprise = (viewers - expected) / np.sqrt(expected * max(1 - size / sizes.sum(), 1e-9))

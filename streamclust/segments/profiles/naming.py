@@ -7,14 +7,15 @@ from typing import Any
 from streamclust.segments.labelling.traits import Wording
 
 NOTABLE_EFFECT = 0.4  # Standard deviations.
-_FURTHER_EFFECT = 0.6  # What a second or third phrase takes.
+_FURTHER_EFFECT = 0.6  # The effect that a second or third phrase of a name needs.
 _PHRASES = 3
 _MOST = 0.7
 _LONGEST_PAGE = 40
 
 
 def segment_name(effects: Sequence[float], wordings: Sequence[Wording]) -> str:
-    """
+    """A name from the traits in which the segment is furthest from the site's mean.
+
     >>> pages, cart = Wording("", "", "many pages", ""), Wording("", "", "", "no cart")
     >>> segment_name([0.6, -1.5], [pages, cart])
     'no cart, many pages'

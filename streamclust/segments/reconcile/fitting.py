@@ -29,7 +29,7 @@ _MATURE_PASSES = 3
 
 
 class FitInput(NamedTuple):
-    sessions: Summary  # With only equal ones as one point.
+    sessions: Summary  # Only equal sessions are merged into one point.
     feature_weights: Floats
     before: Ints  # The cluster that the last Model gives each point.
     leaves: Leaves
@@ -44,6 +44,7 @@ class Solution(NamedTuple):
 
 
 def solve(problem: FitInput, settings: LearnerSettings) -> Solution:
+    """Choose the number of segments on the tree's leaves, then cluster all the points."""
     (points, weights, oldest, newest), _, before, leaves, proposed = problem
     if not len(points):
         return Solution(before, before)
@@ -75,7 +76,11 @@ def solve(problem: FitInput, settings: LearnerSettings) -> Solution:
 
 
 def _projected(problem: FitInput, summary: Summary, choice: Choice, point_leaves: Ints) -> Solution:
-    """Moves are chosen by k-means, so each is checked against what a projected run makes of it."""
+    """Run the projected method from the chosen start.
+
+    `choose` judged its splits and merges by k-means. So a change is kept only if it still holds
+    after the projected run.
+    """
     points, weights, *_ = problem.sessions
     squares = tuple(problem.feature_weights**2)
     rules = ProjectedRules(variance_floor=VARIANCE_FLOOR, prior=False, feature_weights=squares)
@@ -90,7 +95,7 @@ def _projected(problem: FitInput, summary: Summary, choice: Choice, point_leaves
         return run(problem.before)
     changed = run(choice.labels[point_leaves])
     if choice.has_newcomers and not is_new(summary, changed.leaf_clusters == choice.size - 1):
-        # They are still too few to hold a cluster, which slid off to older sessions.
+        # The newcomers are still too few for a cluster: theirs drifted to older sessions.
         return run(problem.before)._replace(proposed=True)
     if choice.must_gain is not None:
         same = run(problem.before)

@@ -27,27 +27,33 @@ from streamclust.segments.schedule import data_time
 from streamclust.settings import Settings
 from streamclust.state.encoding import State
 
-ENOUGH_SESSIONS = 5000  # So many can replace a Model that was fitted on any number.
-_DRAFT_EXCESS = 1 / 6  # Expiry copies all that stays, so a draft waits until this share can go.
+ENOUGH_SESSIONS = 5000  # A fit to this many sessions may replace any Model.
+_DRAFT_EXCESS = 1 / 6  # Expiry copies all that stays, so a draft waits until this share is due.
 
 
 class Rules(NamedTuple):
+    """What every reconcile of a learner is run with."""
+
     settings: Settings
     traits: Traits
 
 
 class Fitted(NamedTuple):
-    model: Model  # Yet to get its version, and the lineage and names of the moment it is adopted.
+    """The part of a reconcile's result that is costly to find, and small enough to store."""
+
+    model: Model  # It gets its version, lineage and given names when it is published.
     events: list[LineageEvent]
     proposed: bool  # There was evidence for other segments, which the next run may confirm.
-    failed: bool = False  # Sessions left, but nothing could be fitted.
+    failed: bool = False  # Old sessions were expired, but the fit failed.
 
 
 @dataclass
 class Reconciliation:
+    """The result of a reconcile, for `Learner.adopt`."""
+
     fitted: Fitted
-    retained: Retained | None  # Unless it would be the same as before.
-    tree: CFTree | None  # Unless there is no Model yet, or the fit failed.
+    retained: Retained | None  # `None` if the learner can keep the one that it has.
+    tree: CFTree | None  # `None` if there is no Model yet, or the fit failed.
 
     @property
     def fit(self) -> State:
@@ -64,9 +70,9 @@ class ReconcileJob:
     nodes: Nodes
     model: Model
     erasures: int  # How many erasures the table reflects.
-    is_erasing: bool  # Whether some of those are yet to be completed.
-    proposed: bool
-    is_draft: bool  # Nobody will read its Model, so it only has to carry the segments on.
+    is_erasing: bool  # Whether some of those erasures are yet to be completed.
+    proposed: bool  # The reconcile before saw evidence for other segments.
+    is_draft: bool  # Nobody will read its Model, so only the segments and their ids are fitted.
 
     def run(self, fit: State | None = None) -> Reconciliation:
         """Reconcile. Given the `fit` of an earlier run, repeat that one without fitting."""
@@ -82,7 +88,8 @@ class ReconcileJob:
             table, nodes = table.only(kept, nodes)
         is_stale = len(kept) < self.table.size or not (self.is_draft or self.nodes.are_joined)
         rebuilt: Callable[[], Retained] = partial(self._rebuilt, table, nodes)
-        if is_stale and not self.nodes.are_joined:  # Else two graphs and a fit would share memory.
+        # Build the new graph beside the fit, unless the old one is built too and takes up memory.
+        if is_stale and not self.nodes.are_joined:
             rebuilt = on_a_thread(rebuilt).result
         pages, tree = Vocabulary(table.page_names), None
         if fit is None and self._may_refit(table, now):
@@ -101,7 +108,10 @@ class ReconcileJob:
         return Reconciliation(fitted, retained, tree)
 
     def only_expire(self) -> Reconciliation:
-        """For when `run` fails: memory must stay bounded, and erasures must be completed."""
+        """Remove expired and erased sessions without fitting, for when `run` has failed.
+
+        Even then, memory must stay bounded and erasures must be completed.
+        """
         retained = self._rebuilt(*self.table.only(self._kept()[1], self.nodes))
         model = self.model.limited_to(retained.pages) if self.is_erasing else self.model
         return Reconciliation(Fitted(model, [], self.proposed, failed=True), retained, None)
@@ -136,9 +146,12 @@ class ReconcileJob:
         return Retained(table, build(self.rules.settings.graph.threshold, nodes))
 
     def _held(self, pages: Vocabulary, now: int) -> Fitted:
-        """A Model that is not refitted keeps pages that no session has, until an erasure."""
+        """The result when the Model is not fitted again, because of a pin or too few sessions.
+
+        It goes on naming pages that no retained session has, until an erasure removes them.
+        """
         held = Fitted(self.model, [], self.proposed)
-        if self.model.is_draft:  # Finish it while its sessions are still here.
+        if self.model.is_draft:  # Make a full Model of the draft, before its sessions expire.
             population = Population.of(self.rules.traits, self.table)
             every_page = Vocabulary(self.table.page_names)
             held, _ = replace(self, is_draft=False)._refit(population, self.nodes, every_page, now)
@@ -155,7 +168,7 @@ class ReconcileJob:
         return now, np.arange(len(ends)) if may_wait else kept
 
     def _may_refit(self, table: SessionTable, now: int) -> bool:
-        """The first few sessions after a pause or a move must not overturn what many taught."""
+        """Whether to fit again. A few sessions after a pause must not replace a Model of many."""
         if self.model.pinned or not table.size:
             return False
         retention = self.rules.settings.retention

@@ -13,6 +13,8 @@ _SPLIT_SHARE = 0.2  # A new cluster that takes less of an old one was born, not 
 
 
 class LineageEvent(NamedTuple):
+    """What became of one segment or interest in a reconcile or a rollback."""
+
     kind: Kind
     event: str  # born, continued, split, merged, retired or restored.
     id: int
@@ -80,7 +82,7 @@ def match(kind: Kind, old_ids: Ints, shared: Floats, next_id: int) -> Matching:
 def extended(
     lineage: tuple[dict[str, Any], ...], events: list[LineageEvent], version: int, time: str | None
 ) -> tuple[dict[str, Any], ...]:
-    """The record with `events` added. Only the newest events say what merely continued."""
+    """The lineage with `events` added. Earlier "continued" events are dropped."""
     changes = [entry for entry in lineage if entry["event"] != "continued"]
     added = [
         {"version": version, "time": time, **event._asdict(), "related": list(event.related)}

@@ -12,9 +12,10 @@ _GOOD_ENOUGH = 0.9
 
 
 def choose_radius(points: Floats, weights: Floats, min_samples: float | None) -> float:
-    """The largest radius whose clusters tell nearly as much about a session as any radius's.
+    """The largest radius whose clusters have nearly the highest entropy of any radius's.
 
-    Sessions shade into each other, so a radius that leaves little noise leaves one cluster.
+    The usual rule of leaving little noise would fail here: sessions shade into each other, so such
+    a radius leaves one cluster.
     """
     min_samples = min_samples or suggest_min_samples(weights)
     if len(points) > _SAMPLE:

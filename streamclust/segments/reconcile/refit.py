@@ -38,10 +38,10 @@ class Population(NamedTuple):
 
     table: SessionTable
     plain: Floats  # The traits of every session, bounces too.
-    members: Ints  # Rows of the table.
-    member_points: Ints
-    compressed: Floats
-    weights: Floats
+    members: Ints  # The rows of the table that are not bounces.
+    member_points: Ints  # For each of those, its point: a row of the next two.
+    compressed: Floats  # As from `Traits.compressed`.
+    weights: Floats  # How many sessions each point stands for.
 
     @staticmethod
     def of(traits: Traits, table: SessionTable) -> Population:
@@ -65,7 +65,10 @@ class Population(NamedTuple):
         return old.astype(np.float64), new.astype(np.float64)
 
     def point_clusters(self, behaviour: Behaviour) -> Ints:
-        """Labels one session of each point, since `behaviour` may have other traits."""
+        """The cluster of each point.
+
+        One session of each is labelled, and not the point, since `behaviour` may use other traits.
+        """
         examples = np.empty(len(self.weights), np.int64)
         examples[self.member_points] = self.members
         rows, features = self.table.rows.take(examples), self.table.features.take(examples, axis=0)
@@ -81,7 +84,7 @@ class Segmented(NamedTuple):
     behaviour: Behaviour
     tree: CFTree
     matching: Matching
-    agreement: float | None  # Of the online labels with this run, bounces aside.
+    agreement: float | None  # The adjusted Rand index of the old and new labels, bounces aside.
     proposed: bool
 
 
@@ -91,7 +94,7 @@ def refit_behaviour(
     weights, old = population.weights, model.behaviour
     space = Space.around(traits, population.compressed, weights)
     if old and model.fitted_on >= YOUNG_SESSIONS and old.space.is_like(space):
-        space = old.space  # Or one new behaviour would change the distances between all others.
+        space = old.space  # Rescaling for one new behaviour would move all the others.
     points = space.place(population.compressed)
     tree = population.tree(space, settings.segments.max_leaves)
     before = population.point_clusters(old) if old else np.full(len(points), NOISE)

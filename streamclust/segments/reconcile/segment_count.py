@@ -14,15 +14,15 @@ from streamclust.cluster.points import NOISE, moments
 from streamclust.columns.arrays import Bools, Floats, Ints
 from streamclust.columns.jit import kernel
 
-START_COUNT, _FEWEST, MAX_COUNT = 5, 2, 11  # Beside the bounces.
-_INFANT_SESSIONS = 200  # Fewer are no evidence for any count.
-YOUNG_SESSIONS = 3000  # Close calls are settled while the segments rest on fewer.
+START_COUNT, _FEWEST, MAX_COUNT = 5, 2, 11  # Numbers of segments, not counting the bounces.
+_INFANT_SESSIONS = 200  # With fewer sessions, the count is simply `START_COUNT`.
+YOUNG_SESSIONS = 3000  # With fewer sessions, a smaller gain is enough to change the segments.
 
 # The variance, as a share of the site's, of a group that is just worth telling from its neighbour.
 _GRAIN = 0.3
 _YOUNG_MARGIN, _MARGIN = 0.04, 0.12  # What a change must gain, in nats a session.
-_LUCK = 1.3  # What chance alone can gain, times the root of the number of sessions.
-_BEYOND_DOUBT = 2.0  # Margins.
+_LUCK = 1.3  # Chance alone can gain this much, divided by the root of the number of sessions.
+_BEYOND_DOUBT = 2.0  # A gain of this many margins needs no second reconcile to confirm it.
 _MIN_SHARE, _MIN_SPLIT_SHARE = 0.002, 0.03
 
 _MIN_NEWCOMERS = 30
@@ -41,11 +41,13 @@ class Summary(NamedTuple):
 
 
 class Choice(NamedTuple):
-    labels: Ints | None  # Of the summary's points, unless the clusters stay as they were.
+    """Where the full run starts from."""
+
+    labels: Ints | None  # The cluster of each point, or `None` to start from the old clusters.
     size: int  # The number of clusters.
     proposed: bool  # A change would have gained, and the next run may confirm that.
     has_newcomers: bool = False  # The only change is a last cluster, for a new behaviour.
-    must_gain: float | None = None  # What the change must still gain after a full run, if optional.
+    must_gain: float | None = None  # If set, the change is undone unless it gains this in the run.
 
 
 class _Partition(NamedTuple):
@@ -61,7 +63,11 @@ class _Partition(NamedTuple):
 
 
 def choose(summary: Summary, before: Ints, count: int | None, proposed: bool) -> Choice:
-    """`before` is each point's cluster so far. A `count` leaves only the start to choose."""
+    """Choose the clusters that a full run starts from.
+
+    `before` is each point's cluster so far. A `count` fixes the number of clusters. `proposed` says
+    that the reconcile before already saw evidence for a change.
+    """
     sessions, is_first = summary.weights.sum(), before.max() == NOISE
     before = np.zeros_like(before) if is_first else before
     sizes, means, _ = moments(summary.points, summary.weights, before, before.max() + 1)
@@ -88,6 +94,7 @@ def choose(summary: Summary, before: Ints, count: int | None, proposed: bool) ->
 
 
 def cost_of(summary: Summary, labels: Ints) -> float:
+    """The description length of a clustering, in nats a session. Lower is better."""
     sizes, centers, variances = moments(summary.points, summary.weights, labels, labels.max() + 1)
     shares = sizes / sizes.sum()
     spread = float(shares @ variances.sum(axis=1))
@@ -97,7 +104,7 @@ def cost_of(summary: Summary, labels: Ints) -> float:
 def _improved(
     current: _Partition, moves: Callable[[_Partition], Iterable[_Partition]], needed: float
 ) -> tuple[_Partition, float]:
-    """Make the best move while it gains what is `needed`. Also gives the gain of the one left."""
+    """Repeat the best move while it gains `needed`. Also returns the gain of the move not made."""
     while True:
         best = min(moves(current), key=lambda it: it.cost, default=current)
         if current.cost - best.cost < needed:
@@ -128,6 +135,7 @@ def _swaps(summary: Summary, current: _Partition) -> Iterator[_Partition]:
 
 
 def _settled(summary: Summary, centers: Floats) -> _Partition:
+    """The partition that a few passes of k-means reach from `centers`, less empty clusters."""
     centers, labels = centers.copy(), np.zeros(len(summary.weights), np.int64)
     sizes = np.zeros(len(centers))
     spread = _settle(summary, centers, labels, sizes) / sizes.sum()
@@ -163,7 +171,7 @@ def _with_newcomers(summary: Summary, centers: Floats) -> Ints | None:
     distances = _squared_distances(points, centers)
     misfit, expected = distances.min(axis=1), oldest * (newest.sum() / oldest.sum())
     labels = distances.argmin(axis=1)
-    for cluster in range(len(centers)):  # One that is itself new needs no help from another.
+    for cluster in range(len(centers)):  # Skip the clusters that are new themselves.
         misfit[labels == cluster] *= not is_new(summary, labels == cluster)
     seeds = np.argsort(-(newest - expected) * misfit, kind="stable")[:_SEEDS]
     relief = np.maximum(misfit[:, None] - _squared_distances(points, points[seeds]), 0)
@@ -190,7 +198,10 @@ def _squared_distances(points: Floats, centers: Floats) -> Floats:
 
 @kernel
 def _settle(summary: Summary, centers: Floats, labels: Ints, sizes: Floats) -> float:
-    """A few passes of k-means, which fill the last three. Returns the sum of squared distances."""
+    """Run a few passes of k-means, which update `centers` and fill `labels` and `sizes`.
+
+    Returns the weighted sum of squared distances.
+    """
     points, weights, spread = summary.points, summary.weights, 0.0
     for _ in range(_PASSES):
         sums, spread = np.zeros(centers.shape), 0.0

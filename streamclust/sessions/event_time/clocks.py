@@ -1,9 +1,10 @@
-"""The time that each partition has reached, by the agreement of the clocks behind its records.
+"""Estimates the time that each partition of a live input has reached, despite wrong clocks.
 
-Any visitor's clock may be wrong, so no single record is believed. While records keep coming, a
-partition's time is the median of its recent ones. That trails the truth by half the window, which
-is seconds on a busy input and harmless on a backlog. A quiet input would trail by hours, so once a
-partition is read to its end, the rest of the window is believed as far as it is plausible.
+Any visitor's clock may be wrong, so no single event is believed. While events keep coming, a
+partition's agreed time is the median of its recent ones. That trails the truth by half the window,
+which is seconds on a busy input and harmless on a backlog. A quiet input would trail by hours. So
+once a partition is read to its end it is settled: its time moves on through the rest of the window,
+as far as those times are plausible.
 """
 
 from typing import Any
@@ -17,39 +18,42 @@ from streamclust.columns.jit import kernel
 from streamclust.columns.strings import Strings
 from streamclust.sessions.event_time.watermarks import BEGINNING
 
-SKEW_ALLOWED = 5 * MINUTE  # Between a record's time and our own clock, for it to be of the present.
-WINDOW = 1024  # Records. One producer's batch of under half as many cannot move the median.
-VOTE_EVERY = 128  # Records.
-FEW = 32  # So few records have no usual pace, and no majority worth the name.
+SKEW_ALLOWED = 5 * MINUTE  # An event this near to our own clock counts as happening now.
+WINDOW = 1024  # Events. One producer's batch of under half as many cannot move the median.
+VOTE_EVERY = 128  # The median is taken again after this many events.
+FEW = 32  # Fewer events than this show no usual pace, and no reliable majority.
 _FEW_VISITORS = 4
 
 PARTITION = np.dtype(
     [
-        ("times", np.int64, WINDOW),  # A ring of the recent records' times.
-        ("visitors", np.uint8, FEW),  # A ring too. One byte of a hash identifies nobody.
-        ("records", np.int64),
-        ("agreed", np.int64),
-        ("retimed_until", np.int64),  # What `records` was after the last that we gave a time to.
-        ("settled_records", np.int64),  # What `records` was at the last `settle`.
-        ("settled", np.int64),  # What `agreed` was after it.
-        ("settled_at", np.int64),  # When it was first found to be that, by the wall clock.
+        ("times", np.int64, WINDOW),  # A ring buffer of the recent events' times.
+        ("visitors", np.uint8, FEW),  # Likewise, one byte of a hash of the visitor's id.
+        ("records", np.int64),  # How many events it has had.
+        ("agreed", np.int64),  # The time that it has reached.
+        ("retimed_until", np.int64),  # `records` after the last event whose time we replaced.
+        ("settled_records", np.int64),  # `records` at the last `settle`.
+        ("settled", np.int64),  # `agreed` after the last `settle`.
+        ("settled_at", np.int64),  # The wall time at which `settled` last rose.
     ]
 )
 
 
 class Clocks:
-    """`partitions` is the whole state. A partition's agreed time never goes back."""
+    """The agreed time of each partition, which never goes back. `partitions` is all its state."""
 
     def __init__(self, partitions: Records | None = None) -> None:
         self.partitions = np.empty(0, PARTITION) if partitions is None else partitions.copy()
 
     def observe(self, partition: Codes, times: Ints, visitors: Strings) -> Ints:
-        """Take in records, and return the agreed time of each one's partition after it."""
+        """Take in events, and return for each the agreed time of its partition after it."""
         self._know(int(partition.max(initial=-1)) + 1)
         return _observe(self.partitions, partition, times, visitors.hashes().astype(np.uint8))
 
     def note_retimed(self, partition: Codes) -> None:
-        """Records just observed in these partitions were dated by us, so prove nothing of now."""
+        """Note that we replaced the times of events just observed in these partitions.
+
+        Such times come from our own clock, so they are no evidence that the input is up to date.
+        """
         self.partitions["retimed_until"][partition] = self.partitions["records"][partition]
 
     def unsettled(self, caught_up: Bools) -> Bools:
@@ -60,7 +64,7 @@ class Clocks:
         return caught_up & has_news
 
     def settle(self, caught_up: Bools, now: int) -> Ints:
-        """Believe more of the partitions that are read to their end, at the wall time `now`.
+        """Move on the partitions that are read to their end, at the wall time `now`.
 
         Returns the agreed time of each that was unsettled, and `BEGINNING` for the others.
         """
@@ -89,9 +93,10 @@ class Clocks:
 
 
 def _by_wall_clock(own: Any, times: Ints, now: int) -> int:
-    """Our own clock vouches for time that keeps pace with it, and for news that is dated now.
+    """The latest time that our own clock confirms, for the partition `own`.
 
-    This is what carries a partition through a night with one visitor, or a pause with none.
+    Its time may advance as fast as the wall clock does, and may jump to the present if its new
+    events are dated now. This carries a partition through a night with one visitor, or a pause.
     """
     news = np.sort(times[own["settled_records"] - own["records"] :])
     median = int(news[(len(news) - 1) // 2])
@@ -102,19 +107,19 @@ def _by_wall_clock(own: Any, times: Ints, now: int) -> int:
 
 
 def _end_of_run(times: Ints) -> int:
-    """The last time that follows on from the median with no pause that is unusual for the rest."""
+    """Go forward from the median time, and return the last time before an unusual pause."""
     times = np.sort(times)
     pauses, middle = np.diff(times), (len(times) - 1) // 2
-    usual = pauses[middle // 2 : middle]  # No minority of fast clocks reaches down to these.
+    usual = pauses[middle // 2 : middle]  # These are too early to come from a few fast clocks.
     longest = DAY if len(times) < FEW else max(3 * int(usual.max()), SECOND)
     breaks = np.flatnonzero(pauses[middle:] > longest)
     return int(times[middle + breaks[0]] if len(breaks) else times[-1])
 
 
 def _median_of_last_few(times: Ints, visitors: NDArray[np.uint8]) -> int:
-    """The median of the last few records, which is how a morning follows a silent night.
+    """The median of the last few times, which lets time jump over a silent night.
 
-    It does not count if they could be one phone's batch, or a moment's output of one server.
+    It is `BEGINNING` if they could be one phone's batch, or a moment's output of one server.
     """
     later = np.argsort(times, kind="stable")[(len(times) - 1) // 2 :]
     median, next_quartile = times[later[0]], times[later[len(later) // 2]]

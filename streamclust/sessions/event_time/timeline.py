@@ -1,7 +1,8 @@
-"""The time that an input has reached when its records come sorted, as in a replay.
+"""Estimates the time that an input has reached when its records come sorted, as in a replay.
 
 Sorting hides a fast clock: its records are simply the last. What gives them away is that they are
-few. They trail on thinly where the bulk of the input has stopped, or stand alone after a long leap.
+few. They trail on thinly after the bulk of the input has stopped, or stand alone after a long leap.
+Such records are doubted, and the time stops before them.
 """
 
 import numpy as np
@@ -12,7 +13,7 @@ from streamclust.sessions.event_time.watermarks import BEGINNING
 
 MINUTE_TALLY = np.dtype([("latest", np.int64), ("records", np.int64)])
 
-_MINORITY = 8  # Fewer than one record in so many.
+_MINORITY = 8  # A minority is less than one record in this many.
 _SPAN = 30 * MINUTE  # Rates are counted over this long.
 _BUSY = 100  # Records in a span. Below that, a thin end is just a quiet evening.
 _ABSURD_LEAP = 90 * DAY
@@ -25,7 +26,10 @@ def tally_minutes(times: Ints) -> Records:
 
 
 class Timeline:
-    """Counts records by the minute. `minutes` is the whole state, between deliveries."""
+    """Counts records by the minute. After `settle`, `minutes` is all its state.
+
+    A delivery is one run of a replay, or one call of a `Segmenter`. Each ends with `settle`.
+    """
 
     def __init__(self, minutes: Records | None = None) -> None:
         self.minutes = np.empty(0, MINUTE_TALLY) if minutes is None else minutes
@@ -46,20 +50,20 @@ class Timeline:
             self._merge()
 
     def settle(self, before: int) -> int:
-        """The time that the bulk of the records has reached. It was `before` the last time."""
+        """The time that the bulk of the records has reached. `before` is the previous answer."""
         self._merge()
         if not len(self.minutes):
             return BEGINNING
         believed = _before_thin_end(_before_strays(self.minutes))
         doubted = self.minutes[len(believed) :]
-        # A wrong clock runs beside the right ones. What goes on alone, from one delivery to the
-        # next, is the input itself: it has become quieter than it was.
+        # A wrong clock would run beside the right ones. If only the doubted records go on from one
+        # delivery to the next, they are the real input, which has become quieter.
         goes_on = believed["latest"][-1] <= before < self._settled_latest < self.latest
         if goes_on and doubted["latest"][-1] - doubted["latest"][0] >= _SPAN:
             self.minutes, believed = doubted, _before_thin_end(_before_strays(doubted))
         reached = int(believed["latest"][-1])
-        # If the bulk has moved on without them, the others were wrong. Otherwise they may be the
-        # beginning of more, and get another hearing.
+        # If the bulk has moved on, the doubted records were wrong and are forgotten. Otherwise they
+        # may be the beginning of more, so they are kept and judged again next time.
         end = len(believed) if reached > before else len(self.minutes)
         self.minutes = self.minutes[max(len(believed) - _MINUTES_KEPT, 0) : end].copy()
         self._settled_latest = self.latest

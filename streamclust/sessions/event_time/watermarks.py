@@ -37,9 +37,9 @@ class Watermarks:
         return int(self.newest.max()) - self._lateness_us + self._all_idle_us
 
     def observe(self, partition: Codes, time: Ints) -> Ints:
-        """Take in the time that each record brought its partition to.
+        """Take in, for each event, its partition and the time that this has reached with it.
 
-        Returns the watermark as each record found it.
+        Returns, for each event, where the watermark stood when the event arrived.
         """
         if not len(time):
             return time
@@ -53,7 +53,7 @@ class Watermarks:
         return found
 
     def reach(self, newest: Ints) -> None:
-        """Bring each partition to a time, which unlike a record does not end its idleness."""
+        """Move each partition on to a time. Unlike an event, this leaves an idle one idle."""
         self._know(len(newest))
         self.newest[: len(newest)] = self.newest[: len(newest)].clip(min=newest)
         self._follow_slowest()
@@ -95,6 +95,7 @@ class Watermarks:
 
 @inlined
 def _slowest(newest: Ints, idle: Bools, lagging: Bools) -> int:
+    """The earliest of the active partitions' times, or `BEGINNING` if none is active."""
     slowest = END
     for partition in range(len(newest)):
         if not (idle[partition] or lagging[partition]):

@@ -68,7 +68,7 @@ class Agents:
 
 @cache
 def _crawler_signs() -> tuple[list[str], str]:
-    """The list's plain words, which are searched for far faster, and a pattern of the rest."""
+    """The known crawlers, as plain words (far faster to search for) and one regex of the rest."""
     from crawleruseragents import CRAWLER_USER_AGENTS_DATA
 
     words, patterns = list(_PROBES), []

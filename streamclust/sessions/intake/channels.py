@@ -96,7 +96,8 @@ def _tag(queries: Strings, name: str) -> Strings:
 
 @lru_cache(maxsize=1 << 14)
 def site_of(host: str) -> str:
-    """
+    """The host without its port and subdomains.
+
     >>> site_of("Shop.Example.co.uk:443"), site_of("www.example.com")
     ('example.co.uk', 'example.com')
     """

@@ -57,7 +57,7 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 
 def _is_address(word: re.Match[str]) -> bool:
-    """`@ann@mastodon.social` is none: it is the public name of a profile."""
+    """Whether the word is an e-mail address. The profile `@ann@mastodon.social` is not."""
     domain = word["domain"]
     if not domain or word["mailbox"].startswith("@"):
         return False

@@ -1,4 +1,4 @@
-"""From events to clicks: what is left out, and what the rest are called."""
+"""Turns events into clicks: it filters them, and names their pages, visitors and channels."""
 
 import hmac
 import re
@@ -27,7 +27,7 @@ from streamclust.sessions.intake.urls import Parts, extension_code, has_extensio
 from streamclust.sessions.patterns import fits
 from streamclust.settings.intake import FilterSettings, PageSettings, PrivacySettings
 
-# A record is counted under the first that applies.
+# An event that is left out is counted under the first of these reasons that applies.
 FILTER_REASONS = ("crawler", "static", "redirect", "failed", "excluded")
 _CRAWLER, _STATIC, _REDIRECT, _FAILED, _EXCLUDED, KEPT = np.arange(6, dtype=np.int8)
 
@@ -36,9 +36,11 @@ _BY_STATUS[300:400], _BY_STATUS[304], _BY_STATUS[400:] = _REDIRECT, KEPT, _FAILE
 
 
 class Taken(NamedTuple):
+    """The clicks that were made of a batch of events."""
+
     clicks: Clicks
-    rows: Ints  # The row among the events of each click, ascending.
-    dropped: dict[str, int]  # By those of `FILTER_REASONS` that applied.
+    rows: Ints  # For each click, its row among the events. They ascend.
+    dropped: dict[str, int]  # How many events each of `FILTER_REASONS` left out, if any.
 
 
 class _Judged(NamedTuple):
@@ -46,12 +48,12 @@ class _Judged(NamedTuple):
     urls: Distinct
     parts: Parts  # By distinct URL.
     pages: Strings  # By distinct URL. Empty if all its events are left out.
-    events: Distinct | None  # Page views have no name.
+    events: Distinct | None  # The events' names, with an empty one for a page view.
     kinds: NDArray[np.int16] | None  # As from `Agents.kinds`.
 
 
 class Intake:
-    """Judges each event by itself alone. May be shared between threads."""
+    """Applies the filters to each event on its own. It may be shared between threads."""
 
     def __init__(
         self, filters: FilterSettings, pages: PageSettings, privacy: PrivacySettings
@@ -145,6 +147,7 @@ class Intake:
 
 
 def _mark(verdicts: NDArray[np.int8], rows: Bools, reason: np.int8) -> None:
+    """Give `rows` this reason, unless they have one that comes earlier in `FILTER_REASONS`."""
     np.minimum(verdicts, KEPT - rows * (KEPT - reason), out=verdicts)
 
 

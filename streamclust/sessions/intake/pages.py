@@ -21,7 +21,7 @@ def name_pages(parts: Parts, settings: PageSettings) -> Strings:
     >>> name_pages(split_urls(Strings.of(["/p/7?token=x&tab=2", "/a%20b"])), settings).to_list()
     ['/p/{id}?tab=2', '/a b']
     """
-    # Addresses go first: a name that is cut short, or has lost an id, could hold half of one.
+    # Mask e-mail addresses first. Cutting the name or replacing an id could leave half of one.
     paths = masked(parts.path, settings)
     names = clean_paths(parts._replace(path=paths), settings.collapse_ids)
     if settings.templates:

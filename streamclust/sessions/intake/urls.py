@@ -64,7 +64,7 @@ def clean_paths(parts: Parts, collapse_ids: bool) -> Strings:
 
 
 def extension_code(extension: str) -> int:
-    """The last eight bytes of an extension, as `extensions` gives them."""
+    """The last eight bytes of an extension as one number, for `has_extension`."""
     return int.from_bytes(bytes(byte | LOWER_CASE for byte in extension.lstrip(".").encode()[-8:]))
 
 
