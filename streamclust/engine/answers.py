@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from itertools import pairwise
+from itertools import pairwise, repeat
+from typing import Any, cast
 
 import numpy as np
 from typing_extensions import TypedDict  # On Python 3.11 pydantic documents only this one.
@@ -13,7 +14,8 @@ from streamclust.columns.strings import Strings
 from streamclust.engine.roles import Engine
 from streamclust.engine.shard import label_open
 from streamclust.formats.events import Events
-from streamclust.segments.labelling.labels import REASONS, UNASSIGNED, Labelled
+from streamclust.segments.commands import KINDS
+from streamclust.segments.labelling.labels import LABELS, UNASSIGNED, Column, Labelled, Labels
 from streamclust.segments.learner import Learner
 from streamclust.segments.model import Model
 from streamclust.segments.queries import Visitors, find_visitors
@@ -24,8 +26,8 @@ from streamclust.sessions.open_sessions import OpenSessions
 _OPEN = ENDINGS.index("open")
 
 
-class Assignment(TypedDict):
-    """A session's labels. Those of an open one are `provisional`: where it will likely end up."""
+class _Session(TypedDict):
+    """The fields of an assignment that say which session it is about."""
 
     visitor_id: str
     user_id: str | None
@@ -33,15 +35,24 @@ class Assignment(TypedDict):
     provisional: bool
     last_event: str
     events: int
-    segment: int | None
-    segment_name: str | None
-    confidence: float
-    reason: str
-    interest: int | None
-    interest_name: str | None
-    interest_probability: float
-    component: int | None
-    model_version: int
+
+
+class Assignment(_Session, Labels):
+    """A session's labels. Those of an open one are `provisional`: where it will likely end up."""
+
+
+def assignment_columns(labelled: Labelled) -> dict[str, Column]:
+    """The fields of `Assignment`, less the names. Answers, topics and exports all start here."""
+    sessions = labelled.sessions
+    return {
+        "visitor_id": sessions.visitors,
+        "user_id": sessions.users,
+        "session_id": sessions.ids,
+        "provisional": sessions.rows["ending"] == _OPEN,
+        "last_event": sessions.rows["end"].view("datetime64[us]"),
+        "events": sessions.rows["events"],
+        **{name: labelled.column(name) for name in LABELS},
+    }
 
 
 class Share(TypedDict):
@@ -84,7 +95,7 @@ def look_up(engine: Engine, model: Model, ids: Sequence[str]) -> list[Visitor | 
 
 
 def find(engine: Engine, model: Model, names: Strings) -> list[Visitor | None]:
-    """Like `look_up`, for the names that the ids are stored under."""
+    """Like `look_up`, but given the names under which the ids are stored."""
     halves = (
         find_open(engine.shard.sessions, model, names),
         find_closed(engine.learner, model, names),
@@ -93,7 +104,7 @@ def find(engine: Engine, model: Model, names: Strings) -> list[Visitor | None]:
 
 
 def find_open(shard: OpenSessions, model: Model, names: Strings) -> list[Assignment | None]:
-    """The latest open session of each visitor, or else user."""
+    """The latest open session of each name, which is tried as a visitor and then as a user."""
     slots = shard.sessionizer.latest(names)
     open_slots = slots[slots >= 0]
     if not len(open_slots):
@@ -103,7 +114,7 @@ def find_open(shard: OpenSessions, model: Model, names: Strings) -> list[Assignm
 
 
 def find_closed(learner: Learner, model: Model, names: Strings) -> list[Visitor | None]:
-    """The answer for each visitor, or else user, if no session were open."""
+    """The answer for each visitor or user that the retained sessions alone would give."""
     past = find_visitors(learner, names, model)
     if past is None:
         return [None] * names.size
@@ -113,7 +124,7 @@ def find_closed(learner: Learner, model: Model, names: Strings) -> list[Visitor 
 
 
 def combine(still_open: Assignment | None, closed: Visitor | None) -> Visitor | None:
-    """The open session, unless it is of late clicks and the visitor has a newer closed one."""
+    """Prefer the open session, unless late clicks opened it and a closed one is newer."""
     if still_open is None or (closed and _end(closed) > _end(still_open)):
         return closed
     mix: Mix = closed["mix"] if closed else {"sessions": 0, "segments": [], "interests": []}
@@ -148,42 +159,26 @@ def assign(engine: Engine, model: Model, events: Events) -> Assigned:
 
 
 def _assignments(labelled: Labelled, model: Model) -> list[Assignment]:
-    """The rows of `records.assignment_frame`, with names. A frame takes far longer to make."""
-    sessions, labels, components = labelled
-    if not len(sessions):
+    """These are made from plain lists, because a data frame would take far longer."""
+    if not len(labelled.sessions):
         return []
-    segment_names, interest_names = model.names("segment"), model.names("interest")
-    rows = zip(
-        zip(*map(Strings.to_list, (sessions.visitors, sessions.users, sessions.ids)), strict=True),
-        sessions.rows[["ending", "events"]].tolist(),
-        spell_times(sessions.rows["end"]).to_list(),
-        labels.tolist(),
-        components.tolist(),
-        strict=True,
-    )
-    found: list[Assignment] = []
-    for (visitor, user, session), (ending, events), end, label, component in rows:
-        version, segment, interest, confidence, probability, reason = label
-        found.append(
-            {
-                "visitor_id": visitor,
-                "user_id": user or None,
-                "session_id": session,
-                "provisional": ending == _OPEN,
-                "last_event": end,
-                "events": events,
-                "segment": None if segment == UNASSIGNED else segment,
-                "segment_name": segment_names.get(segment),
-                "confidence": round(confidence, 3),
-                "reason": REASONS[reason],
-                "interest": None if interest == UNASSIGNED else interest,
-                "interest_name": interest_names.get(interest),
-                "interest_probability": round(probability, 3),
-                "component": None if component == UNASSIGNED else component,
-                "model_version": version,
-            }
-        )
-    return found
+    values = {name: _to_list(column) for name, column in assignment_columns(labelled).items()}
+    for kind in KINDS:
+        values[f"{kind}_name"] = list(map(model.names(kind).get, values[kind]))
+    fields = tuple(Assignment.__annotations__)
+    rows = zip(*map(values.__getitem__, fields), strict=True)
+    return cast(list[Assignment], list(map(dict, map(zip, repeat(fields), rows))))
+
+
+def _to_list(column: Column) -> list[Any]:
+    """The column as JSON values. Most calls have one row, for which Arrow's set-up is too slow."""
+    if isinstance(column, Strings):
+        data, spans = column.data.data, zip(column.start.tolist(), column.end.tolist(), strict=True)
+        return [str(data[start:end], "utf-8") or None for start, end in spans]
+    if column.dtype.kind == "M":
+        return _to_list(spell_times(column.view(np.int64)))
+    # Only NaN differs from itself.
+    return [None if value == UNASSIGNED or value != value else value for value in column.tolist()]
 
 
 def _mixes(past: Visitors, model: Model) -> list[Mix]:

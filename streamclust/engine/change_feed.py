@@ -1,6 +1,4 @@
-"""Picks the labels that are worth publishing as a change."""
-
-from __future__ import annotations
+"""Decides which labels are published as assignments, so that a visitor's do not flicker."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,51 +20,53 @@ from streamclust.state.encoding import State
 MIN_CONFIDENCE = 0.6
 _OPEN = ENDINGS.index("open")
 _SPARE_ENTRIES = 10_000
-_MAX_SAID = 6  # An open session is given at most so many segments, and as many interests.
+_MAX_SENT = 6  # An open session is given at most so many segments, and as many interests.
 
-_SAID = np.dtype(
+_SENT = np.dtype(
     [
-        ("start", np.int64),  # Of the visitor's newest session.
-        # The ids that were said in this session, the last one first. Each is stored plus one, so
-        # that an empty place reads as `UNASSIGNED`.
-        ("segments", np.int32, (_MAX_SAID,)),
-        ("interests", np.int32, (_MAX_SAID,)),
+        ("start", np.int64),  # The start of the visitor's newest session.
+        # The ids that were published for this session, the latest first. Each is stored plus one,
+        # so that an empty place reads as `UNASSIGNED`.
+        ("segments", np.int32, (_MAX_SENT,)),
+        ("interests", np.int32, (_MAX_SENT,)),
         ("user", np.int32),  # A code of the visitors' vocabulary, which holds user ids too.
     ]
 )
 
 
 class ChangeFeed:
-    """While a session is open, a label is published once it is sure enough, and never a second
-    time: it cannot flicker. At the close, the final labels are, if they differ from the last."""
+    """Remembers which segments and interests have been published for each visitor's session.
 
-    _said: Records  # A row for each of `_visitors`.
+    While a session is open, a label is published when it is confident enough, and never twice.
+    When the session closes, its final labels are published if they differ from the last ones.
+    """
+
+    _sent: Records  # A row for each of `_visitors`.
     _tidy_at: int
 
     def __init__(self) -> None:
-        self._keep(Vocabulary(), np.empty(0, _SAID))
+        self._keep(Vocabulary(), np.empty(0, _SENT))
 
     def sift(self, labelled: Labelled) -> Labelled:
+        """The sessions whose labels are to be published now."""
         sessions, labels, components = labelled
         if self._visitors.size > self._tidy_at:
-            said = self._said[: self._visitors.size]
-            # A bot's session ends without a word, so entries also expire.
-            is_recent = said["start"] > np.median(said["start"][said["start"] != 0]) - 2 * DAY
-            self._keep_only(is_recent)
+            sent = self._sent[: self._visitors.size]
+            # A bot's session is dropped without being closed here, so entries also expire.
+            is_recent = sent["start"] > np.median(sent["start"][sent["start"] != 0]) - 2 * DAY
+            self.restore(self._entries(is_recent))
         visitors = self._visitors.add(sessions.visitors)
         users = self._visitors.add(sessions.users)
-        self._said = grown(self._said, self._visitors.size)
-        self._said["user"][visitors] = users
+        self._sent = grown(self._sent, self._visitors.size)
+        self._sent["user"][visitors] = users
         labels = labels.copy()
-        news = np.flatnonzero(
-            _sift(self._said, visitors, np.ascontiguousarray(sessions.rows), labels)
-        )
-        return Labelled(sessions.without_early().take(news), labels[news], components[news])
+        is_news = _sift(self._sent, visitors, np.ascontiguousarray(sessions.rows), labels)
+        return Labelled(sessions.without_early(), labels, components).take(np.flatnonzero(is_news))
 
     def erase(self, erasures: Erasures) -> None:
         spared = erasures.cutoffs(self._visitors.names) == BEGINNING
-        said = self._said[: self._visitors.size]
-        self._keep_only(spared & spared[said["user"]])
+        sent = self._sent[: self._visitors.size]
+        self.restore(self._entries(spared & spared[sent["user"]]))
 
     def share(self, is_chosen: Callable[[Strings], Bools]) -> State:
         """The part of `to_state` that is about some of the visitors."""
@@ -74,29 +74,26 @@ class ChangeFeed:
 
     def absorb(self, state: State) -> None:
         """Add the `to_state` of a feed of other visitors."""
-        codes, said = self._visitors.add(state["visitors"]), state["said"].copy()
-        said["user"] = codes[said["user"]]
-        is_live = _is_live(said)
-        self._said = grown(self._said, self._visitors.size)
-        self._said[codes[is_live]] = said[is_live]
-
-    def _keep_only(self, kept: Bools) -> None:
-        self.restore(self._entries(kept))
+        codes, sent = self._visitors.add(state["visitors"]), state["said"].copy()
+        sent["user"] = codes[sent["user"]]
+        is_live = _is_live(sent)
+        self._sent = grown(self._sent, self._visitors.size)
+        self._sent[codes[is_live]] = sent[is_live]
 
     def _entries(self, chosen: Bools | bool) -> State:
-        """Those of the chosen entries in which something was said, and the users they name."""
-        said = self._said[: self._visitors.size]
-        is_live = chosen & _is_live(said)
+        """The state of the chosen visitors for whom a label was published, and of their users."""
+        sent = self._sent[: self._visitors.size]
+        is_live = chosen & _is_live(sent)
         is_needed = is_live.copy()
-        is_needed[said["user"][is_live]] = True
+        is_needed[sent["user"][is_live]] = True
         rows = np.flatnonzero(is_needed)
-        said = said.take(rows)
-        said["user"] = np.searchsorted(rows, said["user"])
-        said[~is_live[rows]] = np.zeros(1, _SAID)
-        return {"visitors": self._visitors.names.take(rows), "said": said}
+        sent = sent.take(rows)
+        sent["user"] = np.searchsorted(rows, sent["user"])
+        sent[~is_live[rows]] = np.zeros(1, _SENT)
+        return {"visitors": self._visitors.names.take(rows), "said": sent}
 
-    def _keep(self, visitors: Vocabulary, said: Records) -> None:
-        self._visitors, self._said = visitors, said
+    def _keep(self, visitors: Vocabulary, sent: Records) -> None:
+        self._visitors, self._sent = visitors, sent
         self._tidy_at = 2 * visitors.size + _SPARE_ENTRIES
 
     def to_state(self) -> State:
@@ -106,56 +103,60 @@ class ChangeFeed:
         self._keep(Vocabulary(state["visitors"]), state["said"].copy())
 
 
-def _is_live(said: Records) -> Bools:
-    """The entries in which something was said."""
-    is_live: Bools = said["segments"][:, 0] | said["interests"][:, 0] != 0
+def _is_live(sent: Records) -> Bools:
+    """Which entries have a published segment or interest."""
+    is_live: Bools = sent["segments"][:, 0] | sent["interests"][:, 0] != 0
     return is_live
 
 
 @inlined
-def _last(said: Codes) -> int:
-    return i64(said[0]) - 1
+def _last(sent: Codes) -> int:
+    return i64(sent[0]) - 1
 
 
 @inlined
-def _say(label: int, confidence: float, said: Codes) -> bool:
-    """Add the label to `said` if it is news, and tell whether it was."""
-    if label == UNASSIGNED or confidence < MIN_CONFIDENCE or said[-1]:
+def _add_if_new(label: int, confidence: float, sent: Codes) -> bool:
+    """Add the label to `sent` if it is to be published, and return whether it is."""
+    if label == UNASSIGNED or confidence < MIN_CONFIDENCE or sent[-1]:
         return False
-    for place in range(_MAX_SAID):
-        if said[place] == label + 1:
+    for place in range(_MAX_SENT):
+        if sent[place] == label + 1:
             return False
-    for place in range(_MAX_SAID - 1, 0, -1):
-        said[place] = said[place - 1]
-    said[0] = label + 1
+    for place in range(_MAX_SENT - 1, 0, -1):
+        sent[place] = sent[place - 1]
+    sent[0] = label + 1
     return True
 
 
 @inlined
-def _sift_open(said: Any, label: Any) -> bool:
-    """What is held back is replaced in `label` by what was last said, with no confidence."""
-    new_segment = _say(label["segment"], label["confidence"], said["segments"])
-    new_interest = _say(label["interest"], label["interest_probability"], said["interests"])
-    if label["segment"] != _last(said["segments"]):
-        label["segment"], label["confidence"] = _last(said["segments"]), 0
-    if label["interest"] != _last(said["interests"]):
-        label["interest"], label["interest_probability"] = _last(said["interests"]), 0
+def _sift_open(sent: Any, label: Any) -> bool:
+    """Whether an open session has a new segment or interest to publish.
+
+    One that is held back is replaced in `label` by the last one published, with a confidence of 0.
+    """
+    new_segment = _add_if_new(label["segment"], label["confidence"], sent["segments"])
+    new_interest = _add_if_new(label["interest"], label["interest_probability"], sent["interests"])
+    if label["segment"] != _last(sent["segments"]):
+        label["segment"], label["confidence"] = _last(sent["segments"]), 0
+    if label["interest"] != _last(sent["interests"]):
+        label["interest"], label["interest_probability"] = _last(sent["interests"]), 0
     return new_segment or new_interest
 
 
 @kernel
 def _sift(entries: Records, visitors: Codes, sessions: Records, labels: Records) -> Bools:
+    """Which rows are to be published. It updates `entries`, and may change `labels`."""
     is_news = np.empty(len(labels), np.bool_)
     for row in range(len(labels)):
-        said, label = entries[visitors[row]], labels[row]
-        last = _last(said["segments"]), _last(said["interests"])
-        if max(last) != UNASSIGNED and sessions[row]["end"] < said["start"]:
+        sent, label = entries[visitors[row]], labels[row]
+        last = _last(sent["segments"]), _last(sent["interests"])
+        if max(last) != UNASSIGNED and sessions[row]["end"] < sent["start"]:
             is_news[row] = False  # The visitor is back already, and this session is the one before.
             continue
-        said["start"] = sessions[row]["start"]
+        sent["start"] = sessions[row]["start"]
         if sessions[row]["ending"] == _OPEN:
-            is_news[row] = _sift_open(said, label)
+            is_news[row] = _sift_open(sent, label)
         else:
             is_news[row] = (label["segment"], label["interest"]) != last
-            said["segments"][:] = said["interests"][:] = 0
+            sent["segments"][:] = sent["interests"][:] = 0
     return is_news

@@ -1,4 +1,7 @@
-"""The published shape of sessions and assignments, the same in files, topics and Python."""
+"""Session rows and assignments as tables, which are the same in files, topics and Python.
+
+Their label columns are declared in `segments/labelling/labels.py`.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,19 +13,20 @@ from numpy.typing import NDArray
 
 from streamclust.columns.arrays import Bools, Ints
 from streamclust.columns.strings import Strings
+from streamclust.engine.answers import assignment_columns
 from streamclust.output.tables import as_frame
-from streamclust.segments.labelling.labels import REASONS, UNASSIGNED, Labelled
+from streamclust.segments.labelling.labels import LABELS, UNASSIGNED, Column, Labelled
 from streamclust.sessions.batch import ENDINGS
 from streamclust.sessions.clicks import CHANNELS, DEVICES
 
 _FRACTIONAL_FEATURES = {"duration", "dwell"}
-_ENDINGS, _DEVICES, _CHANNELS, _REASONS = map(Strings.of, (ENDINGS, DEVICES, CHANNELS, REASONS))
+_SESSION_LABELS = [name for name, label in LABELS.items() if label.in_sessions]
+_ENDINGS, _DEVICES, _CHANNELS = map(Strings.of, (ENDINGS, DEVICES, CHANNELS))
 
 
 def labelled_table(labelled: Labelled, feature_names: Sequence[str]) -> pa.Table:
     """A row for each closed session."""
-    sessions, labels, components = labelled
-    rows = sessions.rows
+    sessions, rows = labelled.sessions, labelled.sessions.rows
     features = [
         _numbers(column if name in _FRACTIONAL_FEATURES else column.astype(np.int64))
         for name, column in zip(feature_names, sessions.features.T, strict=True)
@@ -30,7 +34,7 @@ def labelled_table(labelled: Labelled, feature_names: Sequence[str]) -> pa.Table
     columns = {
         "session_id": sessions.ids.to_arrow(),
         "visitor_id": sessions.visitors.to_arrow(),
-        "user_id": _text_or_null(sessions.users),
+        "user_id": _to_arrow(sessions.users),
         "start": _times(rows["start"]),
         "end": _times(rows["end"]),
         "ended_by": _ENDINGS.take(rows["ending"]).to_arrow(),
@@ -39,12 +43,9 @@ def labelled_table(labelled: Labelled, feature_names: Sequence[str]) -> pa.Table
         "features": pa.StructArray.from_arrays(features, feature_names),
         "device": _DEVICES.take(rows["device"]).to_arrow(),
         "channel": _CHANNELS.take(rows["channel"]).to_arrow(),
-        "converted": _flags(rows["converted"]),
+        "converted": _to_arrow(rows["converted"]),
         "value": _numbers(rows["value"]),
-        "segment": _ids(labels["segment"]),
-        "interest": _ids(labels["interest"]),
-        "component": _ids(components),
-        "model_version": _numbers(labels["model_version"]),
+        **{name: _to_arrow(labelled.column(name)) for name in _SESSION_LABELS},
     }
     return pa.table(columns)
 
@@ -54,27 +55,23 @@ def labelled_frame(labelled: Labelled, feature_names: Sequence[str]) -> pl.DataF
 
 
 def assignment_frame(labelled: Labelled) -> pl.DataFrame:
-    """A row for each visitor's current labels. Those of an open session are provisional."""
-    sessions, labels, components = labelled
-    columns = {
-        "visitor_id": sessions.visitors.to_arrow(),
-        "user_id": _text_or_null(sessions.users),
-        "session_id": sessions.ids.to_arrow(),
-        "provisional": _flags(sessions.rows["ending"] == ENDINGS.index("open")),
-        "last_event": _times(sessions.rows["end"]),
-        "events": _numbers(sessions.rows["events"]),
-        "segment": _ids(labels["segment"]),
-        "confidence": _rounded(labels["confidence"]),
-        "reason": _REASONS.take(labels["reason"]).to_arrow(),
-        "interest": _ids(labels["interest"]),
-        "interest_probability": _rounded(labels["interest_probability"]),
-        "component": _ids(components),
-        "model_version": _numbers(labels["model_version"]),
-    }
-    return as_frame(pa.table(columns))
+    """A row for each session, open or closed, with the fields of a look-up less the names."""
+    columns = assignment_columns(labelled)
+    return as_frame(pa.table({name: _to_arrow(column) for name, column in columns.items()}))
 
 
-# These are made from buffers: Polars would plan a query for each, and `pa.array` import pandas.
+# Arrays are made from buffers, since Polars would plan a query and `pa.array` would import pandas.
+
+
+def _to_arrow(column: Column) -> pa.Array:
+    if isinstance(column, Strings):
+        buffers = [_bits(column.lengths > 0), *column.to_arrow().buffers()[1:]]
+        return pa.Array.from_buffers(pa.large_string(), column.size, buffers)
+    if column.dtype.kind == "M":
+        return _times(column.view(np.int64))
+    if column.dtype.kind == "b":
+        return pa.Array.from_buffers(pa.bool_(), len(column), [None, _bits(column)])
+    return _numbers(column, _bits((column != UNASSIGNED) & ~np.isnan(column)))
 
 
 def _numbers(values: NDArray[Any], validity: pa.Buffer | None = None) -> pa.Array:
@@ -82,25 +79,8 @@ def _numbers(values: NDArray[Any], validity: pa.Buffer | None = None) -> pa.Arra
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
-def _rounded(shares: NDArray[np.float32]) -> pa.Array:
-    return _numbers(shares.astype(np.float64).round(3))
-
-
-def _ids(ids: Ints) -> pa.Array:
-    return _numbers(ids, _bits(ids != UNASSIGNED))
-
-
 def _times(microseconds: Ints) -> pa.Array:
     return _numbers(microseconds).view(pa.timestamp("us", "UTC"))
-
-
-def _flags(flags: Bools) -> pa.Array:
-    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, _bits(flags)])
-
-
-def _text_or_null(strings: Strings) -> pa.Array:
-    buffers = [_bits(strings.lengths > 0), *strings.to_arrow().buffers()[1:]]
-    return pa.Array.from_buffers(pa.large_string(), strings.size, buffers)
 
 
 def _lists(offsets: Ints, values: pa.Array) -> pa.Array:

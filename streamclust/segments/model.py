@@ -1,11 +1,10 @@
 """The Model: all that it takes to label a session, and to say what the labels mean."""
 
-from __future__ import annotations
-
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,7 +24,10 @@ _NO_MODEL, _BOUNCE, _NEAREST_LEAF, _FITS_NOTHING, _FORECAST = range(len(REASONS)
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """It never changes, so threads may share it. Version 0 has learnt nothing."""
+    """What the learner had learnt at one moment. Version 0 has learnt nothing.
+
+    A Model never changes, so threads may share it.
+    """
 
     version: int = 0
     behaviour: Behaviour | None = None
@@ -40,17 +42,17 @@ class Model:
 
     @property
     def is_draft(self) -> bool:
-        """Whether it only carries the segments on, with no forecast or profiles to match them."""
+        """Whether it has only segments, as a replay's Models do until the last reconcile."""
         return self.behaviour is not None and self.forecast is None
 
     @property
     def has_lasting_ids(self) -> bool:
-        """Not if there have only been drafts, whose ids nobody has seen."""
+        """Whether its ids may have been published. Those of drafts alone have not."""
         return self.interests is not None
 
     def label(self, sessions: Sessions) -> Records:
         """The `LABEL` of each closed session."""
-        labels = self._with_interests(sessions)
+        labels = self._common_labels(sessions)
         if self.behaviour is not None:
             clusters = self.behaviour.session_clusters(sessions.rows, sessions.features)
             labels["segment"] = segments = self.behaviour.segments(clusters)
@@ -61,13 +63,14 @@ class Model:
 
     def label_open(self, sessions: Sessions) -> Records:
         """The `LABEL` that each open session is likeliest to end with."""
-        labels = self._with_interests(sessions)
+        labels = self._common_labels(sessions)
         if self.behaviour is not None and self.forecast is not None:
             clusters, labels["confidence"] = self.forecast.predict(self.behaviour, sessions)
             labels["segment"], labels["reason"] = self.behaviour.segments(clusters), _FORECAST
         return labels
 
-    def _with_interests(self, sessions: Sessions) -> Records:
+    def _common_labels(self, sessions: Sessions) -> Records:
+        """New labels, with those filled in that are the same for open and closed sessions."""
         labels = np.zeros(len(sessions), LABEL)
         labels["model_version"], labels["reason"] = self.version, _NO_MODEL
         labels["segment"] = labels["interest"] = UNASSIGNED
@@ -80,11 +83,17 @@ class Model:
         part = self.behaviour if kind == "segment" else self.interests
         return np.empty(0, np.int64) if part is None else part.ids
 
-    def names(self, kind: Kind) -> dict[int, str]:
-        return {
-            entry["id"]: self.given_names.get((kind, entry["id"]), entry["name"])
-            for entry in self.profile[f"{kind}s"]
-        }
+    def names(self, kind: Kind) -> Mapping[int, str]:
+        """The name of each segment or interest by its id: the user's, or else the generated one."""
+        return self._names[kind]
+
+    @cached_property
+    def _names(self) -> dict[Kind, dict[int, str]]:
+        names = {kind: {it["id"]: it["name"] for it in self.profile[f"{kind}s"]} for kind in KINDS}
+        for (kind, number), name in self.given_names.items():
+            if number in names[kind]:
+                names[kind][number] = name
+        return names
 
     def describe(self) -> dict[str, Any]:
         """What the labels mean, as JSON values. The caller may change them."""
@@ -99,8 +108,8 @@ class Model:
     def _json(self) -> str:
         return json.dumps({**self.profile, "lineage": self.lineage}, allow_nan=False)
 
-    def limited_to(self, pages: Vocabulary) -> Model:
-        """The same Model without a trace of any other page."""
+    def limited_to(self, pages: Vocabulary) -> Self:
+        """The same Model, with no mention of any page that is not in `pages`."""
         interests = self.interests
         return replace(
             self,
@@ -124,7 +133,7 @@ class Model:
         }
 
     @staticmethod
-    def from_state(state: State) -> Model:
+    def from_state(state: State) -> "Model":
         profile = json.loads(state["profile"])
         return Model(
             version=state["version"],

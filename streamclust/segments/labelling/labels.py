@@ -1,29 +1,65 @@
-"""What a Model says of sessions."""
+"""The labels that a session is given, declared once for every output.
 
-from typing import NamedTuple
+To add one, give it a line in `Labels` and fill it in `Model.label` and `Model.label_open`. The
+look-ups, the OpenAPI document, the topics, the files and the exports are all made from `Labels`.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import TypedDict  # On Python 3.11 pydantic documents only this one.
 
 from streamclust.columns.arrays import Ints, Records
+from streamclust.columns.strings import Strings
 from streamclust.sessions.batch import Sessions
 
 UNASSIGNED = -1
-
-LABEL = np.dtype(
-    [
-        ("model_version", np.int64),
-        ("segment", np.int32),  # A lasting id, or `UNASSIGNED`.
-        ("interest", np.int32),  # Likewise.
-        ("confidence", np.float32),  # That `segment` is the one the session ends with.
-        ("interest_probability", np.float32),
-        ("reason", np.int32),  # An index of `REASONS`.
-    ]
-)
-
 REASONS = ("no_model", "bounce", "nearest_leaf", "fits_nothing", "forecast")
+
+# The values of one published field. Empty text, `UNASSIGNED` and NaN are published as null.
+Column: TypeAlias = NDArray[Any] | Strings
+
+
+class Label(NamedTuple):
+    """How a label is held in an array, and where it is published."""
+
+    dtype: type[np.generic]  # A float is published with three decimals.
+    in_sessions: bool = True  # Whether a closed session's row has it. An assignment always does.
+    words: Strings | None = None  # If the number is an index, the words that it stands for.
+
+
+class Labels(TypedDict):
+    """Every label, in the order and with the type in which it is published.
+
+    The two names are not labels of their own: look-ups and exports take them from the Model.
+    """
+
+    segment: Annotated[int | None, Label(np.int32)]
+    segment_name: str | None
+    # The chance that `segment` is the one that the session ends with.
+    confidence: Annotated[float, Label(np.float32, in_sessions=False)]
+    reason: Annotated[str, Label(np.int32, in_sessions=False, words=Strings.of(REASONS))]
+    interest: Annotated[int | None, Label(np.int32)]
+    interest_name: str | None
+    interest_probability: Annotated[float, Label(np.float32, in_sessions=False)]
+    component: Annotated[int | None, Label(np.int64)]
+    model_version: Annotated[int, Label(np.int64)]
+
+
+LABELS: dict[str, Label] = {
+    name: label
+    for name, annotation in Labels.__annotations__.items()
+    for label in getattr(annotation, "__metadata__", ())
+}
+# What a Model says of one session. The component comes from the learner's graph instead.
+LABEL = np.dtype([(name, label.dtype) for name, label in LABELS.items() if name != "component"])
 
 
 class Labelled(NamedTuple):
+    """A batch of sessions with their labels."""
+
     sessions: Sessions
     labels: Records  # Of `LABEL`.
     components: Ints  # `UNASSIGNED` for an open session, or one with no pages.
@@ -31,3 +67,18 @@ class Labelled(NamedTuple):
     @staticmethod
     def without_components(sessions: Sessions, labels: Records) -> "Labelled":
         return Labelled(sessions, labels, np.full(len(sessions), UNASSIGNED))
+
+    @staticmethod
+    def concat(batches: Sequence["Labelled"]) -> "Labelled":
+        sessions, *arrays = zip(*batches, strict=True)
+        return Labelled(Sessions.concat(sessions), *map(np.concatenate, arrays))
+
+    def take(self, rows: Ints | slice) -> "Labelled":
+        return Labelled(self.sessions.take(rows), self.labels[rows], self.components[rows])
+
+    def column(self, name: str) -> Column:
+        """The published values of one of `LABELS`."""
+        values = self.components if name == "component" else self.labels[name]
+        if words := LABELS[name].words:
+            return words.take(values)
+        return values.astype(np.float64).round(3) if values.dtype.kind == "f" else values
