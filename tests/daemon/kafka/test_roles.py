@@ -284,8 +284,7 @@ def test_sessions_ids_and_erasures_last_from_role_to_role_on_a_real_broker(site)
             for role in ("learner", "worker", "worker")
         )
         await_sessions(learner, len(lines) + 1)
-        # These daemons follow no directory, without which `read` shows no shards.
-        eventually(lambda: sorted(len(worker._shards) for worker in workers) == [1, 2])
+        eventually(lambda: sorted(len(worker.status.inbox_lag) for worker in workers) == [1, 2])
         eventually(lambda: all(w.model.version == learner.model.version for w in workers))
         assert workers[0].model.given_names == {("segment", 0): "Kept"}
         assert b"forget-me" in stored()
