@@ -1,14 +1,12 @@
 """The whole engine in the caller's process."""
 
-from __future__ import annotations
-
 import json
 import logging
 import threading
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import polars as pl
 
@@ -71,7 +69,8 @@ class Segmenter:
             self.rejected = prepared.rejected
             delivery.add(prepared)
             closed = self._step(Ordered(prepared.clicks, delivery.settle()))
-            # Reconciles are rationed within a call, but a site that is fed daily gets one a day.
+            # The learner puts a reconcile off while few sessions have come. Without this, a
+            # small site that is fed once a day would not get its daily one.
             if self._learner.is_overdue:
                 self._step(ReconcileNow())
         causes = Rejections()
@@ -111,7 +110,7 @@ class Segmenter:
             state.save({**(state.load() or {}), "engine": self._engine.to_state()})
 
     @classmethod
-    def load(cls, folder: str | PathLike[str], settings: Mapping[str, Any] = {}) -> Segmenter:
+    def load(cls, folder: str | PathLike[str], settings: Mapping[str, Any] = {}) -> Self:
         """Continue from a state folder, under the `settings` that it was made with."""
         segmenter = cls(settings)
         job = segmenter._engine.restore(read_state(Path(folder))["engine"])
@@ -127,9 +126,6 @@ class Segmenter:
 
     def _step(self, given: Input) -> pl.DataFrame:
         outputs = self._driver.step(given) + self._driver.settle(must_fit=False)
-        closed = [batch for each in outputs for batch in each.closed] or [
-            self._engine.shard.no_sessions()
-        ]
-        return pl.concat(
-            labelled_frame(batch, self._engine.shard.features.names) for batch in closed
-        )
+        closed, shard = [batch for each in outputs for batch in each.closed], self._engine.shard
+        batches = closed or [shard.no_sessions()]
+        return pl.concat(labelled_frame(batch, shard.features.names) for batch in batches)

@@ -1,11 +1,9 @@
 """`run --follow`: a live engine on a growing log, with its state and outputs in folders."""
 
-from __future__ import annotations
-
 import io
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
@@ -21,7 +19,7 @@ from streamclust.errors import UserError
 from streamclust.formats.events import Events
 from streamclust.output.appends import finish_appends, new_append
 from streamclust.output.ledger import Ledger
-from streamclust.output.schema import labelled_frame
+from streamclust.output.sinks import REJECTED, SESSIONS, RowKind, publish
 from streamclust.output.summary import (
     count_labels,
     csv_header,
@@ -29,7 +27,7 @@ from streamclust.output.summary import (
     write_json,
     write_report,
 )
-from streamclust.output.tables import length_of, write_text
+from streamclust.output.tables import Rows, as_frame, length_of, write_text
 from streamclust.runner.driver import Driver
 from streamclust.runner.rejections import Rejections
 from streamclust.runner.service import Service
@@ -40,7 +38,7 @@ from streamclust.state.encoding import State
 log = logging.getLogger(__name__)
 
 _MIN_COMMIT_SECONDS = 1.0
-_COMMIT_SHARE = 0.1  # Of the time, however large the state.
+_COMMIT_SHARE = 0.1  # Commits take at most this share of the time, however large the state.
 _MAX_HELD_BYTES = 64 << 20
 
 
@@ -70,6 +68,8 @@ def follow(path: Path, state: Path, out: Path, settings: Settings, listen: str) 
 
 
 class _Source:
+    """The followed file's events, and the positions that a snapshot may store."""
+
     def __init__(self, follower: Follower, known: list[Position]) -> None:
         self._follower = follower
         self.positions: list[Position] | None = known  # `None` while part of a poll is unread.
@@ -83,8 +83,37 @@ class _Source:
             yield batches[-1] if batches else None
 
 
+class _AppendSink:
+    """Holds rows as text, until a commit takes them as appends to the ledger's files."""
+
+    def __init__(self, ledger: Ledger, csv_header: Callable[[], bytes]) -> None:
+        self._ledger, self._csv_header = ledger, csv_header
+        self._held = {kind: io.BytesIO() for kind in ledger.files}
+
+    @property
+    def is_full(self) -> bool:
+        return sum(held.tell() for held in self._held.values()) > _MAX_HELD_BYTES
+
+    def write(self, kind: RowKind, batches: Iterable[Rows]) -> None:
+        for rows in batches if kind in self._held else ():
+            write_text(as_frame(rows), self._ledger.files[kind].suffix[1:], self._held[kind], False)
+
+    def take(self) -> list[State]:
+        appends, added, ends = [], {}, {}
+        for kind, path in self._ledger.files.items():
+            start, content = length_of(path), self._held[kind].getvalue()
+            if path.suffix == ".csv" and content and not start:
+                content = self._csv_header() + content
+            if content:
+                appends.append(new_append(path.absolute(), start, content))
+            added[kind], ends[kind] = len(content), start + len(content)
+            self._held[kind] = io.BytesIO()
+        self._ledger.note_added(added[SESSIONS], ends[SESSIONS], ends[REJECTED])
+        return appends
+
+
 class _Commits:
-    """Holds outputs back until a snapshot has them, then appends them.
+    """Stores a snapshot that has the held rows in it, and only then appends them to their files.
 
     A reader of the files therefore never sees a line that a crash could take back or repeat.
     """
@@ -92,12 +121,11 @@ class _Commits:
     def __init__(self, service: Service, folder: StateFolder, stored: State, out: Path) -> None:
         out.mkdir(parents=True, exist_ok=True)
         self._service, self._folder, self._out = service, folder, out
-        self._format = service.engine.settings.output.format
         self._header = partial(csv_header, service.engine.shard)
-        self._ledger = Ledger(stored, out / f"sessions.{self._format}", self._header)
+        sessions = out / f"sessions.{service.engine.settings.output.format}"
+        self._ledger = Ledger(stored, sessions, self._header)
         self._ledger.mark_folder()
-        self._paths = self._ledger.sessions, self._ledger.rejected
-        self._held = io.BytesIO(), io.BytesIO()
+        self._sink = _AppendSink(self._ledger, self._header)
         self._requests: list[Future[None]] = []
         self._tally = service.engine.tally()
         self._saved: object = None
@@ -106,18 +134,16 @@ class _Commits:
         self._due = 0.0
 
     def hold(self, turn: Turn, source: str) -> None:
-        sessions, rejected = self._held
         self._requests += turn.requests
+        publish(turn.outputs, self._service.engine.shard.features.names, self._sink)
         for outputs in turn.outputs:
             for closed in (batch for batch in outputs.closed if len(batch.labels)):
-                frame = labelled_frame(closed, self._service.engine.shard.features.names)
-                write_text(frame, self._format, sessions, is_first=False)
                 self._ledger.labels.update(count_labels(closed.labels))
             if outputs.rejected:
-                write_text(rejection_frame(source, outputs.rejected), "jsonl", rejected, False)
+                self._sink.write(REJECTED, [rejection_frame(source, outputs.rejected)])
 
     def commit_if_due(self, positions: list[Position] | None) -> None:
-        is_full = sum(held.tell() for held in self._held) > _MAX_HELD_BYTES
+        is_full = self._sink.is_full
         if self._writing and (is_full or self._writing.done()):
             self._writing.result()
             self._writing = None
@@ -126,7 +152,7 @@ class _Commits:
             self._commit(positions)
 
     def close(self, positions: list[Position] | None) -> None:
-        """The second commit leaves a snapshot with nothing to append."""
+        """Commit twice, so that the last snapshot has nothing left to append."""
         for _ in range(2):
             if self._writing:
                 self._writing.result()
@@ -138,7 +164,7 @@ class _Commits:
     def _commit(self, positions: list[Position]) -> None:
         engine, started = self._service.engine, time.monotonic()
         model, tally, requests = engine.learner.model, engine.tally(), self._requests
-        appends = self._take_appends()
+        appends = self._sink.take()
         # An erasure is complete one commit later: this one may still hold the visitor's output.
         erased, self._erased = max(self._erased, 0), engine.learner.erasures_completed
         news = positions, model.version, tally, len(appends), erased, self._erased
@@ -164,17 +190,3 @@ class _Commits:
             self._due = max(self._due, started + (time.monotonic() - started) / _COMMIT_SHARE)
 
         self._writing = on_a_thread(write)
-
-    def _take_appends(self) -> list[State]:
-        starts = [length_of(path) for path in self._paths]
-        contents = [held.getvalue() for held in self._held]
-        self._held = io.BytesIO(), io.BytesIO()
-        if self._format == "csv" and contents[0] and not starts[0]:
-            contents[0] = self._header() + contents[0]
-        ends = [start + len(content) for start, content in zip(starts, contents, strict=True)]
-        self._ledger.note_added(len(contents[0]), *ends)
-        return [
-            new_append(path.absolute(), start, content)
-            for path, start, content in zip(self._paths, starts, contents, strict=True)
-            if content
-        ]

@@ -1,6 +1,6 @@
 """Compiles or loads the kernels ahead of need: `python -m streamclust.daemon.warmup`.
 
-One that is first needed in the live stream would hold it up for seconds.
+A kernel that was first needed by the live stream would hold the stream up for seconds.
 """
 
 import numpy as np
@@ -20,7 +20,7 @@ from streamclust.settings.input import InputSettings
 from streamclust.shop import Shop, json_lines
 from streamclust.state.encoding import pack, unpack
 
-# What real traffic has and the shop's lacks.
+# Records that need kernels which the generated shop traffic never reaches.
 _ODD_VALUES = [
     b'{"visitor_id": "\\u00e9", "timestamp": "5 Jan 2026 00:00", "url": "/\xc3\xa9?utm_source=a"}',
     b'{"ip": "10.0.0.1, 10.0.0.2", "timestamp": 1767571200, "url": "/\xff", "status": "200"}',

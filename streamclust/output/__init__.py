@@ -1,0 +1,11 @@
+"""What is published, and how it is written to files.
+
+- `schema.py`: the columns of session rows and of assignments.
+- `sinks.py`: the kinds of row, and the `Sink` interface that files and topics implement.
+- `export.py`: the tables of `streamclust export`.
+- `summary.py`: `summary.json`, `segments.json` and the report.
+- `tables.py`: JSON Lines, CSV and Parquet writers. `durable.py`: writes that outlast a power cut.
+- `ledger.py`, `merging.py` and `appends.py`: adding to earlier runs' files, each row exactly once.
+
+It may import `engine`, `report` and the layers below them.
+"""

@@ -5,8 +5,6 @@ then. The job may have been moved or copied since, so the rows go to the file of
 output folder of the run that finds them, and nothing is ever written to `path` itself.
 """
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable
 from datetime import datetime
@@ -58,25 +56,27 @@ def is_finished(append: State) -> bool:
 
 
 def without_erased(append: State, erasures: Erasures, csv_header: Callable[[], bytes]) -> State:
-    """The same append, less the sessions of erased visitors and users."""
+    """The same append, less the rows of erased visitors and users."""
     path = Path(append["path"])
     columns = csv_fields(csv_header()) if path.suffix == ".csv" else []
     rows = list(split_rows(io.BytesIO(append["content"].tobytes()), path.suffix))
-    sessions = [parse_row(row, columns) for row in rows]
+    parsed = [parse_row(row, columns) for row in rows]
     erased = set()
     for column in ("visitor_id", "user_id"):
-        names = [session.get(column) or "" for session in sessions]
+        names = [row.get(column) or "" for row in parsed]
         # CSV has an apostrophe before an id that a spreadsheet would take for a formula.
         for spellings in names, [name.removeprefix("'") for name in names if columns]:
             for number, cutoff in enumerate(erasures.cutoffs(Strings.of(spellings)).tolist()):
-                if cutoff > BEGINNING and _start_of(sessions[number]) <= cutoff:
+                if cutoff > BEGINNING and _start_of(parsed[number]) <= cutoff:
                     erased.add(number)
     kept = b"".join(row for number, row in enumerate(rows) if number not in erased)
     return new_append(path, append["start"], kept)
 
 
-def _start_of(session: State) -> int:
-    return round(datetime.fromisoformat(session["start"]).timestamp() * SECOND)
+def _start_of(row: State) -> int:
+    """A row that has no `start` counts as older than any erasure."""
+    start = row.get("start")
+    return round(datetime.fromisoformat(start).timestamp() * SECOND) if start else BEGINNING
 
 
 def _bytes_written(file: BinaryIO, start: int, content: bytes) -> int:

@@ -1,7 +1,5 @@
 """Tables of visitors or sessions with their current labels, for campaigns and warehouses."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
@@ -32,7 +30,7 @@ class Control(NamedTuple):
 
 
 class Export:
-    """Making one reads the engine, briefly. Its frames can then be had while the engine goes on."""
+    """One export. Only the constructor reads the engine, so `frames` needs no lock."""
 
     def __init__(
         self,
@@ -41,17 +39,18 @@ class Export:
         control: Control | None = None,
         model: Model | None = None,
     ) -> None:
-        """A daemon gives the `model` that it has stored, since a crash may undo the engine's."""
+        """A daemon passes its last committed `model`, since a crash may undo the engine's."""
         self._table, self._control = table, control
         self._feature_names = engine.shard.features.names
         self._retained = replace(retained_view(engine.learner), model=model or engine.learner.model)
-        slots = engine.shard.sessions.sessionizer.open_slots()
-        self._open = label_open(
-            engine.shard.sessions, self._retained.model, slots[: None if table == "visitors" else 0]
-        )
+        slots = engine.shard.sessions.sessionizer.open_slots()[: None if table == "visitors" else 0]
+        self._open = label_open(engine.shard.sessions, self._retained.model, slots)
 
     def frames(self, open_elsewhere: Iterable[pl.DataFrame] = ()) -> Iterator[pl.DataFrame]:
-        """At least one, and all of one schema. A learner needs each shard's `open_frame`."""
+        """The table, as one or more frames with the same columns.
+
+        In the role "learner" the open sessions are with the workers: pass each one's `open_frame`.
+        """
         is_sessions = self._table == "sessions"
         for frame in self._sessions() if is_sessions else [self._visitors(open_elsewhere)]:
             if self._control is not None:
@@ -64,7 +63,7 @@ class Export:
             yield labelled_frame(batch, self._feature_names)
 
     def _visitors(self, open_elsewhere: Iterable[pl.DataFrame]) -> pl.DataFrame:
-        """Each one's latest labels, as a look-up gives them, and the mix of their sessions."""
+        """Each visitor's latest labels, as a look-up gives them, and the mix of their sessions."""
         here = map(assignment_frame, [*self._retained.batches(), self._open])
         sessions = pl.concat([*here, *open_elsewhere])
         closed = sessions.filter(~pl.col("provisional"))
@@ -79,7 +78,7 @@ def open_frame(shard: OpenSessions, model: Model) -> pl.DataFrame:
 
 
 def _mix(closed: pl.DataFrame, model: Model) -> Iterator[pl.DataFrame]:
-    """Columns by visitor. The main label is the commonest; of equals, the one seen last."""
+    """Frames to join on the visitor. A main label is the commonest, or in a tie the latest."""
     yield closed.group_by("visitor_id").len("sessions")
     for kind in KINDS:
         counts = closed.group_by("visitor_id", kind).agg(pl.len(), pl.col("last_event").max())

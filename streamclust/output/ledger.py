@@ -1,7 +1,5 @@
 """What a state folder remembers of the output folders that it has written to."""
 
-from __future__ import annotations
-
 import json
 import logging
 import shutil
@@ -16,6 +14,7 @@ from streamclust.errors import UserError
 from streamclust.output.appends import finish_appends, is_finished
 from streamclust.output.durable import sync, write_durably
 from streamclust.output.merging import merge, time_span
+from streamclust.output.sinks import REJECTED, row_files
 from streamclust.output.tables import length_of
 from streamclust.state.encoding import State
 
@@ -23,29 +22,26 @@ log = logging.getLogger(__name__)
 
 MAX_REMEMBERED_FOLDERS = 1000
 
-# The columns that tell whether two rows are the same, whichever Model labelled them.
-_SESSION_IDENTITY = ("session_id", "events")
-_REJECTION_IDENTITY = ("file", "line", "reason", "detail")
-
 
 class _Marker(NamedTuple):
     """A hidden file beside the sessions file, which goes wherever the output folder is moved."""
 
     ledger: str  # The key of the folder's entry in the state.
     progress: int  # The ledger's `_progress` after the last replay that wrote here.
-    rejected_length: int  # That of `rejected.jsonl` before that replay.
+    rejected_length: int  # The length of `rejected.jsonl` before that replay.
 
 
 class Ledger:
-    """Lets a run add to the rows and counts of earlier runs, wherever their folder is by now.
+    """Lets a run add to the rows and counts of earlier runs, even if their folder has been moved.
 
-    A row leaves a file only when the run writes that same row again, as the repeat of a killed run
-    does. The stored lengths just tell when the files have to be searched for such rows.
+    An old row is dropped only if this run writes the same row again, as the repeat of a killed run
+    does. Searching for such rows is slow, so the stored lengths tell when there can be none.
     """
 
     def __init__(self, stored: State, sessions: Path, csv_header: Callable[[], bytes]) -> None:
         """First writes the rows that a killed `run --follow` has left in `stored`."""
-        self.sessions, self.rejected = sessions, sessions.with_name("rejected.jsonl")
+        self.files = row_files(sessions)
+        self.sessions, self.rejected = sessions, self.files[REJECTED]
         self._marker_path = _marker_path(sessions)
         self._entries: dict[str, State] = stored.get("ledgers", {})
         marker = _read_marker(self._marker_path)
@@ -54,7 +50,7 @@ class Ledger:
         entry = self._entries.get(key or "", {})
 
         appends = stored.pop("appends", [])
-        if not entry:  # This is another folder than they were for, which may well have them.
+        if not entry:  # The rows were meant for another folder, which may have them already.
             appends = [append for append in appends if not is_finished(append)]
         finish_appends(appends, sessions.parent, csv_header)
 
@@ -83,7 +79,7 @@ class Ledger:
 
     @contextmanager
     def adding(self) -> Iterator[Path]:
-        """Yields a folder for a replay's two files of rows, and then adds those to the outputs.
+        """Yields a folder for a replay's files of rows, and then adds those to the outputs.
 
         Update the counts inside the block. If it fails, the outputs stay as they were.
         """
@@ -92,14 +88,16 @@ class Ledger:
             yield staging
             found, rejected_length = length_of(self.sessions), length_of(self.rejected)
             added = length_of(staging / self.sessions.name)
-            may_repeat = self._is_ahead or found != self._sessions_length
-            sessions = _joined(self.sessions, staging, _SESSION_IDENTITY if may_repeat else ())
+            may_repeat = dict.fromkeys(self.files, self._is_ahead or found != self._sessions_length)
             # Different nights can reject the same line, so only a killed run's are superseded.
-            may_repeat = self._is_ahead and rejected_length != self._rejected_before
-            rejected = _joined(self.rejected, staging, _REJECTION_IDENTITY if may_repeat else ())
-            self._write_marker(self._rejected_before if may_repeat else rejected_length)
-            sessions.replace(self.sessions)
-            rejected.replace(self.rejected)
+            may_repeat[REJECTED] = self._is_ahead and rejected_length != self._rejected_before
+            joined = {
+                path: _joined(path, staging, kind.identity if may_repeat[kind] else ())
+                for kind, path in self.files.items()
+            }
+            self._write_marker(self._rejected_before if may_repeat[REJECTED] else rejected_length)
+            for path, ready in joined.items():
+                ready.replace(path)
             sync(out)
         self._note_foreign_rows(added)
         self.note_added(added, length_of(self.sessions), length_of(self.rejected))
@@ -107,7 +105,7 @@ class Ledger:
     def mark_folder(self) -> None:
         """Tie the folder to this ledger, before rows are appended without `adding`.
 
-        An append supersedes nothing, so it would repeat the rows of a replay that was killed.
+        Appending drops no old row, so a folder with the rows of a killed replay is refused.
         """
         marker = _read_marker(self._marker_path)
         if marker and self._is_ahead and length_of(self.sessions) not in (0, self._sessions_length):
@@ -120,9 +118,9 @@ class Ledger:
             self._write_marker(length_of(self.rejected))
 
     def note_added(self, added: int, sessions_length: int, rejected_length: int) -> None:
-        """Record the length of new sessions, and the lengths that the files have with them.
+        """Record how much the sessions file grew by, and how long it and `rejected.jsonl` are now.
 
-        Rows from elsewhere are left out of the stored length, so later runs go on looking at them.
+        The stored length leaves out rows that others wrote, so later runs still search the file.
         """
         self._sessions_length = min(self._sessions_length + added, sessions_length)
         self._rejected_length = rejected_length
@@ -154,14 +152,14 @@ class Ledger:
 def replacing(sessions: Path, gap_seconds: float) -> Iterator[Path]:
     """Yields a folder for the rows of a replay that keeps no state, which replace earlier ones.
 
-    A job's sessions are not replaced if they are from times that the new ones do not cover, because
-    the logs that they came from may be gone. Other settings can shift the edges by up to a gap.
+    Sessions that runs with `--state` gathered are replaced only if the new ones cover their times,
+    because their logs may be gone. A change of settings can move either end by up to one gap.
     """
     out, marker = sessions.parent, _marker_path(sessions)
     old = time_span(sessions) if marker.exists() and length_of(sessions) else None
     if not old:
         yield out
-        marker.unlink(missing_ok=True)  # What the file holds now is no job's.
+        marker.unlink(missing_ok=True)  # The file no longer belongs to any state folder.
         return
     with _staging(out) as staging:
         yield staging
@@ -171,8 +169,8 @@ def replacing(sessions: Path, gap_seconds: float) -> Iterator[Path]:
                 f"{sessions} has sessions that runs with --state gathered at other times than this "
                 "input covers, and this run would replace them: choose another --out"
             )
-        for name in sessions.name, "rejected.jsonl":
-            (staging / name).replace(out / name)
+        for path in row_files(sessions).values():
+            (staging / path.name).replace(path)
 
 
 @contextmanager
@@ -190,7 +188,7 @@ def _marker_path(sessions: Path) -> Path:
 
 
 def _joined(old: Path, staging: Path, identity: tuple[str, ...]) -> Path:
-    """A file in `staging` that is ready, on disk, to replace `old`."""
+    """A file in `staging` with the old rows and the new, synced and ready to replace `old`."""
     joined = new = staging / old.name
     if length_of(old):
         joined = staging / f"all-{old.name}"

@@ -1,7 +1,5 @@
 """Joins the rows that an output file already has to those of a new run."""
 
-from __future__ import annotations
-
 import csv
 import math
 import shutil
@@ -77,7 +75,7 @@ def end_line(file: BinaryIO) -> None:
 
 
 def _columns(path: Path) -> list[str]:
-    """JSON Lines has none, because each of its rows names its own."""
+    """The names of the file's columns. JSON Lines has none, because each row names its own."""
     if path.suffix == ".parquet":
         return pl.scan_parquet(path, glob=False).collect_schema().names()
     with path.open("rb") as file:
@@ -114,7 +112,7 @@ def _values(path: Path, names: Sequence[str]) -> Iterator[Sequence[Any]]:
 
 
 def _superseded(old_keys: Iterator[str], new_keys: Iterator[str]) -> set[int]:
-    """The numbers of old rows. Among equal rows they are the last, which a killed run wrote."""
+    """The numbers of the old rows to drop. Of equal rows, a killed run wrote the last ones."""
     counts, numbers = Counter(new_keys), defaultdict(list)
     for number, key in enumerate(old_keys):
         if key in counts:

@@ -1,7 +1,5 @@
 """The files that describe a run, beside its sessions."""
 
-from __future__ import annotations
-
 import io
 import json
 from collections import Counter
@@ -25,7 +23,7 @@ _REJECTION = pl.Schema({"line": pl.Int64, "reason": pl.String, "detail": pl.Stri
 
 
 def rejection_frame(source: str, rejections: Iterable[Rejection]) -> pl.DataFrame:
-    """The record itself is left out: it may hold tokens and addresses."""
+    """The rows of `rejected.jsonl`. They leave out the record, which may hold personal data."""
     frame = pl.DataFrame(list(rejections), _REJECTION, orient="row")
     return frame.select(pl.lit(source).alias("file"), pl.all()).head(len(frame))
 
@@ -38,7 +36,7 @@ def csv_header(shard: Shard) -> bytes:
 
 
 def count_labels(labels: Records) -> Counter[str]:
-    """Sessions under keys such as "segment 3", which can be added up and stored."""
+    """Count the sessions in all and by label, under keys such as "segment 3"."""
     counts = Counter({"sessions": len(labels)})
     for kind in ("segment", "interest"):
         ids, sizes = np.unique(labels[kind], return_counts=True)
@@ -47,9 +45,9 @@ def count_labels(labels: Records) -> Counter[str]:
 
 
 def resized(description: dict[str, Any], counts: Counter[str]) -> dict[str, Any]:
-    """A Model's description with the sizes of `count_labels`, so that it agrees with a file.
+    """A Model's description with the sizes from `count_labels`, so that it agrees with the file.
 
-    The Model's own are of the retained sessions, which a long input outlasts.
+    The Model's own sizes count only the retained sessions, and a long input has more than those.
     """
 
     def sized(profile: dict[str, Any], key: str) -> dict[str, Any]:

@@ -1,11 +1,9 @@
 """Writes data frames as JSON Lines, Parquet or CSV."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, Self, TypeAlias
 
 import polars as pl
 import polars.selectors as cs
@@ -13,6 +11,8 @@ import pyarrow as pa
 
 from streamclust.columns.rfc3339 import spell_times
 from streamclust.errors import UserError, writing
+
+Rows: TypeAlias = pl.DataFrame | pa.Table
 
 FORMATS = ("jsonl", "parquet", "csv")
 _ROW_GROUP = 1 << 16
@@ -24,7 +24,7 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
         writer.write(frame)
 
 
-def as_frame(rows: pl.DataFrame | pa.Table) -> pl.DataFrame:
+def as_frame(rows: Rows) -> pl.DataFrame:
     if isinstance(rows, pl.DataFrame):
         return rows
     # Column by column, since for a table Polars hands the work to its own threads and waits.
@@ -67,7 +67,7 @@ class TableWriter:
         self._file = self._unfinished.open("wb")
         self._parquet = _ParquetGroups(self._file) if self._format == "parquet" else None
 
-    def write(self, rows: pl.DataFrame | pa.Table) -> None:
+    def write(self, rows: Rows) -> None:
         with writing(self._path):
             if self._parquet:
                 self._parquet.write(rows.to_arrow() if isinstance(rows, pl.DataFrame) else rows)
@@ -128,7 +128,7 @@ def write_text(frame: pl.DataFrame, text_format: str, file: BinaryIO, is_first: 
 
 
 def with_text_times(frame: pl.DataFrame) -> pl.DataFrame:
-    """UTC times, of which none may be null, as RFC 3339."""
+    """Turn each column of UTC times into RFC 3339 text. None of the times may be null."""
     return frame.with_columns(
         spell_times(times.to_physical().to_numpy()).to_series().alias(times.name)
         for times in frame
@@ -138,6 +138,7 @@ def with_text_times(frame: pl.DataFrame) -> pl.DataFrame:
 
 def _for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
     """Flat columns, in which no text can be taken for a formula."""
+    # A list becomes JSON text. Polars encodes only structs, so `{"value":` and `}` are cut off.
     flat = frame.unnest(cs.struct(), separator=".").with_columns(
         pl.struct(value=name).struct.json_encode().str.slice(9).str.head(-1).alias(name)
         for name, kind in frame.schema.items()

@@ -1,7 +1,5 @@
 """Steps a replay's engine through the chunks of its input."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeAlias
@@ -11,8 +9,8 @@ import numpy as np
 from consumers.files.read import Chunk
 from streamclust.engine.inputs import Arrivals, CaughtUp, Closed, Ordered, Outputs
 from streamclust.formats.events import Rejection
+from streamclust.output.sinks import REJECTED, Sink
 from streamclust.output.summary import rejection_frame
-from streamclust.output.tables import TableWriter
 from streamclust.replay.pipeline import map_in_order, one_ahead
 from streamclust.replay.scratch import Scratch
 from streamclust.replay.sorting import ClickSorter
@@ -30,18 +28,18 @@ Stage: TypeAlias = Callable[[int], Callable[[int], None]]  # The same, with the 
 
 
 class Feeder:
-    """Gives the engine its inputs. Rejected records go to the file `rejected` and to `causes`."""
+    """Gives the engine its inputs. Rejected records go to `sink`, and are counted in `causes`."""
 
-    def __init__(
-        self, driver: Driver, rejected: TableWriter, causes: Rejections, *, is_served: bool
-    ) -> None:
+    def __init__(self, driver: Driver, sink: Sink, causes: Rejections, *, is_served: bool) -> None:
         self._driver, self._is_served = driver, is_served
-        self._rejected, self._causes = rejected, causes
+        self._sink, self._causes = sink, causes
         self._service, self._engine = driver.service, driver.service.engine
 
     def in_time_order(
         self, chunks: Iterator[Chunk], new_scratch: Callable[[], Scratch], begin_stage: Stage
     ) -> Iterator[Outputs]:
+        """Read and sort all the clicks first, and then step the engine through them."""
+
         def read(chunk: Chunk) -> tuple[str, Prepared]:
             return chunk.source, prepare(chunk.decode(), self._engine)
 
@@ -60,7 +58,7 @@ class Feeder:
                 step = partial(
                     self._engine.shard.sessionize, Ordered(clicks, min(last, horizon), last)
                 )
-                # Only HTTP could see it half done, and the lock would keep the learner waiting.
+                # The lock would keep the learner waiting, and only HTTP readers need it.
                 return self._service.change(step) if self._is_served else step()
 
             for closed in one_ahead(map(sessionize, one_ahead(sorter.batches()))):
@@ -68,6 +66,7 @@ class Feeder:
         yield from self._driver.step(Ordered(Clicks.empty(), horizon, END))
 
     def as_recorded(self, chunks: Iterator[Chunk]) -> Iterator[Outputs]:
+        """Step the engine through the records in the files' own order, as a daemon would."""
         for source, events in map_in_order(lambda chunk: (chunk.source, chunk.decode()), chunks):
             arrivals = Arrivals(events, np.zeros(len(events), np.int32))
             for outputs in self._driver.step(arrivals):
@@ -77,5 +76,5 @@ class Feeder:
 
     def _reject(self, source: str, rejections: list[Rejection]) -> None:
         if rejections:
-            self._rejected.write(rejection_frame(source, rejections))
+            self._sink.write(REJECTED, [rejection_frame(source, rejections)])
             self._causes.add(rejections)

@@ -1,18 +1,16 @@
 """One replay, from files to the output folder."""
 
-from __future__ import annotations
-
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
-from consumers.files.read import Position
+from consumers.files.inputs import Inputs
+from consumers.files.read import Chunk, Position
 from streamclust.columns.durations import SECOND
 from streamclust.engine.inputs import EndOfInput, Outputs
 from streamclust.engine.roles import Engine
@@ -20,10 +18,10 @@ from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
 from streamclust.output.ledger import Ledger, replacing
 from streamclust.output.schema import labelled_table
+from streamclust.output.sinks import SESSIONS, RowKind, Sink, publish, row_files
 from streamclust.output.summary import count_labels, csv_header, resized, write_json, write_report
-from streamclust.output.tables import TableWriter
+from streamclust.output.tables import Rows, TableWriter
 from streamclust.replay.feeding import Feeder, Progress
-from streamclust.replay.files import Files
 from streamclust.replay.pipeline import map_in_order, one_ahead
 from streamclust.replay.scratch import Scratch
 from streamclust.report.wording import counted
@@ -73,8 +71,20 @@ class ReplayResult(NamedTuple):
     warning: str | None  # That this run rejected too many of its records.
 
 
+class _FileSink:
+    """Writes each kind of row that has a file. The files appear when `stack` closes cleanly."""
+
+    def __init__(self, sessions: Path, stack: ExitStack) -> None:
+        files = reversed(row_files(sessions).items())  # The stack closes the last one first.
+        self._writers = {kind: stack.enter_context(TableWriter(path)) for kind, path in files}
+
+    def write(self, kind: RowKind, batches: Iterable[Rows]) -> None:
+        for rows in batches if kind in self._writers else ():
+            self._writers[kind].write(rows)
+
+
 class Replay:
-    """The outputs are replaced first and the state last, so a killed run can simply be repeated."""
+    """Replaces the outputs first and the state last, so a killed run can simply be repeated."""
 
     def __init__(
         self, options: ReplayOptions, settings: Settings, folder: StateFolder | None = None
@@ -91,28 +101,28 @@ class Replay:
             self._engine.start_from(read_state(options.state)["engine"])
         self.service = Service(self._engine)
         self._driver = Driver(self.service, job)
-        self._sessions_name = f"sessions.{settings.output.format}"
+        self._sessions_file = options.out / f"sessions.{settings.output.format}"
         self._rejections = Rejections()
+        # The records by what became of them, and the sessions by label, that the outputs cover.
+        self._tally, self._labels = Counter[str](), Counter[str]()
 
     def run(self, progress: Progress) -> ReplayResult:
         options = self._options
         options.out.mkdir(parents=True, exist_ok=True)
         known = [Position(*position) for position in self._stored.get("known", [])]
-        files = Files(options.files, self._settings.input, known if self._folder else None)
+        files = Inputs(options.files, self._settings.input, known if self._folder else None)
         before = replace(self._engine.shard.counts)
-        tally, labels = Counter[str](), Counter[str]()
         if self._folder:
             header = partial(csv_header, self._engine.shard)
-            ledger = Ledger(self._stored, options.out / self._sessions_name, header)
-            tally, labels = ledger.tally, ledger.labels
+            ledger = Ledger(self._stored, self._sessions_file, header)
+            self._tally, self._labels = ledger.tally, ledger.labels
             with ledger.adding() as staging:
-                self._write_rows(files, staging, tally, labels, progress)
+                self._write_rows(files, staging, progress)
             self._stored |= {**ledger.to_state(), "known": files.known}
         else:
-            gap_seconds = self._settings.sessions.gap / SECOND
-            with replacing(options.out / self._sessions_name, gap_seconds) as into:
-                self._write_rows(files, into, tally, labels, progress)
-        summary, description = self._describe(tally, labels)
+            with replacing(self._sessions_file, self._settings.sessions.gap / SECOND) as into:
+                self._write_rows(files, into, progress)
+        summary, description = self._describe()
         self.save()
         if unchecked := self._engine.shard.counts.unchecked - before.unchecked:
             log.warning(
@@ -123,69 +133,63 @@ class Replay:
         warning = self._rejections.warning(self._engine.shard.counts.read - before.read)
         return ReplayResult(summary, description, list(files.cut_off), warning)
 
-    def _write_rows(
-        self,
-        files: Files,
-        into: Path,
-        tally: Counter[str],
-        labels: Counter[str],
-        progress: Progress,
-    ) -> None:
-        """Write this run's sessions and rejections, and add its counts to `tally` and `labels`."""
+    def _write_rows(self, files: Inputs, into: Path, progress: Progress) -> None:
+        """Write this run's rows to the folder `into`, and add them to the counts."""
         options, before = self._options, self._engine.tally()
-        with (
-            TableWriter(into / "rejected.jsonl") as rejected,
-            TableWriter(into / self._sessions_name) as sessions,
-        ):
+        with ExitStack() as stack:
+            sink = _FileSink(into / self._sessions_file.name, stack)
             size = sum(path.stat().st_size for path in options.files if path.is_file())
-            chunks = files.chunks(progress("Reading", size or None))
-            feeder = Feeder(self._driver, rejected, self._rejections, is_served=options.serve)
+            chunks = _chunks(files, progress("Reading", size or None))
+            feeder = Feeder(self._driver, sink, self._rejections, is_served=options.serve)
             if options.as_recorded:
                 steps = feeder.as_recorded(chunks)
             else:
                 stage = partial(progress, "Learning" if options.learns else "Sessionizing")
                 steps = feeder.in_time_order(chunks, partial(self._scratch, share=1), stage)
-            closed = self._closed(steps)
+            closed = self._closed(steps, sink)
             if options.learns and not options.as_recorded:
                 tables = self._relabelled(closed, progress)
             else:
                 tables = map_in_order(self._table, one_ahead(closed))
             for table, counts in tables:
-                sessions.write(table)
-                labels.update(counts)
-        tally.update(self._engine.tally())
-        tally.subtract(before)
+                sink.write(SESSIONS, [table])
+                self._labels.update(counts)
+        self._tally.update(self._engine.tally())
+        self._tally.subtract(before)
 
     def save(self) -> None:
         if self._folder:
             state = {**self._stored, "engine": self._engine.to_state()}
             self._folder.save(state, self._engine.learner.erasures_completed)
 
-    def _closed(self, steps: Iterator[Outputs]) -> Iterator[Labelled]:
-        for outputs in steps:
+    def _closed(self, steps: Iterator[Outputs], sink: Sink) -> Iterator[Labelled]:
+        """Publish all but the closed sessions, which are yielded: they may be labelled again."""
+        for outputs in self._to_the_end(steps):
             self.service.model = self._engine.learner.model
+            publish([replace(outputs, closed=[])], self._engine.shard.features.names, sink)
             yield from outputs.closed
-        ending = EndOfInput(close_sessions=self._options.final or not self._folder)
-        for outputs in self._driver.step(ending) + self._driver.settle():
-            yield from outputs.closed
-        self.service.model = self._engine.learner.model
         # Even with no sessions, a file gets its header or schema.
         yield self._engine.shard.no_sessions()
 
+    def _to_the_end(self, steps: Iterator[Outputs]) -> Iterator[Outputs]:
+        yield from steps
+        ending = EndOfInput(close_sessions=self._options.final or not self._folder)
+        yield from self._driver.step(ending) + self._driver.settle()
+
     def _relabelled(
         self, closed: Iterator[Labelled], progress: Progress
-    ) -> Iterator[tuple[pa.Table, Counter[str]]]:
+    ) -> Iterator[tuple[Rows, Counter[str]]]:
         """Hold all the sessions back, then label them by the final Model."""
         learner = self._engine.learner
         first = serial = learner.learnt
 
-        def relabel(held: tuple[int, Callable[[], State]]) -> tuple[pa.Table, Counter[str]]:
+        def relabel(held: tuple[int, Callable[[], State]]) -> tuple[Rows, Counter[str]]:
             serial, ticket = held
             sessions = Sessions.from_state(ticket())
             components = self.service.read(lambda _: learner.components(serial, len(sessions)))
             return self._table(Labelled(sessions, learner.model.label(sessions), components))
 
-        # The learner needs the memory more: these are read back just once, in order.
+        # These are read back only once, in order, so most of the memory is left to the learner.
         with self._scratch(share=1 / 8) as scratch:
             held = []
             for sessions, _, _ in closed:
@@ -196,25 +200,30 @@ class Replay:
                 advance(len(table))
                 yield table, counts
 
-    def _table(self, labelled: Labelled) -> tuple[pa.Table, Counter[str]]:
-        return labelled_table(labelled, self._engine.shard.features.names), count_labels(
-            labelled.labels
-        )
+    def _table(self, labelled: Labelled) -> tuple[Rows, Counter[str]]:
+        table = labelled_table(labelled, self._engine.shard.features.names)
+        return table, count_labels(labelled.labels)
 
-    def _describe(
-        self, tally: Counter[str], labels: Counter[str]
-    ) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    def _describe(self) -> tuple[dict[str, Any], dict[str, Any] | None]:
         """Write the summary and, unless nothing was clustered, the Model's description."""
         out, learner = self._options.out, self._engine.learner
-        summary = {**self._engine.summary(tally), "sessions": labels["sessions"]}
+        summary = {**self._engine.summary(self._tally), "sessions": self._labels["sessions"]}
         write_json(out / "summary.json", summary)
         if self._options.sessions_only:
             for stale in ("segments.json", "report.html"):
                 (out / stale).unlink(missing_ok=True)
             return summary, None
-        description = resized(learner.model.describe(), labels)
+        description = resized(learner.model.describe(), self._labels)
         write_report(out, description, summary)
         return summary, description
 
     def _scratch(self, share: float) -> Scratch:
         return Scratch(self._options.out, int(share * self._settings.replay.memory_mb * MEGABYTE))
+
+
+def _chunks(files: Inputs, on_read: Callable[[int], None]) -> Iterator[Chunk]:
+    """The chunks that have records. `on_read` is told how many bytes on disk each chunk took."""
+    for chunk in files:
+        on_read(chunk.disk_bytes)
+        if len(chunk):
+            yield chunk

@@ -1,7 +1,5 @@
 """Holds batches for later: in memory while they fit, then in a file."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Callable, Sequence
@@ -20,9 +18,10 @@ Ticket: TypeAlias = Callable[[], Batch]  # Gives the batch back, on any thread.
 
 
 class Scratch:
-    """The file has no name, so it goes with the process however that ends.
+    """Takes batches, and returns for each a ticket that reads it back.
 
-    Nothing outlives the process, so arrays are written raw: `state.pack` takes thrice as long.
+    The file has no name, so it disappears however the process ends. No other process reads it, so
+    the arrays are written raw: `state.encoding.pack` takes three times as long.
     """
 
     def __init__(self, folder: Path, memory_bytes: int) -> None:
@@ -31,10 +30,12 @@ class Scratch:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
 
     def keep(self, batch: Batch) -> Ticket:
+        """Hold the batch in memory if there is room, and otherwise in the file."""
         self._held_bytes += size_of(batch)
         return (lambda: batch) if self._held_bytes <= self.memory_bytes else self.spill(batch)
 
     def spill(self, batch: Batch) -> Ticket:
+        """Write the batch to the file."""
         with writing(self._folder):
             readers = {key: self._write(array) for key, array in _arrays_of(batch).items()}
             self._file.flush()
@@ -70,7 +71,7 @@ def size_of(batch: Batch) -> int:
 
 
 def _arrays_of(batch: Batch) -> dict[int, NDArray[Any]]:
-    """Each only once: columns of text often share their buffer."""
+    """The batch's arrays by their `id`, since columns of text often share one buffer."""
     return {id(part): part for column in batch.values() for part in _parts(column)}
 
 

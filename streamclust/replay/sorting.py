@@ -1,7 +1,5 @@
 """Puts any number of clicks in time order, in bounded memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -48,7 +46,7 @@ class ClickSorter:
             self._spill()
 
     def batches(self) -> Iterator[Clicks]:
-        """Give up all the clicks, in order."""
+        """All the clicks in time order. The sorter is left empty."""
         blocks, self._spilled, self._held = self._spilled + self._held, [], []
         return _merge(blocks, self._batch_clicks)
 
@@ -79,7 +77,10 @@ def _greatest_overlap(blocks: list[_Block]) -> int:
 
 
 def _merge(blocks: list[_Block], batch_clicks: int) -> Iterator[Clicks]:
-    """Open blocks by their earliest click. What is no later than the next block's is final."""
+    """Merge the blocks, opening each in the order of its earliest click.
+
+    A click is yielded once it is no later than the earliest click of every unopened block.
+    """
     blocks.sort(key=lambda block: block.earliest, reverse=True)
     opened: list[Clicks] = []
     fresh = 0

@@ -1,6 +1,7 @@
-"""Changes a stopped group's roles. One transaction moves every open session, so none is in both."""
+"""Starts a new group, or moves a stopped one between the role "all" and a learner with workers.
 
-from __future__ import annotations
+One transaction moves every open session, so none is ever in both the learner and a shard.
+"""
 
 import logging
 from collections.abc import Iterable
@@ -16,10 +17,11 @@ from streamclust.daemon.kafka.durable.task import Task
 from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.streams.learning import LearnerStream
 from streamclust.daemon.kafka.streams.worker import ShardStream
-from streamclust.daemon.kafka.wire.outputs import model_batches
+from streamclust.daemon.kafka.wire.outputs import TopicSink
 from streamclust.engine.handover import as_learner, as_whole, deal_out
 from streamclust.engine.inputs import Outputs
 from streamclust.errors import UserError
+from streamclust.output.sinks import publish
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +33,13 @@ def begin_group(context: Context, member: GroupMember, committer: Committer, new
         if not all(map(is_vacant, journals)):  # The learner lost its state, and the shards did not.
             new.engine = as_learner(new.engine, shared.shards)
             new.place = new.place._replace(offsets={})
-    published = model_batches([Outputs([new.engine.learner.model])], context.topics)
-    _commit(committer, member, new, [], published)
+    sink = TopicSink(context.topics)
+    publish([Outputs([new.engine.learner.model])], new.engine.shard.features.names, sink)
+    _commit(committer, member, new, [], sink.take())
 
 
 def hand_out(context: Context, member: GroupMember, committer: Committer, whole: Task) -> None:
-    """Write each shard's first snapshot, from which a worker recovers as from any other."""
+    """Divide the open sessions among the shards, as snapshots that the workers recover from."""
     shared, sealed = context.shared, []
     log.info("dealing the open sessions out to %d shards", shared.shards)
     inboxes = context.cluster.end_offsets(shared.shard_inbox)
@@ -53,7 +56,7 @@ def hand_out(context: Context, member: GroupMember, committer: Committer, whole:
 
 
 def gather_in(context: Context, member: GroupMember, committer: Committer, learner: Task) -> None:
-    """Finish what the workers left on its way, then take their sessions and retire the shards."""
+    """Process what is left in the inboxes, then merge the shards into the learner's engine."""
     with ExitStack() as clients:
         workers = join(context, clients, as_worker=True)
         workers.take()
@@ -76,7 +79,7 @@ def gather_in(context: Context, member: GroupMember, committer: Committer, learn
 
 
 def clear_shards(context: Context) -> None:
-    """Once they are gathered in, no visitor may be left in their topics for an erasure to miss."""
+    """Empty the shards' topics after `gather_in`, since no later erasure would reach them."""
     shared = context.shared
     context.cluster.trim(
         {

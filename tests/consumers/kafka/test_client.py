@@ -41,7 +41,7 @@ class Owner:
 
     def commit(self, step, *values, pause=None):
         def outputs():
-            yield Batch(self.topics.sessions.name, values)
+            yield Batch(self.topics.outputs["sessions"].name, values)
             if pause:
                 pause()
 
@@ -69,7 +69,7 @@ def outcome(elect, cluster):
     def look():
         with elect() as successor:
             step = last_committed_step(successor.group.committed(successor.topics.input).values())
-            return list(read_values(cluster, successor.topics.sessions, 0, 0, 20)), step
+            return list(read_values(cluster, successor.topics.outputs["sessions"], 0, 0, 20)), step
 
     return look
 
@@ -106,7 +106,9 @@ def test_a_timed_out_transaction_fails_aloud(cluster, elect, outcome):
 
         def outlast_the_timeout():
             owner.writer.flush()
-            list(read_values(cluster, owner.topics.sessions, 0, 0, 20))  # Waits for the abort.
+            list(
+                read_values(cluster, owner.topics.outputs["sessions"], 0, 0, 20)
+            )  # Waits for the abort.
 
         with pytest.raises(KafkaError):
             owner.commit(1, b"slow", pause=outlast_the_timeout)
@@ -130,7 +132,7 @@ def test_a_former_member_cannot_commit_though_its_writer_is_not_fenced(cluster, 
         successor = clients.enter_context(closing(cluster.join(name, former.topics.journal.name)))
         eventually(lambda: successor.poll(1))
         writer.begin()
-        writer.send(Batch(former.topics.sessions.name, [b"stale"]))
+        writer.send(Batch(former.topics.outputs["sessions"].name, [b"stale"]))
         writer.flush()
         with pytest.raises(KafkaError, match="committing offsets"):
             writer.send_offsets({(name, 0): Committed(1, "")}, former.membership)
@@ -159,7 +161,7 @@ def test_a_member_that_was_thrown_out_cannot_commit_on_joining_again(broker, nam
 def test_a_commit_that_the_broker_does_not_answer_ends_at_its_deadline(broker, elect, outcome):
     with elect(timeout="2s") as owner:
         owner.writer.begin()
-        owner.writer.send(Batch(owner.topics.sessions.name, [b"maybe"]))
+        owner.writer.send(Batch(owner.topics.outputs["sessions"].name, [b"maybe"]))
         owner.writer.flush()
         owner.writer.send_offsets(
             {(owner.topics.input.name, 0): Committed(1, "streamclust step 1")}, owner.membership

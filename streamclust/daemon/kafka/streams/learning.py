@@ -1,15 +1,12 @@
 """The streams of the one instance that learns: in the role "all", and in the role "learner"."""
 
-from __future__ import annotations
-
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from itertools import chain
 
 import numpy as np
 
-from consumers.kafka.client import Batch, Topic
+from consumers.kafka.client import Topic
 from streamclust.columns.arrays import Bools
 from streamclust.columns.durations import SECOND
 from streamclust.daemon.idleness import Idleness
@@ -20,13 +17,7 @@ from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.streams.source import InputTopic
 from streamclust.daemon.kafka.streams.stream import Stream
 from streamclust.daemon.kafka.wire.inbox import LEARNER, Message, addressed
-from streamclust.daemon.kafka.wire.outputs import (
-    assignment_batches,
-    model_batches,
-    rejected_batches,
-    session_batches,
-)
-from streamclust.engine.inputs import CaughtUp, EndOfInput, Erase, Outputs, Reconciled
+from streamclust.engine.inputs import CaughtUp, EndOfInput, Erase, Reconciled
 from streamclust.engine.roles import LearnerEngine
 from streamclust.errors import UserError
 from streamclust.runner.rejections import Rejections
@@ -68,7 +59,7 @@ class _Learning(Stream):
     def _tend_reconcile(self) -> None:
         task, now = self._task, self._runtime.monotonic()
         if self._reconcile and self._reconcile.done():
-            # Recovery loads the fit, but rebuilds the tree and the graph as the job did.
+            # A recovery would rebuild the tree and the graph as the job did, so its time counts.
             task.snapshots.redo += now - self._reconcile_begun_at
             ended, self._reconcile = self._reconcile.result(), None
             self._outputs += task.give(ended)
@@ -83,13 +74,6 @@ class _Learning(Stream):
     def _carry_out(self, change: Command | Erase) -> None:
         self._outputs += self._task.give(change)
 
-    def _encode(self, outputs: Sequence[Outputs]) -> Iterable[Batch]:
-        return chain(
-            model_batches(outputs, self._topics),
-            session_batches(outputs, self._topics, self._engine.shard.features.names),
-            assignment_batches(outputs, self._topics),
-        )
-
     def _commit(self, *, whole: bool = False) -> None:
         super()._commit(whole=whole)
         self._service.status.erasures_completed = self._task.snapshots.erasures_completed
@@ -98,13 +82,13 @@ class _Learning(Stream):
 
 
 class WholeStream(_Learning):
-    """From the input to the outputs, through one engine."""
+    """The role "all": reads the input topic, and writes every output from one engine."""
 
     def __init__(
         self, context: Context, member: GroupMember, committer: Committer, task: Task
     ) -> None:
         super().__init__(context, member, committer, task)
-        self._sent_at = np.empty(0, np.int64)  # Of the events in the coming transaction.
+        self._sent_at = np.empty(0, np.int64)  # When each uncommitted event reached Kafka.
         self._settled_at = self._runtime.monotonic()
         self._rejections, self._read_before = Rejections(), self._engine.shard.counts.read
         self._open(self._topics.input)
@@ -132,7 +116,8 @@ class WholeStream(_Learning):
         settings, offsets = self._options.settings, self._offsets_in(topic)
         self._topics = self._topics._replace(input=topic)
         self._source = InputTopic(self._cluster, topic, offsets, settings, self._runtime)
-        # A restart in the night keeps the closing clock. Otherwise all begin as active.
+        # If all partitions were idle and still have nothing new, they stay idle, so that a restart
+        # at night does not delay the closing of sessions. Otherwise all begin as active.
         asleep = self._engine.shard.watermarks.idle.all() and self._source.is_caught_up.all()
         idle, now = np.full(topic.partitions, asleep), self._source.read_at
         self._idleness = Idleness(idle, settings.sessions, now, is_finite=self._options.until_end)
@@ -169,9 +154,7 @@ class WholeStream(_Learning):
             [outputs] = task.deliver([arrivals], noted)
             self._outputs.append(outputs)
             self._rejections.add(outputs.rejected)
-            self._batches.append(
-                rejected_batches(outputs.rejected, partitions, offsets, self._topics)
-            )
+            self._reject(outputs.rejected, partitions, offsets)
             task.snapshots.redo += source.busy_elsewhere
         # On a busy input there is always something to settle, and a step has a cost of its own.
         if not delivery or source.read_at - self._settled_at >= SETTLE_INTERVAL:
@@ -188,7 +171,7 @@ class WholeStream(_Learning):
 
 
 class LearnerStream(_Learning):
-    """From the workers' closed sessions to session records, and Models for the workers."""
+    """The role "learner": publishes the sessions that workers close, and sends them Models."""
 
     def __init__(
         self, context: Context, member: GroupMember, committer: Committer, task: Task
@@ -197,7 +180,7 @@ class LearnerStream(_Learning):
         self._sent: Model | None = None
         self._sent_at = self._runtime.monotonic() - MODEL_INTERVAL
         self._read_at = self._erased_at = self._runtime.monotonic()
-        self._reminded: dict[int, int] = {}  # How many erasures each shard knew of then.
+        self._reminded: dict[int, int] = {}  # Each shard's erasure count when last reminded.
         self._open_inbox()
 
     def _read(self) -> None:
@@ -216,7 +199,7 @@ class LearnerStream(_Learning):
         self._remind_shards()
 
     def _remind_shards(self) -> None:
-        """A shard that has accepted a loss of its state knows of no erasure."""
+        """Send the erasures again to any shard that lacks some, as after a loss of its state."""
         if self._read_at - self._erased_at < REMIND_AFTER:
             return
         erasures = self._engine.erasures.entries
@@ -233,7 +216,7 @@ class LearnerStream(_Learning):
             self._tell_shards(change)
 
     def _tell_shards(self, message: Message, shards: Sequence[int] = ()) -> None:
-        """All of them, unless some are named."""
+        """Send a message to `shards`, or by default to every shard."""
         inbox = self._context.shared.shard_inbox
         self._batches.append(
             addressed(message, LEARNER, inbox, *(shards or range(inbox.partitions)))

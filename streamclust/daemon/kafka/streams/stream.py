@@ -1,7 +1,5 @@
 """The loop of an instance that runs engines: read, step them, commit."""
 
-from __future__ import annotations
-
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,34 +8,39 @@ from itertools import chain
 
 from consumers.kafka.client import Batch, KafkaError, Topic
 from consumers.kafka.cursor import Cursor
+from streamclust.columns.arrays import Codes, Ints
 from streamclust.columns.durations import SECOND
 from streamclust.daemon.kafka.durable.commit import Committer
 from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.durable.task import Task
 from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.wire.inbox import Mail, collect
+from streamclust.daemon.kafka.wire.outputs import TopicSink, rejection_rows
 from streamclust.engine.inputs import Outputs
+from streamclust.formats.events import Rejection
+from streamclust.output.sinks import REJECTED, publish
 
 log = logging.getLogger(__name__)
 
-CHECK_INTERVAL = SECOND  # Between looks at the topics and at where they end.
+CHECK_INTERVAL = SECOND  # How often a stream checks that its topics exist, and where they end.
 
 
 class Stream(ABC):
-    """Lasts from a recovery to a stop, a rebalance or the first `KafkaError`."""
+    """Steps some engines and commits what they give, one transaction for each turn of the loop.
+
+    A stream lasts from a recovery until a stop, a rebalance or the first `KafkaError`.
+    """
 
     def __init__(
         self, context: Context, member: GroupMember, committer: Committer, tasks: Sequence[Task]
     ) -> None:
-        self._context, self._member, self._committer, self._tasks = (
-            context,
-            member,
-            committer,
-            tasks,
-        )
+        self._context, self._tasks = context, tasks
+        self._member, self._committer = member, committer
         self._options, self._runtime, self._service, self._cluster, self._topics, _ = context
-        self._outputs: list[Outputs] = []  # This and the next are for the coming transaction.
-        self._batches: list[Iterable[Batch]] = []
+        # These three hold what the next transaction will write.
+        self._outputs: list[Outputs] = []
+        self._sink = TopicSink(self._topics)
+        self._batches: list[Iterable[Batch]] = []  # Records for the internal topics.
         self._checked_at = self._runtime.monotonic()
         self._clients = ExitStack()
         self._inbox: Cursor | None = None
@@ -45,15 +48,12 @@ class Stream(ABC):
 
     @abstractmethod
     def _read(self) -> None:
-        """Give the engines what has come."""
-
-    @abstractmethod
-    def _encode(self, outputs: Sequence[Outputs]) -> Iterable[Batch]: ...
+        """Read what has arrived, and step the engines with it."""
 
     def begin(self, first: Iterable[Batch] = ()) -> bool:
-        """Commit `first`, and any snapshot that the coming steps need to be repeated from.
+        """Commit `first`, and a snapshot of each engine that has none to recover from.
 
-        False, with nothing written, if the group has changed meanwhile.
+        If the group has changed meanwhile, it writes nothing and returns False.
         """
         if not self._member.is_unchanged():
             return False
@@ -76,7 +76,7 @@ class Stream(ABC):
         self._checkpoint()
 
     def drain(self) -> None:
-        """Take all that is in the inboxes, to which nobody may be adding."""
+        """Process all that is in the inboxes. Nobody may be adding to them."""
         is_member = self.begin()
         while is_member and any(self._inbox_lag().values()):
             self._turn()
@@ -102,8 +102,13 @@ class Stream(ABC):
             self._commit()
         self._service.status.inbox_lag = self._inbox_lag()
 
+    def _reject(self, rejected: Sequence[Rejection], partitions: Codes, offsets: Ints) -> None:
+        rows = rejection_rows(rejected, self._topics.input.name, partitions, offsets)
+        self._sink.write(REJECTED, rows)
+
     def _commit(self, *, whole: bool = False) -> None:
-        batches = chain(self._encode(self._outputs), *self._batches)
+        publish(self._outputs, self._tasks[0].engine.shard.features.names, self._sink)
+        batches = chain(self._sink.take(), *self._batches)
         sealed = [task.seal(self._member, whole=whole) for task in self._tasks]
         self._committer.commit(batches, sealed)
         self._outputs, self._batches = [], []
@@ -113,7 +118,7 @@ class Stream(ABC):
         self._service.model = max(models, key=lambda model: model.version)
 
     def _checkpoint(self) -> None:
-        """Write whole snapshots in one transaction, of the engines that it still has."""
+        """Before a stop, commit a whole snapshot of each engine that this instance still owns."""
         self._tasks = [task for task in self._tasks if task.home.partition in self._member.kept]
         for task in self._tasks:
             task.begin_snapshot()
@@ -122,7 +127,7 @@ class Stream(ABC):
 
     def _check(self) -> None:
         self._checked_at = self._runtime.monotonic()
-        known = [*self._topics, *(self._context.shard_topics or ())]
+        known = [self._topics.input, *self._topics.written, *(self._context.shard_topics or ())]
         found = self._cluster.describe([topic.name for topic in known])
         for topic in known:
             if topic.name not in found or found[topic.name].id != topic.id:
@@ -132,10 +137,10 @@ class Stream(ABC):
             self._inbox_ends = self._cluster.end_offsets(self._inbox.topic)
 
     def _check_input(self, topic: Topic) -> None:  # noqa: B027
-        """The input as it is now, for a stream that reads it."""
+        """Lets a stream that reads the input react to its current state, such as new partitions."""
 
     def _offsets_in(self, topic: Topic) -> dict[int, int]:
-        """Of the input's partitions that go with these engines, added ones too."""
+        """Where to read next in each input partition that these engines own, new ones included."""
         if topic.partitions > self._topics.input.partitions:
             log.info("%s now has %d partitions", topic.name, topic.partitions)
         first = dict(enumerate(self._cluster.first_offsets(topic)))
@@ -154,7 +159,7 @@ class Stream(ABC):
         self._inbox = self._clients.enter_context(closing(cursor))
 
     def _collect(self, seconds: float) -> Mapping[int, Mail]:
-        """Each engine's mail, all of which it must be given."""
+        """Read each engine's inbox. The offsets move on, so the caller must deliver all of it."""
         assert self._inbox is not None
         mail, positions = collect(self._inbox, seconds), self._inbox.positions()
         for task in self._tasks:

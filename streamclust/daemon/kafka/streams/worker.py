@@ -1,13 +1,12 @@
 """A worker's stream: it deals its share of the input out to all shards, and runs its own."""
 
-from __future__ import annotations
-
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from consumers.kafka.client import Batch, Topic
+from consumers.kafka.client import Topic
 from streamclust.columns.durations import SECOND
 from streamclust.daemon.kafka.durable.commit import Committer
 from streamclust.daemon.kafka.durable.membership import GroupMember
@@ -18,7 +17,6 @@ from streamclust.daemon.kafka.streams.source import InputTopic
 from streamclust.daemon.kafka.streams.stream import CHECK_INTERVAL, Stream
 from streamclust.daemon.kafka.wire.delivery import Delivery
 from streamclust.daemon.kafka.wire.inbox import Mail, News, addressed
-from streamclust.daemon.kafka.wire.outputs import assignment_batches, rejected_batches
 from streamclust.engine.inputs import Closed, Outputs, Routed, ShardReport
 from streamclust.engine.roles import WorkerEngine
 from streamclust.sessions.batch import Sessions
@@ -30,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class ShardStream(Stream):
-    """From the shards' inboxes to assignments, and closed sessions for the learner."""
+    """Steps shards through their inboxes, and sends their closed sessions to the learner."""
 
     def __init__(
         self, context: Context, member: GroupMember, committer: Committer, tasks: Sequence[Task]
@@ -53,7 +51,8 @@ class ShardStream(Stream):
                 tick = idleness.tick(mail.news)
                 outputs = (task.give(tick) if tick else []) + self._deliver(task, mail)
                 closed += [b.sessions for each in outputs for b in each.closed if len(b.sessions)]
-                self._outputs += outputs
+                # The learner publishes the closed sessions, once it has given them components.
+                self._outputs += (replace(each, closed=[]) for each in outputs)
         self._tell_learner(closed)
 
     def _deliver(self, task: Task, mail: Mail) -> list[Outputs]:
@@ -63,8 +62,7 @@ class ShardStream(Stream):
             if isinstance(given, Routed) and each.rejected:
                 partitions = np.concatenate([block.partition for block in given.blocks])
                 offsets = np.concatenate([block.offset for block in given.blocks])
-                late = rejected_batches(each.rejected, partitions, offsets, self._topics)
-                self._batches.append(late)
+                self._reject(each.rejected, partitions, offsets)
         return outputs
 
     def _tell_learner(self, closed: Sequence[Sessions]) -> None:
@@ -73,14 +71,10 @@ class ShardStream(Stream):
             return
         reports, self._reported_at = list(map(_report, self._tasks)), now
         if closed or reports != self._reports:
-            sessions = Sessions.concat(
-                closed or [self._tasks[0].engine.shard.no_sessions().sessions]
-            )
+            shard = self._tasks[0].engine.shard
+            sessions = Sessions.concat(closed) if closed else shard.no_sessions().sessions
             topic, self._reports = self._context.shared.closed, reports
             self._batches.append(addressed(Closed(sessions, reports), self._sender, topic, 0))
-
-    def _encode(self, outputs: Sequence[Outputs]) -> Iterable[Batch]:
-        return assignment_batches(outputs, self._topics)
 
 
 class WorkerStream(ShardStream):
@@ -92,7 +86,7 @@ class WorkerStream(ShardStream):
         super().__init__(context, member, committer, tasks)
         self._source: InputTopic | None = None
         self._is_held = False
-        # These need no recovery: the blocks carry what they agreed on, and they soon agree again.
+        # The clocks are not stored. The blocks carry their results, and new ones soon catch up.
         self._clocks = Clocks()
         self._open(self._topics.input)
 
@@ -105,7 +99,7 @@ class WorkerStream(ShardStream):
         narrower, offsets = self._source, self._offsets_in(topic)
         self._topics = self._topics._replace(input=topic)
         self._checked_wall, self._has_news = self._runtime.wall(), True
-        self._newest = np.full(topic.partitions, BEGINNING)  # Of what it has dealt out.
+        self._newest = np.full(topic.partitions, BEGINNING)  # The latest time dealt from each.
         if offsets:
             self._source = InputTopic(
                 self._cluster, topic, offsets, self._options.settings, self._runtime
@@ -122,7 +116,7 @@ class WorkerStream(ShardStream):
             self._check_readers()
 
     def _check_readers(self) -> None:
-        """Kafka keeps the internal topics until they are read, so a slow reader slows the input."""
+        """Pause the input while the learner or a shard is far behind, so no backlog piles up."""
         shared, options, unread = self._context.shared, self._options, 0
         for group, topic in (
             (options.group, shared.closed),
@@ -153,14 +147,11 @@ class WorkerStream(ShardStream):
         return self._step_shards(0)
 
     def _deal(self, source: InputTopic, delivery: Delivery | None) -> None:
-        """Every shard gets a block, since even an empty one moves its watermark."""
+        """Send each shard a block of its visitors' clicks. An empty one still moves a watermark."""
         admitted, offsets = Admitted.empty(), np.empty(0, np.int64)
         if delivery:
             arrivals, sent_at, partitions, offsets = delivery
-            malformed = rejected_batches(
-                arrivals.events.rejected, partitions, offsets, self._topics
-            )
-            self._batches.append(malformed)
+            self._reject(arrivals.events.rejected, partitions, offsets)
             engines = (task.engine for task in self._tasks)
             best_informed = max(engines, key=lambda it: len(it.erasures))
             assert isinstance(best_informed, WorkerEngine)
@@ -172,7 +163,7 @@ class WorkerStream(ShardStream):
         erasures = np.zeros(len(self._newest), np.int64)
         for task in self._tasks:
             erasures[list(task.place.offsets)] = len(task.engine.erasures)
-        # Once a second is enough, and `_has_news` comes round that often.
+        # Settling the clocks once a second is enough, and `_has_news` is set that often.
         settled = self._clocks.settle(is_caught_up & self._has_news, self._runtime.wall())
         for shard, block in enumerate(deal(admitted, offsets, settled, erasures, inbox.partitions)):
             news = News(block, source.is_read, is_caught_up, self._checked_wall)

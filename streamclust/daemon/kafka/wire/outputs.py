@@ -1,89 +1,52 @@
-"""The engine's outputs as Kafka records."""
-
-from __future__ import annotations
+"""The sink that turns an engine's rows into records for the group's output topics."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
 import polars as pl
 
 from consumers.kafka.client import MAX_RECORD_BYTES, Batch
 from streamclust.columns.arrays import Codes, Ints
 from streamclust.columns.strings import Strings
 from streamclust.daemon.kafka.wire.topics import Topics
-from streamclust.engine.inputs import Outputs
 from streamclust.formats.events import Rejection
-from streamclust.output.schema import assignment_frame, labelled_frame
-from streamclust.output.tables import with_text_times
-from streamclust.segments.labelling.labels import Labelled
-from streamclust.sessions.batch import PART, Sessions, parts
+from streamclust.output.sinks import MODELS, ROW_KINDS, SESSIONS, RowKind, compact_json
+from streamclust.output.tables import Rows, as_frame, with_text_times
 
 
-def model_batches(outputs: Sequence[Outputs], topics: Topics) -> Iterator[Batch]:
-    for model in (model for each in outputs for model in each.models):
-        yield Batch(topics.models.name, [_json(model.describe())], Strings.of(["model"]))
+class TopicSink:
+    """Holds rows until a transaction takes them. They are encoded only as they are sent."""
 
+    def __init__(self, topics: Topics) -> None:
+        self._topics = topics.outputs
+        self._held: list[tuple[RowKind, Iterable[Rows]]] = []
 
-def session_batches(
-    outputs: Sequence[Outputs], topics: Topics, feature_names: Sequence[str]
-) -> Iterator[Batch]:
-    for labelled in _in_parts([batch for each in outputs for batch in each.closed]):
-        lines = _json_lines(labelled_frame(labelled, feature_names))
-        if max(map(len, lines)) > MAX_RECORD_BYTES:
+    def write(self, kind: RowKind, batches: Iterable[Rows]) -> None:
+        self._held.append((kind, batches))
+
+    def take(self) -> Iterator[Batch]:
+        """The records of all that was written since the last call, in the order of `ROW_KINDS`."""
+        held, self._held = sorted(self._held, key=lambda it: ROW_KINDS.index(it[0])), []
+        return (self._encode(kind, as_frame(rows)) for kind, batches in held for rows in batches)
+
+    def _encode(self, kind: RowKind, frame: pl.DataFrame) -> Batch:
+        topic = self._topics[kind.name].name
+        if kind is MODELS:  # They share one key, so that compaction keeps the latest.
+            return Batch(topic, [frame["description"].item().encode()], Strings.of(["model"]))
+        lines = with_text_times(frame).to_struct().struct.json_encode().cast(pl.Binary).to_list()
+        if kind is SESSIONS and max(map(len, lines)) > MAX_RECORD_BYTES:
             lines = list(map(_shortened, lines))
-        yield Batch(topics.sessions.name, lines, labelled.sessions.visitors)
+        return Batch(topic, lines, Strings.from_series(frame[kind.key]) if kind.key else None)
 
 
-def assignment_batches(outputs: Sequence[Outputs], topics: Topics) -> Iterator[Batch]:
-    for labelled in _in_parts([batch for each in outputs for batch in each.changes]):
-        lines = _json_lines(assignment_frame(labelled))
-        yield Batch(topics.assignments.name, lines, labelled.sessions.visitors)
-
-
-def rejected_batches(
-    rejected: Sequence[Rejection], partitions: Codes, offsets: Ints, topics: Topics
-) -> Iterator[Batch]:
-    """`partitions` and `offsets` place each record."""
-    if not rejected:
-        return
-    records, reasons, details = zip(*rejected, strict=True)
-    frame = pl.DataFrame(
-        {
-            "topic": topics.input.name,
-            "partition": partitions[list(records)],
-            "offset": offsets[list(records)],
-            "reason": reasons,
-            "detail": details,
-        }
-    )
-    yield Batch(topics.rejected.name, _json_lines(frame))
-
-
-def _in_parts(batches: Sequence[Labelled]) -> Iterator[Labelled]:
-    """Large batches cut up, and small ones joined: a frame has a cost of its own."""
-    run: list[Labelled] = []
-    for sessions, labels, components in (batch for batch in batches if len(batch.labels)):
-        for rows in parts(len(sessions)):
-            run.append(Labelled(sessions.take(rows), labels[rows], components[rows]))
-            if sum(len(part.labels) for part in run) >= PART:
-                yield _joined(run)
-                run = []
-    if run:
-        yield _joined(run)
-
-
-def _joined(run: Sequence[Labelled]) -> Labelled:
-    sessions, labels, components = zip(*run, strict=True)
-    return Labelled(Sessions.concat(sessions), np.concatenate(labels), np.concatenate(components))
-
-
-def _json_lines(frame: pl.DataFrame) -> list[bytes]:
-    return with_text_times(frame).to_struct().struct.json_encode().cast(pl.Binary).to_list()
-
-
-def _json(document: object) -> bytes:
-    return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
+def rejection_rows(
+    rejected: Sequence[Rejection], topic: str, partitions: Codes, offsets: Ints
+) -> Iterator[Rows]:
+    """Where each rejected record is, and what was wrong. Its `record` indexes the two arrays."""
+    if rejected:
+        records, reasons, details = map(list, zip(*rejected, strict=True))
+        places = {"topic": topic, "partition": partitions[records], "offset": offsets[records]}
+        yield pl.DataFrame({**places, "reason": reasons, "detail": details})
 
 
 def _shortened(line: bytes) -> bytes:
@@ -94,5 +57,6 @@ def _shortened(line: bytes) -> bytes:
     pages = session["pages"]
     while session["pages"] and len(line) > MAX_RECORD_BYTES:
         kept = len(session["pages"]) // 2
-        line = _json(session := session | {"pages": pages[:kept], "pages_cut": len(pages) - kept})
+        session |= {"pages": pages[:kept], "pages_cut": len(pages) - kept}
+        line = compact_json(session).encode()
     return line

@@ -1,7 +1,5 @@
 """The topics of one group, and their creation."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,6 +7,7 @@ from typing import NamedTuple
 from consumers.kafka.client import Cluster, Topic
 from consumers.kafka.connect import await_topics
 from streamclust.errors import UserError
+from streamclust.output.sinks import MODELS, ROW_KINDS
 
 _HOUR_MS = 3_600_000
 
@@ -21,29 +20,23 @@ _LATEST = {"cleanup.policy": "compact"}
 _MODELS = _LATEST | {"min.compaction.lag.ms": str(7 * 24 * _HOUR_MS)}
 
 
-class Topics(NamedTuple):
-    """The input, then `GROUP.` and each field's name."""
+class Home(NamedTuple):
+    """The partition of each topic that holds one engine's state, and what others send it.
 
-    input: Topic
-    sessions: Topic
-    assignments: Topic
-    models: Topic
-    rejected: Topic
-    owners: Topic
+    The input's partitions are shared out likewise: partition n goes to engine n modulo the count.
+    """
+
+    partition: int
     journal: Topic
     snapshots: Topic
+    inbox: Topic | None
 
-    @property
-    def written(self) -> tuple[Topic, ...]:
-        return self[1:]
-
-    def home(self, shards: ShardTopics | None = None) -> Home:
-        """Of the engine that learns."""
-        return Home(0, self.journal, self.snapshots, shards and shards.closed)
+    def reads(self, input_partition: int) -> bool:
+        return input_partition % self.journal.partitions == self.partition
 
 
 class ShardTopics(NamedTuple):
-    """Those that only a group in roles has. They are named likewise, with `-` for `_`."""
+    """The topics that only a group in roles has. They are named as `_name` says."""
 
     closed: Topic
     shard_inbox: Topic
@@ -58,47 +51,46 @@ class ShardTopics(NamedTuple):
         return Home(shard, self.shard_journal, self.shard_snapshots, self.shard_inbox)
 
 
-class Home(NamedTuple):
-    """The partition of each topic that holds one engine's state, and what others send it.
+class Topics(NamedTuple):
+    """The topics of every group. Its own are named `GROUP.` and then the field or kind of row."""
 
-    The input's partitions are shared out likewise: each goes with the engine of its remainder.
-    """
-
-    partition: int
+    input: Topic
+    outputs: Mapping[str, Topic]  # By the name of each of `ROW_KINDS`.
+    owners: Topic
     journal: Topic
     snapshots: Topic
-    inbox: Topic | None
 
-    def reads(self, input_partition: int) -> bool:
-        return input_partition % self.journal.partitions == self.partition
+    @property
+    def written(self) -> tuple[Topic, ...]:
+        return (*self.outputs.values(), self.owners, self.journal, self.snapshots)
+
+    def home(self, shards: ShardTopics | None = None) -> Home:
+        """The home of the engine that learns."""
+        return Home(0, self.journal, self.snapshots, shards and shards.closed)
 
 
 class _Wanted(NamedTuple):
     partitions: int
     config: Mapping[str, str] = {}
-    required: Mapping[str, str] | None = None  # Of an internal topic that exists already.
+    required: Mapping[str, str] | None = None  # Settings that an existing internal topic needs.
 
 
 def prepare_topics(cluster: Cluster, input_name: str, group: str) -> Topics:
     """Look the topics up, having created those of the group that are missing."""
     if not re.fullmatch(r"[\w.-]{1,200}", group, re.ASCII):
         raise UserError("--group starts topics' names: use up to 200 letters, digits, ., _ and -")
-    if input_name in (_name(group, kind) for kind in Topics._fields[1:] + ShardTopics._fields):
+    own = [*(kind.name for kind in ROW_KINDS), *Topics._fields[2:], *ShardTopics._fields]
+    if input_name in (_name(group, kind) for kind in own):
         raise UserError(f"the group {group} writes to {input_name}, so it cannot read it too")
     found = cluster.describe([input_name])
     if not found:
         raise UserError(f"the topic {input_name} does not exist")
-    by_visitor, state = _Wanted(found[input_name].partitions), _Wanted(1, _STATE, _KEEP_ALL)
-    wanted = {
-        "sessions": by_visitor,
-        "assignments": by_visitor,
-        "models": _Wanted(1, _MODELS),
-        "rejected": _Wanted(1),
-        "owners": _Wanted(1, _LATEST, _LATEST),
-        "journal": state,
-        "snapshots": state,
-    }
-    return Topics(found[input_name], **_prepare(cluster, group, wanted))
+    keyed, state = _Wanted(found[input_name].partitions), _Wanted(1, _STATE, _KEEP_ALL)
+    rows = {kind.name: keyed if kind.key else _Wanted(1) for kind in ROW_KINDS}
+    rows[MODELS.name] = _Wanted(1, _MODELS)
+    internal = {"owners": _Wanted(1, _LATEST, _LATEST), "journal": state, "snapshots": state}
+    made = _prepare(cluster, group, rows | internal)
+    return Topics(found[input_name], {name: made.pop(name) for name in rows}, **made)
 
 
 def find_shard_count(cluster: Cluster, group: str) -> int | None:
