@@ -18,5 +18,5 @@ def writing(path: Path) -> Iterator[None]:
         raise UserError(f"cannot write to {path}: {error.strerror or error}") from error
 
 
-class ForeignFileError(UserError):
+class NoEventsError(UserError):
     """A file shows no sign of holding events. If it was found in a folder, it may be skipped."""

@@ -12,7 +12,7 @@ from consumers.files.copies import find_copies
 from consumers.files.decompress import CutOffError, Source
 from consumers.files.folders import FoundPath
 from consumers.files.read import read_chunks
-from streamclust.errors import ForeignFileError, UserError
+from streamclust.errors import NoEventsError, UserError
 from streamclust.settings.input import InputSettings
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Inputs:
                         if len(chunk) or chunk.is_resumed:
                             skipped.allow(folders)
                         yield chunk
-                except ForeignFileError as error:
+                except NoEventsError as error:
                     skipped.add(error, folders)
         skipped.finish()
 
@@ -93,9 +93,9 @@ class _Skipped:
 
     def __init__(self) -> None:
         self._readable: set[Path | None] = set()
-        self._waiting: dict[Path, list[ForeignFileError]] = defaultdict(list)
+        self._waiting: dict[Path, list[NoEventsError]] = defaultdict(list)
 
-    def add(self, error: ForeignFileError, folders: list[Path | None]) -> None:
+    def add(self, error: NoEventsError, folders: list[Path | None]) -> None:
         for folder in dict.fromkeys(folders):
             if folder is None:
                 raise error

@@ -10,10 +10,10 @@ import pyarrow as pa
 from consumers.files.chunks import HEAD_BYTES, Chunk, Position, digest
 from consumers.files.decompress import CutOffError, Source
 from consumers.files.parquet_rows import open_parquet, read_batches
-from streamclust.errors import ForeignFileError
+from streamclust.errors import NoEventsError
 from streamclust.formats.decoder import Decoder
 from streamclust.formats.detect import named_reader, unknown_columns
-from streamclust.formats.values import frame_records, useful_columns
+from streamclust.formats.values import frame_records, wanted_columns
 from streamclust.settings.input import InputSettings
 
 
@@ -30,9 +30,9 @@ def cut_parquet(
     try:
         table = open_parquet(file)
         names, rows = table.schema_arrow.names, table.metadata.num_rows
-        columns = list(useful_columns(names, settings))
+        columns = list(wanted_columns(names, settings))
         if not columns:
-            raise ForeignFileError(f"{source.name}: {unknown_columns(names)}")
+            raise NoEventsError(f"{source.name}: {unknown_columns(names)}")
         for batch in read_batches(table, columns):
             first, done = done, done + len(batch)
             records = frame_records(_frame(batch).slice(max(resume - first, 0)), settings)

@@ -12,16 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from consumers.files.chunks import Chunk, Chunker, Position
-from consumers.files.decompress import CutOffError, Source, read_blocks, seekable
-from consumers.files.folders import expand
-from streamclust.errors import ForeignFileError, UserError
+from consumers.files.decompress import Source, read_blocks, seekable
+from streamclust.errors import NoEventsError, UserError
 from streamclust.formats.decoder import Decoder, ambiguity
 from streamclust.formats.detect import listed
 from streamclust.formats.fields.times import DATE_ORDERS, INVALID, parse_spelled
 from streamclust.formats.tables import PARQUET_MAGIC
 from streamclust.settings.input import InputSettings
-
-__all__ = ["Chunk", "CutOffError", "Position", "cut_file", "expand", "read_chunks"]
 
 _PROBE_RECORDS = 16
 _NUMERIC_DATE = r"(?:^|\s)\d\d?[-/. ]+\d\d?[-/. ]+\d\d"
@@ -57,7 +54,7 @@ def read_chunks(
     if first and not is_proven:
         found = first.decoder.describe(first.records)[1]
         is_meant = sum(not roles.isdisjoint(found) for roles in _EVENT_ROLES) >= 2
-        raise (UserError if is_meant else ForeignFileError)(_no_events_message(first, causes))
+        raise (UserError if is_meant else NoEventsError)(_no_events_message(first, causes))
 
 
 def _with_date_order(

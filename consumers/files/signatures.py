@@ -2,7 +2,7 @@
 
 import re
 
-from streamclust.errors import ForeignFileError
+from streamclust.errors import NoEventsError
 
 # The oldest kind of tar has no "ustar", and is told by the octal numbers after the first name.
 TAR = re.compile(rb"(?s).{257}ustar(\x0000|  \0)|.{99}\0[0-7 \0]{48}[0-7 ]{5}[0-7][\0 ]{2}")
@@ -30,7 +30,7 @@ _WIDE_TEXT = {
 def refuse_binary(head: bytes, source: str) -> None:
     for signature, cause in _KINDS.items():
         if signature.match(head):
-            raise ForeignFileError(f"{source}: {cause}")
+            raise NoEventsError(f"{source}: {cause}")
 
 
 def wide_encoding(head: bytes) -> str | None:

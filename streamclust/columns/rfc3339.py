@@ -12,10 +12,10 @@ _WIDTH = len(_TEMPLATE)
 _ZERO, _ZULU = ord("0"), ord("Z")
 
 
-def spell_times(times: Ints) -> Strings:
+def format_times(times: Ints) -> Strings:
     """RFC 3339 in UTC, with milliseconds or microseconds only where there are any.
 
-    >>> spell_times(np.array([0, 1_767_607_200_250_000])).to_list()
+    >>> format_times(np.array([0, 1_767_607_200_250_000])).to_list()
     ['1970-01-01T00:00:00Z', '2026-01-05T10:00:00.250Z']
     """
     text, start = np.tile(_TEMPLATE, len(times)), _WIDTH * np.arange(len(times))

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
-from consumers.files.read import Position
+from consumers.files.chunks import Position
 from consumers.files.tail import Follower
 from streamclust.columns.threads import on_a_thread
 from streamclust.daemon.http.server import serve

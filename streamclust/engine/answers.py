@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 from typing_extensions import TypedDict  # On Python 3.11 pydantic documents only this one.
 
-from streamclust.columns.rfc3339 import spell_times
+from streamclust.columns.rfc3339 import format_times
 from streamclust.columns.strings import Strings
 from streamclust.engine.roles import Engine
 from streamclust.engine.shard import label_open
@@ -176,7 +176,7 @@ def _to_list(column: Column) -> list[Any]:
         data, spans = column.data.data, zip(column.start.tolist(), column.end.tolist(), strict=True)
         return [str(data[start:end], "utf-8") or None for start, end in spans]
     if column.dtype.kind == "M":
-        return _to_list(spell_times(column.view(np.int64)))
+        return _to_list(format_times(column.view(np.int64)))
     # Only NaN differs from itself.
     return [None if value == UNASSIGNED or value != value else value for value in column.tolist()]
 

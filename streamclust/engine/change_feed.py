@@ -47,7 +47,7 @@ class ChangeFeed:
     def __init__(self) -> None:
         self._keep(Vocabulary(), np.empty(0, _SENT))
 
-    def sift(self, labelled: Labelled) -> Labelled:
+    def select(self, labelled: Labelled) -> Labelled:
         """The sessions whose labels are to be published now."""
         sessions, labels, components = labelled
         if self._visitors.size > self._tidy_at:

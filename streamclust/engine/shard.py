@@ -157,7 +157,7 @@ class Shard:
         if self.feed is None:
             return []
         still_open = (label_open(self.sessions, model, changed[it]) for it in slices(len(changed)))
-        return list(map(self.feed.sift, chain(closed, still_open)))
+        return list(map(self.feed.select, chain(closed, still_open)))
 
     def no_sessions(self) -> Labelled:
         """An empty batch, which still has every column."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from streamclust.errors import ForeignFileError, UserError
+from streamclust.errors import NoEventsError, UserError
 from streamclust.formats.catalog import IIS_FIELDS, LOG_FORMATS, TAB_FORMATS, plain_name
 from streamclust.formats.mapping import configured_fields, wanted_fields
 from streamclust.formats.readers.access_log import AccessLogReader
@@ -59,12 +59,12 @@ def detect(head: bytes, settings: InputSettings) -> Layout:
     separators = "\t" if name == "tsv" else SEPARATORS
     header = find_header(head, separators, lambda name: plain_name(name) in wanted)
     if header is None or len(header.names) < 2 or b"\0" in head[:8]:
-        raise ForeignFileError(
+        raise NoEventsError(
             "the format is not recognised; it should be UTF-8 JSON, a table with a header or an "
             "access log, whose log_format or LogFormat string can be given as input.format"
         )
     if wanted.isdisjoint(map(plain_name, header.names)):
-        raise ForeignFileError(
+        raise NoEventsError(
             f"{unknown_columns(header.names)}, or give a log's format as input.format"
         )
     reader = _checked(DelimitedReader(header.names, header.separator, wanted), settings)

@@ -100,7 +100,7 @@ def events_from_frame(frame: pl.DataFrame, settings: InputSettings) -> Events:
     return _decoder("json", settings).decode(frame_records(frame, settings))
 
 
-def useful_columns(names: Sequence[str], settings: InputSettings) -> dict[str, str]:
+def wanted_columns(names: Sequence[str], settings: InputSettings) -> dict[str, str]:
     """The columns that are or contain wanted fields, each with its spelling in the catalog."""
     paths = wanted_fields(settings)[::-1]  # So that the first spelling of a name wins.
     known = {plain_name(name): name for name in (*(path.split(".")[0] for path in paths), *paths)}
@@ -110,7 +110,7 @@ def useful_columns(names: Sequence[str], settings: InputSettings) -> dict[str, s
 
 def frame_records(frame: pl.DataFrame, settings: InputSettings) -> RawRecords:
     """Each row's useful columns as a JSON record, so that the JSON reader handles any nesting."""
-    spellings = useful_columns(frame.columns, settings)
+    spellings = wanted_columns(frame.columns, settings)
     if not spellings or frame.is_empty():
         return RawRecords.of([b"{}"] * len(frame))
     frame = frame.select(

@@ -9,7 +9,7 @@ import polars as pl
 import polars.selectors as cs
 import pyarrow as pa
 
-from streamclust.columns.rfc3339 import spell_times
+from streamclust.columns.rfc3339 import format_times
 from streamclust.errors import UserError, writing
 
 Rows: TypeAlias = pl.DataFrame | pa.Table
@@ -130,7 +130,7 @@ def write_text(frame: pl.DataFrame, text_format: str, file: BinaryIO, is_first: 
 def with_text_times(frame: pl.DataFrame) -> pl.DataFrame:
     """Turn each column of UTC times into RFC 3339 text. None of the times may be null."""
     return frame.with_columns(
-        spell_times(times.to_physical().to_numpy()).to_series().alias(times.name)
+        format_times(times.to_physical().to_numpy()).to_series().alias(times.name)
         for times in frame
         if times.dtype == pl.Datetime("us", "UTC")
     )

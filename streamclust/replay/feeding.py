@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from consumers.files.read import Chunk
+from consumers.files.chunks import Chunk
 from streamclust.engine.inputs import Arrivals, CaughtUp, Closed, Ordered, Outputs
 from streamclust.formats.events import Rejection
 from streamclust.output.sinks import REJECTED, Sink

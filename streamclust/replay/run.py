@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from consumers.files.chunks import Chunk, Position
 from consumers.files.inputs import Inputs
-from consumers.files.read import Chunk, Position
 from streamclust.columns.durations import SECOND
 from streamclust.engine.inputs import EndOfInput, Outputs
 from streamclust.engine.roles import Engine

@@ -38,7 +38,7 @@ class Driver:
 
     def _adopt(self, wait: bool) -> Iterator[Outputs]:
         learner = self.service.engine.learner
-        while self._running and (wait or learner.waiting or self._running.done()):
+        while self._running and (wait or learner.must_wait or self._running.done()):
             ended, self._running = self._running.result(), None
             self._last_failed = ended.result is None or ended.result.fitted.failed
             yield self._step(ended)

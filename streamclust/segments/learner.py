@@ -94,7 +94,7 @@ class Learner:
         return self.publisher.model
 
     @property
-    def waiting(self) -> bool:
+    def must_wait(self) -> bool:
         """Whether the caller must wait for the running reconcile before it gives more input."""
         is_full = sum(map(len, self._queue)) > MAX_QUEUED
         return self._job is not None and (is_full or self.progress.is_ending)

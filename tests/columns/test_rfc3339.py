@@ -4,13 +4,13 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from streamclust.columns.rfc3339 import spell_times
+from streamclust.columns.rfc3339 import format_times
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def spelled(moment):
-    return spell_times(np.array([(moment - EPOCH) // timedelta(microseconds=1)])).text(0)
+    return format_times(np.array([(moment - EPOCH) // timedelta(microseconds=1)])).text(0)
 
 
 @given(st.datetimes(timezones=st.just(UTC)))
@@ -24,4 +24,4 @@ def test_a_time_is_spelled_as_the_standard_library_does(moment):
 def test_every_day_of_five_centuries_has_its_date():
     days = np.arange("1900-01-01", "2401-01-01", dtype="M8[D]").astype("M8[us]")
     expected = np.datetime_as_string(days, "s", "UTC").tolist()
-    assert spell_times(days.astype(np.int64)).to_list() == expected
+    assert format_times(days.astype(np.int64)).to_list() == expected

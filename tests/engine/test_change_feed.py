@@ -26,7 +26,7 @@ def tell(feed, segment, ending="open", minute=0, visitor="visitor-1", user="user
     rows["ending"] = ENDINGS.index(ending)
     labels[["segment", "confidence", "interest"]] = segment, 1, UNASSIGNED
     labelled = Labelled.without_components(replace(sessions, rows=rows), labels)
-    return bool(len(feed.sift(labelled).labels))
+    return bool(len(feed.select(labelled).labels))
 
 
 def test_a_session_that_closes_after_the_next_began_does_not_overrule_it():

@@ -6,7 +6,8 @@ from unittest.mock import patch
 import numpy as np
 import polars as pl
 
-from consumers.files.read import expand, read_chunks
+from consumers.files.folders import expand
+from consumers.files.read import read_chunks
 from streamclust.engine.roles import live_engine
 from streamclust.formats.values import events_from_frame
 from streamclust.segments.learner_kinds import PacedLearner

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from contextlib import ExitStack, closing
 
 from consumers.kafka.client import Batch
-from streamclust.daemon.kafka.durable.commit import Committer, Sealed
+from streamclust.daemon.kafka.durable.commit import Committer, TaskCommit
 from streamclust.daemon.kafka.durable.membership import GroupMember
-from streamclust.daemon.kafka.durable.recovery import is_vacant, read_journal
-from streamclust.daemon.kafka.durable.snapshots import Place
+from streamclust.daemon.kafka.durable.recovery import holds_no_engine, read_journal
+from streamclust.daemon.kafka.durable.snapshots import TaskPosition
 from streamclust.daemon.kafka.durable.takeover import join, take_shards
 from streamclust.daemon.kafka.durable.task import Task
 from streamclust.daemon.kafka.options import Context
@@ -29,10 +29,11 @@ log = logging.getLogger(__name__)
 def begin_group(context: Context, member: GroupMember, committer: Committer, new: Task) -> None:
     """Store a new engine and publish its Model."""
     if shared := context.shard_topics:
-        journals = (read_journal(context, shared.home(n)) for n in range(shared.shards))
-        if not all(map(is_vacant, journals)):  # The learner lost its state, and the shards did not.
+        journals = (read_journal(context, shared.storage(n)) for n in range(shared.shards))
+        if not all(map(holds_no_engine, journals)):
+            # The learner lost its state, and the shards did not.
             new.engine = as_learner(new.engine, shared.shards)
-            new.place = new.place._replace(offsets={})
+            new.position = new.position._replace(offsets={})
     sink = TopicSink(context.topics)
     publish([Outputs([new.engine.learner.model])], new.engine.shard.features.names, sink)
     _commit(committer, member, new, [], sink.take())
@@ -40,19 +41,19 @@ def begin_group(context: Context, member: GroupMember, committer: Committer, new
 
 def hand_out(context: Context, member: GroupMember, committer: Committer, whole: Task) -> None:
     """Divide the open sessions among the shards, as snapshots that the workers recover from."""
-    shared, sealed = context.shared, []
+    shared, commits = context.shared, []
     log.info("dealing the open sessions out to %d shards", shared.shards)
     inboxes = context.cluster.end_offsets(shared.shard_inbox)
     for shard, engine in enumerate(deal_out(whole.engine, shared.shards)):
-        home = shared.home(shard)
-        step = max((entry.step for entry in read_journal(context, home)), default=0)
-        offsets = {n: at for n, at in whole.place.offsets.items() if home.reads(n)}
-        place = Place(step, whole.place.input, offsets, inboxes[shard])
-        sealed.append(_first_snapshot(Task(context, home, engine, place), None))
+        storage = shared.storage(shard)
+        step = max((entry.step for entry in read_journal(context, storage)), default=0)
+        offsets = {n: at for n, at in whole.position.offsets.items() if storage.reads(n)}
+        place = TaskPosition(step, whole.position.input, offsets, inboxes[shard])
+        commits.append(_first_snapshot(Task(context, storage, engine, place), None))
     whole.engine = as_learner(whole.engine, shared.shards)
     [closed] = context.cluster.end_offsets(shared.closed)
-    whole.place = whole.place._replace(offsets={}, inbox=closed)
-    _commit(committer, member, whole, sealed)
+    whole.position = whole.position._replace(offsets={}, inbox=closed)
+    _commit(committer, member, whole, commits)
 
 
 def gather_in(context: Context, member: GroupMember, committer: Committer, learner: Task) -> None:
@@ -71,11 +72,16 @@ def gather_in(context: Context, member: GroupMember, committer: Committer, learn
             learning.drain()
             learning.settle()
         learner.engine = as_whole(learner.engine, [task.engine for task in shards])
-        offsets = {n: at for task in shards for n, at in task.place.offsets.items()}
-        learner.place = learner.place._replace(offsets=dict(sorted(offsets.items())), inbox=0)
+        offsets = {n: at for task in shards for n, at in task.position.offsets.items()}
+        learner.position = learner.position._replace(offsets=dict(sorted(offsets.items())), inbox=0)
         for task in shards:
             task.snapshots.abandon()
-        _commit(committer, member, learner, [_as_handover(task.seal(workers)) for task in shards])
+        _commit(
+            committer,
+            member,
+            learner,
+            [_as_handover(task.prepare_commit(workers)) for task in shards],
+        )
 
 
 def clear_shards(context: Context) -> None:
@@ -94,19 +100,19 @@ def _commit(
     committer: Committer,
     member: GroupMember,
     learning: Task,
-    shards: list[Sealed],
+    shards: list[TaskCommit],
     outputs: Iterable[Batch] = (),
 ) -> None:
-    sealed = _first_snapshot(learning, member)
-    committer.commit(outputs, [sealed, *shards])
+    commits = _first_snapshot(learning, member)
+    committer.commit(outputs, [commits, *shards])
     learning.snapshots.kept = []
-    learning.note_commit(sealed.entry)
+    learning.mark_committed(commits.entry)
 
 
-def _first_snapshot(task: Task, member: GroupMember | None) -> Sealed:
+def _first_snapshot(task: Task, member: GroupMember | None) -> TaskCommit:
     task.begin_snapshot()
-    return _as_handover(task.seal(member, whole=True))
+    return _as_handover(task.prepare_commit(member, whole=True))
 
 
-def _as_handover(sealed: Sealed) -> Sealed:
-    return sealed._replace(entry=sealed.entry._replace(is_handover=True))
+def _as_handover(commits: TaskCommit) -> TaskCommit:
+    return commits._replace(entry=commits.entry._replace(is_handover=True))

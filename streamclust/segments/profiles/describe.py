@@ -9,7 +9,7 @@ from streamclust.cluster.graph.jaccard import Nodes
 from streamclust.columns.arrays import Bools, Floats, Ints, Records
 from streamclust.columns.durations import DAY, HOUR, MINUTE, SECOND
 from streamclust.columns.jit import kernel
-from streamclust.columns.rfc3339 import spell_times
+from streamclust.columns.rfc3339 import format_times
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary
 from streamclust.segments.labelling.behaviour import Behaviour
@@ -127,7 +127,7 @@ def limited_to(profile: dict[str, Any], pages: Vocabulary) -> dict[str, Any]:
 
 def time_text(time: int) -> str:
     """RFC 3339, in whole seconds."""
-    return spell_times(np.array([time // SECOND * SECOND])).text(0)
+    return format_times(np.array([time // SECOND * SECOND])).text(0)
 
 
 def _nobody(names: list[str]) -> dict[str, Any]:

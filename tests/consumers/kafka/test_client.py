@@ -16,7 +16,7 @@ from consumers.kafka.partitioner import partitions_of
 from consumers.kafka.produce import ensure_topic
 from streamclust.columns.strings import Strings
 from streamclust.columns.threads import on_a_thread
-from streamclust.daemon.kafka.durable.commit import Committer, Sealed, last_committed_step
+from streamclust.daemon.kafka.durable.commit import Committer, TaskCommit, last_committed_step
 from streamclust.daemon.kafka.durable.journal import Entry
 from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.wire.topics import prepare_topics
@@ -46,7 +46,9 @@ class Owner:
                 pause()
 
         entry = Entry(step, {0: step}, 0, [], 0, None)
-        self.committer.commit(outputs(), [Sealed(self.topics.home(), entry, member=self.member)])
+        self.committer.commit(
+            outputs(), [TaskCommit(self.topics.storage(), entry, member=self.member)]
+        )
 
 
 @pytest.fixture

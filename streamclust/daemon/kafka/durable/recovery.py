@@ -18,12 +18,17 @@ from streamclust.daemon.kafka.durable.journal import (
     input_from_state,
     read_entries,
 )
-from streamclust.daemon.kafka.durable.snapshots import KEPT, Place, load_snapshot, settings_of_steps
+from streamclust.daemon.kafka.durable.snapshots import (
+    KEPT,
+    TaskPosition,
+    load_snapshot,
+    settings_of_steps,
+)
 from streamclust.daemon.kafka.durable.task import Task
 from streamclust.daemon.kafka.options import Context
-from streamclust.daemon.kafka.wire.delivery import Delivery
-from streamclust.daemon.kafka.wire.inbox import Mail
-from streamclust.daemon.kafka.wire.topics import Home
+from streamclust.daemon.kafka.wire.delivery import InputBatch
+from streamclust.daemon.kafka.wire.inbox import InboxBatch
+from streamclust.daemon.kafka.wire.topics import Storage
 from streamclust.engine.inputs import Input, Reconciled
 from streamclust.engine.roles import live_engine
 from streamclust.errors import UserError
@@ -33,9 +38,9 @@ from streamclust.state.encoding import DamagedStateError, State
 log = logging.getLogger(__name__)
 
 
-def read_journal(context: Context, home: Home) -> list[Entry]:
+def read_journal(context: Context, storage: Storage) -> list[Entry]:
     """The entries from the last change of roles on. It waits for open transactions to end."""
-    cluster, (partition, journal, _, _) = context.cluster, home
+    cluster, (partition, journal, _, _) = context.cluster, storage
     start = cluster.first_offsets(journal)[partition]
     chunks = read_values(cluster, journal, partition, start, context.options.timeout_seconds)
     entries: list[Entry] = []
@@ -46,7 +51,7 @@ def read_journal(context: Context, home: Home) -> list[Entry]:
     return entries
 
 
-def is_vacant(entries: Sequence[Entry]) -> bool:
+def holds_no_engine(entries: Sequence[Entry]) -> bool:
     """Whether a shard's journal holds no engine: the shard was never created, or was retired."""
     return not entries or entries[-1].is_tombstone
 
@@ -54,10 +59,10 @@ def is_vacant(entries: Sequence[Entry]) -> bool:
 class Recovery:
     """Recovers one engine. Use it only while the group assigns that engine to this instance."""
 
-    def __init__(self, context: Context, home: Home) -> None:
-        self._context, self._home, self._options = context, home, context.options
+    def __init__(self, context: Context, storage: Storage) -> None:
+        self._context, self._storage, self._options = context, storage, context.options
         self._cluster, self._input = context.cluster, context.topics.input
-        self._is_shard = home.journal != context.topics.journal
+        self._is_shard = storage.journal != context.topics.journal
         self._first = self._cluster.first_offsets(self._input)
         self._ends = self._cluster.end_offsets(self._input)
         # Whether the stored snapshots and journal would give this engine again.
@@ -70,59 +75,64 @@ class Recovery:
 
         If the task has no `snapshots.kept`, it must write a snapshot before its first step.
         """
-        home = self._home
-        offsets = {n: at for n, at in committed[self._input].items() if self._home.reads(n)}
-        inbox = committed[home.inbox].get(home.partition) if home.inbox else None
+        storage = self._storage
+        offsets = {n: at for n, at in committed[self._input].items() if self._storage.reads(n)}
+        inbox = committed[storage.inbox].get(storage.partition) if storage.inbox else None
         step = last_committed_step([*offsets.values(), *filter(None, [inbox])])
         entries = self._read_journal()
-        if self._is_shard and is_vacant(entries) and (entries or not step):
+        if self._is_shard and holds_no_engine(entries) and (entries or not step):
             raise KafkaError("waiting for a learner to deal out the shards")
         step = max(step, entries[-1].step if entries else 0)
         locations = [entry.bookmark for entry in entries if entry.bookmark]
         if (snapshot := self._newest_snapshot(locations)) is None:
             known = {n: place.offset for n, place in offsets.items()}
-            return self._start_afresh(Place(step, self._input, known, inbox.offset if inbox else 0))
+            return self._start_afresh(
+                TaskPosition(step, self._input, known, inbox.offset if inbox else 0)
+            )
 
         later = [entry for entry in entries if entry.step > snapshot["step"]]
         if len(later) != step - snapshot["step"]:
-            self._handle_loss(f"steps are missing from {home.journal.name}")
+            self._handle_loss(f"steps are missing from {storage.journal.name}")
         engine = live_engine(self._options.settings, snapshot["engine"]["role"])
-        if engine.role == "learner" and not home.inbox:
+        if engine.role == "learner" and not storage.inbox:
             raise UserError(
                 f"the group runs in roles, and its topics {self._options.group}.shard-* are gone: "
                 "start a learner and a worker once with --accept-loss, or use a new --group"
             )
         read = Topic(*snapshot["input"])
-        place = Place(step, read, snapshot["offsets"], snapshot["inbox"])
-        task = Task(self._context, home, engine, place)
+        place = TaskPosition(step, read, snapshot["offsets"], snapshot["inbox"])
+        task = Task(self._context, storage, engine, place)
         task.job = engine.restore(snapshot.pop("engine"))
         self._check_settings(snapshot, later)
         begun_at = self._context.runtime.busy()
         self._redo(task, later, snapshot["inbox_id"])
         task.snapshots.redo = self._context.runtime.busy() - begun_at
         task.snapshots.kept = locations[-KEPT:] * self._is_intact
-        name = f" shard {home.partition}" * self._is_shard
+        name = f" shard {storage.partition}" * self._is_shard
         log.info("recovered%s: a snapshot and %d steps", name, len(later))
         return task
 
-    def _start_afresh(self, place: Place) -> Task:
-        home, self.is_new = self._home, True
+    def _start_afresh(self, place: TaskPosition) -> Task:
+        storage, self.is_new = self._storage, True
         if place.step:
+            topics = f"{storage.journal.name} and {storage.snapshots.name}"
             self._handle_loss(
-                f"the state in {home.journal.name} and {home.snapshots.name} is gone or damaged",
+                f"the state in {topics} is gone or damaged",
                 "go on with no open sessions" + " and new segment ids" * (not self._is_shard),
             )
         engine = live_engine(self._options.settings, "worker" if self._is_shard else "all")
         if self._options.start_from and not self._is_shard:
             engine.start_from(self._options.start_from)
-        if home.inbox:
-            first = self._cluster.first_offsets(home.inbox)[home.partition]
+        if storage.inbox:
+            first = self._cluster.first_offsets(storage.inbox)[storage.partition]
             place = place._replace(inbox=max(first, place.inbox))
-        return Task(self._context, home, engine, place._replace(offsets=self._clamp(place.offsets)))
+        return Task(
+            self._context, storage, engine, place._replace(offsets=self._clamp(place.offsets))
+        )
 
     def _read_journal(self) -> list[Entry]:
         try:
-            return read_journal(self._context, self._home)
+            return read_journal(self._context, self._storage)
         except CorruptRecordError as error:
             self._handle_loss(str(error))
             return []
@@ -132,7 +142,7 @@ class Recovery:
         timeout = self._options.timeout_seconds
         while locations:
             try:
-                return load_snapshot(self._cluster, self._home, locations[-1], timeout)
+                return load_snapshot(self._cluster, self._storage, locations[-1], timeout)
             except (DamagedStateError, CorruptRecordError) as error:
                 log.warning("passing over the snapshot of step %d: %s", locations.pop().step, error)
                 self._is_intact = False
@@ -151,7 +161,7 @@ class Recovery:
 
     def _redo(self, task: Task, later: Sequence[Entry], inbox_id: str | None) -> None:
         """Bring the task from its snapshot to where the journal ends."""
-        step, read, start, inbox = task.place
+        step, read, start, inbox = task.position
         reads_input, last = task.engine.role == "all", later[-1]
         if task.engine.role != "learner" and read.id != self._input.id:
             self._handle_loss(
@@ -166,8 +176,8 @@ class Recovery:
             topic, start = self._input, self._clamp(start)
             ends = [self._clamp(entry.offsets) for entry in later]
         else:
-            assert self._home.inbox is not None
-            topic, partition = self._home.inbox, self._home.partition
+            assert self._storage.inbox is not None
+            topic, partition = self._storage.inbox, self._storage.partition
             stops = [inbox, *(entry.inbox for entry in later)]
             first, *stops = self._clamp_inbox(topic, inbox_id, stops)
             start, ends = {partition: first}, [{partition: stop} for stop in stops]
@@ -176,7 +186,7 @@ class Recovery:
             for entry, end in zip(later, ends, strict=True):
                 self._redo_step(task, entry, cursor, end)
         offsets = {} if task.engine.role == "learner" else self._clamp(last.offsets)
-        task.place = Place(step, self._input, offsets, inbox)
+        task.position = TaskPosition(step, self._input, offsets, inbox)
 
     def _check_offsets(self, start: Mapping[int, int], last: Mapping[int, int]) -> None:
         """Check that the input topic still has the records from `start` to `last`."""
@@ -196,8 +206,8 @@ class Recovery:
 
     def _clamp_inbox(self, inbox: Topic, known_id: str | None, offsets: Sequence[int]) -> list[int]:
         """`offsets` if the inbox still has them all, or else its first offset in place of each."""
-        first = self._cluster.first_offsets(inbox)[self._home.partition]
-        end = self._cluster.end_offsets(inbox)[self._home.partition]
+        first = self._cluster.first_offsets(inbox)[self._storage.partition]
+        end = self._cluster.end_offsets(inbox)[self._storage.partition]
         if inbox.id != known_id or offsets[0] < first or offsets[-1] > end:
             self._handle_loss(f"records are missing from {inbox.name}")
             return [first] * len(offsets)
@@ -213,9 +223,9 @@ class Recovery:
                 taken = cursor.take_before(end)
                 is_same &= sum(len(it.values) for it in taken.values()) == stored["records"]
                 if taken and cursor.topic == self._input:
-                    inputs = [Delivery.of(taken, stored["received"], self._decoder).arrivals]
+                    inputs = [InputBatch.of(taken, stored["received"], self._decoder).arrivals]
                 elif taken:
-                    inputs = Mail.of(*taken.values()).inputs()
+                    inputs = InboxBatch.of(*taken.values()).inputs()
             for given in (given for given in inputs if given is not None):
                 # After a loss, a command may name a segment that this run never creates.
                 with suppress(UserError) if self._has_lost else nullcontext():
@@ -238,7 +248,7 @@ class Recovery:
         return {
             n: min(max(offsets.get(n, first), first), end)
             for n, (first, end) in bounds
-            if self._home.reads(n)
+            if self._storage.reads(n)
         }
 
     def _handle_loss(

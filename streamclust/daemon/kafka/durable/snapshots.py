@@ -11,7 +11,7 @@ from streamclust.columns.durations import MINUTE, SECOND
 from streamclust.daemon.kafka.durable.journal import SnapshotLocation
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.daemon.kafka.wire.chunks import reassemble_first, to_chunks
-from streamclust.daemon.kafka.wire.topics import Home
+from streamclust.daemon.kafka.wire.topics import Storage
 from streamclust.engine.roles import Engine
 from streamclust.settings import Settings
 from streamclust.state.encoding import DamagedStateError, State, decode
@@ -23,7 +23,7 @@ MAX_AGE = 10 * MINUTE  # Recovery needs the input since a snapshot, which retent
 ERASURE_WAIT = 2 * SECOND  # Lets a burst of erasures share the same snapshots.
 
 
-class Place(NamedTuple):
+class TaskPosition(NamedTuple):
     """An engine's position: its last step, and its offsets in the input and in its inbox."""
 
     step: int
@@ -42,10 +42,10 @@ class SnapshotPart(NamedTuple):
 class Snapshots:
     """One engine's stored snapshots, and the one that is being written."""
 
-    def __init__(self, cluster: Cluster, home: Home, runtime: Runtime) -> None:
+    def __init__(self, cluster: Cluster, storage: Storage, runtime: Runtime) -> None:
         self.kept: list[SnapshotLocation] = []
         self.redo = 0  # How long a recovery would take to repeat the steps since the newest one.
-        self._cluster, self._home, self._runtime = cluster, home, runtime
+        self._cluster, self._storage, self._runtime = cluster, storage, runtime
         self._begun_at = runtime.monotonic()
         self._writing: tuple[SnapshotLocation, Iterator[bytes]] | None = None
 
@@ -66,9 +66,9 @@ class Snapshots:
             or age >= (ERASURE_WAIT if holds_erased else MAX_AGE)
         )
 
-    def begin(self, engine: Engine, place: Place) -> None:
+    def begin(self, engine: Engine, place: TaskPosition) -> None:
         """Start a snapshot, replacing any unfinished one. Every step must have been committed."""
-        partition, journal, snapshots, inbox = self._home
+        partition, journal, snapshots, inbox = self._storage
         chunks, entries = (self._cluster.end_offsets(it)[partition] for it in (snapshots, journal))
         erasures = engine.erasures_completed
         location = SnapshotLocation(place.step, chunks, entries, place.inbox, erasures)
@@ -103,7 +103,7 @@ class Snapshots:
 
     def trim(self) -> None:
         """Delete the journal, snapshot and inbox records from before the oldest kept snapshot."""
-        partition, *topics = self._home
+        partition, *topics = self._storage
         oldest = self.kept[0]
         offsets = oldest.journal_from, oldest.chunks_from, oldest.inbox_from
         starts = zip(topics, offsets, strict=True)
@@ -111,9 +111,9 @@ class Snapshots:
 
 
 def load_snapshot(
-    cluster: Cluster, home: Home, location: SnapshotLocation, timeout_seconds: float
+    cluster: Cluster, storage: Storage, location: SnapshotLocation, timeout_seconds: float
 ) -> State:
-    partition, _, topic, _ = home
+    partition, _, topic, _ = storage
     if cluster.first_offsets(topic)[partition] <= location.chunks_from:
         chunks = read_values(cluster, topic, partition, location.chunks_from, timeout_seconds)
         with closing(chunks):

@@ -13,7 +13,7 @@ from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.durable.recovery import Recovery
 from streamclust.daemon.kafka.durable.task import Task
 from streamclust.daemon.kafka.options import Context
-from streamclust.daemon.kafka.wire.topics import Home
+from streamclust.daemon.kafka.wire.topics import Storage
 from streamclust.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -48,9 +48,9 @@ def open_committer(context: Context, clients: ExitStack, shard: int | None = Non
 
 def take_learner(context: Context, member: GroupMember) -> tuple[Task, bool]:
     """Recover the learner's engine, in the role that it was stored in, and say if it is new."""
-    home = context.topics.home(context.shard_topics)
-    recovery = Recovery(context, home)
-    task = _unless_replaced(member, partial(recovery.run, _committed(context, member, home)))
+    storage = context.topics.storage(context.shard_topics)
+    recovery = Recovery(context, storage)
+    task = _unless_replaced(member, partial(recovery.run, _committed(context, member, storage)))
     return task, recovery.is_new
 
 
@@ -68,21 +68,21 @@ def take_shards(
             open_committer(context, unused, shard)
 
     def recover(shard: int) -> Task:
-        return Recovery(context, context.shared.home(shard)).run(committed)
+        return Recovery(context, context.shared.storage(shard)).run(committed)
 
     if gained:
         log.info("taking over the shards %s", ", ".join(map(str, sorted(gained))))
     first = min(member.partitions)
     committer = open_committer(context, clients, first)
     _in_parallel(context, fence, set(gained) - {first})
-    committed = _committed(context, member, context.shared.home(first)) if gained else {}
+    committed = _committed(context, member, context.shared.storage(first)) if gained else {}
     return committer, _unless_replaced(member, partial(_in_parallel, context, recover, gained))
 
 
 def _committed(
-    context: Context, member: GroupMember, home: Home
+    context: Context, member: GroupMember, storage: Storage
 ) -> dict[Topic, dict[int, Committed]]:
-    return {t: member.group.committed(t) for t in (context.topics.input, home.inbox) if t}
+    return {t: member.group.committed(t) for t in (context.topics.input, storage.inbox) if t}
 
 
 def _unless_replaced(member: GroupMember, recover: Callable[[], T]) -> T:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from streamclust.daemon.kafka.durable.commit import Sealed
+from streamclust.daemon.kafka.durable.commit import TaskCommit
 from streamclust.daemon.kafka.durable.journal import (
     Entry,
     StoredInput,
@@ -10,9 +10,9 @@ from streamclust.daemon.kafka.durable.journal import (
     input_to_state,
 )
 from streamclust.daemon.kafka.durable.membership import GroupMember
-from streamclust.daemon.kafka.durable.snapshots import Place, Snapshots
+from streamclust.daemon.kafka.durable.snapshots import Snapshots, TaskPosition
 from streamclust.daemon.kafka.options import Context
-from streamclust.daemon.kafka.wire.topics import Home
+from streamclust.daemon.kafka.wire.topics import Storage
 from streamclust.engine.inputs import Input, Outputs
 from streamclust.engine.roles import Engine
 from streamclust.segments.reconcile.job import ReconcileJob
@@ -22,11 +22,13 @@ from streamclust.state.encoding import State
 class Task:
     """Steps an engine, and collects the journal entry for its next commit."""
 
-    def __init__(self, context: Context, home: Home, engine: Engine, place: Place) -> None:
-        self.home, self.engine = home, engine
+    def __init__(
+        self, context: Context, storage: Storage, engine: Engine, place: TaskPosition
+    ) -> None:
+        self.storage, self.engine = storage, engine
         # Its step is the last committed one, but its offsets include what was read since.
-        self.place = place
-        self.snapshots = Snapshots(context.cluster, home, context.runtime)
+        self.position = place
+        self.snapshots = Snapshots(context.cluster, storage, context.runtime)
         self.job: ReconcileJob | None = None  # A reconcile that is yet to be started.
         self._service = context.service
         self._inputs: list[State] = []
@@ -37,11 +39,11 @@ class Task:
         """Whether the engine has taken an input since the last commit."""
         return bool(self._inputs)
 
-    def give(self, given: StoredInput) -> list[Outputs]:
+    def step(self, given: StoredInput) -> list[Outputs]:
         """Step the engine with an input that the journal stores itself."""
-        return self.deliver([given], input_to_state(given))
+        return self.step_records([given], input_to_state(given))
 
-    def deliver(self, inputs: Iterable[Input], stored: State) -> list[Outputs]:
+    def step_records(self, inputs: Iterable[Input], stored: State) -> list[Outputs]:
         """Step the engine. `stored` goes in the journal, and tells recovery how to get `inputs`."""
         outputs = list(map(self._step, inputs))
         self._inputs.append(stored)
@@ -55,20 +57,20 @@ class Task:
         return outputs
 
     def begin_snapshot(self) -> None:
-        self.snapshots.begin(self.engine, self.place)
+        self.snapshots.begin(self.engine, self.position)
 
-    def seal(self, member: GroupMember | None, *, whole: bool = False) -> Sealed:
+    def prepare_commit(self, member: GroupMember | None, *, whole: bool = False) -> TaskCommit:
         """This engine's part of the next transaction.
 
         It has the next chunks of any snapshot under way, or with `whole` all that remain.
         """
-        step, _, offsets, inbox = self.place
+        step, _, offsets, inbox = self.position
         chunks, location = self.snapshots.next_part(whole=whole)
         entry = Entry(step + 1, offsets, inbox, self._inputs, self._closed, location)
-        return Sealed(self.home, entry, chunks, member)
+        return TaskCommit(self.storage, entry, chunks, member)
 
-    def note_commit(self, entry: Entry) -> None:
-        self.place = self.place._replace(step=entry.step)
+    def mark_committed(self, entry: Entry) -> None:
+        self.position = self.position._replace(step=entry.step)
         self._inputs, self._closed = [], 0
         if entry.bookmark:
             self.snapshots.keep(entry.bookmark)

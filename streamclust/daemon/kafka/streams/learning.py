@@ -16,7 +16,7 @@ from streamclust.daemon.kafka.durable.task import Task
 from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.streams.source import InputTopic
 from streamclust.daemon.kafka.streams.stream import Stream
-from streamclust.daemon.kafka.wire.inbox import LEARNER, Message, addressed
+from streamclust.daemon.kafka.wire.inbox import LEARNER, Message, message_batches
 from streamclust.engine.inputs import CaughtUp, EndOfInput, Erase, Reconciled
 from streamclust.engine.roles import LearnerEngine
 from streamclust.errors import UserError
@@ -62,7 +62,7 @@ class _Learning(Stream):
             # A recovery would rebuild the tree and the graph as the job did, so its time counts.
             task.snapshots.redo += now - self._reconcile_begun_at
             ended, self._reconcile = self._reconcile.result(), None
-            self._outputs += task.give(ended)
+            self._outputs += task.step(ended)
         if task.job:
             seconds = self._service.status.reconcile_seconds
             self._reconcile, task.job = self._runtime.reconcile(task.job, seconds), None
@@ -72,7 +72,7 @@ class _Learning(Stream):
         self._requests += (done for done, _ in self._service.carry_out_requests(self._carry_out))
 
     def _carry_out(self, change: Command | Erase) -> None:
-        self._outputs += self._task.give(change)
+        self._outputs += self._task.step(change)
 
     def _commit(self, *, whole: bool = False) -> None:
         super()._commit(whole=whole)
@@ -99,7 +99,7 @@ class WholeStream(_Learning):
         def is_at_end() -> bool:
             if at_end := all(self._source.positions[n] >= end for n, end in enumerate(ends)):
                 self._settle_clocks(np.ones(len(ends), np.bool_))
-                self._outputs += self._task.give(EndOfInput(close_sessions=True))
+                self._outputs += self._task.step(EndOfInput(close_sessions=True))
                 self._commit()
                 self.settle()
             return at_end
@@ -134,12 +134,12 @@ class WholeStream(_Learning):
         self._settled_at = self._runtime.monotonic()
         if self._engine.shard.clocks.unsettled(caught_up).any():
             given = CaughtUp(tuple(caught_up.tolist()), self._runtime.wall())
-            self._outputs += self._task.give(given)
+            self._outputs += self._task.step(given)
 
     def _read(self) -> None:
         task, source, watermarks = self._task, self._source, self._engine.shard.watermarks
         delivery = source.read(watermarks.newest, self._idleness.idle | self._idleness.lagging)
-        task.place = task.place._replace(offsets=source.positions)
+        task.position = task.position._replace(offsets=source.positions)
         self._tend_reconcile()
         heard = np.zeros(len(source.is_read), np.bool_)
         if delivery:
@@ -147,15 +147,15 @@ class WholeStream(_Learning):
         if tick := self._idleness.tick(
             heard, source.is_caught_up, watermarks.newest, source.read_at
         ):
-            self._outputs += task.give(tick)
+            self._outputs += task.step(tick)
         if delivery:
             arrivals, self._sent_at, partitions, offsets = delivery
             noted = {"records": len(offsets), "received": arrivals.received}
-            [outputs] = task.deliver([arrivals], noted)
+            [outputs] = task.step_records([arrivals], noted)
             self._outputs.append(outputs)
             self._rejections.add(outputs.rejected)
             self._reject(outputs.rejected, partitions, offsets)
-            task.snapshots.redo += source.busy_elsewhere
+            task.snapshots.redo += source.prefetch_time
         # On a busy input there is always something to settle, and a step has a cost of its own.
         if not delivery or source.read_at - self._settled_at >= SETTLE_INTERVAL:
             self._settle_clocks(source.is_caught_up)
@@ -188,8 +188,8 @@ class LearnerStream(_Learning):
         self._runtime.sleep(max(self._read_at + interval - self._runtime.monotonic(), 0))
         self._read_at = self._runtime.monotonic()
         self._tend_reconcile()
-        for mail in self._collect(interval / SECOND).values():
-            self._outputs += self._task.deliver(mail.inputs(), {"records": mail.records})
+        for batch in self._collect(interval / SECOND).values():
+            self._outputs += self._task.step_records(batch.inputs(), {"records": batch.records})
         self._take_requests()
         self._tend_reconcile()
         model = self._engine.learner.model
@@ -219,5 +219,5 @@ class LearnerStream(_Learning):
         """Send a message to `shards`, or by default to every shard."""
         inbox = self._context.shared.shard_inbox
         self._batches.append(
-            addressed(message, LEARNER, inbox, *(shards or range(inbox.partitions)))
+            message_batches(message, LEARNER, inbox, *(shards or range(inbox.partitions)))
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamclust.columns.durations import SECOND
 from streamclust.daemon.idleness import Idleness
-from streamclust.daemon.kafka.wire.inbox import News
+from streamclust.daemon.kafka.wire.inbox import BlockMessage
 from streamclust.engine.inputs import Tick
 from streamclust.engine.roles import Engine
 from streamclust.sessions.event_time.watermarks import BEGINNING
@@ -29,14 +29,14 @@ class ShardIdleness:
         # Otherwise all begin as active.
         self._start_over(partitions, now, idle=bool(engine.shard.watermarks.idle.all()))
 
-    def tick(self, news: Sequence[News]) -> Tick | None:
-        """The tick to give before the blocks in `news`, if one is due."""
-        if not news:
+    def tick(self, messages: Sequence[BlockMessage]) -> Tick | None:
+        """The tick to give before the blocks in `messages`, if one is due."""
+        if not messages:
             return None
-        if (count := max(len(each.is_read) for each in news)) > len(self._checked_at):
+        if (count := max(len(each.is_read) for each in messages)) > len(self._checked_at):
             self._start_over(count, int(self._checked_at.max()), idle=False)
         has_events = np.zeros_like(self._is_caught_up)
-        for block, is_read, is_caught_up, checked_at in news:
+        for block, is_read, is_caught_up, checked_at in messages:
             read = np.flatnonzero(is_read)
             has_events[read] |= block.newest[read] > BEGINNING
             self._is_caught_up[read] = is_caught_up[read]

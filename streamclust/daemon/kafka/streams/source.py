@@ -13,7 +13,7 @@ from consumers.kafka.cursor import Cursor
 from streamclust.columns.arrays import Bools, Ints
 from streamclust.columns.durations import SECOND
 from streamclust.daemon.kafka.runtime import Runtime
-from streamclust.daemon.kafka.wire.delivery import Delivery
+from streamclust.daemon.kafka.wire.delivery import InputBatch
 from streamclust.formats.values import ValueDecoder
 from streamclust.sessions.event_time.watermarks import BEGINNING
 from streamclust.settings import Settings
@@ -24,7 +24,7 @@ MAX_STEP_READING = SECOND // 2
 
 
 class _Fetch(NamedTuple):
-    delivery: Delivery | None
+    delivery: InputBatch | None
     positions: dict[int, int]
     read_at: int
     busy: int
@@ -44,7 +44,7 @@ class InputTopic:
         self.positions = dict(offsets)
         self.is_read = np.isin(np.arange(topic.partitions), list(offsets))
         self.read_at = runtime.monotonic()
-        self.busy_elsewhere = 0  # The processor time that the last `read` used on another thread.
+        self.prefetch_time = 0  # The processor time that the last `read` used on another thread.
         self._cluster, self._settings, self._runtime = cluster, settings, runtime
         self._ends = cluster.end_offsets(topic)
         self._decoder = ValueDecoder(settings.input)
@@ -64,7 +64,7 @@ class InputTopic:
         """Ask the brokers where the partitions end now."""
         self._ends = self._cluster.end_offsets(self._cursor.topic)
 
-    def read(self, newest: Ints, inactive: Bools) -> Delivery | None:
+    def read(self, newest: Ints, inactive: Bools) -> InputBatch | None:
         """The records for the next step, or None if none came.
 
         `newest` is each partition's event time, and `inactive` marks those that are idle or
@@ -73,7 +73,7 @@ class InputTopic:
         fetch = partial(self._fetch, self._ahead(newest, inactive))
         fetched = self._next.result() if self._next else fetch()
         delivery, self.positions, self.read_at, busy = fetched
-        self.busy_elsewhere = busy if self._next else 0
+        self.prefetch_time = busy if self._next else 0
         # On a backlog, fetch the next records during this step. The client needs the GIL, and the
         # kernels release it.
         is_backlog = delivery and sum(self.lag.values()) >= MAX_STEP_RECORDS // 4
@@ -98,7 +98,7 @@ class InputTopic:
         taken = self._cursor.take(free, lambda _, fetched: ceil(share * len(fetched.values)))
         for partition, fetched in taken.items():
             self._taken_ahead[partition] += len(fetched.values)
-        delivery = Delivery.of(taken, self._runtime.wall(), self._decoder) if taken else None
+        delivery = InputBatch.of(taken, self._runtime.wall(), self._decoder) if taken else None
         positions = self._cursor.positions()
         return _Fetch(delivery, positions, read_at, self._runtime.busy() - busy_before)
 

@@ -14,7 +14,7 @@ from streamclust.daemon.kafka.durable.commit import Committer
 from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.durable.task import Task
 from streamclust.daemon.kafka.options import Context
-from streamclust.daemon.kafka.wire.inbox import Mail, collect
+from streamclust.daemon.kafka.wire.inbox import InboxBatch, collect
 from streamclust.daemon.kafka.wire.outputs import TopicSink, rejection_rows
 from streamclust.engine.inputs import Outputs
 from streamclust.formats.events import Rejection
@@ -109,17 +109,17 @@ class Stream(ABC):
     def _commit(self, *, whole: bool = False) -> None:
         publish(self._outputs, self._tasks[0].engine.shard.features.names, self._sink)
         batches = chain(self._sink.take(), *self._batches)
-        sealed = [task.seal(self._member, whole=whole) for task in self._tasks]
-        self._committer.commit(batches, sealed)
+        commits = [task.prepare_commit(self._member, whole=whole) for task in self._tasks]
+        self._committer.commit(batches, commits)
         self._outputs, self._batches = [], []
-        for task, part in zip(self._tasks, sealed, strict=True):
-            task.note_commit(part.entry)
+        for task, part in zip(self._tasks, commits, strict=True):
+            task.mark_committed(part.entry)
         models = (task.engine.learner.model for task in self._tasks)
         self._service.model = max(models, key=lambda model: model.version)
 
     def _checkpoint(self) -> None:
         """Before a stop, commit a whole snapshot of each engine that this instance still owns."""
-        self._tasks = [task for task in self._tasks if task.home.partition in self._member.kept]
+        self._tasks = [task for task in self._tasks if task.storage.partition in self._member.kept]
         for task in self._tasks:
             task.begin_snapshot()
         if self._tasks:
@@ -145,30 +145,32 @@ class Stream(ABC):
             log.info("%s now has %d partitions", topic.name, topic.partitions)
         first = dict(enumerate(self._cluster.first_offsets(topic)))
         return {
-            partition: task.place.offsets.get(partition, first[partition])
+            partition: task.position.offsets.get(partition, first[partition])
             for task in self._tasks
-            for partition in filter(task.home.reads, first)
+            for partition in filter(task.storage.reads, first)
         }
 
     def _open_inbox(self) -> None:
-        topic = self._tasks[0].home.inbox
+        topic = self._tasks[0].storage.inbox
         assert topic is not None
-        offsets = {task.home.partition: task.place.inbox for task in self._tasks}
+        offsets = {task.storage.partition: task.position.inbox for task in self._tasks}
         self._inbox_ends = self._cluster.end_offsets(topic)
         cursor = Cursor(self._cluster, topic, offsets, self._options.timeout_seconds)
         self._inbox = self._clients.enter_context(closing(cursor))
 
-    def _collect(self, seconds: float) -> Mapping[int, Mail]:
+    def _collect(self, seconds: float) -> Mapping[int, InboxBatch]:
         """Read each engine's inbox. The offsets move on, so the caller must deliver all of it."""
         assert self._inbox is not None
-        mail, positions = collect(self._inbox, seconds), self._inbox.positions()
+        batch, positions = collect(self._inbox, seconds), self._inbox.positions()
         for task in self._tasks:
-            task.place = task.place._replace(inbox=positions[task.home.partition])
-        return mail
+            task.position = task.position._replace(inbox=positions[task.storage.partition])
+        return batch
 
     def _inbox_lag(self) -> dict[int, int]:
         return {
-            task.home.partition: max(self._inbox_ends[task.home.partition] - task.place.inbox, 0)
+            task.storage.partition: max(
+                self._inbox_ends[task.storage.partition] - task.position.inbox, 0
+            )
             for task in self._tasks
             if self._inbox
         }

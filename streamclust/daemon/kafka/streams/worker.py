@@ -15,8 +15,8 @@ from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.streams.shard_idleness import ShardIdleness
 from streamclust.daemon.kafka.streams.source import InputTopic
 from streamclust.daemon.kafka.streams.stream import CHECK_INTERVAL, Stream
-from streamclust.daemon.kafka.wire.delivery import Delivery
-from streamclust.daemon.kafka.wire.inbox import Mail, News, addressed
+from streamclust.daemon.kafka.wire.delivery import InputBatch
+from streamclust.daemon.kafka.wire.inbox import BlockMessage, InboxBatch, message_batches
 from streamclust.engine.inputs import Closed, Outputs, Routed, ShardReport
 from streamclust.engine.roles import WorkerEngine
 from streamclust.sessions.batch import Sessions
@@ -34,7 +34,7 @@ class ShardStream(Stream):
         self, context: Context, member: GroupMember, committer: Committer, tasks: Sequence[Task]
     ) -> None:
         super().__init__(context, member, committer, tasks)
-        self._sender = tasks[0].home.partition
+        self._sender = tasks[0].storage.partition
         partitions, now = self._topics.input.partitions, self._runtime.wall()
         self._idleness = [ShardIdleness(task.engine, partitions, now) for task in tasks]
         self._reports: list[ShardReport] = []
@@ -47,17 +47,17 @@ class ShardStream(Stream):
     def _step_shards(self, seconds: float) -> None:
         delivered, closed = self._collect(seconds), []
         for task, idleness in zip(self._tasks, self._idleness, strict=True):
-            if mail := delivered.get(task.home.partition):
-                tick = idleness.tick(mail.news)
-                outputs = (task.give(tick) if tick else []) + self._deliver(task, mail)
+            if batch := delivered.get(task.storage.partition):
+                tick = idleness.tick(batch.blocks)
+                outputs = (task.step(tick) if tick else []) + self._deliver(task, batch)
                 closed += [b.sessions for each in outputs for b in each.closed if len(b.sessions)]
                 # The learner publishes the closed sessions, once it has given them components.
                 self._outputs += (replace(each, closed=[]) for each in outputs)
         self._tell_learner(closed)
 
-    def _deliver(self, task: Task, mail: Mail) -> list[Outputs]:
-        inputs = list(mail.inputs())
-        outputs = task.deliver(inputs, {"records": mail.records})
+    def _deliver(self, task: Task, batch: InboxBatch) -> list[Outputs]:
+        inputs = list(batch.inputs())
+        outputs = task.step_records(inputs, {"records": batch.records})
         for given, each in zip(inputs, outputs, strict=True):
             if isinstance(given, Routed) and each.rejected:
                 partitions = np.concatenate([block.partition for block in given.blocks])
@@ -74,7 +74,7 @@ class ShardStream(Stream):
             shard = self._tasks[0].engine.shard
             sessions = Sessions.concat(closed) if closed else shard.no_sessions().sessions
             topic, self._reports = self._context.shared.closed, reports
-            self._batches.append(addressed(Closed(sessions, reports), self._sender, topic, 0))
+            self._batches.append(message_batches(Closed(sessions, reports), self._sender, topic, 0))
 
 
 class WorkerStream(ShardStream):
@@ -98,7 +98,7 @@ class WorkerStream(ShardStream):
     def _open(self, topic: Topic) -> None:
         narrower, offsets = self._source, self._offsets_in(topic)
         self._topics = self._topics._replace(input=topic)
-        self._checked_wall, self._has_news = self._runtime.wall(), True
+        self._checked_wall, self._status_is_due = self._runtime.wall(), True
         self._newest = np.full(topic.partitions, BEGINNING)  # The latest time dealt from each.
         if offsets:
             self._source = InputTopic(
@@ -110,7 +110,7 @@ class WorkerStream(ShardStream):
     def _check_input(self, topic: Topic) -> None:
         if topic.partitions > self._topics.input.partitions:
             self._open(topic)
-        self._checked_wall, self._has_news = self._runtime.wall(), True
+        self._checked_wall, self._status_is_due = self._runtime.wall(), True
         if self._source:
             self._source.check()
             self._check_readers()
@@ -139,14 +139,14 @@ class WorkerStream(ShardStream):
         self._newest[:known] = np.maximum(self._newest[:known], watermarks.newest[:known])
         delivery = source.read(self._newest, watermarks.idle | watermarks.lagging)
         for task in self._tasks:
-            offsets = {n: at for n, at in source.positions.items() if task.home.reads(n)}
-            task.place = task.place._replace(offsets=offsets)
-        if delivery or self._has_news:
+            offsets = {n: at for n, at in source.positions.items() if task.storage.reads(n)}
+            task.position = task.position._replace(offsets=offsets)
+        if delivery or self._status_is_due:
             self._deal(source, delivery)
         self._service.status.lag = source.lag
         return self._step_shards(0)
 
-    def _deal(self, source: InputTopic, delivery: Delivery | None) -> None:
+    def _deal(self, source: InputTopic, delivery: InputBatch | None) -> None:
         """Send each shard a block of its visitors' clicks. An empty one still moves a watermark."""
         admitted, offsets = Admitted.empty(), np.empty(0, np.int64)
         if delivery:
@@ -162,18 +162,18 @@ class WorkerStream(ShardStream):
         inbox, is_caught_up = self._context.shared.shard_inbox, source.is_caught_up
         erasures = np.zeros(len(self._newest), np.int64)
         for task in self._tasks:
-            erasures[list(task.place.offsets)] = len(task.engine.erasures)
-        # Settling the clocks once a second is enough, and `_has_news` is set that often.
-        settled = self._clocks.settle(is_caught_up & self._has_news, self._runtime.wall())
+            erasures[list(task.position.offsets)] = len(task.engine.erasures)
+        # Settling the clocks once a second is enough, and `_status_is_due` is set that often.
+        settled = self._clocks.settle(is_caught_up & self._status_is_due, self._runtime.wall())
         for shard, block in enumerate(deal(admitted, offsets, settled, erasures, inbox.partitions)):
-            news = News(block, source.is_read, is_caught_up, self._checked_wall)
-            self._batches.append(addressed(news, self._sender, inbox, shard))
-        self._newest, self._has_news = np.maximum(self._newest, block.newest), False
+            message = BlockMessage(block, source.is_read, is_caught_up, self._checked_wall)
+            self._batches.append(message_batches(message, self._sender, inbox, shard))
+        self._newest, self._status_is_due = np.maximum(self._newest, block.newest), False
 
 
 def _report(task: Task) -> ShardReport:
     shard, completed = task.engine.shard.sessions, task.snapshots.erasures_completed
     tally = dict(task.engine.tally())
     return ShardReport(
-        task.home.partition, tally, shard.closed.total(), completed, len(task.engine.erasures)
+        task.storage.partition, tally, shard.closed.total(), completed, len(task.engine.erasures)
     )

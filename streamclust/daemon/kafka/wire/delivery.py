@@ -14,7 +14,7 @@ from streamclust.engine.inputs import Arrivals
 from streamclust.formats.values import ValueDecoder
 
 
-class Delivery(NamedTuple):
+class InputBatch(NamedTuple):
     """The records of one step. Recovery gets the same `arrivals` from the same arguments."""
 
     arrivals: Arrivals
@@ -26,7 +26,7 @@ class Delivery(NamedTuple):
     offsets: Ints
 
     @staticmethod
-    def of(taken: Mapping[int, Fetched], received: int, decoder: ValueDecoder) -> Delivery:
+    def of(taken: Mapping[int, Fetched], received: int, decoder: ValueDecoder) -> InputBatch:
         numbers = sorted(taken)
         records = join([taken[number] for number in numbers])
         partitions = np.repeat(np.array(numbers, np.int32), [len(taken[n].values) for n in numbers])
@@ -34,4 +34,4 @@ class Delivery(NamedTuple):
         stamped = 1000 * records.timestamps_ms[events.record].clip(max=received // 1000)
         arrivals = Arrivals(events, partitions[events.record], received)
         sent_at = np.where(stamped > 0, stamped, received)
-        return Delivery(arrivals, sent_at, partitions, records.offsets)
+        return InputBatch(arrivals, sent_at, partitions, records.offsets)

@@ -35,7 +35,7 @@ _QUIET_SECONDS = 0.01  # If nothing comes for this long, the client has nothing 
 _models: WeakValueDictionary[bytes, Model] = WeakValueDictionary()
 
 
-class News(NamedTuple):
+class BlockMessage(NamedTuple):
     """A block of clicks for a shard, with the status of the input partitions at its sender."""
 
     block: Block
@@ -44,48 +44,50 @@ class News(NamedTuple):
     checked_at: int  # When the sender last checked their ends, by its wall clock.
 
 
-Message: TypeAlias = News | Closed | Model | Erase
+Message: TypeAlias = BlockMessage | Closed | Model | Erase
 
 
-def addressed(message: Message, sender: int, topic: Topic, *partitions: int) -> Iterator[Batch]:
+def message_batches(
+    message: Message, sender: int, topic: Topic, *partitions: int
+) -> Iterator[Batch]:
     """The records that carry `message` to each of these partitions."""
     chunks = list(to_chunks(_to_state(message), sender))
     return (Batch(topic.name, chunks, partition=partition) for partition in partitions)
 
 
-class Mail(NamedTuple):
+class InboxBatch(NamedTuple):
     """The messages that one engine takes in one step."""
 
     messages: list[Message]
     records: int
 
     @staticmethod
-    def of(fetched: Fetched) -> Mail:
-        return Mail(list(map(_decode, reassemble(fetched.values))), len(fetched.values))
+    def of(fetched: Fetched) -> InboxBatch:
+        return InboxBatch(list(map(_decode, reassemble(fetched.values))), len(fetched.values))
 
     @property
-    def news(self) -> list[News]:
-        return [message for message in self.messages if isinstance(message, News)]
+    def blocks(self) -> list[BlockMessage]:
+        return [message for message in self.messages if isinstance(message, BlockMessage)]
 
     def inputs(self) -> Iterator[Input]:
         """The engine's inputs. Consecutive blocks or sessions are joined, to take fewer steps."""
         for kind, run in groupby(self.messages, type):
-            if kind is News:
-                yield Routed([news.block for news in cast("Iterator[News]", run)])
+            if kind is BlockMessage:
+                yield Routed([message.block for message in cast("Iterator[BlockMessage]", run)])
             elif kind is Closed:
                 yield _joined(list(cast("Iterator[Closed]", run)))
             else:
                 yield from cast("Iterator[Model | Erase]", run)
 
 
-def collect(cursor: Cursor, seconds: float) -> Mapping[int, Mail]:
+def collect(cursor: Cursor, seconds: float) -> Mapping[int, InboxBatch]:
     """The complete messages that have come, by partition. It waits `seconds` for the first."""
     size, polled = 0, cursor.fill(seconds)
     while polled and size < MAX_STEP_BYTES:
         size += sum(len(fetched.values.data) for fetched in polled.values())
         polled = cursor.fill(_QUIET_SECONDS if size > MAX_STEP_BYTES // 100 else 0)
     taken = cursor.take(cursor.positions(), lambda _, fetched: count_whole(fetched.values))
-    return {partition: Mail.of(fetched) for partition, fetched in taken.items()}
+    return {partition: InboxBatch.of(fetched) for partition, fetched in taken.items()}
 
 
 def _joined(run: Sequence[Closed]) -> Closed:
@@ -97,7 +99,7 @@ def _joined(run: Sequence[Closed]) -> Closed:
 
 def _to_state(message: Message) -> State:
     match message:
-        case News():
+        case BlockMessage():
             return {"block": message.block.to_state(), "rest": message[1:]}
         case Closed(sessions, reports):
             return {"sessions": sessions.to_state(), "reports": reports}
@@ -110,7 +112,7 @@ def _to_state(message: Message) -> State:
 def _decode(pieces: Sequence[memoryview]) -> Message:
     match decode(pieces):
         case {"block": block, "rest": rest}:
-            return News(Block.from_state(block), *rest)
+            return BlockMessage(Block.from_state(block), *rest)
         case {"sessions": sessions, "reports": reports}:
             return Closed(
                 Sessions.from_state(sessions), [ShardReport(*report) for report in reports]

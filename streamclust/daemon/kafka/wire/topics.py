@@ -20,7 +20,7 @@ _LATEST = {"cleanup.policy": "compact"}
 _MODELS = _LATEST | {"min.compaction.lag.ms": str(7 * 24 * _HOUR_MS)}
 
 
-class Home(NamedTuple):
+class Storage(NamedTuple):
     """The partition of each topic that holds one engine's state, and what others send it.
 
     The input's partitions are shared out likewise: partition n goes to engine n modulo the count.
@@ -47,8 +47,8 @@ class ShardTopics(NamedTuple):
     def shards(self) -> int:
         return self.shard_inbox.partitions
 
-    def home(self, shard: int) -> Home:
-        return Home(shard, self.shard_journal, self.shard_snapshots, self.shard_inbox)
+    def storage(self, shard: int) -> Storage:
+        return Storage(shard, self.shard_journal, self.shard_snapshots, self.shard_inbox)
 
 
 class Topics(NamedTuple):
@@ -64,9 +64,9 @@ class Topics(NamedTuple):
     def written(self) -> tuple[Topic, ...]:
         return (*self.outputs.values(), self.owners, self.journal, self.snapshots)
 
-    def home(self, shards: ShardTopics | None = None) -> Home:
-        """The home of the engine that learns."""
-        return Home(0, self.journal, self.snapshots, shards and shards.closed)
+    def storage(self, shards: ShardTopics | None = None) -> Storage:
+        """The storage of the engine that learns."""
+        return Storage(0, self.journal, self.snapshots, shards and shards.closed)
 
 
 class _Wanted(NamedTuple):
