@@ -60,7 +60,7 @@ def missing_tools(tools=("java", "mvn")):
 
 def fetch_jars(pom=POM):
     """The class path of what `pom` names, which Maven fetches once into the user's cache."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.storage() / ".cache")) / "streamclust"
+    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "streamclust"
     jars = cache / f"jars-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
     if not jars.exists():
         cache.mkdir(parents=True, exist_ok=True)
