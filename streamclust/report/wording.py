@@ -14,7 +14,7 @@ DROP_REASONS = {
     "bot_length": ("Bots, by their stamina", "Visits with more pages than a person views."),
     "duplicate": ("Duplicates", "The same event was sent more than once."),
     "erased": ("Erased visitors", "They asked to be forgotten."),
-    "late": ("Too late", "They arrived long after their visit had ended."),
+    "late": ("Too late", "They came too long afterwards to be checked for repeats."),
     "malformed": ("Unreadable", "They are not in the format of the rest."),
     "empty": ("Empty", "There was nothing in them."),
     "too_large": ("Too large", "They are far longer than any real event."),
