@@ -77,7 +77,8 @@ def personas_found(settings):
         list(teach(learner, sessions))
         ours = learner.model.label(sessions)["segment"]
         scores["streamclust"].append([adjusted_rand_score(personas, ours)])
-        points = learner.model.behaviour.space.points(sessions.rows, sessions.features)
+        space, every_row = learner.model.behaviour.space, np.arange(len(sessions))
+        points = space.points(sessions.rows, sessions.features, every_row)
         for name, tries in peers(points, len(set(personas))).items():
             scores[name].append([adjusted_rand_score(personas, labels) for labels in tries])
     return [f"{np.mean(tries, axis=0).max():.3f}" for tries in scores.values()]
