@@ -4,6 +4,7 @@ import json
 import threading
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -34,7 +35,7 @@ ENTRIES = {
 class Registry(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
-        status, body = 200, ENTRIES.get(self.path)
+        status, body = 200, ENTRIES.get(urlsplit(self.path).path)
         if self.headers["Authorization"] != f"Basic {base64.b64encode(b'me:s@cret').decode()}":
             status, body = 401, {"error_code": 401}
         elif self.server.is_down:
@@ -98,6 +99,15 @@ def test_a_registry_that_cannot_answer_rejects_no_value(registry):
         decode(avro("a"), schema_registry=registry.url)
     registry.is_down = False
     assert len(decode(avro("a"), schema_registry=registry.url)) == 1
+
+
+@pytest.mark.parametrize("is_exempt", [False, True])
+def test_the_registry_is_reached_through_the_environments_proxy(registry, monkeypatch, is_exempt):
+    address = f"127.0.0.1:{registry.server_port}"
+    monkeypatch.setenv("http_proxy", address)  # It plays the proxy too, which gets whole URLs.
+    monkeypatch.setenv("no_proxy", "127.0.0.1" if is_exempt else "")
+    assert len(decode(avro("a"), schema_registry=registry.url)) == 1
+    assert registry.asked[0] == ("" if is_exempt else f"http://{address}") + "/schemas/ids/7"
 
 
 def test_the_registrys_password_is_not_stored_with_the_settings(registry):

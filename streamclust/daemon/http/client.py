@@ -1,19 +1,21 @@
-"""The methods of `Actions`, carried out by a running daemon."""
+"""The client behind `--url`, which asks a running daemon to do what `Actions` does to a folder."""
 
 from __future__ import annotations
 
-import http.client
+import io
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
+from streamclust.blocking_http import Reply, request
 from streamclust.errors import UserError
 
-if TYPE_CHECKING:  # A client needs no engine, and starts much sooner without one.
+if TYPE_CHECKING:  # These would load the engine, and a command starts much sooner without it.
     import polars as pl
+    from aiohttp import ClientResponse
     from pydantic import SecretStr
 
     from streamclust.output.export import Control, ExportKind
@@ -22,21 +24,19 @@ if TYPE_CHECKING:  # A client needs no engine, and starts much sooner without on
 
 _TIMEOUT_SECONDS = 120
 _IDS_PER_REQUEST = 2000
-_URL = re.compile(r"(?P<scheme>https?)://(?P<host>[^/@]+)(?P<path>[^?#@]*)")
-_CONNECTIONS = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
 
 
 class RemoteActions:
-    """It follows no redirect and uses no proxy, so the token goes only to `url`."""
+    """The methods of `Actions`, as requests to the daemon at `url`.
+
+    They follow no redirect and use no proxy, so the token goes only to that address.
+    """
 
     def __init__(self, url: str, token: SecretStr | None) -> None:
-        url = url if "://" in url else f"http://{url}"
-        if (parts := _URL.fullmatch(url.rstrip("/"))) is None:
+        self._url = (url if "://" in url else f"http://{url}").rstrip("/")
+        if not re.fullmatch(r"https?://[^/@]+[^?#@]*", self._url):
             raise UserError("--url: expected an address such as http://127.0.0.1:9464")
-        self._url = parts
-        self._headers = {"content-type": "application/json"}
-        if token:
-            self._headers["authorization"] = f"Bearer {token.get_secret_value()}"
+        self._headers = {"authorization": f"Bearer {token.get_secret_value()}"} if token else {}
 
     def describe(self) -> dict[str, Any]:
         return dict(self._call("GET", "segments"))
@@ -57,12 +57,13 @@ class RemoteActions:
         self._call("DELETE", "pin")
 
     def export(self, table: ExportKind, control: Control | None) -> Iterator[pl.DataFrame]:
+        """The table in parts as they arrive, after an empty one that gives the columns."""
         import polars as pl
         import pyarrow as pa
 
         query = control and {"control": control.share, "experiment": control.experiment}
-        with self._request("GET", f"export/{table}?{urlencode(query or {})}") as response:
-            reader = pa.ipc.open_stream(response)
+        with self._request("GET", f"export/{table}?{urlencode(query or {})}") as reply:
+            reader = pa.ipc.open_stream(io.BufferedReader(reply))
             yield pl.DataFrame(reader.schema.empty_table())
             yield from map(pl.DataFrame, reader)
 
@@ -82,37 +83,24 @@ class RemoteActions:
         return status
 
     def _call(self, method: str, route: str, **body: object) -> Any:
-        with self._request(method, route, json.dumps(body) if body else None) as response:
-            return json.loads(response.read() or "null")
+        with self._request(method, route, json=body or None) as reply:
+            return json.loads(reply.readall() or "null")
 
     @contextmanager
-    def _request(
-        self, method: str, route: str, body: str | None = None
-    ) -> Iterator[http.client.HTTPResponse]:
-        url = self._url
-        try:
-            with closing(
-                _CONNECTIONS[url["scheme"]](url["host"], timeout=_TIMEOUT_SECONDS)
-            ) as server:
-                server.request(method, f"{url['path']}/v1/{route}", body, self._headers)
-                response = server.getresponse()
-                if response.status >= 300:
-                    raise UserError(f"{url[0]}: {_explain(response)}")
-                yield response
-        except (OSError, http.client.HTTPException, ValueError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise UserError(f"no answer from streamclust at {url[0]}: {cause}") from None
+    def _request(self, method: str, route: str, **options: Any) -> Iterator[Reply]:
+        url, failure = f"{self._url}/v1/{route}", f"no answer from streamclust at {self._url}"
+        options |= {"headers": self._headers, "allow_redirects": False}
+        with request(method, url, _TIMEOUT_SECONDS, failure, **options) as reply:
+            if reply.status == 401:
+                raise UserError(f"{self._url}: set STREAMCLUST_SERVER_TOKEN to the daemon's token")
+            if reply.status >= 300:
+                raise UserError(f"{self._url}: {detail_of(reply, reply.readall())}")
+            yield reply
 
 
-def _explain(response: http.client.HTTPResponse) -> str:
-    if response.status == 401:
-        return "set STREAMCLUST_SERVER_TOKEN to the daemon's token"
-    return detail_of(response.status, response.read())
-
-
-def detail_of(status: int, body: bytes) -> str:
-    """The cause that an error's body names, if it comes from streamclust."""
+def detail_of(reply: Reply | ClientResponse, body: bytes) -> str:
+    """The cause that streamclust names in an error's body, or else the HTTP status."""
     try:
         return str(json.loads(body)["detail"])
     except (ValueError, KeyError, TypeError):
-        return f"{status} {http.client.responses.get(status, '')}"
+        return f"{reply.status} {reply.reason}"

@@ -1,6 +1,8 @@
-"""Reaches the other instances of a group, at the addresses in its directory."""
+"""Sends requests to the other instances of a group, so that any instance can answer any request.
 
-from __future__ import annotations
+An instance asks the workers about the visitors in their shards, and forwards to the active learner
+what only that one can do. The service's directory holds their addresses.
+"""
 
 import asyncio
 import time
@@ -38,11 +40,11 @@ _POLL_SECONDS = 0.05
 
 
 class NotActive(Exception):
-    """The request is for the active learner, or for the active instance in the role "all"."""
+    """Only the active instance that learns can answer, so the request is forwarded to it."""
 
 
 class Peers:
-    """Whatever keeps an answer from being complete raises a 503 that names the cause."""
+    """The other instances. If one that is needed can't answer, a 503 that says why is raised."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -56,14 +58,14 @@ class Peers:
     async def _send(
         self, method: str, url: str, target: str, timeout: aiohttp.ClientTimeout, **content: Any
     ) -> aiohttp.ClientResponse:
-        """It follows no redirect and uses no proxy, so a request goes only to `url`."""
+        """Send a request to `url` and nowhere else: no redirect is followed, and no proxy used."""
         headers = content.pop("headers", {}) | {FROM_PEER.decode(): self._service.directory.group}
         if token := self._service.settings.server.token:
             key = peer_token(token.get_secret_value().encode(), url)
             headers["authorization"] = f"Bearer {key}"
         reply = await self._client.request(
             method,
-            URL(url + target, encoded=True),  # Or `..` and `a%2Fb` would become other ids.
+            URL(url + target, encoded=True),  # Normalizing would alter ids like `..`.
             headers=headers,
             timeout=timeout,
             allow_redirects=False,
@@ -84,18 +86,21 @@ class Peers:
             require_ready(self._service)  # Its engine may be an empty one, until it has recovered.
 
     def learner(self) -> str:
+        """The address of the active learner."""
         self._require_own_address()
         if url := self._service.directory.learner:
             return url
         raise HTTPException(503, "no learner is active yet")
 
     def owners(self) -> Sequence[str | None]:
+        """The address of each shard's worker, or None for a shard that has none at the moment."""
         self._require_own_address()
         if owners := self._service.directory.shards:
             return owners
         raise HTTPException(503, "no worker is active yet")
 
     def _require_own_address(self) -> None:
+        """Refuse to go on if an instance in the other role announces the same address."""
         own, learner, shards, _ = self._service.directory
         if own and own in ([learner] if self._service.role == "worker" else shards):
             raise HTTPException(
@@ -105,6 +110,7 @@ class Peers:
             )
 
     async def ask(self, url: str, query: PeerQuery[T], names: list[str], seconds: float) -> T:
+        """The answer of the instance at `url`, which may be this one."""
         if url == self._service.directory.own:
             return await query.put_to(self._service, names)
         timeout = aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS)
@@ -117,6 +123,7 @@ class Peers:
     async def ask_every_shard(
         self, query: PeerQuery[dict[int, T]], names: list[str]
     ) -> dict[int, T]:
+        """The answers by shard. An instance in the role "all" has no workers to ask."""
         if self._service.role == "all":
             return {}
         return await from_owners(
@@ -124,7 +131,10 @@ class Peers:
         )
 
     async def survey(self, query: PeerQuery[dict[int, T]], names: list[str]) -> list[T]:
-        """Every shard's answer, once this learner has the sessions that they had closed by then."""
+        """Ask every shard, then wait for this learner to receive the sessions they have closed.
+
+        Without the wait, a session that has just closed would be missing on both sides.
+        """
         answers = await self.ask_every_shard(query, names)
         closed = await self.ask_every_shard(CLOSED, [])
         async for _ in attempts(WORK_SECONDS):
@@ -133,7 +143,10 @@ class Peers:
         raise learner_is_behind()
 
     async def have_erased(self, ticket: int) -> bool:
-        """Wait until every shard has heard of an erasure, which outlasts any of them failing."""
+        """Wait for every shard to receive an erasure, and say whether they all did in time.
+
+        A worker that can't be reached is no error, since the erasure is stored and will reach it.
+        """
         async for _ in attempts(WORK_SECONDS):
             with suppress(HTTPException):
                 heard = await self.ask_every_shard(ERASURES, [])
@@ -142,7 +155,7 @@ class Peers:
         return False
 
     async def forward(self, request: Request, _: NotActive) -> Response:
-        """The leader's answer to the same request, passed on as it comes."""
+        """Send the same request to the active learner, and pass its answer on as it arrives."""
         url = self.learner()
         if FROM_PEER in dict(request.headers.raw) or url == self._service.directory.own:
             raise HTTPException(503, f"{self._service.directory.own} is no longer active")
@@ -160,7 +173,7 @@ class Peers:
 async def from_owners(
     owners: dict[int, str | None], ask: Callable[[str], Awaitable[dict[int, T]]]
 ) -> dict[int, T]:
-    """An answer for each of these shards, and for any others that their owners have."""
+    """Ask each owner once. The answers cover these shards, and any others that the owners have."""
     for shard, url in owners.items():
         if url is None:
             raise HTTPException(503, f"shard {shard} has no owner at the moment")
@@ -203,7 +216,7 @@ def _reaching(url: str) -> Iterator[None]:
 
 
 async def _refusal(url: str, reply: aiohttp.ClientResponse) -> HTTPException:
-    detail = detail_of(reply.status, await reply.read())
+    detail = detail_of(reply, await reply.read())
     if reply.status == 401:
         return HTTPException(503, f"{url} has another server.token")
     return HTTPException(503, f"{url}: {detail}")
