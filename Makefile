@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv-lowest
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint bench broker clean
+.PHONY: demo test test-lowest lint bench broker clean
 
 demo: .venv/.product  ## Run the whole product on generated shop traffic
 	$(BIN)/streamclust demo
 
 test: lint  ## Lint, type-check and test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Kernels from another version of numba would displace the usual ones, so they are kept apart.
+test-lowest: $(LOWEST)/.test  ## Test without a broker, on the oldest versions that are allowed
+	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/pytest -m 'not broker' $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -23,7 +28,7 @@ broker: .venv/.dev  ## Start Apache Kafka on 127.0.0.1:9092; needs Java 17 and M
 	$(BIN)/python -m tests.consumers.kafka.broker
 
 clean:
-	rm -rf .venv .cache out dist
+	rm -rf .venv $(LOWEST) .cache out dist
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "needs Python 3.11 or later")'
@@ -35,4 +40,11 @@ $(BIN)/python:
 
 .venv/.dev .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[$*]'
+	touch $@
+
+# Each `name>=version` in pyproject.toml becomes the constraint `name==version`.
+$(LOWEST)/.test: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	sed -nE 's/^[^#]*"([a-z0-9.-]+)[^"]*>=([0-9.]+).*/\1==\2/p' $< > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/constraints.txt --editable '.[test]'
 	touch $@
