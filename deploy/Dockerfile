@@ -1,11 +1,11 @@
 # From the top of the checkout: docker build -f deploy/Dockerfile -t streamclust .
 FROM python:3.11-slim AS build
 WORKDIR /source
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY consumers consumers
 COPY streamclust streamclust
 RUN python -m venv /opt/streamclust \
-    && /opt/streamclust/bin/pip install --no-cache-dir ".[confluent]"
+    && /opt/streamclust/bin/pip install --no-cache-dir --constraint constraints.txt ".[confluent]"
 
 FROM python:3.11-slim
 COPY --from=build /opt/streamclust /opt/streamclust

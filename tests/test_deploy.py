@@ -4,10 +4,13 @@ import re
 import shlex
 import subprocess
 import sys
+import tomllib
 from string import Template
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from streamclust import shop
 from streamclust.cli.main import streamclust
@@ -26,6 +29,24 @@ def test_every_dashboard_query_and_alerted_metric_has_data_on_the_demo(tmp_path)
     demo = [sys.executable, "-m", "streamclust", "demo", "--serve", "--listen", "127.0.0.1:0"]
     with started(demo, tmp_path / "demo.log", r"http://(\S+:\d+)\s") as target:
         await_data([target], queries, tmp_path)
+
+
+def test_the_image_installs_with_the_constraints_and_is_given_each_file_that_it_copies():
+    dockerfile = (DEPLOY / "Dockerfile").read_text()
+    (install,) = re.findall(r"pip install .*", dockerfile)
+    assert "--constraint constraints.txt" in install
+    copied = " ".join(re.findall(r"^COPY (?!--from)(.*) \S+$", dockerfile, re.M)).split()
+    let_in = re.findall(r"^!(.*)", (DEPLOY / "Dockerfile.dockerignore").read_text(), re.M)
+    assert "constraints.txt" in copied
+    assert set(copied) == set(let_in)
+
+
+def test_the_constraints_pin_each_dependency_of_the_image_within_its_range():
+    project = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]
+    pins = dict(re.findall(r"^(\S+)==(\S+)", (DEPLOY.parent / "constraints.txt").read_text(), re.M))
+    for line in project["dependencies"] + project["optional-dependencies"]["confluent"]:
+        wanted = Requirement(line)
+        assert pins[canonicalize_name(wanted.name)] in wanted.specifier, line
 
 
 def kubernetes_objects():
