@@ -16,11 +16,7 @@ from typing import Any
 import confluent_kafka as confluent
 import numpy as np
 from confluent_kafka import KafkaException, Message, TopicPartition
-from confluent_kafka.admin import (  # type: ignore[attr-defined]
-    AdminClient,
-    ConfigResource,
-    OffsetSpec,
-)
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from consumers.kafka.client import (

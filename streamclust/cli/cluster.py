@@ -45,6 +45,13 @@ _SHARE = _Number(0, 1)
 _AT_LEAST_ONE = click.IntRange(1)
 
 
+def _encoding(text: str) -> str:
+    try:
+        return encoding_name(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 def _names(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name.strip() for names in lists for name in names.split(","))
 
@@ -76,7 +83,7 @@ def _thresholds(
 )
 @click.option(
     "--encoding",
-    type=encoding_name,
+    type=_encoding,
     default=UTF8,
     metavar="NAME",
     help="Of a text file, such as utf-16 or windows-1252.",

@@ -13,7 +13,6 @@ from streamclust.columns.arrays import Codes
 from streamclust.engine.change_feed import ChangeFeed
 from streamclust.engine.inputs import (
     Arrivals,
-    CaughtUp,
     Closed,
     EndOfInput,
     Erase,
@@ -22,8 +21,8 @@ from streamclust.engine.inputs import (
     Outputs,
     Reconciled,
     Routed,
+    ShardInput,
     ShardReport,
-    Tick,
 )
 from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
@@ -69,10 +68,10 @@ class Engine:
         return {}
 
     def step(self, given: Input) -> Outputs:
+        if isinstance(given, ShardInput):
+            closed, changed, rejected = self.shard.step(given)
+            return self._outputs(self.learner.learn(closed), changed, rejected)
         match given:
-            case Arrivals() | Routed() | CaughtUp() | Tick():
-                closed, changed, rejected = self.shard.step(given)
-                return self._outputs(self.learner.learn(closed), changed, rejected)
             case Ordered():
                 return self.step(self.shard.sessionize(given))
             case Closed(sessions):

@@ -33,16 +33,12 @@ class Export:
     """One export. Only the constructor reads the engine, so `frames` needs no lock."""
 
     def __init__(
-        self,
-        engine: Engine,
-        table: ExportKind,
-        control: Control | None = None,
-        model: Model | None = None,
+        self, engine: Engine, model: Model, table: ExportKind, control: Control | None
     ) -> None:
-        """A daemon passes its last committed `model`, since a crash may undo the engine's."""
+        """`model` is the last that was committed, since a crash may undo the engine's."""
         self._table, self._control = table, control
         self._feature_names = engine.shard.features.names
-        self._retained = replace(retained_view(engine.learner), model=model or engine.learner.model)
+        self._retained = replace(retained_view(engine.learner), model=model)
         slots = engine.shard.sessions.sessionizer.open_slots()[: None if table == "visitors" else 0]
         self._open = label_open(engine.shard.sessions, self._retained.model, slots)
 

@@ -73,7 +73,7 @@ class Actions:
         control: Control | None,
         open_elsewhere: Iterable[pl.DataFrame] = (),
     ) -> Iterator[pl.DataFrame]:
-        export = self._service.read(lambda view: Export(view.engine, table, control, view.model))
+        export = self._service.read(lambda view: Export(view.engine, view.model, table, control))
         return export.frames(open_elsewhere)
 
     def erase(self, ids: Sequence[str]) -> ErasureReceipt:

@@ -137,7 +137,8 @@ def test_a_control_group_only_grows_with_its_share_and_differs_by_experiment():
 
 @pytest.mark.parametrize("table", ["visitors", "sessions"])
 def test_an_empty_engine_exports_the_columns(table):
-    (frame,) = Export(new_service().engine, table, Control(0.5)).frames()
+    service = new_service()
+    (frame,) = Export(service.engine, service.model, table, Control(0.5)).frames()
     assert frame.is_empty()
     assert {"visitor_id", "segment_name", "control"} <= set(frame.columns)
 

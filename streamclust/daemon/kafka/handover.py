@@ -48,8 +48,8 @@ def hand_out(context: Context, member: GroupMember, committer: Committer, whole:
         storage = shared.storage(shard)
         step = max((entry.step for entry in read_journal(context, storage)), default=0)
         offsets = {n: at for n, at in whole.position.offsets.items() if storage.reads(n)}
-        place = TaskPosition(step, whole.position.input, offsets, inboxes[shard])
-        commits.append(_first_snapshot(Task(context, storage, engine, place), None))
+        position = TaskPosition(step, whole.position.input, offsets, inboxes[shard])
+        commits.append(_first_snapshot(Task(context, storage, engine, position), None))
     whole.engine = as_learner(whole.engine, shared.shards)
     [closed] = context.cluster.end_offsets(shared.closed)
     whole.position = whole.position._replace(offsets={}, inbox=closed)
@@ -76,12 +76,8 @@ def gather_in(context: Context, member: GroupMember, committer: Committer, learn
         learner.position = learner.position._replace(offsets=dict(sorted(offsets.items())), inbox=0)
         for task in shards:
             task.snapshots.abandon()
-        _commit(
-            committer,
-            member,
-            learner,
-            [_as_handover(task.prepare_commit(workers)) for task in shards],
-        )
+        tombstones = [_as_handover(task.prepare_commit(workers)) for task in shards]
+        _commit(committer, member, learner, tombstones)
 
 
 def clear_shards(context: Context) -> None:
@@ -103,10 +99,10 @@ def _commit(
     shards: list[TaskCommit],
     outputs: Iterable[Batch] = (),
 ) -> None:
-    commits = _first_snapshot(learning, member)
-    committer.commit(outputs, [commits, *shards])
+    own = _first_snapshot(learning, member)
+    committer.commit(outputs, [own, *shards])
     learning.snapshots.kept = []
-    learning.mark_committed(commits.entry)
+    learning.mark_committed(own.entry)
 
 
 def _first_snapshot(task: Task, member: GroupMember | None) -> TaskCommit:
@@ -114,5 +110,5 @@ def _first_snapshot(task: Task, member: GroupMember | None) -> TaskCommit:
     return _as_handover(task.prepare_commit(member, whole=True))
 
 
-def _as_handover(commits: TaskCommit) -> TaskCommit:
-    return commits._replace(entry=commits.entry._replace(is_handover=True))
+def _as_handover(commit: TaskCommit) -> TaskCommit:
+    return commit._replace(entry=commit.entry._replace(is_handover=True))

@@ -26,7 +26,8 @@ def test_a_visitor_has_a_segment_before_the_session_closes_and_after(service, cl
     assert client.get("/v1/visitors/ada").status_code == 404
     send(service, clicks(service, "ada", *PAGES, user_id="user-7"))
     during = client.get("/v1/visitors/ada").json()
-    TypeAdapter(answers.Visitor).validate_python(during, strict=True, extra="forbid")
+    visitors = TypeAdapter(list[answers.Visitor], config={"extra": "forbid"})
+    visitors.validate_python([during], strict=True)
     assert (during["provisional"], during["events"], during["reason"]) == (True, 3, "forecast")
     assert during["segment_name"] == service.model.names("segment")[during["segment"]]
     assert during["model_version"] == service.model.version

@@ -23,11 +23,11 @@ class Task:
     """Steps an engine, and collects the journal entry for its next commit."""
 
     def __init__(
-        self, context: Context, storage: Storage, engine: Engine, place: TaskPosition
+        self, context: Context, storage: Storage, engine: Engine, position: TaskPosition
     ) -> None:
         self.storage, self.engine = storage, engine
         # Its step is the last committed one, but its offsets include what was read since.
-        self.position = place
+        self.position = position
         self.snapshots = Snapshots(context.cluster, storage, context.runtime)
         self.job: ReconcileJob | None = None  # A reconcile that is yet to be started.
         self._service = context.service
