@@ -24,14 +24,14 @@ lint: .venv/.dev
 bench: .venv/.bench  ## Run the benchmarks beside their peers; ONLY="replay graph" picks some
 	$(BIN)/python -m benchmarks $(ONLY)
 
-broker: .venv/.dev  ## Start Apache Kafka on 127.0.0.1:9092; needs Java 17 and Maven
+broker: .venv/.dev  ## Start Apache Kafka on 127.0.0.1:9092; needs Java 25 and Maven
 	$(BIN)/python -m tests.consumers.kafka.broker
 
 clean:
 	rm -rf .venv $(LOWEST) .cache out dist
 
 $(BIN)/python:
-	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "needs Python 3.11 or later")'
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "needs Python 3.14 or later")'
 	$(PYTHON) -m venv .venv
 
 .venv/.product: pyproject.toml constraints.txt | $(BIN)/python

@@ -76,7 +76,7 @@ def compare(rows, dimensions, eps, with_scikit_learn):
     cells = ["not run", f"{best:.2f} s", f"{disputed_cores(points, eps, core, their_core):,}"]
     if with_scikit_learn:
         theirs, answer = fastest(lambda: scikit_learn(points, eps), 1)
-        if not all(map(np.array_equal, (labels, core), answer)):
+        if not all(map(np.array_equal, (labels, core), answer, strict=True)):
             sys.exit("the labels are not scikit-learn's")
         cells[0], best = f"{theirs:.2f} s", min(best, theirs)
     print(

@@ -1,4 +1,4 @@
-"""Whole `replay` processes beside DuckDB, and beside Bytewax feeding river."""
+"""Whole `replay` processes beside DuckDB."""
 
 import json
 import os
@@ -61,7 +61,7 @@ def check_same_sessions(ours, theirs):
 
 
 def check_agreement(ours, theirs):
-    """The peers' filters are simpler than ours, so the counts of sessions differ a little."""
+    """The peer's filters are simpler than ours, so the counts of sessions differ a little."""
     if abs(ours - theirs) > 0.02 * theirs:
         sys.exit(f"streamclust found {ours} sessions and the peer {theirs}")
 
@@ -72,19 +72,6 @@ def print_row(work, ours, records, peer, peer_rate):
         f"| {work} | {rate:,.0f} | {ours.peak_mb:,.0f} | {peer} | {peer_rate:,.0f} "
         f"| {rate / peer_rate:.2f} |",
         flush=True,
-    )
-
-
-def beside_bytewax(out):
-    # The peer needs minutes for the large log. Its rate is taken on the original size.
-    small = access_log(267_838)
-    peer = run("benchmarks.peers.bytewax_river", small)
-    _, summary = replay(small, out)
-    check_agreement(summary["sessions"], int(peer.output))
-    peer_rate = summary["read"] / peer.seconds
-    ours, summary = replay(access_log(5_000_000), out)
-    print_row(
-        "Full replay, 5 million log lines", ours, summary["read"], "Bytewax, river", peer_rate
     )
 
 
@@ -105,7 +92,6 @@ def main():
         out = Path(folder)
         print("| Work | Records/s | Peak MB | Peer | Peer's records/s | Ratio |")
         print("|---|--:|--:|---|--:|--:|")
-        beside_bytewax(out)
         beside_duckdb("20 million log lines", access_log(20_000_000), out)
         beside_duckdb("10 million JSON events", json_events(10_000_000), out)
         print("\n| Start-up | Seconds |\n|---|--:|")

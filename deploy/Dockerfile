@@ -1,5 +1,5 @@
 # From the top of the checkout: docker build -f deploy/Dockerfile -t streamclust .
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY consumers consumers
@@ -7,7 +7,7 @@ COPY streamclust streamclust
 RUN python -m venv /opt/streamclust \
     && /opt/streamclust/bin/pip install --no-cache-dir --constraint constraints.txt ".[confluent]"
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 COPY --from=build /opt/streamclust /opt/streamclust
 ENV PATH=/opt/streamclust/bin:$PATH \
     NUMBA_CACHE_DIR=/var/cache/streamclust \

@@ -78,7 +78,7 @@ class Birch(Lockable, base.Clusterer):
             try:
                 row = self._values(x)
                 usual = len(x) == len(row) > 1 and math.hypot(*row) <= LARGEST
-            except (KeyError, TypeError):
+            except KeyError, TypeError:
                 usual = False
             if not usual:
                 _check_numbers(x)

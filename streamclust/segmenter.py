@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import polars as pl
 
@@ -29,7 +29,7 @@ from streamclust.settings.loader import load_settings
 
 log = logging.getLogger(__name__)
 
-EventsLike: TypeAlias = "Iterable[Mapping[str, Any]] | pl.DataFrame"  # Or a pandas frame.
+type EventsLike = Iterable[Mapping[str, Any]] | pl.DataFrame  # Or a pandas frame.
 
 
 class Segmenter:

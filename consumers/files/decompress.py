@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
+from compression import zstd
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -19,11 +20,6 @@ from isal import igzip_lib
 
 from streamclust.columns.arrays import Bytes
 from streamclust.errors import UserError, writing
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 # Large enough that the Python around each kernel costs little.
 BLOCK_BYTES = 1 << 22

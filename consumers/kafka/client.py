@@ -4,11 +4,9 @@ No call blocks for much longer than `kafka.timeout`. One that fails raises `Kafk
 start may succeed, and `UserError` if none can.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import wait
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import polars as pl
 
@@ -82,7 +80,7 @@ class Committed(NamedTuple):
     metadata: str
 
 
-Offsets: TypeAlias = Mapping[tuple[str, int], Committed]  # By topic and partition.
+type Offsets = Mapping[tuple[str, int], Committed]  # By topic and partition.
 
 
 class Reader(Protocol):

@@ -1,7 +1,5 @@
 """The driver for confluent-kafka."""
 
-from __future__ import annotations
-
 import base64
 import logging
 import uuid
@@ -288,7 +286,7 @@ class _Writer:
         if batch.partition is not None:
             columns.append(repeat(batch.partition))
         with _translated(f"writing to {batch.topic}"):
-            deque(map(self._producer.produce, *columns), maxlen=0)
+            deque(map(self._producer.produce, *columns, strict=False), maxlen=0)
 
     def flush(self) -> None:
         with _translated("writing"):

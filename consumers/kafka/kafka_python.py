@@ -1,7 +1,5 @@
 """The driver for kafka-python."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import repeat
@@ -236,7 +234,7 @@ class _Writer:
                 count = len(self._producer.partitions_for(batch.topic))
                 partitions = partitions_of(batch.keys, count).tolist()
             columns = repeat(batch.topic), batch.values, keys, repeat(None), partitions
-            self._sent += map(self._producer.send, *columns)
+            self._sent += map(self._producer.send, *columns, strict=False)
 
     def flush(self) -> None:
         sent, self._sent = self._sent, []

@@ -1,7 +1,5 @@
 """`streamclust produce`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from streamclust.daemon.http.client import RemoteActions
     from streamclust.runner.actions import Actions
 
-Target: TypeAlias = "Actions | RemoteActions"
-Command: TypeAlias = Callable[..., str | None]
+type Target = Actions | RemoteActions
+type Command = Callable[..., str | None]
 
 _DEFAULT_URL = "http://127.0.0.1:9464"
 

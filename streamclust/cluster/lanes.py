@@ -8,7 +8,7 @@ bit for each lane. Every lane is rounded exactly as a plain float would be.
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 from llvmlite import ir
 from numba.core import cgutils, types
@@ -17,8 +17,8 @@ from numba.extending import intrinsic, lower_builtin, register_model, type_calla
 
 LANES = 32
 
-Lanes: TypeAlias = Any
-_Emitter: TypeAlias = Callable[..., Any]  # Takes an instruction builder and LLVM values.
+type Lanes = Any
+type _Emitter = Callable[..., Any]  # Takes an instruction builder and LLVM values.
 
 _intrinsic = cast(Callable[[Any], Callable[..., Any]], intrinsic)
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)

@@ -3,8 +3,6 @@
 SciPy and scikit-learn are slow to import, so they are imported only by the methods that use them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple

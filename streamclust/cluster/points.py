@@ -61,7 +61,7 @@ def largest_first(clusters: Moments) -> Ints:
 
 def number_by_size(points: Floats, weights: Floats, labels: Ints) -> tuple[Ints, Ints]:
     """The labels with 0 for the largest cluster, and the old number of each that has points."""
-    clusters = moments(points, weights, labels, labels.max() + 1)
+    clusters = moments(points, weights, labels, int(labels.max()) + 1)
     order = largest_first(clusters)
     return np.argsort(order)[labels], order[: np.count_nonzero(clusters.weights)]
 
@@ -97,7 +97,7 @@ def renumber(labels: Ints) -> Ints:
     [0, -1, 1, 0]
     """
     used, first = np.unique(labels[labels != NOISE], return_index=True)
-    numbers = np.full(labels.max(initial=0) + 2, NOISE)
+    numbers = np.full(int(labels.max(initial=0)) + 2, NOISE)
     numbers[used[np.argsort(first)]] = np.arange(len(used))
     return numbers[labels]
 

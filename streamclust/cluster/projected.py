@@ -140,7 +140,7 @@ def _settle(
 
 
 def _occupied(points: Floats, weights: Floats, labels: Ints) -> Moments:
-    clusters = moments(points, weights, labels, labels.max() + 1)
+    clusters = moments(points, weights, labels, int(labels.max()) + 1)
     return Moments(*(column[clusters.weights > 0] for column in clusters))
 
 

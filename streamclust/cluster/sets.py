@@ -1,7 +1,5 @@
 """Weighted sets of item codes, and the table that merges equal ones."""
 
-from __future__ import annotations
-
 import secrets
 from typing import Any, NamedTuple
 

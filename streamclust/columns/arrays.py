@@ -1,6 +1,6 @@
 """Array types, and the few operations on flat arrays that NumPy lacks."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,15 +15,13 @@ Hashes = NDArray[np.uint64]
 Floats = NDArray[np.float64]
 Records = NDArray[Any]  # A structured array.
 
-Array = TypeVar("Array", bound=NDArray[Any])
-
 
 def as_bytes(array: NDArray[Any]) -> Bytes:
     """The array's bytes, as a view if it is contiguous. Structured arrays copy faster as bytes."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-def grown(array: Array, length: int, fill: int = 0) -> Array:
+def grown[Array: NDArray[Any]](array: Array, length: int, fill: int = 0) -> Array:
     """`array` if it has `length` rows already, else a longer copy with room to grow further."""
     if len(array) >= length:
         return array

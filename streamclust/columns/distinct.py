@@ -30,7 +30,7 @@ class Distinct(NamedTuple):
     texts: Strings  # In order of first appearance.
 
     @staticmethod
-    def of(column: Strings) -> "Distinct":
+    def of(column: Strings) -> Distinct:
         slots = np.zeros(1 << (2 * column.size - 1).bit_length(), np.int32)
         codes, first_rows = _number(column, quick_hashes(column, SEED), slots)
         return Distinct(codes, column.take(first_rows))
@@ -39,11 +39,11 @@ class Distinct(NamedTuple):
         """The result of `function` for each row. It is called once for each distinct text."""
         return np.array([function(text) for text in self.to_list()], np.int64).take(self.codes)
 
-    def renamed(self, rename: Callable[[str], str]) -> "Distinct":
+    def renamed(self, rename: Callable[[str], str]) -> Distinct:
         """The column with `rename` applied to each text. Two texts may then be equal."""
         return Distinct(self.codes, Strings.of(map(rename, self.to_list())))
 
-    def placed(self, rows: Ints, size: int) -> "Distinct":
+    def placed(self, rows: Ints, size: int) -> Distinct:
         """A column of `size` rows, with this column's values at `rows` and empty text elsewhere."""
         codes = np.full(size, self.texts.size, np.int32)
         codes[rows] = self.codes

@@ -8,13 +8,11 @@ from collections.abc import Callable
 from functools import cache, partial
 from importlib.util import resolve_name
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import config, event
 from numba.extending import register_jitable
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 # An import at the top level of a file. Parsing every file properly would slow each start.
 _IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
@@ -46,7 +44,7 @@ _first_compile = _FirstCompile()
 event.register("numba:compile", _first_compile)
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile `function` on first use, keep the result on disk, and run it without the GIL."""
     # Numba names cache files by `__qualname__`, so this keeps it from loading an outdated one.
     function.__qualname__ += f"_{_cache_key(function.__module__):08x}"
@@ -60,7 +58,7 @@ def kernel(function: F) -> F:
         return cast(F, compiler(cache=False))
 
 
-def inlined(function: F) -> F:
+def inlined[F: Callable[..., Any]](function: F) -> F:
     """Compile a helper of kernels into each kernel that calls it.
 
     Reference counting is off in it, so it must not allocate or return an array.

@@ -1,7 +1,5 @@
 """Byte strings end to end in one buffer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """A column of text in one buffer, so that its rows need not become Python objects."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 

@@ -4,13 +4,9 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
-Task = TypeVar("Task")
 
 
-def on_a_thread(work: Callable[[], T]) -> Future[T]:
+def on_a_thread[T](work: Callable[[], T]) -> Future[T]:
     """Start `work` on a daemon thread. Unlike an executor's thread, it never delays an exit."""
     answer: Future[T] = Future()
 
@@ -24,7 +20,7 @@ def on_a_thread(work: Callable[[], T]) -> Future[T]:
     return answer
 
 
-def on_every_core(work: Callable[[Task], T], tasks: Sequence[Task]) -> list[T]:
+def on_every_core[Task, T](work: Callable[[Task], T], tasks: Sequence[Task]) -> list[T]:
     """The result of `work` for each task, in order, computed by a thread for each core."""
     if len(tasks) == 1:
         return [work(tasks[0])]

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from itertools import pairwise, repeat
-from typing import Any, cast
+from typing import Any, TypedDict, cast
 
 import numpy as np
-from typing_extensions import TypedDict  # On Python 3.11 pydantic documents only this one.
 
 from streamclust.columns.rfc3339 import format_times
 from streamclust.columns.strings import Strings
@@ -100,7 +99,7 @@ def find(engine: Engine, model: Model, names: Strings) -> list[Visitor | None]:
         find_open(engine.shard.sessions, model, names),
         find_closed(engine.learner, model, names),
     )
-    return list(map(combine, *halves))
+    return list(map(combine, *halves, strict=True))
 
 
 def find_open(shard: OpenSessions, model: Model, names: Strings) -> list[Assignment | None]:

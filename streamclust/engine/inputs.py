@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from streamclust.columns.arrays import Codes
 from streamclust.formats.events import Events, Rejection
@@ -93,8 +93,8 @@ class EndOfInput(NamedTuple):
     close_sessions: bool
 
 
-ShardInput: TypeAlias = Arrivals | Routed | CaughtUp | Tick  # What `Shard.step` takes.
-Input: TypeAlias = ShardInput | Ordered | Closed | Model | Reconciled | Erase | EndOfInput | Command
+type ShardInput = Arrivals | Routed | CaughtUp | Tick  # What `Shard.step` takes.
+type Input = ShardInput | Ordered | Closed | Model | Reconciled | Erase | EndOfInput | Command
 
 
 @dataclass

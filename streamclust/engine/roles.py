@@ -5,7 +5,7 @@ An engine reads no clock, socket or file, so equal inputs in equal order give eq
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from streamclust.columns.arrays import Codes
 from streamclust.engine.change_feed import ChangeFeed
 from streamclust.engine.inputs import (
     Arrivals,
+    CaughtUp,
     Closed,
     EndOfInput,
     Erase,
@@ -21,8 +22,8 @@ from streamclust.engine.inputs import (
     Outputs,
     Reconciled,
     Routed,
-    ShardInput,
     ShardReport,
+    Tick,
 )
 from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
@@ -38,7 +39,7 @@ from streamclust.settings import Settings
 from streamclust.settings.compatibility import refused_changes
 from streamclust.state.encoding import State
 
-Role: TypeAlias = Literal["all", "worker", "learner"]
+type Role = Literal["all", "worker", "learner"]
 
 _NOT_STORED = {"input", "kafka", "privacy", "server"}
 _NO_SLOTS = np.empty(0, np.int32)
@@ -68,7 +69,7 @@ class Engine:
         return {}
 
     def step(self, given: Input) -> Outputs:
-        if isinstance(given, ShardInput):
+        if isinstance(given, Arrivals | Routed | CaughtUp | Tick):
             closed, changed, rejected = self.shard.step(given)
             return self._outputs(self.learner.learn(closed), changed, rejected)
         match given:

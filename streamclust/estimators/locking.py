@@ -3,9 +3,7 @@
 from _thread import RLock
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Self, TypeVar, cast
-
-Method = TypeVar("Method", bound=Callable[..., Any])
+from typing import Any, Self, cast
 
 
 class _Lock(RLock):  # type: ignore[misc]
@@ -26,7 +24,7 @@ class Lockable:
         return model
 
 
-def locked(method: Method) -> Method:
+def locked[Method: Callable[..., Any]](method: Method) -> Method:
     """Run a method of a `Lockable` under its lock."""
 
     @wraps(method)

@@ -1,7 +1,5 @@
 """Rough agglomerative clustering (Kumar, Radha Krishna, De and Bapi Raju, 2005)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cached_property
 from numbers import Integral, Real

@@ -39,13 +39,15 @@ class ItemCodes:
         """As `add`, but the codes of new items hold for this call only."""
         offsets, names = _flatten(transactions)
         new = map(self._new_codes(offsets, names).get, names, repeat(0))
-        return offsets, np.fromiter(map(self._codes.get, names, new), np.int32, len(names))
+        return offsets, np.fromiter(
+            map(self._codes.get, names, new, strict=False), np.int32, len(names)
+        )
 
     def add_one(self, names: list[Any]) -> list[int]:
         """As `add`, for one transaction and without arrays."""
         try:
             return list(map(self._codes.__getitem__, names))
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             self._codes |= self._new_codes([0], names)
             return self.add_one(names)
 
@@ -114,7 +116,7 @@ def _flatten_matrix(matrix: Any) -> tuple[Ints, list[Any]]:
 def _numbers(column: Any, name: Any) -> Any:
     try:
         return np.asarray(column, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             f"column {name!r} does not hold counts: pass a column of item lists on its own"
         ) from None

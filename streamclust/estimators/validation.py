@@ -75,7 +75,7 @@ def _refuse_other_than_numbers(X: Any) -> None:
     for (row, column), value in np.ndenumerate(np.atleast_2d(np.asarray(X, object))):
         try:
             float(value)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ValueError(f"{_place(X, row, column)} is {value!r}, not a number") from None
 
 

@@ -1,7 +1,5 @@
 """From records of any syntax to events."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 import numpy as np

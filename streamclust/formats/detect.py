@@ -159,5 +159,5 @@ def _is_document(head: bytes) -> bool:
     text = head[: 1 << 16].decode(errors="replace").lstrip()
     try:
         return text.startswith("{") and "\n" in text[: json.JSONDecoder().raw_decode(text)[1]]
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False

@@ -1,7 +1,5 @@
 """The batch of events that every input format is decoded into."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple

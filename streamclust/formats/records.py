@@ -1,7 +1,5 @@
 """Cutting bytes into records, without reading their fields."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

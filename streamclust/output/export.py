@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -15,7 +15,7 @@ from streamclust.segments.model import Model
 from streamclust.segments.queries import retained_view
 from streamclust.sessions.open_sessions import OpenSessions
 
-ExportKind: TypeAlias = Literal["visitors", "sessions"]
+type ExportKind = Literal["visitors", "sessions"]
 
 
 class Control(NamedTuple):

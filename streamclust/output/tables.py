@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, Self, TypeAlias
+from typing import Any, BinaryIO, Self
 
 import polars as pl
 import polars.selectors as cs
@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamclust.columns.rfc3339 import format_times
 from streamclust.errors import UserError, writing
 
-Rows: TypeAlias = pl.DataFrame | pa.Table
+type Rows = pl.DataFrame | pa.Table
 
 FORMATS = ("jsonl", "parquet", "csv")
 _ROW_GROUP = 1 << 16

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -23,8 +22,8 @@ from streamclust.sessions.event_time.watermarks import END
 BATCH_CLICKS = 1 << 17
 
 # Given a stage's name and size, returns the function to call with each amount that is done.
-Progress: TypeAlias = Callable[[str, int | None], Callable[[int], None]]
-Stage: TypeAlias = Callable[[int], Callable[[int], None]]  # The same, with the name given.
+type Progress = Callable[[str, int | None], Callable[[int], None]]
+type Stage = Callable[[int], Callable[[int], None]]  # The same, with the name given.
 
 
 class Feeder:

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,8 @@ from streamclust.columns.arrays import as_bytes
 from streamclust.columns.strings import Strings
 from streamclust.errors import writing
 
-Batch: TypeAlias = dict[str, Any]  # Of arrays and `Strings`.
-Ticket: TypeAlias = Callable[[], Batch]  # Gives the batch back, on any thread.
+type Batch = dict[str, Any]  # Of arrays and `Strings`.
+type Ticket = Callable[[], Batch]  # Gives the batch back, on any thread.
 
 
 class Scratch:

@@ -9,11 +9,11 @@ import random
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from streamclust.report.wording import amount, count, moment
 
-Json: TypeAlias = Mapping[str, Any]
+type Json = Mapping[str, Any]
 
 COLOURS = 12  # The classes `c0` to `c11` of the style sheet.
 _TIME_LABELS = 4

@@ -88,7 +88,7 @@ def _short(text: str, length: int = 32) -> str:
 
 def _telling_axes(points: Floats, labels: Ints) -> Ints:
     """The two columns in which the clusters differ most, in the table's order."""
-    sizes, _, variances = moments(points, np.ones(len(points)), labels + 1, labels.max() + 2)
+    sizes, _, variances = moments(points, np.ones(len(points)), labels + 1, int(labels.max()) + 2)
     whole = points.var(axis=0)
     within = np.average(variances, axis=0, weights=sizes)
     unexplained = np.divide(within, whole, out=np.full(len(whole), 2.0), where=whole > 0)
@@ -121,7 +121,7 @@ def _scatter(axes: Axes, points: Floats, names: list[str], found: Clustering) ->
     axes.set_xlabel(_short(names[chosen[0]], 60))
     axes.set_ylabel(_short(names[chosen[1]], 60) if len(chosen) > 1 else "cluster")
     if 0 <= labels.max() < len(_PALETTE):
-        for cluster in range(labels.max() + 1):
+        for cluster in range(int(labels.max()) + 1):
             axes.scatter([], [], 20, [_PALETTE[cluster]], label=str(cluster))
         axes.legend(title="cluster", loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, starmap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import polars as pl
-from typing_extensions import TypedDict
 
 from streamclust.columns.durations import wall_time
 from streamclust.columns.strings import Strings

@@ -41,7 +41,7 @@ class Histogram:
     def observe(self, seconds: ArrayLike) -> None:
         buckets = np.searchsorted(self.bounds, np.atleast_1d(seconds))
         self.counts += np.bincount(buckets, minlength=len(self.counts))
-        self.total += float(np.sum(seconds))
+        self.total += float(np.asarray(seconds).sum())
 
 
 @dataclass

@@ -1,9 +1,9 @@
 """What an operator can ask of the learner."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
-Kind: TypeAlias = Literal["segment", "interest"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+type Kind = Literal["segment", "interest"]
+KINDS: tuple[Kind, ...] = get_args(Kind.__value__)
 
 
 class Rename(NamedTuple):
@@ -28,7 +28,7 @@ class ReconcileNow(NamedTuple):
     """Start a reconcile, after the running one if there is one."""
 
 
-Command: TypeAlias = Rename | Pin | Unpin | ReconcileNow
+type Command = Rename | Pin | Unpin | ReconcileNow
 
 
 def command_to_json(command: Command) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def command_to_json(command: Command) -> dict[str, Any]:
 
 
 def command_from_json(fields: dict[str, Any]) -> Command:
-    types = {command.__name__: command for command in get_args(Command)}
+    types = {command.__name__: command for command in get_args(Command.__value__)}
     arguments = dict(fields)
     command: Command = types[arguments.pop("command")](**arguments)
     return command

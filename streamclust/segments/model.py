@@ -133,7 +133,7 @@ class Model:
         }
 
     @staticmethod
-    def from_state(state: State) -> "Model":
+    def from_state(state: State) -> Model:
         profile = json.loads(state["profile"])
         return Model(
             version=state["version"],

@@ -1,7 +1,5 @@
 """The retained sessions: compact columns that only grow, with their graph and their visitors."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

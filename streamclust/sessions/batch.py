@@ -1,7 +1,5 @@
 """A batch of sessions: what the sessionizer gives and the learner takes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any

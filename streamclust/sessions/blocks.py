@@ -1,7 +1,5 @@
 """Clicks on their way from the worker that read them to the shards of their visitors."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Clicks: the events that passed the filters, reduced to what sessions are made of."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any

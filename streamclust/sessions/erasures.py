@@ -1,7 +1,5 @@
 """Remembers who was erased, without remembering their ids."""
 
-from __future__ import annotations
-
 import hashlib
 import secrets
 from collections import defaultdict

@@ -6,8 +6,6 @@ only if it is behind the watermark, or if its whole delivery is evidently a repe
 the delivery has had a known click behind the watermark, or if most of its clicks are known.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -25,7 +25,7 @@ class Visits:
         return len(self.endings)
 
     @staticmethod
-    def gather(clicks: Clicks, indexes: Ints, offsets: Ints, endings: NDArray[np.int8]) -> "Visits":
+    def gather(clicks: Clicks, indexes: Ints, offsets: Ints, endings: NDArray[np.int8]) -> Visits:
         """Copy the clicks at `indexes`, which `offsets` cuts into visits, and sort each visit.
 
         Both `indexes` and `offsets` are overwritten.

@@ -20,7 +20,7 @@ def encoding_name(text: str) -> str:
     """
     try:
         b"\n".decode(text, "replace")
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise ValueError("expected a text encoding, such as utf-16 or windows-1252") from None
     return codecs.lookup(text).name.removesuffix("-sig")
 
@@ -41,7 +41,7 @@ def _format(text: str) -> str:
 def _zone(name: str) -> str:
     try:
         ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError("expected the name of a time zone, such as Europe/Berlin") from None
     return name
 

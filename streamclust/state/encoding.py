@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from crc32c import crc32c
@@ -25,13 +25,13 @@ from streamclust.state.migrations import FORMAT_VERSION, migrated
 
 PIECE_BYTES = 1 << 20
 
-State: TypeAlias = dict[str, Any]
+type State = dict[str, Any]
 """JSON values, arrays, `Deferred` arrays and `Strings`, nested in dicts and lists.
 
 What a `to_state` method returns never changes afterwards, so another thread may encode it.
 """
 
-Piece: TypeAlias = bytes | memoryview
+type Piece = bytes | memoryview
 
 _MAGIC = b"streamclust\n"
 _HEADER = struct.Struct("<12sIQ")  # The magic, the format version and the outline's length.
@@ -50,7 +50,7 @@ class Deferred:
         return np.concatenate(list(self.parts()))
 
 
-_Columns: TypeAlias = deque[NDArray[Any] | Deferred | Strings]
+type _Columns = deque[NDArray[Any] | Deferred | Strings]
 
 
 class DamagedStateError(UserError):

@@ -98,7 +98,7 @@ def _has_little_noise(labels: Ints, weights: Floats) -> bool:
 
 def is_usable(labels: Ints, weights: Floats) -> bool:
     """Whether a clustering has little enough noise and few enough clusters to be suggested."""
-    return _has_little_noise(labels, weights) and labels.max(initial=NOISE) < MAX_CLUSTERS
+    return _has_little_noise(labels, weights) and int(labels.max(initial=NOISE)) < MAX_CLUSTERS
 
 
 def _rounded(eps: float) -> float:

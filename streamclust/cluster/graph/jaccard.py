@@ -1,7 +1,5 @@
 """Exact components of the graph that joins sets whose Jaccard similarity meets a threshold."""
 
-from __future__ import annotations
-
 from fractions import Fraction
 from typing import NamedTuple
 

@@ -102,7 +102,7 @@ def run(index: Index, forest: Forest, job: Job, walked: int) -> tuple[Index, int
 
     Returns the index, which may have grown, and the new value of `walked`.
     """
-    lengths = np.diff(job.sets.offsets[walked : max(walked, job.rows.max(initial=0) + 1) + 1])
+    lengths = np.diff(job.sets.offsets[walked : max(walked, int(job.rows.max(initial=0)) + 1) + 1])
     items = job.sets.items[job.sets.offsets[walked] :][: lengths.sum()]
     item_count = int(items.max(initial=0)) + 1
     index = index._replace(

@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TypeAlias
 
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
@@ -14,8 +13,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from streamclust.runner.service import Service
 
-Headers: TypeAlias = Mapping[bytes, bytes]
-ResponseCounts: TypeAlias = Counter[tuple[str, int]]  # Responses by route and status.
+type Headers = Mapping[bytes, bytes]
+type ResponseCounts = Counter[tuple[str, int]]  # Responses by route and status.
 
 OPEN_PATHS = ("/metrics", "/healthz", "/readyz")
 # This header marks a request from another instance, and names its group. Such a request is never

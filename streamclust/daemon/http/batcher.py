@@ -2,15 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
-
-Key = TypeVar("Key")
-T = TypeVar("T")
 
 _TURNS_TO_JOIN = 3  # Event loop turns: enough for a request that has arrived to join the batch.
 
 
-class Batcher(Generic[Key, T]):
+class Batcher[Key, T]:
     """Collects keys and passes them to `answer`, which returns a result for each.
 
     There is no timer: a batch is whatever came while the last one was being answered.

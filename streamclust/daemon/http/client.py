@@ -1,7 +1,5 @@
 """The client behind `--url`, which asks a running daemon to do what `Actions` does to a folder."""
 
-from __future__ import annotations
-
 import io
 import json
 import re
@@ -102,5 +100,5 @@ def detail_of(reply: Reply | ClientResponse, body: bytes) -> str:
     """The cause that streamclust names in an error's body, or else the HTTP status."""
     try:
         return str(json.loads(body)["detail"])
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return f"{reply.status} {reply.reason}"

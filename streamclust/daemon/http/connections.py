@@ -1,7 +1,5 @@
 """Keeps clients that hold a connection without using it from crowding out the others."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import math
@@ -109,7 +107,7 @@ class _Protocol(HttpToolsProtocol):
         self.deadlines.pop(self, None)
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._head_bytes += len(data)
         super().data_received(data)
         if self._head_bytes > _MAX_HEAD_BYTES:

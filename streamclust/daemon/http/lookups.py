@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable
 from datetime import datetime
 from functools import lru_cache, partial
-from typing import TypeVar
 
 from streamclust.columns.strings import Strings
 from streamclust.daemon.http.batcher import Batcher
@@ -28,8 +27,6 @@ from streamclust.daemon.http.peers import (
 from streamclust.engine.answers import Assignment, Visitor, combine, look_up
 from streamclust.runner.service import Service
 from streamclust.sessions.blocks import shard_of
-
-T = TypeVar("T")
 
 _MAX_WORKERS = 1024
 
@@ -107,7 +104,7 @@ class ShardedLookups:
         return [{shard: shards[shard][row] for shard in shards} for row in range(len(names))]
 
 
-async def _ask_active(peers: Peers, query: PeerQuery[list[T]], names: list[str]) -> list[T]:
+async def _ask_active[T](peers: Peers, query: PeerQuery[list[T]], names: list[str]) -> list[T]:
     return await peers.ask(peers.learner(), query, names, LOOK_UP_SECONDS)
 
 

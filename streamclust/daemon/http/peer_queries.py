@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from fastapi import HTTPException
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -20,14 +20,12 @@ from streamclust.runner.actions import Activity, find_activity
 from streamclust.runner.service import Service, View
 from streamclust.segments.model import Model
 
-T = TypeVar("T")
-
 _MAX_QUERY_BYTES = 1 << 28  # Enough for a batch with the longest possible id from every connection.
 _NAMES = TypeAdapter(list[str])
 _BYTES_AS_TEXT = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
-class PeerQuery(Generic[T]):
+class PeerQuery[T]:
     """A query about some visitors or users, with its route and the JSON type of its answer.
 
     They are named as they are stored: see `Service.stored_name`.
@@ -102,7 +100,9 @@ def _retained(service: Service, names: Strings, view: View) -> list[RetainedAnsw
 
 def _opened(engine: Engine, model: Model, names: Strings) -> list[OpenAnswer]:
     counts = engine.shard.sessions.closed_when(names).tolist()
-    return list(map(OpenAnswer, find_open(engine.shard.sessions, model, names), counts))
+    return list(
+        map(OpenAnswer, find_open(engine.shard.sessions, model, names), counts, strict=True)
+    )
 
 
 def _open_table(engine: Engine, model: Model, _: Strings) -> bytes:
@@ -111,7 +111,7 @@ def _open_table(engine: Engine, model: Model, _: Strings) -> bytes:
     return table.getvalue()
 
 
-def _shard_query(
+def _shard_query[T](
     name: str, kind: Any, answer: Callable[[Engine, Model, Strings], T]
 ) -> PeerQuery[dict[int, T]]:
     """A query that a worker answers once for each shard that it owns."""

@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
 from fastapi import HTTPException, Request
@@ -27,8 +27,6 @@ from streamclust.daemon.http.peer_queries import (
     require_ready,
 )
 from streamclust.runner.service import Service
-
-T = TypeVar("T")
 
 LOOK_UP_SECONDS = 5.0
 WORK_SECONDS = 30.0
@@ -109,7 +107,7 @@ class Peers:
                 "give each instance a --listen address or server.advertise of its own",
             )
 
-    async def ask(self, url: str, query: PeerQuery[T], names: list[str], seconds: float) -> T:
+    async def ask[T](self, url: str, query: PeerQuery[T], names: list[str], seconds: float) -> T:
         """The answer of the instance at `url`, which may be this one."""
         if url == self._service.directory.own:
             return await query.put_to(self._service, names)
@@ -120,7 +118,7 @@ class Peers:
                 raise await _refusal(url, reply)
             return query.codec.validate_json(await reply.read())
 
-    async def ask_every_shard(
+    async def ask_every_shard[T](
         self, query: PeerQuery[dict[int, T]], names: list[str]
     ) -> dict[int, T]:
         """The answers by shard. An instance in the role "all" has no workers to ask."""
@@ -130,7 +128,7 @@ class Peers:
             dict(enumerate(self.owners())), lambda url: self.ask(url, query, names, WORK_SECONDS)
         )
 
-    async def survey(self, query: PeerQuery[dict[int, T]], names: list[str]) -> list[T]:
+    async def survey[T](self, query: PeerQuery[dict[int, T]], names: list[str]) -> list[T]:
         """Ask every shard, then wait for this learner to receive the sessions they have closed.
 
         Without the wait, a session that has just closed would be missing on both sides.
@@ -170,7 +168,7 @@ class Peers:
             return Response(await reply.read(), reply.status, _passed_on(reply.headers))
 
 
-async def from_owners(
+async def from_owners[T](
     owners: dict[int, str | None], ask: Callable[[str], Awaitable[dict[int, T]]]
 ) -> dict[int, T]:
     """Ask each owner once. The answers cover these shards, and any others that the owners have."""

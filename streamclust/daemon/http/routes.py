@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from queue import Full
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import polars as pl
 import pyarrow as pa
@@ -18,7 +18,6 @@ from fastapi.responses import Response, StreamingResponse
 from pydantic import FailFast, StringConstraints
 from pydantic_core import to_json
 from starlette.convertors import PathConvertor, register_url_convertor
-from typing_extensions import TypedDict
 
 from streamclust.daemon.http.batcher import Batcher
 from streamclust.daemon.http.lookups import ShardedLookups, UnshardedLookups

@@ -36,7 +36,7 @@ def bind(listen: str, *, has_token: bool) -> socket.socket:
         raise UserError(f"--listen {listen}: expected HOST:PORT, such as 127.0.0.1:9464")
     try:
         found = socket.getaddrinfo(parts[1], int(parts[2]), type=socket.SOCK_STREAM)
-    except (socket.gaierror, UnicodeError):
+    except socket.gaierror, UnicodeError:
         raise UserError(f"--listen {listen}: the host is unknown") from None
     family, _, _, _, address = min(found)  # IPv4 first, for a name that has both.
     if not has_token and not ipaddress.ip_address(address[0]).is_loopback:

@@ -1,7 +1,5 @@
 """What every reader gives: where in each record its fields are."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 

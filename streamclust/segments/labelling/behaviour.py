@@ -1,7 +1,5 @@
 """The part of a Model that gives a session its segment."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple

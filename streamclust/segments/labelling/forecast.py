@@ -1,7 +1,5 @@
 """Estimates the segment that an open session will end in, from how sessions like it ended."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any

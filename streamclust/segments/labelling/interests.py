@@ -1,7 +1,5 @@
 """The part of a Model that gives a session its interest."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -5,11 +5,10 @@ look-ups, the OpenAPI document, the topics, the files and the exports are all ma
 """
 
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import TypedDict  # On Python 3.11 pydantic documents only this one.
 
 from streamclust.columns.arrays import Ints, Records
 from streamclust.columns.strings import Strings
@@ -19,7 +18,7 @@ UNASSIGNED = -1
 REASONS = ("no_model", "bounce", "nearest_leaf", "fits_nothing", "forecast")
 
 # The values of one published field. Empty text, `UNASSIGNED` and NaN are published as null.
-Column: TypeAlias = NDArray[Any] | Strings
+type Column = NDArray[Any] | Strings
 
 
 class Label(NamedTuple):
@@ -65,15 +64,15 @@ class Labelled(NamedTuple):
     components: Ints  # `UNASSIGNED` for an open session, or one with no pages.
 
     @staticmethod
-    def without_components(sessions: Sessions, labels: Records) -> "Labelled":
+    def without_components(sessions: Sessions, labels: Records) -> Labelled:
         return Labelled(sessions, labels, np.full(len(sessions), UNASSIGNED))
 
     @staticmethod
-    def concat(batches: Sequence["Labelled"]) -> "Labelled":
+    def concat(batches: Sequence[Labelled]) -> Labelled:
         sessions, *arrays = zip(*batches, strict=True)
         return Labelled(Sessions.concat(sessions), *map(np.concatenate, arrays))
 
-    def take(self, rows: Ints | slice) -> "Labelled":
+    def take(self, rows: Ints | slice) -> Labelled:
         return Labelled(self.sessions.take(rows), self.labels[rows], self.components[rows])
 
     def column(self, name: str) -> Column:

@@ -1,7 +1,5 @@
 """Traits: the features that sessions are clustered on, and how each is measured."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple

@@ -36,7 +36,7 @@ def highlights(
     found = []
     for own, pages, size in zip(members, views, sizes, strict=True):
         pages, viewers = np.unique(pages, return_counts=True)
-        share = viewers / max(size, 1)
+        share = viewers / max(int(size), 1)
         lift = share / everywhere[pages]
         # The page's term in the group's KL divergence from the site. It needs share and lift.
         score, is_site = share * np.log(lift), size == sizes.sum()

@@ -52,7 +52,7 @@ def solve(problem: FitInput, settings: LearnerSettings) -> Solution:
 
     def vote(clusters: Ints) -> Ints:
         """The cluster of most of each leaf's weight."""
-        count = clusters.max() + 1
+        count = int(clusters.max()) + 1
         votes = overlaps(point_leaves, clusters, weights, (len(leaves.means), count))[:-1]
         winners = votes.argmax(axis=1)
         return np.where(winners == count, NOISE, winners)

@@ -1,7 +1,5 @@
 """A reconcile: sessions expire, and everything is fitted again to those that are left."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial

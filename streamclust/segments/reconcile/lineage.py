@@ -71,10 +71,10 @@ def match(kind: Kind, old_ids: Ints, shared: Floats, next_id: int) -> Matching:
             parents = (int(sources[old]),) if inherits and of_old[old, new] >= _SPLIT_SHARE else ()
             events.append(LineageEvent(kind, "split" if parents else "born", next_id, parents))
             ids[new], next_id = next_id, next_id + 1
-    for old, gone in enumerate(old_ids.tolist()):
+    for row, gone in enumerate(old_ids.tolist()):
         if gone != UNASSIGNED and gone not in ids:
-            new = of_old[old].argmax()
-            heirs = (int(ids[new]),) if ids[new] != UNASSIGNED and of_old[old, new] > 0.5 else ()
+            new = of_old[row].argmax()
+            heirs = (int(ids[new]),) if ids[new] != UNASSIGNED and of_old[row, new] > 0.5 else ()
             events.append(LineageEvent(kind, "merged" if heirs else "retired", gone, heirs))
     return Matching(ids[:-1], events, next_id)
 

@@ -1,7 +1,5 @@
 """Fits segments and interests again, and gives each the id that it had before."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -101,7 +99,7 @@ def refit_behaviour(
     leaves = tree.leaves
     sessions = Summary(points, weights, *population.ages())
     found = solve(FitInput(sessions, space.weights, before, leaves, proposed), settings)
-    count = found.fit.count if found.fit else found.clusters.max(initial=NOISE) + 1
+    count = found.fit.count if found.fit else int(found.clusters.max(initial=NOISE)) + 1
 
     *old_ids, bounce_id = old.ids.tolist() if old else [UNASSIGNED]
     next_id = model.next_ids["segment"]

@@ -70,7 +70,7 @@ def choose(summary: Summary, before: Ints, count: int | None, proposed: bool) ->
     """
     sessions, is_first = summary.weights.sum(), before.max() == NOISE
     before = np.zeros_like(before) if is_first else before
-    sizes, means, _ = moments(summary.points, summary.weights, before, before.max() + 1)
+    sizes, means, _ = moments(summary.points, summary.weights, before, int(before.max()) + 1)
     centers = means[sizes >= _MIN_SHARE * sessions]
     may_grow = not (count or is_first) and len(centers) < MAX_COUNT
     if may_grow and (grown := _with_newcomers(summary, centers)) is not None:
@@ -95,7 +95,9 @@ def choose(summary: Summary, before: Ints, count: int | None, proposed: bool) ->
 
 def cost_of(summary: Summary, labels: Ints) -> float:
     """The description length of a clustering, in nats a session. Lower is better."""
-    sizes, centers, variances = moments(summary.points, summary.weights, labels, labels.max() + 1)
+    sizes, centers, variances = moments(
+        summary.points, summary.weights, labels, int(labels.max()) + 1
+    )
     shares = sizes / sizes.sum()
     spread = float(shares @ variances.sum(axis=1))
     return _Partition(centers, labels, shares[sizes > 0], spread).cost

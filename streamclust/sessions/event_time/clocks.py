@@ -147,7 +147,7 @@ def _observe(
 @kernel
 def _raised_to_median(times: Ints, floor: int) -> int:
     """The lower median of `times`, or `floor` if that is later. Found by bisection."""
-    low, high = max(floor, times.min()), times.max()
+    low, high = max(floor, int(times.min())), int(times.max())
     while low < high:
         middle = low + (high - low) // 2
         later, below, above = 0, low, high

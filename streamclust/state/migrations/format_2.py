@@ -1,13 +1,13 @@
 """From format 1 to 2, which can accept late clicks and keeps private pages out of Models."""
 
 import json
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from streamclust.columns.durations import parse_duration
 
-Stored: TypeAlias = dict[str, Any]
+type Stored = dict[str, Any]
 
 _BEGINNING = -(2**62)
 _MIN_VISITORS = 3

@@ -184,7 +184,7 @@ def _run(*command, cwd=None):
 def main(port):
     """Run Apache Kafka on loopback until Ctrl-C. Its data is then deleted."""
     if missing := missing_tools():
-        sys.exit(f"the broker needs Java 17 or later and Maven; not found: {', '.join(missing)}")
+        sys.exit(f"the broker needs Java 25 and Maven; not found: {', '.join(missing)}")
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:

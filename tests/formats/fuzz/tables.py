@@ -94,7 +94,7 @@ def damaged_tables(rng):
         lines = io.StringIO(value.decode("latin-1"), newline="")
         try:
             [cells] = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-        except (csv.Error, ValueError):
+        except csv.Error, ValueError:
             continue
         if not value.endswith((b"\r", b"\n")):  # The cutter leaves no line end on a record.
             is_too_wide = any(cells[len(reader.names) :])

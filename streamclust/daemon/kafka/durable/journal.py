@@ -6,7 +6,7 @@ not copied into the journal, since they can be read again from their topic.
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from streamclust.daemon.kafka.wire.chunks import reassemble
 from streamclust.engine.inputs import CaughtUp, EndOfInput, Erase, Input, Outputs, Reconciled, Tick
@@ -15,7 +15,7 @@ from streamclust.segments.reconcile.job import ReconcileJob
 from streamclust.sessions.erasures import Erasure
 from streamclust.state.encoding import DamagedStateError, State, decode
 
-StoredInput: TypeAlias = CaughtUp | Tick | Reconciled | Erase | EndOfInput | Command
+type StoredInput = CaughtUp | Tick | Reconciled | Erase | EndOfInput | Command
 
 
 class SnapshotLocation(NamedTuple):

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import TypeVar
 
 from consumers.kafka.client import Committed, Topic
 from streamclust.columns.durations import SECOND
@@ -18,7 +17,6 @@ from streamclust.errors import UserError
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 _SHARDS_AT_ONCE = 12  # A shard's recovery mostly waits for the brokers, but has its own clients.
 
@@ -85,7 +83,7 @@ def _committed(
     return {t: member.group.committed(t) for t in (context.topics.input, storage.inbox) if t}
 
 
-def _unless_replaced(member: GroupMember, recover: Callable[[], T]) -> T:
+def _unless_replaced[T](member: GroupMember, recover: Callable[[], T]) -> T:
     try:
         return recover()
     except UserError:
@@ -95,7 +93,9 @@ def _unless_replaced(member: GroupMember, recover: Callable[[], T]) -> T:
         raise
 
 
-def _in_parallel(context: Context, work: Callable[[int], T], shards: Iterable[int]) -> dict[int, T]:
+def _in_parallel[T](
+    context: Context, work: Callable[[int], T], shards: Iterable[int]
+) -> dict[int, T]:
     results: dict[int, T] = {}
     waiting = sorted(shards)
     while waiting:

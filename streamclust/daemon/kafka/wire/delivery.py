@@ -1,7 +1,5 @@
 """The records that one step takes from the input topic, decoded."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

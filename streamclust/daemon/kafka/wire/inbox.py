@@ -5,12 +5,10 @@ blocks of clicks from workers, and Models and erasures from the learner. The lea
 sessions.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -44,7 +42,7 @@ class BlockMessage(NamedTuple):
     checked_at: int  # When the sender last checked their ends, by its wall clock.
 
 
-Message: TypeAlias = BlockMessage | Closed | Model | Erase
+type Message = BlockMessage | Closed | Model | Erase
 
 
 def message_batches(
