@@ -12,8 +12,8 @@ import zstandard
 
 from consumers.files.read import read_chunks
 from streamclust.sessions.intake.filters import Intake
+from streamclust.settings import Settings
 from streamclust.settings.input import InputSettings
-from streamclust.settings.intake import FilterSettings, PageSettings, PrivacySettings
 from streamclust.shop import Shop
 
 EVENTS = 400_000
@@ -99,7 +99,7 @@ def contents(events):
 
 def read(path, settings):
     """CPU seconds, and the time of each click."""
-    intake = Intake(FilterSettings(), PageSettings(), PrivacySettings())
+    intake = Intake(Settings())
     started = time.process_time()
     clicks = [
         intake.take(chunk.decode()).clicks for chunk in read_chunks(path, settings) if len(chunk)

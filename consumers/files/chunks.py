@@ -20,7 +20,9 @@ from streamclust.columns.scan import HASH
 from streamclust.columns.strings import Strings
 from streamclust.columns.text import invalid_rows, percent_encoded
 from streamclust.errors import UserError
-from streamclust.formats.catalog import FORMATS, IIS_FIELDS, plain_name
+from streamclust.formats.catalog import FORMATS
+from streamclust.formats.catalog.servers import IIS_FIELDS
+from streamclust.formats.catalog.usual import plain_name
 from streamclust.formats.decoder import Decoder
 from streamclust.formats.detect import FIELDS_DIRECTIVE, Layout, detect, named_reader
 from streamclust.formats.events import Events, Rejection

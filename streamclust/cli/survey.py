@@ -18,7 +18,8 @@ from streamclust.formats.events import Events
 from streamclust.formats.records import RawRecords
 from streamclust.formats.values import ValueDecoder
 from streamclust.sessions.intake.channels import site_of
-from streamclust.sessions.intake.filters import FILTER_REASONS, KEPT, Intake
+from streamclust.sessions.intake.filters import Intake
+from streamclust.sessions.intake.requests import FILTER_REASONS, KEPT
 from streamclust.sessions.intake.urls import split_urls
 from streamclust.settings import Settings
 from streamclust.settings.input import InputSettings
@@ -42,7 +43,7 @@ class Survey:
         self.dropped: Counter[str] = Counter()
         self.causes: dict[str, str] = {}  # An example for each reason in `dropped`.
         self._input = settings.input
-        self._intake = Intake(settings.filters, settings.pages, settings.privacy)
+        self._intake = Intake(settings)
         self._referring_sites: Counter[str] = Counter()
 
     def add_layout(self, decoder: Decoder, records: RawRecords) -> None:
@@ -57,7 +58,7 @@ class Survey:
         for record, reason, detail in events.rejected:
             self.dropped[reason] += 1
             self.causes.setdefault(reason, f"{unit} {record}: {detail}")
-        pages, verdicts = self._intake.explain(events)
+        pages, verdicts, _ = self._intake.explain(events)
         for code, reason in enumerate(FILTER_REASONS):
             if len(rows := np.flatnonzero(verdicts == code)):
                 self.dropped[reason] += len(rows)

@@ -108,7 +108,10 @@ def find_open(shard: OpenSessions, model: Model, names: Strings) -> list[Assignm
     open_slots = slots[slots >= 0]
     if not len(open_slots):
         return [None] * names.size
-    found = iter(_assignments(label_open(shard, model, open_slots), model))
+    sessions = shard.describe(open_slots)
+    labelled = Labelled.without_components(sessions, model.label_open(sessions))
+    answers = zip(_assignments(labelled, model), sessions.rows["is_visit"].tolist(), strict=True)
+    found = (answer if is_visit else None for answer, is_visit in answers)
     return [next(found) if slot >= 0 else None for slot in slots.tolist()]
 
 

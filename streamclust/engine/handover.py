@@ -28,6 +28,7 @@ def deal_out(whole: Engine, count: int) -> Iterator[WorkerEngine]:
         shard.sessions.sessionizer.reopen(clicks.take(rows), delays[rows])
         # A fingerprint does not say whose click it was, so every shard gets the newest of them all.
         shard.sessions.seen.absorb(source.sessions.seen, share=1 / count)
+        shard.sessions.orders.add(source.sessions.orders.to_state().tolist())
         if shard.feed and source.feed:
             own = source.feed.share(lambda names: shard_of(names, count) == number)  # noqa: B023
             shard.feed.restore(own)
@@ -60,6 +61,7 @@ def as_whole(learner: Engine, workers: Sequence[Engine]) -> Engine:
         if shard.feed:
             feed.absorb(shard.feed.to_state())
         whole.sessions.seen.absorb(shard.sessions.seen, share=1 / len(shards))
+        whole.sessions.orders.add(shard.sessions.orders.to_state().tolist())
         _add_counts(shard, whole)
     return Engine(whole, learner.learner)
 

@@ -55,8 +55,8 @@ class Shard:
 
     def __init__(self, settings: Settings, feed: ChangeFeed | None = None) -> None:
         self.settings, self.feed = settings, feed
-        self.intake = Intake(settings.filters, settings.pages, settings.privacy)
-        self.features = Features(settings.features)
+        self.intake = Intake(settings)
+        self.features = Features(settings)
         self.watermarks = Watermarks(settings.sessions.lateness)
         self.clocks = Clocks()  # Sets the time of input that comes in order of arrival.
         self.timeline = Timeline()  # Sets the time of input that comes sorted.
@@ -189,4 +189,6 @@ class Shard:
 
 def label_open(open_sessions: OpenSessions, model: Model, slots: Codes) -> Labelled:
     sessions = open_sessions.describe(slots)
+    if not sessions.rows["is_visit"].all():
+        sessions = sessions.take(sessions.rows["is_visit"])
     return Labelled.without_components(sessions, model.label_open(sessions))

@@ -20,6 +20,7 @@ from streamclust.columns.text import (
     percent_encoded,
     unescaped,
 )
+from streamclust.formats.catalog import FORMATS
 from streamclust.formats.detect import named_reader
 from streamclust.formats.events import Events, Rejection
 from streamclust.formats.fields.addresses import Proxies, with_agent
@@ -36,7 +37,10 @@ from streamclust.settings.input import InputSettings
 
 MAX_NAME_BYTES = 1024  # Of ids and event names, which are kept in state.
 
-_PLAIN_ROLES = ("host", "event", "event_id", "user_id", "user_agent", "referrer")
+_PLAIN_ROLES = (
+    *("host", "event", "event_id", "user_id", "user_agent", "referrer", "order_id"),
+    *("device", "medium", "source", "campaign", "category"),
+)
 _ROUNDED = "a spreadsheet has rounded its id, as in 1.23457E+15; save ids as text"
 
 
@@ -122,6 +126,11 @@ class Decoder:
             url=_url(columns) or blank,
             status=statuses(status) if status else np.zeros(records.size, np.int16),
             value=self._amounts(value, verdicts) if value else np.zeros(records.size),
+            format=np.full(records.size, len(FORMATS) - 1, np.int8),
+            method=np.zeros(records.size, np.int8),
+            is_prefetch=np.zeros(records.size, np.bool_),
+            is_user_only=np.zeros(records.size, np.bool_),
+            sequence=np.zeros(records.size, np.int32),
             rejected=[],
             **{role: columns.get(role, blank) for role in _PLAIN_ROLES},
         )

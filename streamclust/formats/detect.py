@@ -7,7 +7,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from streamclust.errors import NoEventsError, UserError
-from streamclust.formats.catalog import IIS_FIELDS, LOG_FORMATS, TAB_FORMATS, plain_name
+from streamclust.formats.catalog.servers import CLOUDFRONT_COLUMNS, IIS_FIELDS, LOG_FORMATS
+from streamclust.formats.catalog.trackers import SNOWPLOW_COLUMNS
+from streamclust.formats.catalog.usual import plain_name
 from streamclust.formats.mapping import configured_fields, wanted_fields
 from streamclust.formats.readers.access_log import AccessLogReader
 from streamclust.formats.readers.cells import Reader
@@ -31,6 +33,11 @@ LINE_SHAPES = {
         rb"\d{4}-\d\d-\d\d [\d:]{8} \S+ [A-Z]+ \S+ \S+ \d+( \S+){4}( \d+){4}\s*$"
     ),
     "combined": re.compile(rb'[^\t]{5,1000}? \[\d[^\]]{15,40}\] "'),
+}
+# Tab-separated formats that come without a header.
+TAB_FORMATS = {
+    "cloudfront": ("CloudFront log", CLOUDFRONT_COLUMNS),
+    "snowplow": ("Snowplow enriched TSV", SNOWPLOW_COLUMNS),
 }
 _W3C_DIRECTIVES = (b"#Fields:", b"#Software:", b"#Version:")
 _SAMPLE_LINES = 200

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamclust.columns.arrays import Floats, Ints
+from streamclust.columns.arrays import Bools, Floats, Ints
 from streamclust.columns.strings import Strings
 
 REJECTION_REASONS = ("malformed", "empty", "too_large", "missing_field", "bad_time")
+# The empty one stands for a record that has no method, or none that is listed.
+METHODS = ("", "GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "CONNECT", "TRACE")
 
 
 class Rejection(NamedTuple):
@@ -39,7 +41,18 @@ class Events:
     user_agent: Strings
     referrer: Strings
     status: NDArray[np.int16]  # 0 if the record has none.
-    value: Floats  # 0 if the record has none.
+    value: Floats  # 0 if the record has none, and NaN if it has one that is no number.
+    format: NDArray[np.int8]  # An index of `catalog.FORMATS`, which says what `event` means.
+    method: NDArray[np.int8]  # An index of `METHODS`.
+    is_prefetch: Bools  # Whether a browser asked for it ahead of any click.
+    is_user_only: Bools  # Whether `visitor` is a user's id, for want of a device's.
+    sequence: NDArray[np.int32]  # Orders a visitor's events of one time. 0 if there is none.
+    order_id: Strings
+    device: Strings  # This and the next three are as the format's own fields state them.
+    medium: Strings
+    source: Strings
+    campaign: Strings
+    category: Strings
     rejected: list[Rejection]
 
     def __len__(self) -> int:

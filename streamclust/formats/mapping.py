@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from streamclust.columns.strings import Strings
 from streamclust.columns.text import either, only
-from streamclust.formats.catalog import FORMATS, USUAL, Format, plain_name
+from streamclust.formats.catalog import FORMATS
+from streamclust.formats.catalog.usual import USUAL, Format, plain_name
 from streamclust.formats.readers.cells import Cells, Reader
 from streamclust.settings.input import InputSettings
 

@@ -13,7 +13,7 @@ import polars.selectors as cs
 from streamclust.columns.packed import Packed
 from streamclust.columns.scan import OPEN_BRACE
 from streamclust.errors import UserError
-from streamclust.formats.catalog import USUAL, plain_name
+from streamclust.formats.catalog.usual import USUAL, plain_name
 from streamclust.formats.decoder import Decoder
 from streamclust.formats.detect import LINE_SHAPES, named_reader
 from streamclust.formats.events import Events, Rejection

@@ -5,9 +5,13 @@ from datetime import datetime
 _TIME_UNITS = (("days", 86_400), ("h", 3600), ("min", 60))
 
 DROP_REASONS = {
-    "static": ("Images, scripts and styles", "A browser loads these by itself."),
+    "static": ("Images, scripts, media and data", "A browser loads these by itself."),
     "redirect": ("Redirects", "The page that they lead to is counted instead."),
     "failed": ("Failed requests", "The visitor got an error, not a page."),
+    "not_a_page": ("Other requests", "They ask about a page, or for a part of a file."),
+    "prefetch": ("Prefetches", "A browser loaded them in case the visitor would click."),
+    "ignored": ("Ignored events", "The settings leave them out."),
+    "no_view": ("Background events", "They came with no page view or action near them."),
     "excluded": ("Excluded pages", "The settings leave them out."),
     "crawler": ("Crawlers", "Search engines and other programs that say what they are."),
     "bot_rate": ("Bots, by their speed", "Visits with pages faster than a person can click."),

@@ -36,12 +36,14 @@ SESSION = np.dtype(
     [
         ("start", np.int64),
         ("end", np.int64),
-        ("value", np.float64),  # Summed over the outcome's events; with no outcome, over all.
+        ("value", np.float64),  # Summed over the outcome's events, once for each order.
+        ("dwell", np.float64),  # That feature, which the retained sessions hold less exactly.
         ("events", np.int32),
         ("device", np.int8),  # An index of `DEVICES`.
-        ("channel", np.int8),  # An index of `CHANNELS`, by the first click.
+        ("channel", np.int8),  # An index of `CHANNELS`, by the clicks up to the first view.
         ("ending", np.int8),  # An index of `ENDINGS`.
         ("converted", np.bool_),  # Whether the outcome happened.
+        ("is_visit", np.bool_),  # Whether it has a view or an action. No other is published.
         # The visitor's history, which is zero until the learner fills it in.
         ("visits_before", np.int32),
         ("days_away", np.float32),  # Since the last of those visits.

@@ -25,13 +25,18 @@ CLICK = np.dtype(
         ("time", np.int64),
         ("event_id", np.uint64),  # A hash of it, or 0 for none.
         ("value", np.float64),
-        ("visitor", np.int32),  # This and the next four are codes of `Clicks.names`.
+        ("visitor", np.int32),  # This and the next five are codes of `Clicks.names`.
         ("page", np.int32),
-        ("event", np.int32),  # `NO_NAME` for a page view, however the format spells that.
+        ("event", np.int32),  # `NO_NAME` for a view of a page, however the format spells that.
         ("user", np.int32),
         ("campaign", np.int32),
-        ("device", np.int16),  # An index of `DEVICES`.
-        ("channel", np.int16),  # An index of `CHANNELS`.
+        ("category", np.int32),
+        ("order", np.uint32),  # A hash of the order id, or 0 for none.
+        ("sequence", np.int32),
+        ("kind", np.int8),  # A `Kind`.
+        ("device", np.int8),  # An index of `DEVICES`.
+        ("channel", np.int8),  # An index of `CHANNELS`.
+        ("is_user_only", np.bool_),  # Whether `visitor` is a user's id, for want of a device's.
     ]
 )
 
@@ -120,7 +125,7 @@ def _code_by_use(code: int, new_code: Codes, used: Codes, count: Codes) -> int:
 def renumber_by_use(rows: Records, name_count: int) -> Codes:
     """Number the names in `rows` in order of use. Returns the old code of each new one."""
     new_code = np.zeros(name_count, np.int32)
-    used = np.empty(min(name_count, 5 * len(rows) + 1), np.int32)
+    used = np.empty(min(name_count, 6 * len(rows) + 1), np.int32)
     used[0] = NO_NAME
     count = np.ones(1, np.int32)
     for click in rows:
@@ -129,6 +134,7 @@ def renumber_by_use(rows: Records, name_count: int) -> Codes:
         click["event"] = _code_by_use(click["event"], new_code, used, count)
         click["user"] = _code_by_use(click["user"], new_code, used, count)
         click["campaign"] = _code_by_use(click["campaign"], new_code, used, count)
+        click["category"] = _code_by_use(click["category"], new_code, used, count)
     return used[: count[0]]
 
 
@@ -140,6 +146,7 @@ def _recode(rows: Records, new_code: Codes) -> None:
         click["event"] = new_code[click["event"]]
         click["user"] = new_code[click["user"]]
         click["campaign"] = new_code[click["campaign"]]
+        click["category"] = new_code[click["category"]]
 
 
 def in_time_order(clicks: Clicks) -> Clicks:

@@ -14,6 +14,7 @@ from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure, Erasures
 from streamclust.sessions.event_time.watermarks import BEGINNING
 from streamclust.sessions.features import Features
+from streamclust.sessions.orders import SeenOrders
 from streamclust.sessions.repeats import SeenClicks
 from streamclust.sessions.sessionizer import Sessionizer
 from streamclust.sessions.visits import Visits
@@ -24,7 +25,9 @@ _NAME_BUCKETS = 1 << 14
 
 
 class OpenSessions:
-    """Leaves out erased and repeated clicks on the way in, and bots' sessions on the way out."""
+    """Leaves out erased and repeated clicks on the way in, and on the way out the sessions of bots
+    and those without a view or an action.
+    """
 
     def __init__(
         self, settings: SessionSettings, features: Features, bots: BotSettings | None
@@ -33,6 +36,7 @@ class OpenSessions:
         self.sessionizer = Sessionizer(settings)
         self.erasures = Erasures()
         self.seen = SeenClicks(settings.remembered_events)
+        self.orders = SeenOrders()
         self.discarded: Counter[str] = Counter()  # Clicks that ended up in no session, by reason.
         self.closed: Counter[str] = Counter()  # Sessions, by how they ended.
         self._closed_when = np.zeros(_NAME_BUCKETS, np.int64)
@@ -66,7 +70,8 @@ class OpenSessions:
 
     def describe(self, slots: Codes) -> Sessions:
         """The open sessions at `slots`, with their features so far."""
-        return self._features.describe(self.sessionizer.visits(slots))
+        visits = self.sessionizer.visits(slots)
+        return self._features.describe(visits, self.orders.repeats(visits.clicks, remember=False))
 
     def closed_when(self, names: Strings) -> Ints:
         """For each visitor or user, how many sessions had closed here by the time their last did.
@@ -97,11 +102,14 @@ class OpenSessions:
 
     def _finished(self, visits: Visits, now: int) -> Sessions:
         self._discard("duplicate", visits.duplicates)
-        sessions = self._features.describe(visits)
+        sessions = self._features.describe(
+            visits, self.orders.repeats(visits.clicks, remember=True)
+        )
         # A session that is dated far ahead says nothing about the clicks that are still to come.
         newest = min(int(sessions.rows["end"].max(initial=BEGINNING)), now + self._settings.gap)
         self.seen.closed_until = max(self.seen.closed_until, newest)
-        human = np.ones(len(sessions), np.bool_)
+        human = sessions.rows["is_visit"].copy()
+        self._discard("no_view", int(sessions.rows["events"][~human].sum()))
         for reason, is_bot in (find_bots(sessions, self._bots) if self._bots else {}).items():
             self._discard(reason, int(sessions.rows["events"][is_bot].sum()))
             human &= ~is_bot
@@ -125,6 +133,7 @@ class OpenSessions:
             "delayed": delayed,
             "delays": delays[delayed],
             "seen": self.seen.to_state(),
+            "orders": self.orders.to_state(),
             "erasures": list(self.erasures.entries),
             "discarded": dict(self.discarded),
             "closed": dict(self.closed),
@@ -136,6 +145,7 @@ class OpenSessions:
         delays[state["delayed"]] = state["delays"]
         self.sessionizer.reopen(clicks, delays)
         self.seen.restore(state["seen"])
+        self.orders.add(state["orders"].tolist())
         for entry in state["erasures"]:
             self.erasures.add(Erasure(*entry))
         self.discarded, self.closed = Counter(state["discarded"]), Counter(state["closed"])

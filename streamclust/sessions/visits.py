@@ -50,15 +50,21 @@ def _compare_names(names: Strings, left: int, right: int) -> int:
 
 @kernel
 def _breaks_tie(names: Strings, left: Any, right: Any) -> bool:
-    """Whether `left` goes first. Every field counts, so that arrival order never does."""
-    left_names = left["page"], left["event"], left["user"], left["campaign"]
-    right_names = right["page"], right["event"], right["user"], right["campaign"]
+    """Whether `left` goes first: by the format's sequence, then views, then by name.
+
+    Every field counts, so that arrival order never does.
+    """
+    if (left["sequence"], left["kind"]) != (right["sequence"], right["kind"]):
+        return (left["sequence"], left["kind"]) < (right["sequence"], right["kind"])
+    left_names = left["page"], left["event"], left["user"], left["campaign"], left["category"]
+    right_names = right["page"], right["event"], right["user"], right["campaign"], right["category"]
     for field in range(len(left_names)):
         order = _compare_names(names, left_names[field], right_names[field])
         if order:
             return order < 0
-    left_rest = left["event_id"], left["value"], left["device"], left["channel"]
-    return left_rest < (right["event_id"], right["value"], right["device"], right["channel"])
+    left_rest = left["event_id"], left["order"], left["value"], left["device"], left["channel"]
+    rest = right["event_id"], right["order"], right["value"], right["device"], right["channel"]
+    return left_rest < rest
 
 
 @inlined

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from streamclust.settings.features import FeatureSettings
 from streamclust.settings.input import InputSettings
-from streamclust.settings.intake import FilterSettings, PageSettings, PrivacySettings
+from streamclust.settings.intake import EventSettings, FilterSettings, PageSettings, PrivacySettings
 from streamclust.settings.kafka import KafkaSettings
 from streamclust.settings.learner import LearnerSettings
 from streamclust.settings.section import Section
@@ -36,6 +36,7 @@ class Settings(LearnerSettings):
     filters: FilterSettings = FilterSettings()
     bots: BotSettings = BotSettings()
     pages: PageSettings = PageSettings()
+    events: EventSettings = EventSettings()
     privacy: PrivacySettings = PrivacySettings()
     sessions: SessionSettings = SessionSettings()
     features: FeatureSettings = FeatureSettings()

@@ -22,10 +22,14 @@ class Match(Section):
     """Event names, in which `*` stands for any text."""
 
     page: OneOrMore = ()
-    """Page names, in which `*` stands for any text. Without `event`, only page views match."""
+    """Page names, in which `*` stands for any text. Without `event`, only page views and, in an
+    access log, successful POSTs match."""
 
     campaign: OneOrMore = ()
-    """Values of `utm_campaign`, in which `*` stands for any text."""
+    """Campaigns, from `utm_campaign` or the format's own field. `*` stands for any text."""
+
+    category: OneOrMore = ()
+    """Values of the field `input.category`, in which `*` stands for any text."""
 
 
 class FeatureSettings(Section):
@@ -33,7 +37,7 @@ class FeatureSettings(Section):
     """Further features that count events: `{products = {page = "/p/*"}}`."""
 
     outcome: Match = Match()
-    """What counts as a conversion: `{event = "purchase"}`."""
+    """What counts as a conversion: `{event = "sign_up"}`. Unset, it is an order event."""
 
     @property
     def has_outcome(self) -> bool:
@@ -49,5 +53,7 @@ class FeatureSettings(Section):
             if not name or "/" in name or ":" in name:
                 raise ValueError(f"the counter {name!r} needs a name without / or :")
             if match == Match():
-                raise ValueError(f"the counter {name!r} needs an event, a page or a campaign")
+                raise ValueError(
+                    f"the counter {name!r} needs an event, a page, a campaign or a category"
+                )
         return self

@@ -5,13 +5,19 @@ from typing import Annotated
 
 from pydantic import AfterValidator, PositiveInt, SecretStr
 
-from streamclust.settings.section import Section
+from streamclust.columns.durations import SECOND
+from streamclust.settings.section import Duration, Section
 
 _STATIC_EXTENSIONS = (
     "css js mjs map gif jpg jpeg png webp avif svg ico bmp xbm tif tiff woff woff2 ttf otf eot "
-    "wasm webmanifest"
+    "wasm webmanifest json xml rss atom mp4 m4v webm mov mpg mpeg avi m3u8 m4s mpd ts vtt mp3 m4a "
+    "aac ogg wav flac"
 )
-_VIEW_EVENTS = "page_view pageview page_viewed page view pv screen screen_view"
+_STATIC_PATHS = (
+    "/robots.txt /ads.txt /app-ads.txt /.well-known/* */feed */feed/ */rss /_next/* /_nuxt/* "
+    "/_image /_ipx/* /_astro/* /_vercel/* /.netlify/images /cdn-cgi/*"
+)
+_DATA_PATHS = "/api/* /graphql /wp-json/*"
 
 
 def _template(text: str) -> str:
@@ -24,7 +30,7 @@ class FilterSettings(Section):
     """Which records are left out. Each is counted under its reason."""
 
     enabled: bool = True
-    """Leave out static assets, redirects (not 304), failed requests and bots."""
+    """Leave out requests that are neither a view nor an action, sessions with neither, and bots."""
 
     include: tuple[str, ...] = ()
     """Keep only the pages whose name fits one of these patterns, in which `*` stands for any
@@ -35,7 +41,13 @@ class FilterSettings(Section):
     when `enabled` is false."""
 
     static_extensions: tuple[str, ...] = tuple(_STATIC_EXTENSIONS.split())
-    """The file extensions of static assets."""
+    """The file extensions of static assets, media and feeds."""
+
+    static_paths: tuple[str, ...] = tuple(_STATIC_PATHS.split())
+    """Paths that a browser or a feed reader asks for by itself. `*` stands for any text."""
+
+    data_paths: tuple[str, ...] = tuple(_DATA_PATHS.split())
+    """Paths at which a GET fetches data for a page. A POST there is still an action."""
 
     bot_agents: tuple[str, ...] = ()
     """Text that marks a user agent as a bot's, beyond the list of known crawlers."""
@@ -67,8 +79,33 @@ class PageSettings(Section):
     """Your site's domains. A referrer on one of them, or on the record's own host, is not a
     referral."""
 
-    view_events: tuple[str, ...] = tuple(_VIEW_EVENTS.split())
-    """The event names that mean a page view. Case and punctuation don't matter."""
+    view_events: tuple[str, ...] = ()
+    """Event names that mean a page view, beyond the format's own. They match as in `events`."""
+
+    same_view_within: Duration = 10 * SECOND
+    """A view of the page that is showing is the same view if it comes this soon. 0 counts all."""
+
+
+class EventSettings(Section):
+    """What event names mean. These add to the format's own names, and override them.
+
+    Letter case and punctuation don't matter, and `*` stands for any text.
+    """
+
+    actions: tuple[str, ...] = ()
+    """Things that the visitor did. Every name that nothing else claims is one."""
+
+    orders: tuple[str, ...] = ()
+    """Actions that are the outcome, unless `features.outcome` is set."""
+
+    automatic: tuple[str, ...] = ()
+    """Sent by the tracker itself. They keep a session open and time it, but are never a view."""
+
+    refunds: tuple[str, ...] = ()
+    """Like automatic events, and their value never counts."""
+
+    ignore: tuple[str, ...] = ()
+    """Left out, even when `filters.enabled` is false."""
 
 
 class PrivacySettings(Section):

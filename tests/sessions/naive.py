@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamclust.columns.strings import Strings
+from streamclust.formats.catalog.usual import Kind
 from streamclust.sessions.clicks import CLICK, Clicks, new_vocabulary
 
 
@@ -16,12 +17,14 @@ class Hit(NamedTuple):
     user: str = ""
     event_id: int = 0
     value: float = 0.0
+    kind: Kind = Kind.VIEW
+    order: int = 0
 
 
 def clicks_of(hits):
     vocabulary = new_vocabulary()
     rows = np.zeros(len(hits), CLICK)
-    for field in ("time", "event_id", "value"):
+    for field in ("time", "event_id", "value", "kind", "order"):
         rows[field] = [getattr(hit, field) for hit in hits]
     for field in ("visitor", "page", "event", "user"):
         rows[field] = vocabulary.add(Strings.of(getattr(hit, field) for hit in hits))

@@ -14,12 +14,12 @@ from streamclust.columns.strings import Strings
 from streamclust.sessions.clicks import CHANNELS, DEVICES
 from streamclust.sessions.intake.filters import Intake
 from streamclust.sessions.intake.urls import MAX_PAGE_BYTES
-from streamclust.settings.intake import FilterSettings, PageSettings, PrivacySettings
+from streamclust.settings import Settings
 from tests.formats.reading import FIREFOX, click, decode
 
 
 def new_intake(filters=None, key=None, **pages):
-    return Intake(FilterSettings(**filters or {}), PageSettings(**pages), PrivacySettings(key=key))
+    return Intake(Settings(filters=filters or {}, pages=pages, privacy={"key": key}))
 
 
 def named(taken, field):

@@ -13,7 +13,7 @@ from streamclust.sessions.erasures import Erasure
 from streamclust.sessions.event_time.watermarks import BEGINNING, Watermarks
 from streamclust.sessions.features import Features
 from streamclust.sessions.open_sessions import OpenSessions
-from streamclust.settings.features import FeatureSettings
+from streamclust.settings import Settings
 from streamclust.settings.sessions import BotSettings, SessionSettings
 from streamclust.state.encoding import pack, unpack
 from tests.sessions import naive
@@ -28,7 +28,7 @@ hits = st.tuples(
 
 
 def new_shard(settings=SMALL, bots=None):
-    return OpenSessions(settings, Features(FeatureSettings()), bots)
+    return OpenSessions(settings, Features(Settings(pages={"same_view_within": "0"})), bots)
 
 
 def add(shard, hits, now=BEGINNING, capped=False):

@@ -20,6 +20,8 @@ from tests.daemon.kafka.simulation_in_roles import Crowd
 from tests.replay.running import invoke, read_lines, replay
 
 FORMATS = sorted(Path(__file__).parent.glob("format_*"))
+# Stored sessions keep their pages, so the rest are counted as the first release did.
+AS_RELEASED = "pages.same_view_within=0"
 
 
 class Release:
@@ -29,7 +31,9 @@ class Release:
         self.models, self.erased = facts["models"], facts["erased"]
         clicks = gzip.decompress((folder / "clicks.jsonl.gz").read_bytes()).splitlines(True)
         self.read, self.unread = clicks[: facts["read"]], clicks[facts["read"] :]
-        self.sessions = read_lines(replay(clicks, scratch / "whole") / "sessions.jsonl")
+        self.sessions = read_lines(
+            replay(clicks, scratch / "whole", "--set", AS_RELEASED) / "sessions.jsonl"
+        )
         self.erased_click = json.dumps(json.loads(clicks[-1]) | {"visitor_id": self.erased})
 
     def read_json(self, name):
@@ -90,7 +94,9 @@ def test_a_state_folder_goes_on(release, tmp_path):
     assert retained == [row["session_id"] for row in before if row["visitor_id"] != release.erased]
 
     rest = [*release.unread, release.erased_click.encode()]
-    out = replay(rest, tmp_path / "next", tmp_path / "first.jsonl", *state, "--final")
+    out = replay(
+        rest, tmp_path / "next", tmp_path / "first.jsonl", *state, "--final", "--set", AS_RELEASED
+    )
     release.assert_same_sessions(before + read_lines(out / "sessions.jsonl"))
     release.assert_same_model("folder", json.loads((out / "segments.json").read_text()))
 
@@ -106,7 +112,10 @@ def test_a_state_folder_goes_on(release, tmp_path):
     ],
 )
 def test_a_group_goes_on(release, name, roles):
-    world, settings = release.world(name), load_settings(pairs=["kafka.commit_interval=2s"])
+    world, settings = (
+        release.world(name),
+        load_settings(pairs=["kafka.commit_interval=2s", AS_RELEASED]),
+    )
     for number, click in enumerate([*release.unread, release.erased_click.encode()]):
         world.append("in", number % 2, click)
     crowd = Crowd(world, settings)

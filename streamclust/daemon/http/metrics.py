@@ -29,7 +29,7 @@ from streamclust.runner.service import MAX_WAITING_REQUESTS, Histogram, Service,
 from streamclust.segments.queries import Stats, stats
 from streamclust.sessions.batch import ENDINGS
 from streamclust.sessions.event_time.watermarks import BEGINNING
-from streamclust.sessions.intake.filters import FILTER_REASONS
+from streamclust.sessions.intake.requests import FILTER_REASONS
 
 
 def new_registry(service: Service, responses: ResponseCounts) -> CollectorRegistry:
@@ -84,7 +84,7 @@ def _events(engine: Engine) -> Iterator[Metric]:
     yield _counter(
         "events_discarded",
         "Accepted events that ended up in no session.",
-        reason={"duplicate": 0, "erased": 0, **engine.shard.sessions.discarded},
+        reason={"duplicate": 0, "erased": 0, "no_view": 0, **engine.shard.sessions.discarded},
     )
     yield _counter(
         "events_clamped", "Events from the future, given their receipt time.", counts.clamped

@@ -8,7 +8,7 @@ import numpy as np
 from streamclust.columns.arrays import Bytes, Ints
 from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.scan import QUOTE, SPACE, find, peek, skip_space
-from streamclust.formats.catalog import plain_name
+from streamclust.formats.catalog.usual import plain_name
 from streamclust.formats.readers.cells import MALFORMED, Cells, Reader, put
 from streamclust.formats.records import RawRecords, quoted_cell_end
 

@@ -31,7 +31,8 @@ from streamclust.columns.scan import (
 )
 from streamclust.columns.strings import Strings, same_bytes, tail_word, u64, word_at
 from streamclust.columns.text import unescape_into
-from streamclust.formats.catalog import NAMING_KEYS, plain_name
+from streamclust.formats.catalog.trackers import NAMING_KEYS
+from streamclust.formats.catalog.usual import plain_name
 from streamclust.formats.readers.cells import GOOD, MALFORMED, TOO_DEEP, Cells, Reader, put
 from streamclust.formats.records import MAX_DEPTH, RawRecords
 

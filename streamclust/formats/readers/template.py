@@ -11,7 +11,8 @@ from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.scan import COLON, COMMA, QUOTE, SPACE, closing_quote, find, peek
 from streamclust.columns.strings import Strings, same_bytes
 from streamclust.errors import UserError
-from streamclust.formats.catalog import APACHE_DIRECTIVES, USUAL, plain_name
+from streamclust.formats.catalog.servers import APACHE_DIRECTIVES
+from streamclust.formats.catalog.usual import USUAL, plain_name
 from streamclust.formats.readers.cells import MALFORMED, Cells, Reader, put
 from streamclust.formats.records import RawRecords
 

@@ -221,7 +221,8 @@ class ReconcileJob:
             interests=np.append(of_nodes, UNASSIGNED)[table.nodes],
             interest_ids=model.interests.ids,
             now=now,
-            has_outcome=self.rules.settings.features.has_outcome,
+            has_outcome=self.rules.settings.features.has_outcome
+            or table.rows["converted"].any().item(),
         )
         return replace(model, profile=model.profile | profiles.profile(census, model.behaviour))
 

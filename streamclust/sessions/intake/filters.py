@@ -1,8 +1,6 @@
 """Turns events into clicks: it filters them, and names their pages, visitors and channels."""
 
 import hmac
-import re
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +11,10 @@ from streamclust.columns.distinct import Distinct
 from streamclust.columns.scan import EQUALS
 from streamclust.columns.strings import Strings
 from streamclust.columns.text import has_text, holds, only
-from streamclust.formats.events import Events
+from streamclust.formats.catalog.usual import Kind
+from streamclust.formats.events import METHODS, Events
 from streamclust.sessions.clicks import CLICK, Clicks
+from streamclust.sessions.intake import requests
 from streamclust.sessions.intake.agents import CRAWLER, Agents
 from streamclust.sessions.intake.channels import (
     DIRECT,
@@ -22,17 +22,18 @@ from streamclust.sessions.intake.channels import (
     referred_channels,
     tagged_channels,
 )
+from streamclust.sessions.intake.kinds import EventKinds
 from streamclust.sessions.intake.pages import masked, name_pages, with_hosts
-from streamclust.sessions.intake.urls import Parts, extension_code, has_extension, split_urls
+from streamclust.sessions.intake.requests import CHANGES, FILTER_REASONS, KEPT, Requests, mark
+from streamclust.sessions.intake.urls import (
+    MAX_PAGE_BYTES,
+    Parts,
+    split_urls,
+)
 from streamclust.sessions.patterns import fits
-from streamclust.settings.intake import FilterSettings, PageSettings, PrivacySettings
+from streamclust.settings import Settings
 
-# An event that is left out is counted under the first of these reasons that applies.
-FILTER_REASONS = ("crawler", "static", "redirect", "failed", "excluded")
-_CRAWLER, _STATIC, _REDIRECT, _FAILED, _EXCLUDED, KEPT = np.arange(6, dtype=np.int8)
-
-_BY_STATUS = np.full(1000, KEPT)
-_BY_STATUS[300:400], _BY_STATUS[304], _BY_STATUS[400:] = _REDIRECT, KEPT, _FAILED
+_METHOD_NAMES = Strings.of(METHODS)
 
 
 class Taken(NamedTuple):
@@ -48,21 +49,19 @@ class _Judged(NamedTuple):
     urls: Distinct
     parts: Parts  # By distinct URL.
     pages: Strings  # By distinct URL. Empty if all its events are left out.
-    events: Distinct | None  # The events' names, with an empty one for a page view.
-    kinds: NDArray[np.int16] | None  # As from `Agents.kinds`.
+    kinds: NDArray[np.int8]  # By event, a `Kind`.
+    names: Distinct | None  # The events' names, if any has one.
+    agents: NDArray[np.int16] | None  # As from `Agents.kinds`.
 
 
 class Intake:
     """Applies the filters to each event on its own. It may be shared between threads."""
 
-    def __init__(
-        self, filters: FilterSettings, pages: PageSettings, privacy: PrivacySettings
-    ) -> None:
-        self._filters, self._pages = filters, pages
-        self._key = privacy.key.get_secret_value().encode() if privacy.key else None
-        self._agents = Agents(filters)
-        self._static = np.fromiter(map(extension_code, filters.static_extensions), np.uint64)
-        self._views = set(map(_bare, pages.view_events))
+    def __init__(self, settings: Settings) -> None:
+        self._filters, self._pages, key = settings.filters, settings.pages, settings.privacy.key
+        self._key = key.get_secret_value().encode() if key else None
+        self._agents, self._requests = Agents(self._filters), Requests(self._filters)
+        self.event_kinds = EventKinds(settings)
 
     def visitor_name(self, text: str) -> str:
         """What a visitor or user id is called in state and outputs."""
@@ -70,31 +69,42 @@ class Intake:
             return text
         return hmac.digest(self._key, text.encode(), "sha256")[:16].hex()
 
-    def explain(self, events: Events) -> tuple[Strings, NDArray[np.int8]]:
-        """For each event its page, and an index of `FILTER_REASONS` or `KEPT`."""
+    def explain(self, events: Events) -> tuple[Strings, NDArray[np.int8], NDArray[np.int8]]:
+        """For each event its page, an index of `FILTER_REASONS` or `KEPT`, and its `Kind`."""
         judged = self._judge(events)
-        return name_pages(judged.parts, self._pages).take(judged.urls.codes), judged.verdicts
+        pages = name_pages(judged.parts, self._pages).take(judged.urls.codes)
+        return pages, judged.verdicts, judged.kinds
 
     def take(self, events: Events) -> Taken:
         judged = self._judge(events)
         rows = np.flatnonzero(judged.verdicts == KEPT)
-        url_codes = judged.urls.codes.take(rows)
+        url_codes, kinds = judged.urls.codes.take(rows), judged.kinds.take(rows)
         clicks = np.zeros(len(rows), CLICK)
-        clicks["time"], clicks["value"] = events.time.take(rows), events.value.take(rows)
+        clicks["time"], clicks["kind"] = events.time.take(rows), kinds
+        if events.value.any():
+            values = np.nan_to_num(events.value.take(rows))
+            clicks["value"] = np.where(kinds == Kind.REFUND, 0, values)
+        for field in ("sequence", "is_user_only"):
+            if (column := getattr(events, field)).any():
+                clicks[field] = column.take(rows)
         named = {
             "page": Distinct(url_codes, judged.pages),
             "visitor": self._ids(events.visitor, rows),
         }
-        if judged.events:
-            codes, names = judged.events
-            named["event"] = Distinct(codes.take(rows), masked(names, self._pages))
+        if judged.names or kinds.any():
+            named["event"] = self._event_names(events, judged, rows)
+        if has_text(events.category):
+            codes, categories = Distinct.of(events.category.take(rows))
+            short = only(categories, categories.lengths <= MAX_PAGE_BYTES)
+            named["category"] = Distinct(codes, masked(short, self._pages))
         if has_text(events.user_id):
             named["user"] = self._ids(events.user_id, rows)
-        if has_text(events.event_id):
-            ids = events.event_id.take(rows)
-            clicks["event_id"] = np.where(ids.end > ids.start, ids.hashes(), 0)
-        if judged.kinds is not None:
-            clicks["device"] = judged.kinds.take(rows)
+        for field, column in ("event_id", events.event_id), ("order", events.order_id):
+            if has_text(column):
+                ids = column.take(rows)
+                clicks[field] = np.where(ids.end > ids.start, ids.hashes(), 0)
+        if judged.agents is not None:
+            clicks["device"] = judged.agents.take(rows)
         if has_text(events.referrer):
             hosts = Distinct(judged.urls.codes, judged.parts.host)
             clicks["channel"] = referred_channels(events, rows, hosts, self._pages.own_hosts)
@@ -111,29 +121,35 @@ class Intake:
         texts = with_hosts(events.url, events.host) if self._pages.keep_host else events.url
         urls = Distinct.of(texts)
         parts = split_urls(urls.texts)
-        has_names = has_text(events.event)
-        names = Distinct.of(events.event).renamed(self._event_name) if has_names else None
-        kinds = self._agents.kinds(events.user_agent) if has_text(events.user_agent) else None
+        names = Distinct.of(events.event) if has_text(events.event) else None
+        agents = self._agents.kinds(events.user_agent) if has_text(events.user_agent) else None
+        is_named = names and events.event.lengths > 0
         verdicts = np.full(len(events), KEPT)
+        kinds = np.full(len(events), Kind.VIEW, np.int8)
         if self._filters.enabled:
-            verdicts = _BY_STATUS.take(events.status)
-            is_static = has_extension(parts.path, self._static).take(urls.codes)
-            if names:
-                is_static &= (names.texts.lengths == 0).take(names.codes)
-            _mark(verdicts, is_static, _STATIC)
-            if kinds is not None:
-                _mark(verdicts, kinds >= CRAWLER, _CRAWLER)
+            verdicts = self._requests.verdicts(events, is_named, parts, urls.codes)
+            kinds[CHANGES.take(events.method)] = Kind.REQUEST
+            if agents is not None:
+                mark(verdicts, agents >= CRAWLER, requests.CRAWLER)
+        if names and is_named is not None:
+            kinds = np.where(is_named, self.event_kinds.of(names, events.format), kinds)
+            mark(verdicts, kinds == Kind.IGNORED, requests.IGNORED)
         in_use = np.zeros(urls.texts.size, np.bool_)
         in_use[urls.codes.compress(verdicts == KEPT)] = True
         pages = name_pages(Parts(*(only(part, in_use) for part in parts)), self._pages)
         if self._filters.include or self._filters.exclude:
             excluded = self._excluded(pages)
-            _mark(verdicts, excluded.take(urls.codes), _EXCLUDED)
+            mark(verdicts, excluded.take(urls.codes), requests.EXCLUDED)
             pages = only(pages, ~excluded)
-        return _Judged(verdicts, urls, parts, pages, names, kinds)
+        return _Judged(verdicts, urls, parts, pages, kinds, names, agents)
 
-    def _event_name(self, name: str) -> str:
-        return "" if _bare(name) in self._views else name
+    def _event_names(self, events: Events, judged: _Judged, rows: Ints) -> Distinct:
+        """A request is named by its method. A view has no name, unless that is all it has."""
+        codes, names = judged.names or Distinct(np.zeros(len(events), np.int32), Strings.blank(1))
+        kinds, has_page = judged.kinds.take(rows), events.url.lengths.take(rows) > 0
+        codes = np.where((kinds == Kind.VIEW) & has_page, 0, codes.take(rows) + len(METHODS))
+        codes = np.where(kinds == Kind.REQUEST, events.method.take(rows), codes)
+        return Distinct(codes, Strings.concat([_METHOD_NAMES, masked(names, self._pages)]))
 
     def _ids(self, column: Strings, rows: Ints) -> Distinct:
         ids = Distinct.of(column.take(rows))
@@ -146,11 +162,6 @@ class Intake:
         return excluded & (pages.lengths > 0)
 
 
-def _mark(verdicts: NDArray[np.int8], rows: Bools, reason: np.int8) -> None:
-    """Give `rows` this reason, unless they have one that comes earlier in `FILTER_REASONS`."""
-    np.minimum(verdicts, KEPT - rows * (KEPT - reason), out=verdicts)
-
-
 def _with_names(clicks: Records, named: dict[str, Distinct]) -> Clicks:
     """Fill in the fields `named` with codes of one list of names."""
     every_text = Strings.concat([Strings.blank(1), *(each.texts for each in named.values())])
@@ -160,8 +171,3 @@ def _with_names(clicks: Records, named: dict[str, Distinct]) -> Clicks:
         clicks[field] = names.codes[first:].take(codes)
         first += texts.size
     return Clicks(clicks, names.texts)
-
-
-@lru_cache(maxsize=4096)
-def _bare(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())

@@ -1,9 +1,10 @@
-"""From format 1 to 2, which can accept late clicks and keeps private pages out of Models."""
+"""From format 1 to 2, which accepts late clicks, knows kinds of event and hides private pages."""
 
 import json
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamclust.columns.durations import parse_duration
 
@@ -13,10 +14,32 @@ _BEGINNING = -(2**62)
 _MIN_VISITORS = 3
 _STRAY_LEAD = parse_duration("30d")
 _IDS = np.dtype((np.int32, (6,)))
+_CLICK = np.dtype(
+    [
+        *[("time", "i8"), ("event_id", "u8"), ("value", "f8")],
+        *[(name, "i4") for name in ("visitor", "page", "event", "user", "campaign", "category")],
+        *[("order", "u4"), ("sequence", "i4"), ("kind", "i1"), ("device", "i1"), ("channel", "i1")],
+        ("is_user_only", "?"),
+    ]
+)
+_SESSION = np.dtype(
+    [
+        *[("start", "i8"), ("end", "i8"), ("value", "f8"), ("dwell", "f8"), ("events", "i4")],
+        *[("device", "i1"), ("channel", "i1"), ("ending", "i1"), ("converted", "?")],
+        *[("is_visit", "?"), ("visits_before", "i4"), ("days_away", "f4"), ("value_before", "f4")],
+    ]
+)
+_ACTION, _ORDER, _AUTOMATIC = 1, 2, 4
+_KINDS = {
+    _ORDER: "purchase ordercompleted transaction",
+    _AUTOMATIC: "heartbeat pageping pageleave sessionstart firstvisit userengagement scroll "
+    "identify webvitals viewitem viewitemlist viewpromotion viewsearchresults refund",
+}
 _SAID = np.dtype([("start", np.int64), ("segments", _IDS), ("interests", _IDS), ("user", np.int32)])
 
 
 def migrate(stored: Stored) -> None:
+    _widen_rows(stored)
     if engine := stored.get("engine"):
         _mend_limits(engine["settings"]["sessions"])
         _add_late_clicks(engine)
@@ -29,6 +52,41 @@ def migrate(stored: Stored) -> None:
         stored["known"] = [[*position, "utf-8"] for position in stored["known"]]
     if "inputs" in stored:
         _add_settling(stored)
+
+
+def _widen_rows(stored: Any) -> None:
+    """Give every batch of clicks or sessions the new fields, wherever in the state it is."""
+    match stored:
+        case {"clicks": [rows, names]}:  # A block on its way to a shard.
+            stored["clicks"] = [_widened_clicks(rows, names.to_list()), names]
+        case {"clicks": rows, "names": names}:
+            stored["clicks"] = _widened_clicks(rows, names.to_list())
+        case {"rows": rows, "features": features}:
+            stored["rows"] = sessions = _widened(rows, _SESSION)
+            # They keep the figures that they were given.
+            seconds = (rows["end"] - rows["start"]) / 1e6
+            sessions["dwell"] = seconds / np.maximum(features[:, 0] - 1, 1)
+            sessions["is_visit"] = True
+        case dict() | list():
+            for part in stored.values() if isinstance(stored, dict) else stored:
+                _widen_rows(part)
+
+
+def _widened_clicks(rows: NDArray[Any], names: list[str]) -> NDArray[Any]:
+    """Open sessions close by the new rules, so the commonest event names are given their kind."""
+    clicks = _widened(rows, _CLICK)
+    for code in np.unique(rows["event"][rows["event"] > 0]).tolist():
+        bare = "".join(filter(str.isalnum, names[code].lower()))
+        kind = next((kind for kind, listed in _KINDS.items() if bare in listed.split()), _ACTION)
+        clicks["kind"][rows["event"] == code] = kind
+    return clicks
+
+
+def _widened(rows: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    widened = np.zeros(len(rows), dtype)
+    for field in rows.dtype.names or ():
+        widened[field] = rows[field]
+    return widened
 
 
 def _mend_limits(sessions: Stored) -> None:
@@ -58,6 +116,7 @@ def _add_late_clicks(engine: Stored) -> None:
         "refused_before": counted_until,
         "closed_until": _BEGINNING,
     }
+    shard["orders"] = np.empty(0, np.uint64)
     shard["delayed"] = shard["delays"] = np.empty(0, np.int64)
     watermarks["lagging"] = np.zeros_like(watermarks["idle"])
     engine["clocks"] = engine["timeline"] = None

@@ -3,7 +3,7 @@
 import csv
 import io
 
-from streamclust.formats.catalog import plain_name
+from streamclust.formats.catalog.usual import plain_name
 from streamclust.formats.decoder import Decoder
 from streamclust.formats.readers.delimited import DelimitedReader
 from streamclust.formats.records import LineCutter, RawRecords
