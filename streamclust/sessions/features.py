@@ -13,7 +13,7 @@ from streamclust.columns.strings import Strings, u64
 from streamclust.formats.catalog.usual import Kind
 from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions, by_first_use
 from streamclust.sessions.clicks import NO_NAME
-from streamclust.sessions.patterns import fits
+from streamclust.sessions.patterns import fits, page_spellings
 from streamclust.sessions.visits import Visits
 from streamclust.settings import Settings
 from streamclust.settings.features import BUILT_IN, Match
@@ -103,7 +103,7 @@ class Features:
         views_only = u64(0)
         for bit, rule in self._rules:
             as_event[_fit(names, rule.event, "page_view")] |= bit
-            as_page[_fit(names, rule.page, "")] |= bit
+            as_page[_fit(names, page_spellings(rule.page), "")] |= bit
             as_campaign[_fit(names, rule.campaign, None)] |= bit
             as_category[_fit(names, rule.category, None)] |= bit
             views_only |= u64(0) if rule.event else bit

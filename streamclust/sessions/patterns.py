@@ -20,6 +20,11 @@ def fits(names: Strings, patterns: tuple[str, ...]) -> Bools:
     return _fit_any(names, _encoded(patterns))
 
 
+def page_spellings(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    """Patterns for pages, also in lower case, since some servers' paths are named that way."""
+    return tuple(dict.fromkeys((*patterns, *map(str.lower, patterns))))
+
+
 _encoded = cache(Strings.of)
 
 

@@ -75,6 +75,15 @@ class PageSettings(Section):
     keep_host: bool = False
     """Begin the name with the host, where the record has one."""
 
+    keep_routes: bool = True
+    """End the name with a fragment that is a single-page app's route, such as `#/pricing`."""
+
+    ignore_case: bool | None = None
+    """Write paths in lower case. If unset, only those from IIS, which ignores case itself."""
+
+    merge_slashes: bool = False
+    """Take `/about/` and `/about/index.html` to be `/about`."""
+
     own_hosts: tuple[str, ...] = ()
     """Your site's domains. A referrer on one of them, or on the record's own host, is not a
     referral."""

@@ -1,3 +1,4 @@
+import json
 import random
 import re
 import string
@@ -15,7 +16,7 @@ from streamclust.sessions.clicks import CHANNELS, DEVICES
 from streamclust.sessions.intake.filters import Intake
 from streamclust.sessions.intake.urls import MAX_PAGE_BYTES
 from streamclust.settings import Settings
-from tests.formats.reading import FIREFOX, click, decode
+from tests.formats.reading import FIREFOX, TEN, click, decode
 
 
 def new_intake(filters=None, key=None, **pages):
@@ -36,6 +37,13 @@ def pages_of(*urls, **settings):
     [
         ("/p/1?token=secret#top", "/p/1"),
         ("/p#a?b", "/p"),
+        ("/#/pricing?token=secret", "/#/pricing"),
+        ("https://app.example?x=1#!/home", "/#!/home"),
+        ("/app#/", "/app"),
+        ("/#/callback#access_token=secret", "/#/callback"),
+        ("/#/access_token=secret&state=1", "/"),
+        ("/#/reset/aB3xK9mQ2pL7vN4z", "/#/reset/{id}"),
+        ("/#/u/ann@example.org", "/#/u/{email}"),
         ("https://me:secret@shop.example:8443/p;jsessionid=1", "/p"),
         ("https://shop.example?x=/y", "/"),
         ("/go/http://other.example/p", "/go/http://other.example/p"),
@@ -151,6 +159,26 @@ def test_the_first_template_that_fits_names_the_page():
     assert pages_of(*urls, templates=templates) == expected
 
 
+def test_spellings_of_a_page_are_merged_on_request():
+    urls = "/About", "/about/", "//about/index.html", "/", "/Default.aspx", "/reindex.html", "/a#/b"
+    assert pages_of(*urls) == list(urls)
+    merged = pages_of(*urls, ignore_case=True, merge_slashes=True, keep_routes=False)
+    assert merged == ["/about"] * 3 + ["/", "/", "/reindex.html", "/a"]
+
+
+def test_only_a_server_that_ignores_case_has_its_paths_in_lower_case():
+    def request(path, **more):
+        return json.dumps({"cs-uri-stem": path, "c-ip": "192.0.2.1", "time": TEN, **more})
+
+    events = decode(
+        *(request(path) for path in ("/Cart", "/P/7", "/Admin/x", "/r/xKqPzRmWvTnLbYcD")),
+        request("/Cart", **{"x-edge-location": "LHR"}),
+    )
+    taken = new_intake({"exclude": ["/Admin/*"]}, templates=["/P/{id}"]).take(events)
+    assert named(taken, "page") == ["/cart", "/P/{id}", "/r/{id}", "/Cart"]
+    assert named(new_intake(ignore_case=False).take(events), "page")[0] == "/Cart"
+
+
 def test_only_the_named_parameters_are_kept_and_in_one_order():
     urls = "/s?page=2&token=x&q=a", "/s?q=a&page=2", "/s?faq=1"
     assert pages_of(*urls, keep_parameters=["q", "page"]) == ["/s?q=a&page=2"] * 2 + ["/s"]
@@ -194,7 +222,7 @@ def test_every_example_of_the_crawler_list_is_a_crawler():
         agent
         for crawler in CRAWLER_USER_AGENTS_DATA
         for agent in crawler["instances"]
-        if re.search(crawler["pattern"], agent.strip())
+        if re.search(crawler["pattern"], agent.strip().split("Build/AP3A")[0])
     ]
     taken = new_intake().take(decode(*(click(user_agent=agent) for agent in agents)))
     assert taken.dropped == {"crawler": len(agents)}
@@ -248,6 +276,10 @@ def test_the_device_is_told_from_the_agent(agent, device):
         ("/", "https://blog.own.example/", "direct"),
         ("https://shop.co.uk/", "https://www.shop.co.uk/p", "direct"),
         ("https://shop.co.uk/", "https://other.co.uk/p", "referral"),
+        ("/", "https://www.paypal.com/", "direct"),
+        ("/", "https://checkout.stripe.com/c/pay", "direct"),
+        ("/", "https://accounts.google.com/", "direct"),
+        ("/#/home?utm_medium=email", None, "email"),
         ("/?gclid=1", "https://www.google.com/", "paid"),
         ("/?utm_source=google&utm_medium=CPC", None, "paid"),
         ("/?utm_source=weekly&utm_medium=email", "https://t.co/x", "email"),

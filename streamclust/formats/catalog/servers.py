@@ -2,6 +2,18 @@
 
 from streamclust.formats.catalog.usual import Format
 
+_W3C = {
+    "user_id": "cs-username",
+    "address": "c-ip",
+    "cookies": "cs(Cookie)",
+    "page": "cs-uri-stem cs-uri",
+    "query": "cs-uri-query",
+    "host": "x-host-header cs-host cs(Host)",
+    "user_agent": "cs(User-Agent)",
+    "referrer": "cs(Referer) cs(Referrer)",
+    "status": "sc-status",
+}
+
 SERVERS = (
     Format(
         "Caddy",
@@ -45,22 +57,8 @@ SERVERS = (
             "status": "edge_response_status",
         },
     ),
-    Format(
-        "W3C",
-        "cs-uri-stem cs-uri",
-        {
-            "user_id": "cs-username",
-            "address": "c-ip",
-            "cookies": "cs(Cookie)",
-            "page": "cs-uri-stem cs-uri",
-            "query": "cs-uri-query",
-            "host": "x-host-header cs-host cs(Host)",
-            "user_agent": "cs(User-Agent)",
-            "referrer": "cs(Referer) cs(Referrer)",
-            "status": "sc-status",
-        },
-        encodes_agent=True,
-    ),
+    Format("CloudFront", "x-edge-location x-edge-request-id x-edge-result-type", _W3C, True),
+    Format("W3C", "cs-uri-stem cs-uri", _W3C, encodes_agent=True, ignores_case=True),  # IIS.
 )
 
 _LOAD_BALANCER = (

@@ -25,6 +25,7 @@ class Format(NamedTuple):
     marks: str  # A record with any of these fields is of this format.
     fields: dict[str, str]  # By role, the fields to try in turn. The usual names come after them.
     encodes_agent: bool = False  # Whether spaces in the user agent are written as + or %20.
+    ignores_case: bool = False  # Whether paths that differ only in letter case are one page.
     events: dict[Kind, str] = {}  # noqa: RUF012
     """By kind, the format's own event names. They come before `USUAL_EVENTS`."""
 

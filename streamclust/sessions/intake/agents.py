@@ -1,4 +1,4 @@
-"""What a user agent says about a visitor: the kind of device, or that it is a crawler."""
+"""What kind of device a visitor has, and whether the user agent is a crawler's."""
 
 import re
 from functools import cache
@@ -29,6 +29,23 @@ _DEVICE_SIGNS = (  # The last pattern that fits decides.
     ("mobile", "Mobi|iPhone|iPod|Windows Phone|Opera Mini|BlackBerry|Dalvik|okhttp"),
     ("tablet", "iPad|Kindle|Silk/|PlayBook|Tablet;"),
 )
+_DEVICE_NAMES = {  # As trackers spell them. The first pattern that is found decides.
+    "tablet": "tablet|ipad",
+    "mobile": "mobile|phone|android|^ios$",
+    "desktop": "desktop|computer|laptop|^pc$|^mac|^windows|^linux",
+}
+# The crawler list has Android builds on which crawlers were seen. People's phones run them too.
+_ANDROID_BUILD = r"Build/[\w.]+"
+
+
+def stated_devices(names: Strings) -> NDArray[np.int16]:
+    """An index of `DEVICES` for each of a tracker's own names for a device."""
+    return Distinct.of(names).map(_named_device).astype(np.int16)
+
+
+def _named_device(name: str) -> int:
+    found = (device for device, signs in _DEVICE_NAMES.items() if re.search(signs, name.lower()))
+    return DEVICES.index(next(found, "unknown"))
 
 
 class Agents:
@@ -58,8 +75,10 @@ class Agents:
             kinds[agents.str.contains(signs).to_numpy()] = DEVICES.index(device)
         if self._settings.enabled:
             words, pattern = _crawler_signs()
-            crawls = agents.str.contains_any([*words, *self._settings.bot_agents])
-            crawls |= agents.str.contains(pattern)
+            products = agents.str.replace(_ANDROID_BUILD, "")
+            crawls = products.str.contains_any(words) | products.str.contains(pattern)
+            if self._settings.bot_agents:
+                crawls |= agents.str.contains_any(list(self._settings.bot_agents))
             if self._settings.human_agents:
                 crawls &= ~agents.str.contains_any(list(self._settings.human_agents))
             kinds[crawls.to_numpy()] += CRAWLER

@@ -8,29 +8,20 @@ from numpy.typing import NDArray
 
 from streamclust.columns.arrays import Bools, Ints, Records
 from streamclust.columns.distinct import Distinct
-from streamclust.columns.scan import EQUALS
 from streamclust.columns.strings import Strings
-from streamclust.columns.text import has_text, holds, only
+from streamclust.columns.text import has_text, only
+from streamclust.formats.catalog import FORMATS
 from streamclust.formats.catalog.usual import Kind
 from streamclust.formats.events import METHODS, Events
 from streamclust.sessions.clicks import CLICK, Clicks
 from streamclust.sessions.intake import requests
-from streamclust.sessions.intake.agents import CRAWLER, Agents
-from streamclust.sessions.intake.channels import (
-    DIRECT,
-    campaigns,
-    referred_channels,
-    tagged_channels,
-)
+from streamclust.sessions.intake.agents import CRAWLER, Agents, stated_devices
+from streamclust.sessions.intake.channels import origins_of
 from streamclust.sessions.intake.kinds import EventKinds
 from streamclust.sessions.intake.pages import masked, name_pages, with_hosts
 from streamclust.sessions.intake.requests import CHANGES, FILTER_REASONS, KEPT, Requests, mark
-from streamclust.sessions.intake.urls import (
-    MAX_PAGE_BYTES,
-    Parts,
-    split_urls,
-)
-from streamclust.sessions.patterns import fits
+from streamclust.sessions.intake.urls import MAX_PAGE_BYTES, Parts, split_urls
+from streamclust.sessions.patterns import fits, page_spellings
 from streamclust.settings import Settings
 
 _METHOD_NAMES = Strings.of(METHODS)
@@ -48,6 +39,7 @@ class _Judged(NamedTuple):
     verdicts: NDArray[np.int8]  # By event, an index of `FILTER_REASONS`, or `KEPT`.
     urls: Distinct
     parts: Parts  # By distinct URL.
+    is_caseless: Bools | None  # By distinct URL.
     pages: Strings  # By distinct URL. Empty if all its events are left out.
     kinds: NDArray[np.int8]  # By event, a `Kind`.
     names: Distinct | None  # The events' names, if any has one.
@@ -61,6 +53,10 @@ class Intake:
         self._filters, self._pages, key = settings.filters, settings.pages, settings.privacy.key
         self._key = key.get_secret_value().encode() if key else None
         self._agents, self._requests = Agents(self._filters), Requests(self._filters)
+        chosen = self._pages.ignore_case
+        self._is_caseless = np.array(
+            [it.ignores_case if chosen is None else chosen for it in FORMATS]
+        )
         self.event_kinds = EventKinds(settings)
 
     def visitor_name(self, text: str) -> str:
@@ -72,7 +68,7 @@ class Intake:
     def explain(self, events: Events) -> tuple[Strings, NDArray[np.int8], NDArray[np.int8]]:
         """For each event its page, an index of `FILTER_REASONS` or `KEPT`, and its `Kind`."""
         judged = self._judge(events)
-        pages = name_pages(judged.parts, self._pages).take(judged.urls.codes)
+        pages = name_pages(judged.parts, self._pages, judged.is_caseless).take(judged.urls.codes)
         return pages, judged.verdicts, judged.kinds
 
     def take(self, events: Events) -> Taken:
@@ -105,21 +101,20 @@ class Intake:
                 clicks[field] = np.where(ids.end > ids.start, ids.hashes(), 0)
         if judged.agents is not None:
             clicks["device"] = judged.agents.take(rows)
-        if has_text(events.referrer):
-            hosts = Distinct(judged.urls.codes, judged.parts.host)
-            clicks["channel"] = referred_channels(events, rows, hosts, self._pages.own_hosts)
-        if len(with_query := np.flatnonzero(holds(judged.parts.query, EQUALS).take(url_codes))):
-            queries = judged.parts.query.take(url_codes.take(with_query))
-            tagged = tagged_channels(queries)
-            clicks["channel"][with_query[tagged != DIRECT]] = tagged[tagged != DIRECT]
-            named["campaign"] = campaigns(queries, self._pages).placed(with_query, len(rows))
+        if has_text(events.device):
+            unknown = np.flatnonzero(clicks["device"] == 0)
+            clicks["device"][unknown] = stated_devices(events.device.take(rows.take(unknown)))
+        clicks["channel"], campaigns = origins_of(
+            events, rows, judged.parts, url_codes, self._pages
+        )
+        if campaigns:
+            named["campaign"] = campaigns
         counts = [np.count_nonzero(judged.verdicts == code) for code in range(KEPT)]
         dropped = {FILTER_REASONS[code]: int(count) for code, count in enumerate(counts) if count}
         return Taken(_with_names(clicks, named), rows, dropped)
 
     def _judge(self, events: Events) -> _Judged:
-        texts = with_hosts(events.url, events.host) if self._pages.keep_host else events.url
-        urls = Distinct.of(texts)
+        urls, is_caseless = self._distinct_urls(events)
         parts = split_urls(urls.texts)
         names = Distinct.of(events.event) if has_text(events.event) else None
         agents = self._agents.kinds(events.user_agent) if has_text(events.user_agent) else None
@@ -136,12 +131,24 @@ class Intake:
             mark(verdicts, kinds == Kind.IGNORED, requests.IGNORED)
         in_use = np.zeros(urls.texts.size, np.bool_)
         in_use[urls.codes.compress(verdicts == KEPT)] = True
-        pages = name_pages(Parts(*(only(part, in_use) for part in parts)), self._pages)
+        pages = name_pages(Parts(*(only(part, in_use) for part in parts)), self._pages, is_caseless)
         if self._filters.include or self._filters.exclude:
             excluded = self._excluded(pages)
             mark(verdicts, excluded.take(urls.codes), requests.EXCLUDED)
             pages = only(pages, ~excluded)
-        return _Judged(verdicts, urls, parts, pages, kinds, names, agents)
+        return _Judged(verdicts, urls, parts, is_caseless, pages, kinds, names, agents)
+
+    def _distinct_urls(self, events: Events) -> tuple[Distinct, Bools | None]:
+        """The URLs, and which of the distinct ones ignore letter case, if any does."""
+        texts = with_hosts(events.url, events.host) if self._pages.keep_host else events.url
+        codes, urls = Distinct.of(texts)
+        is_caseless = self._is_caseless.take(events.format)
+        if not is_caseless.any():
+            return Distinct(codes, urls), None
+        # Two servers in one batch may differ in this, so each URL is listed once for either kind.
+        twice = urls.take(np.tile(np.arange(urls.size), 2))
+        codes = np.where(is_caseless, codes + urls.size, codes)
+        return Distinct(codes, twice), np.repeat([False, True], urls.size)
 
     def _event_names(self, events: Events, judged: _Judged, rows: Ints) -> Distinct:
         """A request is named by its method. A view has no name, unless that is all it has."""
@@ -156,9 +163,9 @@ class Intake:
         return ids.renamed(self.visitor_name) if self._key else ids
 
     def _excluded(self, pages: Strings) -> Bools:
-        excluded = fits(pages, self._filters.exclude)
+        excluded = fits(pages, page_spellings(self._filters.exclude))
         if self._filters.include:
-            excluded |= ~fits(pages, self._filters.include)
+            excluded |= ~fits(pages, page_spellings(self._filters.include))
         return excluded & (pages.lengths > 0)
 
 

@@ -6,24 +6,34 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
+from streamclust.columns.arrays import Bools
 from streamclust.columns.scan import AMPERSAND, SLASH
 from streamclust.columns.strings import Strings
-from streamclust.columns.text import joined, only, parameter
+from streamclust.columns.text import either, has_text, joined, only, parameter
 from streamclust.sessions.intake.emails import without_emails
 from streamclust.sessions.intake.urls import MAX_PAGE_BYTES, Parts, clean_paths
+from streamclust.sessions.patterns import page_spellings
 from streamclust.settings.intake import PageSettings
 
+_INDEX_FILE = r"(?i)/(index|default)\.(s?html?|php|aspx?|jsp)$"
 
-def name_pages(parts: Parts, settings: PageSettings) -> Strings:
-    """
+
+def name_pages(parts: Parts, settings: PageSettings, is_caseless: Bools | None = None) -> Strings:
+    """The page of each URL. Those that `is_caseless` marks have their path in lower case.
+
     >>> from streamclust.sessions.intake.urls import split_urls
     >>> settings = PageSettings(templates=("/p/{id}",), keep_parameters=("tab",))
     >>> name_pages(split_urls(Strings.of(["/p/7?token=x&tab=2", "/a%20b"])), settings).to_list()
     ['/p/{id}?tab=2', '/a b']
     """
     # Mask e-mail addresses first. Cutting the name or replacing an id could leave half of one.
-    paths = masked(parts.path, settings)
+    paths = masked(_with_routes(parts) if settings.keep_routes else parts.path, settings)
     names = clean_paths(parts._replace(path=paths), settings.collapse_ids)
+    if is_caseless is not None:  # Only now, since a token is known partly by its mix of cases.
+        lowered = only(names, is_caseless).to_series().str.to_lowercase()
+        names = either(Strings.from_series(lowered), names)
+    if settings.merge_slashes:
+        names = _without_index(names)
     if settings.templates:
         names = _templated(names, settings.templates)
     if settings.keep_host:
@@ -48,11 +58,26 @@ def with_hosts(urls: Strings, hosts: Strings) -> Strings:
     return joined(joined(schemes, "", hosts), "", urls)
 
 
+def _with_routes(parts: Parts) -> Strings:
+    if not has_text(parts.route):
+        return parts.path
+    roots = Strings.of(["", "/"]).take((parts.route.lengths > 0).astype(np.int64))
+    return joined(either(parts.path, roots), "", parts.route)
+
+
+def _without_index(names: Strings) -> Strings:
+    folders = names.to_series().str.replace(_INDEX_FILE, "/").str.replace_all("//+", "/")
+    return Strings.from_series(folders.str.replace(r"(.)/$", "$1"))
+
+
 def _templated(names: Strings, templates: Iterable[str]) -> Strings:
     named = []
     for template in templates:
-        shape = "[^/]+".join(map(pl.escape_regex, re.split(r"\{\w+\}", template.rstrip("/"))))
-        named.append(pl.when(pl.first().str.contains(f"^{shape}/?$")).then(pl.lit(template)))
+        shapes = "|".join(
+            "[^/]+".join(map(pl.escape_regex, re.split(r"\{\w+\}", spelling.rstrip("/"))))
+            for spelling in page_spellings((template,))
+        )
+        named.append(pl.when(pl.first().str.contains(f"^({shapes})/?$")).then(pl.lit(template)))
     frame = names.to_series().to_frame().select(pl.coalesce(*named, pl.first()))
     return Strings.from_series(frame.to_series())
 

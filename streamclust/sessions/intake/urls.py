@@ -7,6 +7,7 @@ import numpy as np
 from streamclust.columns.arrays import Bools, Bytes, Hashes, Ints
 from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.scan import (
+    AMPERSAND,
     AT_SIGN,
     COLON,
     DASH,
@@ -36,21 +37,25 @@ MAX_PAGE_BYTES = 512
 
 _PLACEHOLDER = np.frombuffer(b"{id}", np.uint8)
 _UUID_BYTES = 36
+_BANG = np.uint8(ord("!"))
 
 
 class Parts(NamedTuple):
     host: Strings  # Without user, port and "www.".
     path: Strings  # Text that is no URL, such as an item's id, is a path too.
     query: Strings
+    route: Strings  # A fragment that a single-page app uses as a path, such as "#/cart".
 
 
 def split_urls(urls: Strings) -> Parts:
     """
     >>> [part.text(0) for part in split_urls(Strings.of(["https://a.example:81/b;c?d=e#f"]))]
-    ['a.example', '/b', 'd=e']
+    ['a.example', '/b', 'd=e', '']
+    >>> [part.text(0) for part in split_urls(Strings.of(["/app#/cart?d=e"]))]
+    ['', '/app', 'd=e', '#/cart']
     """
     spans = _split(urls)
-    return Parts(*(Strings(urls.data, spans[at], spans[at + 1]) for at in (0, 2, 4)))
+    return Parts(*(Strings(urls.data, spans[at], spans[at + 1]) for at in (0, 2, 4, 6)))
 
 
 def clean_paths(parts: Parts, collapse_ids: bool) -> Strings:
@@ -89,9 +94,9 @@ def has_extension(paths: Strings, codes: Hashes) -> Bools:
 
 @kernel
 def _split(urls: Strings) -> Ints:
-    """The start and end of each URL's host, path and query."""
+    """The start and end of each URL's host, path, query and route."""
     data, start, end = urls
-    spans = np.empty((6, len(start)), np.int64)
+    spans = np.empty((8, len(start)), np.int64)
     for row in range(len(start)):
         at, stop = start[row], find(data, start[row], end[row], HASH)
         path_end = find(data, at, stop, QUESTION)
@@ -109,7 +114,30 @@ def _split(urls: Strings) -> Ints:
         spans[2, row] = at
         spans[3, row] = find(data, at, path_end, SEMICOLON) if is_path else path_end
         spans[4, row], spans[5, row] = min(path_end + 1, stop), stop
+        route_end = _route_end(data, stop, end[row])
+        spans[6, row], spans[7, row] = stop, route_end
+        if path_end == stop and peek(data, route_end, end[row]) == QUESTION:
+            spans[4, row], spans[5, row] = route_end + 1, end[row]
     return spans
+
+
+@inlined
+def _route_end(data: Bytes, start: int, end: int) -> int:
+    """Where the route ends, if the fragment at `start` begins with `#/` or `#!/`. Else `start`.
+
+    A sign-in leaves its token in the fragment as `name=value`, which must never reach a name.
+    """
+    root = start + 1 + (peek(data, start + 1, end) == _BANG)
+    if peek(data, root, end) != SLASH:
+        return start
+    at = last_slash = root
+    while at < end and data[at] not in (QUESTION, HASH, AMPERSAND, SEMICOLON, EQUALS):
+        if data[at] == SLASH:
+            last_slash = at
+        at += 1
+    if peek(data, at, end) == EQUALS:
+        at = last_slash
+    return at if at > root + 1 else start
 
 
 @kernel
