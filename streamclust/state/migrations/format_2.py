@@ -48,6 +48,8 @@ def migrate(stored: Stored) -> None:
         _hide_private_pages(engine["learner"])
         if engine["feed"]:
             _list_published_ids(engine["feed"])
+    if "step" in stored and "settings" in stored:
+        _update_defaults(stored["settings"])
     if stored.get("known"):
         stored["known"] = [[*position, "utf-8"] for position in stored["known"]]
     if "inputs" in stored:
@@ -87,6 +89,13 @@ def _widened(rows: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     for field in rows.dtype.names or ():
         widened[field] = rows[field]
     return widened
+
+
+def _update_defaults(settings: Stored) -> None:
+    """Keep a Kafka snapshot's settings from looking changed where only a default or a shape did."""
+    del settings["filters.static_extensions"], settings["pages.view_events"]
+    for rule in (settings["features.outcome"], *settings["features.counters"].values()):
+        rule["category"] = []
 
 
 def _mend_limits(sessions: Stored) -> None:

@@ -235,7 +235,8 @@ class Recovery:
         if not (is_same and closed == entry.closed) and not self._has_lost:
             self._handle_loss(
                 f"step {entry.step} of the journal now gives another result: "
-                f"{cursor.topic.name} was compacted, or streamclust changed after a crash"
+                f"{cursor.topic.name} was compacted, or streamclust changed after a crash, "
+                "in which case start the earlier version and stop it with SIGTERM first"
             )
 
     @cached_property
