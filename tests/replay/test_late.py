@@ -1,6 +1,7 @@
 """Nights that are missed or sent again, and wrong clocks, in files and in a `Segmenter`."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
@@ -99,8 +100,13 @@ def test_threads_that_share_a_segmenter_lose_no_event():
         [{"visitor_id": f"v{call}-{n}", "timestamp": JANUARY_1 + n, "url": "/"} for n in range(50)]
         for call in range(200)
     ]
-    with ThreadPoolExecutor(4) as pool:
-        closed = list(pool.map(segmenter.process, calls))
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)  # So that threads are interrupted in the middle of a call.
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            closed = list(pool.map(segmenter.process, calls))
+    finally:
+        sys.setswitchinterval(usual)
     assert pl.concat([*closed, segmenter.finish()])["visitor_id"].n_unique() == 200 * 50
     assert segmenter.summary()["accepted"] == 200 * 50
 

@@ -38,7 +38,7 @@ def shop_sessions(shop, settings):
 
 
 def nasa_visits(data):
-    """What describes them, and the visits of the NASA log."""
+    """A function that makes `Sessions` of visits, and the visits of the NASA log."""
     engine = live_engine(load_settings())
     paths, settings = expand([data / "logs/nasa"]), engine.settings.input
     chunks = (chunk for path in paths for chunk in read_chunks(path, settings))
@@ -46,7 +46,8 @@ def nasa_visits(data):
     engine.shard.sessions.sessionizer.advance(clicks, np.full(len(clicks), BEGINNING), BEGINNING)
     with patch("streamclust.sessions.batch.PART", len(clicks)):
         [visits] = engine.shard.sessions.sessionizer.close_all()
-    return engine.shard.features, visits
+    features = engine.shard.features
+    return lambda some: features.describe(some, np.zeros(len(some.clicks), bool)), visits
 
 
 def main_personas(labels, personas):
@@ -76,8 +77,8 @@ def teach(learner, sessions, batch=1000, last=True):
 
 def early_accuracies(data):
     """Learns from the first four fifths of the NASA log's sessions, and labels the rest early."""
-    features, visits = nasa_visits(data)
-    sessions, learnt = features.describe(visits), len(visits) * 4 // 5
+    describe, visits = nasa_visits(data)
+    sessions, learnt = describe(visits), len(visits) * 4 // 5
     learner = new_learner({})
     list(teach(learner, sessions.take(slice(learnt))))
     model, final = learner.model, learner.model.label(sessions)["segment"]
@@ -87,7 +88,7 @@ def early_accuracies(data):
         firsts = (visits.offsets[rows, None] + np.arange(events)).ravel()
         offsets = events * np.arange(len(rows) + 1)
         begun = Visits(visits.clicks.take(firsts), offsets, visits.endings[rows], duplicates=0)
-        begun = features.describe(begun)
+        begun = describe(begun)
         forecast = model.label_open(begun)
         guesses = (
             forecast["segment"],

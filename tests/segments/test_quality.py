@@ -111,9 +111,9 @@ def test_a_set_count_is_met(sessions, count):
 
 @pytest.mark.parametrize("method", ["projected", "dbscan"])
 def test_nasa_has_a_handful_of_distinct_segments(public_data, method):
-    features, visits = nasa_visits(public_data)
+    describe, visits = nasa_visits(public_data)
     learner = new_learner({"reconcile.method": method}, DraftingLearner)
-    list(teach(learner, features.describe(visits)))
+    list(teach(learner, describe(visits)))
     segments = learner.model.describe()["segments"]
     assert 4 <= len({segment["name"] for segment in segments}) == len(segments) <= 7
     assert segments[0]["share"] < 0.5
