@@ -1,46 +1,52 @@
 """From records of any syntax to events."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamclust.columns.arrays import Bools, Floats
 from streamclust.columns.distinct import Distinct
-from streamclust.columns.scan import PERCENT, QUESTION, SEMICOLON
+from streamclust.columns.scan import PERCENT, QUESTION
 from streamclust.columns.strings import Strings
 from streamclust.columns.text import (
     either,
-    has_text,
     holds,
     invalid_rows,
     joined,
     only,
-    parameter,
     percent_encoded,
     unescaped,
 )
 from streamclust.formats.catalog import FORMATS
-from streamclust.formats.detect import named_reader
-from streamclust.formats.events import Events, Rejection
-from streamclust.formats.fields.addresses import Proxies, with_agent
+from streamclust.formats.catalog.usual import USUAL
+from streamclust.formats.embedded import find_fields
+from streamclust.formats.events import METHODS, Events, Rejection
 from streamclust.formats.fields.amounts import parse_amounts
-from streamclust.formats.fields.ids import ID_ROLES, is_rounded, without_zero_fraction
-from streamclust.formats.fields.requests import request_targets, statuses
+from streamclust.formats.fields.ids import (
+    ID_ROLES,
+    is_rounded,
+    sequence_numbers,
+    without_zero_fraction,
+)
+from streamclust.formats.fields.requests import is_prefetch, split_requests, statuses
 from streamclust.formats.fields.times import AMBIGUOUS, is_clock, parse_times
+from streamclust.formats.fields.words import Words
 from streamclust.formats.mapping import Picked, configured_fields, pick
 from streamclust.formats.readers.cells import TOO_DEEP, Cells, Reader
 from streamclust.formats.readers.delimited import DelimitedReader
-from streamclust.formats.readers.missing import tidy
 from streamclust.formats.records import MAX_DEPTH, MAX_RECORD_BYTES, RawRecords
+from streamclust.formats.visitors import Visitors
 from streamclust.settings.input import InputSettings
 
 MAX_NAME_BYTES = 1024  # Of ids and event names, which are kept in state.
 
 _PLAIN_ROLES = (
-    *("host", "event", "event_id", "user_id", "user_agent", "referrer", "order_id"),
+    *("host", "event", "event_id", "user_agent", "referrer", "order_id"),
     *("device", "medium", "source", "campaign", "category"),
 )
+_METHODS = Words(METHODS[1:])
+_ENCODES_AGENT = np.array([form.encodes_agent for form in FORMATS])
 _ROUNDED = "a spreadsheet has rounded its id, as in 1.23457E+15; save ids as text"
 
 
@@ -65,7 +71,7 @@ class Decoder:
 
     def __init__(self, reader: Reader, settings: InputSettings) -> None:
         self.reader, self.settings = reader, settings
-        self._proxies = Proxies(settings.trusted_proxies)
+        self._visitors = Visitors(settings)
         self._fallback = reader.fallback and Decoder(reader.fallback, settings)
 
     def decode(self, records: RawRecords) -> Events:
@@ -79,58 +85,58 @@ class Decoder:
 
     def describe(self, records: RawRecords) -> tuple[list[str], dict[str, list[str]]]:
         """The formats found in `records` and, for each role, the fields that gave it a value."""
-        formats, fields = self._sources(records)
-        if nested := self._properties(self._columns(records, _Verdicts(records)), records):
-            decoder, objects = nested
-            for role, found in decoder._sources(objects)[1].items():
-                fields[role] = list(dict.fromkeys(found + fields.get(role, [])))
-        fields.pop("properties", None)
-        return formats, fields
-
-    def _sources(self, records: RawRecords) -> tuple[list[str], dict[str, list[str]]]:
         cells = self.reader.read(records)
-        columns, field_map, format_of = pick(self.settings, self.reader, cells)
+        found = find_fields(self.reader, cells, self.settings)
+        columns, field_map, format_of = pick(self.settings, self.reader, found.fields, records.size)
         forms = np.unique(format_of[cells.faults == 0]).tolist()
         fields = {}
         for role, column in columns.items():
-            tried = dict.fromkeys(at for form in forms for at in field_map.choices[role][form])
+            by_format = field_map.choices[role]
+            tried = dict.fromkeys(each.key for form in forms for each in by_format.get(form, ()))
             is_good = (column.end > column.start) & (cells.faults == 0)
-            fields[role] = [
-                self.reader.names[cells.fields[at]]
-                for at in tried
-                if (is_good & (cells.column(at).start == column.start)).any()
+            used = [
+                key for key in tried if (found.fields[key].start == column.start)[is_good].any()
             ]
-        names = [field_map.formats[form].name for form in forms]
+            fields[role] = [found.spellings[key] for key in used]
+        # These roles only serve others, and have no settings.
+        for role in ("is_identified", "request"):
+            fields.pop(role, None)
+        if "auto" in configured_fields(self.settings, "visitor") and "distinct_id" in fields:
+            fields["visitor"] = fields.get("visitor", []) + fields["distinct_id"]
+        fields.pop("distinct_id", None)
         formats = [
             self.reader.description
             + (f", with {name} fields" if name and not self.reader.is_log else "")
-            for name in names
+            for name in (FORMATS[form].name for form in forms)
         ]
-        return formats, {role: names for role, names in fields.items() if names}
+        return formats, {role: fields[role] for role in USUAL if fields.get(role)}
 
     def time_text(self, records: RawRecords) -> Strings:
         """The time of each record, as it is written."""
         verdicts = _Verdicts(records)
-        text = _time_text(self._columns(records, verdicts)) or Strings.blank(records.size)
+        text = _time_text(self._pick(records, verdicts).columns) or Strings.blank(records.size)
         return only(text, verdicts.good)
 
     def _decode(self, records: RawRecords) -> Events:
-        verdicts = _Verdicts(records)
-        columns = self._columns(records, verdicts)
-        blank = Strings.blank(records.size)
-        status, value = columns.get("status"), columns.get("value")
+        verdicts, size = _Verdicts(records), records.size
+        columns, _, format_of = self._pick(records, verdicts)
+        blank = Strings.blank(size)
+        status, purpose, sequence = map(columns.get, ("status", "purpose", "sequence"))
+        method, url = _request(columns, blank)
+        visitor, user_id, is_user_only = self._visitors.identify(columns, size)
         events = Events(
             record=records.number,
             time=self._times(_time_text(columns) or blank, verdicts),
-            visitor=self._visitor(columns) or blank,
-            url=_url(columns) or blank,
-            status=statuses(status) if status else np.zeros(records.size, np.int16),
-            value=self._amounts(value, verdicts) if value else np.zeros(records.size),
-            format=np.full(records.size, len(FORMATS) - 1, np.int8),
-            method=np.zeros(records.size, np.int8),
-            is_prefetch=np.zeros(records.size, np.bool_),
-            is_user_only=np.zeros(records.size, np.bool_),
-            sequence=np.zeros(records.size, np.int32),
+            visitor=visitor,
+            user_id=user_id,
+            is_user_only=is_user_only,
+            url=url,
+            method=method,
+            status=statuses(status) if status else np.zeros(size, np.int16),
+            value=self._values(columns, verdicts),
+            format=format_of,
+            is_prefetch=is_prefetch(purpose) if purpose else np.zeros(size, np.bool_),
+            sequence=sequence_numbers(sequence) if sequence else np.zeros(size, np.int32),
             rejected=[],
             **{role: columns.get(role, blank) for role in _PLAIN_ROLES},
         )
@@ -149,7 +155,7 @@ class Decoder:
             detail = f"an id or event name is over {MAX_NAME_BYTES} bytes long"
             verdicts.reject(lengths > MAX_NAME_BYTES, "too_large", detail)
 
-    def _columns(self, records: RawRecords, verdicts: _Verdicts) -> dict[str, Strings]:
+    def _pick(self, records: RawRecords, verdicts: _Verdicts) -> Picked:
         """A column of text for each role that has a field. Rejects records that can't be read."""
         lengths = records.end - records.start
         verdicts.reject(lengths == 0, "empty", "the value is null or empty")
@@ -163,51 +169,30 @@ class Decoder:
             verdicts.reject(
                 cells.faults != 0, "malformed", f"breaks the format ({self.reader.description})"
             )
-        columns = self._as_text(cells, verdicts)
-        if nested := self._properties(columns, records):
-            decoder, objects = nested
-            inner = decoder.reader.read(objects)
-            for role, column in decoder._as_text(inner, verdicts).items():
-                found = only(column, inner.faults == 0)
-                columns[role] = either(found, columns.get(role, found))
+        picked = self._as_text(cells, verdicts)
         if isinstance(self.reader, DelimitedReader):
+            columns = picked.columns
             for role in columns.keys() & ID_ROLES:
                 verdicts.reject(is_rounded(columns[role]), "malformed", _ROUNDED)
                 columns[role] = without_zero_fraction(columns[role])
-        return columns
+        return picked
 
-    def _properties(
-        self, columns: dict[str, Strings], records: RawRecords
-    ) -> tuple[Decoder, RawRecords] | None:
-        """A decoder and records for a `properties` field that holds JSON as text, if any does.
-
-        PostHog's exports have one. Each becomes the record `{"properties": ...}`, so that the usual
-        paths find its fields.
-        """
-        if "properties" not in columns or not has_text(columns["properties"]):
-            return None
-        opening, closing = (
-            Strings.of([text]).take(np.zeros(records.size, np.int64))
-            for text in ('{"properties":', "}")
-        )
-        objects = joined(joined(opening, "", columns["properties"]), "", closing)
-        decoder = Decoder(named_reader("json", self.settings), self.settings)
-        return decoder, RawRecords(*objects, records.number)
-
-    def _as_text(self, cells: Cells, verdicts: _Verdicts) -> dict[str, Strings]:
+    def _as_text(self, cells: Cells, verdicts: _Verdicts) -> Picked:
         """The column of each role, as valid UTF-8.
 
         Where the bytes are not UTF-8 they are percent-encoded, and the record is rejected unless
         they are in a log or a user agent.
         """
-        columns = _decode_w3c(pick(self.settings, self.reader, cells))
-        for role, column in columns.items():
-            is_ascii = cells.is_ascii and column.data is cells.data
-            if not is_ascii and (bad := invalid_rows(column)).any():
-                columns[role] = percent_encoded(column, bad)
+        found = find_fields(self.reader, cells, self.settings)
+        picked = pick(self.settings, self.reader, found.fields, len(cells.faults))
+        decoded = _decode_w3c(picked)
+        for role, column in (decoded if found.is_ascii else picked.columns | decoded).items():
+            picked.columns[role] = column
+            if (bad := invalid_rows(column)).any():
+                picked.columns[role] = percent_encoded(column, bad)
                 if not self.reader.is_log and role != "user_agent":
                     verdicts.reject(bad, "malformed", f"its {role.replace('_', ' ')} is not UTF-8")
-        return columns
+        return picked
 
     def _times(self, text: Strings, verdicts: _Verdicts) -> NDArray[np.int64]:
         time, outcome = parse_times(text, self.settings.timezone, self.settings.date_order)
@@ -218,44 +203,28 @@ class Decoder:
             )
         return time
 
+    def _values(self, columns: dict[str, Strings], verdicts: _Verdicts) -> Floats:
+        """Each record's value or, where it states none, its unit price times its quantity."""
+        text = columns.get("value")
+        values = self._amounts(text, verdicts) if text else np.zeros(len(verdicts.good))
+        if "unit_price" in columns and "auto" in configured_fields(self.settings, "value"):
+            rows = text.lengths == 0 if text else np.ones(len(values), np.bool_)
+            totals = self._amounts(only(columns["unit_price"], rows), verdicts)
+            if quantity := columns.get("quantity"):
+                rows &= quantity.lengths > 0
+                totals[rows] *= self._amounts(only(quantity, rows), verdicts)[rows]
+            values += totals
+        return values
+
     def _amounts(self, text: Strings, verdicts: _Verdicts) -> Floats:
         amounts = parse_amounts(text, self.settings.decimal_mark, self.reader.is_local)
+        is_in_doubt = np.isinf(amounts)
         doubt = "has a mark that may be for decimals or thousands; set input.decimal_mark"
         verdicts.reject(
-            np.isnan(amounts), "malformed", lambda row: f"the value {text.text(row)!r} {doubt}"
+            is_in_doubt, "malformed", lambda row: f"the value {text.text(row)!r} {doubt}"
         )
+        amounts[is_in_doubt] = 0
         return amounts
-
-    def _visitor(self, columns: dict[str, Strings]) -> Strings | None:
-        """The first identifier that each record has."""
-        visitor = None
-        for column in self._identifiers(columns):
-            if column and has_text(column):
-                visitor = either(visitor, column) if visitor else column
-                if (visitor.end > visitor.start).all():
-                    break
-        return visitor
-
-    def _identifiers(self, columns: dict[str, Strings]) -> Iterator[Strings | None]:
-        """The columns that may identify the visitor, the best first."""
-        if self.settings.cookie and "cookies" in columns:
-            cookie = parameter(columns["cookies"], self.settings.cookie, SEMICOLON)
-            tidy(*cookie)
-            yield cookie
-        yield columns.get("visitor")
-        if "auto" in configured_fields(self.settings, "visitor"):
-            yield columns.get("user_id")
-            yield self._address(columns)
-            yield columns.get("session")
-
-    def _address(self, columns: dict[str, Strings]) -> Strings | None:
-        peer, forwarded_for = columns.get("address"), columns.get("forwarded_for")
-        if peer is None:
-            peer, forwarded_for = forwarded_for, None
-        if peer is None:
-            return None
-        client = self._proxies.clients(peer, forwarded_for)
-        return with_agent(client, columns["user_agent"]) if "user_agent" in columns else client
 
     def _missing(self, role: str) -> str:
         names = getattr(self.settings, role)
@@ -282,16 +251,19 @@ def ambiguity(date: str) -> str:
 
 
 def _decode_w3c(picked: Picked) -> dict[str, Strings]:
-    """IIS writes the spaces of headers as +, and CloudFront as %20 or even %2520."""
-    columns = picked.columns
-    encoding = [form.encodes_agent for form in picked.field_map.formats]
-    if any(encoding):
-        rows = np.array(encoding)[picked.format_of]
+    """The columns that change when headers are decoded.
+
+    IIS writes their spaces as +, and CloudFront as %20 or even %2520.
+    """
+    columns, field_map, format_of = picked
+    changed = {}
+    if _ENCODES_AGENT[[field_map.default, *dict(field_map.marks)]].any():
+        rows = _ENCODES_AGENT[format_of]
         for role in columns.keys() & {"user_agent", "cookies", "forwarded_for"}:
             codes, texts = Distinct.of(only(columns[role], rows))
             decoded = unescaped(unescaped(texts, PERCENT), PERCENT).take(codes)
-            columns[role] = decoded if rows.all() else either(decoded, columns[role])
-    return columns
+            changed[role] = decoded if rows.all() else either(decoded, columns[role])
+    return changed
 
 
 def _time_text(columns: dict[str, Strings]) -> Strings | None:
@@ -300,10 +272,16 @@ def _time_text(columns: dict[str, Strings]) -> Strings | None:
     return columns.get("time")
 
 
-def _url(columns: dict[str, Strings]) -> Strings | None:
-    if "page" not in columns:
-        return None
-    url = request_targets(columns["page"])
-    if "query" not in columns:
-        return url
-    return joined(url, "?", only(columns["query"], ~holds(url, QUESTION) & (url.lengths > 0)))
+def _request(columns: dict[str, Strings], blank: Strings) -> tuple[NDArray[np.int8], Strings]:
+    """Each record's method, as an index of `METHODS`, and its URL."""
+    page, line = columns.get("page", blank), columns.get("request")
+    words, url = split_requests(page)
+    if line and line is not page:
+        words = either(words, split_requests(line)[0])
+    methods = _METHODS.find(words)
+    if "method" in columns:
+        stated = _METHODS.find(columns["method"])
+        methods = np.where(stated > 0, stated, methods)
+    if "query" in columns:
+        url = joined(url, "?", only(columns["query"], ~holds(url, QUESTION) & (url.lengths > 0)))
+    return methods, url

@@ -1,4 +1,4 @@
-"""Choosing, record by record, the field that plays each role."""
+"""Choosing, record by record, the format and the field that plays each role."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,17 +9,23 @@ from numpy.typing import NDArray
 from streamclust.columns.strings import Strings
 from streamclust.columns.text import either, only
 from streamclust.formats.catalog import FORMATS
+from streamclust.formats.catalog.trackers import EMBEDDED
 from streamclust.formats.catalog.usual import USUAL, Format, plain_name
-from streamclust.formats.readers.cells import Cells, Reader
+from streamclust.formats.conditions import Candidate, Fields, parse_candidates
+from streamclust.formats.fields.ids import ID_ROLES, without_placeholders
+from streamclust.formats.readers.cells import Reader
 from streamclust.settings.input import InputSettings
 
 
 class FieldMap(NamedTuple):
-    """Which of a reader's columns to use for each role, in each format that a record may have."""
+    """Which of the fields at hand to use, in each format that a record may have.
 
-    formats: list[Format]  # The candidates. A record that has no format's marks takes the last.
-    marks: list[list[int]]  # By format, the columns that mark it.
-    choices: dict[str, list[list[int]]]  # By role and format, the columns to try in turn.
+    Formats are given by their index in `FORMATS`.
+    """
+
+    default: int  # The format of a record that has none of `marks`.
+    marks: list[tuple[int, Candidate]]  # The first that a record has decides its format.
+    choices: dict[str, dict[int, list[Candidate]]]  # By role and format, what to try in turn.
 
 
 class Picked(NamedTuple):
@@ -27,7 +33,7 @@ class Picked(NamedTuple):
 
     columns: dict[str, Strings]  # By role. Not yet known to be UTF-8.
     field_map: FieldMap
-    format_of: NDArray[np.int8]  # By record, an index of `field_map.formats`.
+    format_of: NDArray[np.int8]  # By record, an index of `FORMATS`.
 
 
 def configured_fields(settings: InputSettings, role: str) -> list[str]:
@@ -36,70 +42,77 @@ def configured_fields(settings: InputSettings, role: str) -> list[str]:
 
 
 def candidates(settings: InputSettings, form: Format, role: str) -> list[str]:
-    """The fields that may play `role`, the best first."""
-    detected = f"{form.fields.get(role, '')} {USUAL[role]}"
+    """The names of the fields that may play `role`, the best first."""
+    return [each.field for each in _candidates(settings, form, role)]
+
+
+def _candidates(settings: InputSettings, form: Format, role: str) -> list[Candidate]:
+    detected = parse_candidates(form.fields.get(role, ""))
+    if role not in form.closed_roles:
+        detected += parse_candidates(USUAL[role])
     return [
-        field
+        each
         for name in configured_fields(settings, role)
-        for field in (detected.split() if name == "auto" else [name])
+        for each in (detected if name == "auto" else [Candidate(name)])
     ]
 
 
 @lru_cache(maxsize=32)
 def wanted_fields(settings: InputSettings) -> tuple[str, ...]:
     """Every field that some format would use."""
-    names = [name for form in FORMATS for name in form.marks.split()]
+    wanted = [mark for form in FORMATS for mark in parse_candidates(form.marks)]
     for role in USUAL:
-        names += [name for form in FORMATS for name in candidates(settings, form, role)]
-    return tuple(dict.fromkeys(names))
+        wanted += [each for form in FORMATS for each in _candidates(settings, form, role)]
+    wanted += parse_candidates(" ".join(EMBEDDED))
+    return tuple(dict.fromkeys(name for each in dict.fromkeys(wanted) for name in each.names))
 
 
 @lru_cache(maxsize=256)
 def field_map_for(
-    settings: InputSettings, names: tuple[str, ...], header: tuple[str, ...] | None
+    settings: InputSettings, keys: frozenset[str], header: tuple[str, ...]
 ) -> FieldMap:
-    """The field map for columns with these `names`.
+    """The field map for a batch that has fields with the plain names `keys`.
 
-    If there is a `header`, it decides the format of all records. Otherwise each record's own fields
-    do.
+    A mark in a table's `header` stands for every row. Any other is looked for in each record.
     """
-    column_of = {plain_name(name): at for at, name in reversed(list(enumerate(names)))}
-    present = column_of if header is None else set(map(plain_name, header))
-
-    def columns(fields: list[str]) -> list[int]:
-        plain = dict.fromkeys(map(plain_name, fields))
-        return [column_of[name] for name in plain if name in column_of]
-
-    formats = [
-        form
-        for form in FORMATS
-        if not form.marks or any(plain_name(mark) in present for mark in form.marks.split())
-    ]
-    formats = formats if header is None else formats[:1]
-    tried = {
-        role: [columns(candidates(settings, form, role)) for form in formats] for role in USUAL
-    }
-    if header is not None:  # If a table has a time column, a row must not fall back on its date.
-        days = set(map(plain_name, candidates(settings, formats[0], "day")))
-        times = map(plain_name, candidates(settings, formats[0], "time"))
-        found = [name for name in times if name in present]
-        tried["time"] = [columns([name for name in found if name not in days] or found)]
-    choices = {role: by_format for role, by_format in tried.items() if any(by_format)}
-    return FieldMap(formats, [columns(form.marks.split()) for form in formats], choices)
+    headed = set(map(plain_name, header))
+    default, marks = len(FORMATS) - 1, []
+    for index, form in enumerate(FORMATS):
+        own = parse_candidates(form.marks)
+        if any(mark.key in headed and not mark.conditions for mark in own):
+            default = index
+            break
+        marks += [(index, mark) for mark in own if mark.key in keys]
+    choices: dict[str, dict[int, list[Candidate]]] = {}
+    for index in sorted({default, *dict(marks)}):
+        for role in USUAL:
+            tried = _candidates(settings, FORMATS[index], role)
+            if (
+                role == "time"
+            ):  # If a table has a time column, a row must not fall back on its date.
+                days = {each.key for each in _candidates(settings, FORMATS[index], "day")}
+                if any(each.key in headed - days for each in tried):
+                    tried = [each for each in tried if each.key not in days]
+            if found := {(each.key, each.conditions): each for each in tried if each.key in keys}:
+                choices.setdefault(role, {})[index] = list(found.values())
+    return FieldMap(default, marks, choices)
 
 
-def pick(settings: InputSettings, reader: Reader, cells: Cells) -> Picked:
-    """For each role, the first of its fields that has a value."""
-    names = tuple(reader.names[field] for field in cells.fields)
-    field_map = field_map_for(settings, names, None if reader.is_keyed else reader.names)
-    format_of = np.full(len(cells.faults), len(field_map.formats) - 1, np.int8)
-    for form in reversed(range(len(field_map.formats) - 1)):
-        format_of[cells.spans[field_map.marks[form], 1].any(axis=0)] = form
-    forms = np.flatnonzero(np.bincount(format_of)).tolist() if len(field_map.formats) > 1 else [0]
+def pick(settings: InputSettings, reader: Reader, fields: Fields, size: int) -> Picked:
+    """For each role, the first of its fields that has a value, in each of `size` records."""
+    field_map = field_map_for(settings, frozenset(fields), () if reader.is_keyed else reader.names)
+    format_of = np.full(size, field_map.default, np.int8)
+    for form, mark in reversed(field_map.marks):
+        format_of[mark.is_present(fields)] = form
+    forms = [field_map.default]
+    if field_map.marks:
+        forms = np.flatnonzero(np.bincount(format_of)).tolist()
     columns: dict[str, Strings] = {}
     for role, by_format in field_map.choices.items():
         for form in forms:
-            for column in map(cells.column, by_format[form]):
-                offered = only(column, format_of == form) if len(forms) > 1 else column
-                columns[role] = either(columns[role], offered) if role in columns else offered
+            for candidate in by_format.get(form, ()):
+                column = candidate.text(fields)
+                column = without_placeholders(column) if role in ID_ROLES else column
+                column = only(column, format_of == form) if len(forms) > 1 else column
+                columns[role] = either(columns[role], column) if role in columns else column
     return Picked(columns, field_map, format_of)

@@ -47,7 +47,7 @@ def _zone(name: str) -> str:
 
 
 def _network(text: str) -> str:
-    return str(ip_network(text, strict=False))
+    return "cloudflare" if text.lower() == "cloudflare" else str(ip_network(text, strict=False))
 
 
 def _http_url(url: SecretStr) -> SecretStr:
@@ -75,7 +75,8 @@ class InputSettings(Section):
     id, else the address and user agent."""
 
     time: str = "auto"
-    """The field with the event's time. `auto` prefers the server's time to the device's."""
+    """The field with the event's time. `auto` prefers a tracker's corrected time to the time of
+    receipt."""
 
     page: str = "auto"
     """The field with the URL, path or item."""
@@ -104,6 +105,30 @@ class InputSettings(Section):
     value: str = "auto"
     """The field with the event's value, such as the revenue of an order."""
 
+    order_id: str = "auto"
+    """The field with the order's id. An order that is sent again counts once."""
+
+    device: str = "auto"
+    """The field with the kind of device, such as `mobile`, `tablet` or `desktop`."""
+
+    medium: str = "auto"
+    """The field with the visit's medium, such as `cpc` or `email`."""
+
+    source: str = "auto"
+    """The field with the visit's source, such as `google`."""
+
+    campaign: str = "auto"
+    """The field with the campaign's name."""
+
+    category: str = "auto"
+    """The field with the category of the page or item."""
+
+    sequence: str = "auto"
+    """The field with a whole number that puts a visitor's events of the same time in order."""
+
+    method: str = "auto"
+    """The field with the HTTP method. Without one, it is read from the request line."""
+
     cookie: str | None = None
     """The name of the cookie that identifies a visitor, for logs with the whole Cookie header."""
 
@@ -118,10 +143,11 @@ class InputSettings(Section):
     """How to read a value that could be meant in two ways: 1,234, or 1.234 beside a currency or in
     a table separated by semicolons. `auto` rejects such a record."""
 
-    trusted_proxies: tuple[Annotated[str, AfterValidator(_network)], ...] = ()
-    """Addresses or networks of your public proxies and CDN. The client is then the last
-    forwarded-for address that is neither one of these nor private. With none, the header is
-    believed only from a private address, and its first public address is the client."""
+    trusted_proxies: tuple[Annotated[str, AfterValidator(_network)], ...] = ("cloudflare",)
+    """Addresses or networks of your public proxies and CDN; `cloudflare` stands for Cloudflare's.
+    The client is the last forwarded-for address that is neither one of these nor private. Until
+    you list one of your own, it is the first public address of a request that passed only private
+    proxies."""
 
     schema_registry: Annotated[SecretStr, AfterValidator(_http_url)] | None = None
     """The URL of the schema registry for Avro values, with `user:password@` if it needs them."""

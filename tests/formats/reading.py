@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime, timedelta
+from math import isnan
 
 from consumers.files.decompress import Source, read_blocks
 from consumers.files.read import read_chunks
@@ -20,9 +21,9 @@ def micros(moment):
 
 def rows_of(events):
     columns = {name: getattr(events, name).to_list() for name in TEXTS}
-    columns |= {
-        name: getattr(events, name).tolist() for name in ("record", "time", "status", "value")
-    }
+    columns |= {name: getattr(events, name).tolist() for name in ("record", "time", "status")}
+    # NaN is not equal to itself, so rows that held it could not be compared.
+    columns["value"] = [None if isnan(value) else value for value in events.value.tolist()]
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

@@ -46,7 +46,9 @@ TRACKERS = (
         "PostHog",
         "distinct_id properties.distinct_id properties.$current_url properties.$device_id",
         {
-            "visitor": "properties.$device_id distinct_id properties.distinct_id",
+            "visitor": "properties.$device_id",
+            "distinct_id": "distinct_id properties.distinct_id",
+            "is_identified": "properties.$is_identified",
             "user_id": "properties.$user_id",
             "address": "properties.$ip",
             "page": "properties.$current_url properties.$pathname properties.$screen_name",
@@ -70,8 +72,10 @@ TRACKERS = (
     ),
 )
 
-# GA4 has lists of {"key": ..., "value": ...} objects. A path names such an object by its key.
-NAMING_KEYS = ("event_params.key",)
+# The fields that may hold JSON as text, each with the key under which its content is then found.
+EMBEDDED = {"properties": "properties"}
+
+DEVICE_PREFIX = "$device:"  # Mixpanel puts it before a distinct id that is a device's.
 
 _SNOWPLOW_FIELDS = {
     **{3: "collector_tstamp", 5: "event", 6: "event_id", 12: "user_id", 13: "user_ipaddress"},

@@ -19,7 +19,12 @@ class Kind(IntEnum):
 
 
 class Format(NamedTuple):
-    """The field names of one source of clickstreams. Lists of names are separated by spaces."""
+    """The field names of one source of clickstreams. Lists of names are separated by spaces.
+
+    An underscore in a name also stands for a space. A field may have conditions, each after `&`:
+    `a&b` is the field `a` where `b` has a value, `a&!b` where it has none, and `a&b=c` where that
+    value is `c`.
+    """
 
     name: str  # Empty for the generic format, which comes last and has only the `USUAL` names.
     marks: str  # A record with any of these fields is of this format.
@@ -28,6 +33,8 @@ class Format(NamedTuple):
     ignores_case: bool = False  # Whether paths that differ only in letter case are one page.
     events: dict[Kind, str] = {}  # noqa: RUF012
     """By kind, the format's own event names. They come before `USUAL_EVENTS`."""
+    closed_roles: tuple[str, ...] = ()
+    """The roles whose usual names are not tried, because they mean something else here."""
 
 
 @lru_cache(maxsize=4096)
@@ -43,8 +50,10 @@ def plain_name(name: str) -> str:
 
 # By role, the names that its field usually has, the best first.
 USUAL = {
-    "visitor": "visitor_id anonymous_id anon_id visitor cookie_id client_id distinct_id device_id "
+    "visitor": "visitor_id anonymous_id anon_id visitor cookie_id client_id device_id "
     "vid uid_got uid_set cookie_visitor_id cookie_uid cookie_ajs_anonymous_id cookie__ga",
+    "distinct_id": "distinct_id",  # A device's id until the visitor logs in, and then the user's.
+    "is_identified": "",  # False where the distinct id is not a user's.
     "user_id": "user_id user.id user uid customer_id member_id account_id remote_user username "
     "user.name",
     "address": "remote_addr client_ip ip ip_address remote_ip remote_address remote_host "
@@ -71,16 +80,22 @@ USUAL = {
     "status": "status status_code http_status response_status response_code response "
     "http.response.status_code",
     "value": "value revenue amount price",
+    "unit_price": "",  # Times the quantity, it is the value of a record that states none.
+    "quantity": "",
     "order_id": "order_id transaction_id",
     "sequence": "sequence seq",
     "method": "method request_method http_method http.request.method",
+    "request": "request request_line",  # It has the method, even if the page is in another field.
+    "purpose": "http_sec_purpose http_purpose http_x_moz sec_purpose purpose x_moz",
     "device": "device_category device_type device",
     "medium": "utm_medium medium",
     "source": "utm_source",
     "campaign": "utm_campaign campaign",
     "category": "category product_category item_category",
-    "properties": "properties",  # Where it is JSON within text, as in PostHog's exports.
 }
+
+# GA4 has lists of {"key": ..., "value": ...} objects. A path names such an object by its key.
+NAMING_KEYS = ("event_params.key",)
 
 
 # By kind, the event names of no format in particular. Letter case and punctuation don't matter, and

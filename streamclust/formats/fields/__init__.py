@@ -1,4 +1,4 @@
-"""Parsers for the text of single fields: times, amounts, addresses, ids and request lines.
+"""Parsers for the text of single fields: times, amounts, addresses, ids, requests and fixed words.
 
 Each takes a whole column at once. They import only `columns`.
 """

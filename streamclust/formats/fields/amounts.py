@@ -14,13 +14,13 @@ _FULL_WIDTH = {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789,.-"}
 
 
 def parse_amounts(column: Strings, decimal_mark: str = "auto", is_local: bool = False) -> Floats:
-    """Each row as a number: 0 if it is none, and NaN if it is ambiguous, as 1,234 is.
+    """Each row as a number: 0 if it is empty, NaN if it is no number, and infinity if in doubt.
 
-    A plain 1.234 is ambiguous only if `is_local`, which says that the source may follow a locale in
-    which a dot separates thousands.
+    1,234 is in doubt. A plain 1.234 is so only if `is_local`, which says that the source may follow
+    a locale in which a dot separates thousands.
 
     >>> parse_amounts(Strings.of(["12.5", "$1,234.50", "1.234,5 €", "red", "1,234"])).tolist()
-    [12.5, 1234.5, 1234.5, 0.0, nan]
+    [12.5, 1234.5, 1234.5, nan, inf]
     """
     amounts = _plain_decimals(column, is_local or decimal_mark == ",")
     rows = np.flatnonzero(np.isnan(amounts))
@@ -46,10 +46,10 @@ def _spelled_amount(text: pl.Expr, decimal_mark: str) -> pl.Expr:
     number = plain.cast(pl.Float64, strict=False)
     return (
         pl.when(is_in_doubt)
-        .then(by_mark[decimal_mark].cast(pl.Float64, strict=False).fill_null(np.nan))
+        .then(by_mark[decimal_mark].cast(pl.Float64, strict=False).fill_null(np.inf))
         .when(number.is_finite())
         .then(number)
-        .otherwise(0.0)
+        .otherwise(np.nan)
     )
 
 

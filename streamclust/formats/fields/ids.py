@@ -1,12 +1,66 @@
-"""Ids that a spreadsheet or a data frame took for numbers."""
+"""Ids: those that stand for nobody, and those that a spreadsheet took for numbers."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamclust.columns.arrays import Bools
-from streamclust.columns.scan import DOT, PLUS
-from streamclust.columns.strings import Strings
+from streamclust.columns.jit import kernel
+from streamclust.columns.scan import DOT, PLUS, peek, read_digits
+from streamclust.columns.strings import Strings, same_bytes
+from streamclust.columns.text import only
+from streamclust.formats.fields.words import Words
 
-ID_ROLES = ("visitor", "user_id", "event_id")
+ID_ROLES = ("visitor", "distinct_id", "user_id", "event_id")
+
+# What sites send for someone whom they don't know. Most are among the ids that PostHog forbids.
+_PLACEHOLDERS = Words(
+    (
+        *("anonymous", "anon", "guest", "unknown", "not_authenticated", "false", "true"),
+        *("distinct_id", "distinctid", "id", "email"),
+    )
+)
+
+
+def without_placeholders(ids: Strings) -> Strings:
+    """Empty the ids that many strangers share.
+
+    >>> without_placeholders(Strings.of(["Guest", "guest7"])).to_list()
+    ['', 'guest7']
+    """
+    found = _PLACEHOLDERS.find(ids)
+    return only(ids, found == 0) if found.any() else ids
+
+
+def without_zero(ids: Strings) -> Strings:
+    """Empty the id 0, which many sites give to everyone who is not logged in."""
+    if not len(ids.data) or not (is_short := ids.lengths == 1).any():
+        return ids
+    return only(ids, ~is_short | (ids.data.take(ids.start, mode="clip") != ord("0")))
+
+
+@kernel
+def is_same(left: Strings, right: Strings) -> Bools:
+    """In which rows two columns have the same text."""
+    same = np.empty(len(left.start), np.bool_)
+    for row in range(len(same)):
+        length = left.end[row] - left.start[row]
+        same[row] = length == right.end[row] - right.start[row] and (
+            length == 0
+            or same_bytes(left.data, left.start[row], right.data, right.start[row], length)
+        )
+    return same
+
+
+@kernel
+def sequence_numbers(column: Strings) -> NDArray[np.int32]:
+    """The low 31 bits of each whole number, which keep close ones in order. Other text gives 0."""
+    data, start, end = column
+    numbers = np.zeros(len(start), np.int32)
+    for row in range(len(start)):
+        number, stop = read_digits(data, start[row], end[row])
+        if stop == end[row] or peek(data, stop, end[row]) == DOT:
+            numbers[row] = number & 0x7FFFFFFF
+    return numbers
 
 
 def is_rounded(ids: Strings) -> Bools:

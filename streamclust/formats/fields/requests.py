@@ -1,9 +1,10 @@
-"""The request line and status of HTTP, as logs write them."""
+"""The request line, status and purpose of HTTP requests, as logs write them."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamclust.columns.arrays import Ints
+from streamclust.columns.arrays import Bools, Ints
+from streamclust.columns.distinct import Distinct
 from streamclust.columns.jit import kernel
 from streamclust.columns.scan import (
     SLASH,
@@ -19,13 +20,23 @@ from streamclust.columns.strings import Strings, tail_word, u64
 _PROTOCOL = u64(int.from_bytes(b" HTTP/", "little"))
 
 
-def request_targets(column: Strings) -> Strings:
-    """The URL of each HTTP request line. Other text is left as it is.
+def split_requests(column: Strings) -> tuple[Strings, Strings]:
+    """The method and the URL of each HTTP request line. Other text is taken for a URL alone.
 
-    >>> request_targets(Strings.of(["GET /a HTTP/1.1", "/b", "FAQ page"])).to_list()
-    ['/a', '/b', 'FAQ page']
+    >>> [part.to_list() for part in split_requests(Strings.of(["GET /a HTTP/1.1", "FAQ page"]))]
+    [['GET', ''], ['/a', 'FAQ page']]
     """
-    return Strings(column.data, *_find_targets(column))
+    method_end, first, last = _find_targets(column)
+    return Strings(column.data, column.start, method_end), Strings(column.data, first, last)
+
+
+def is_prefetch(purposes: Strings) -> Bools:
+    """Which values of Sec-Purpose, Purpose or X-Moz say that nobody has clicked yet.
+
+    >>> is_prefetch(Strings.of(["prefetch;prerender", "", "billing"])).tolist()
+    [True, False, False]
+    """
+    return Distinct.of(purposes).map(lambda text: "prefetch" in text.lower()).astype(np.bool_)
 
 
 @kernel
@@ -40,9 +51,10 @@ def statuses(column: Strings) -> NDArray[np.int16]:
 
 
 @kernel
-def _find_targets(column: Strings) -> tuple[Ints, Ints]:
+def _find_targets(column: Strings) -> tuple[Ints, Ints, Ints]:
     data, start, end = column
     first, last = np.empty(len(start), np.int64), np.empty(len(start), np.int64)
+    method_end = start.copy()
     for row in range(len(start)):
         at, stop = first[row], last[row] = start[row], end[row]
         while is_capital(peek(data, at, stop)):
@@ -53,7 +65,7 @@ def _find_targets(column: Strings) -> tuple[Ints, Ints]:
                 if cut >= at and tail_word(data, cut, cut + 6) == _PROTOCOL:
                     stop = cut
                     break
-            at = skip_space(data, at, stop)
-            if stop < end[row] or peek(data, at, stop) == SLASH:
-                first[row], last[row] = at, trim_space(data, at, stop)
-    return first, last
+            target = skip_space(data, at, stop)
+            if stop < end[row] or peek(data, target, stop) == SLASH:
+                method_end[row], first[row], last[row] = at, target, trim_space(data, target, stop)
+    return method_end, first, last

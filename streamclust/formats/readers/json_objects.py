@@ -31,8 +31,7 @@ from streamclust.columns.scan import (
 )
 from streamclust.columns.strings import Strings, same_bytes, tail_word, u64, word_at
 from streamclust.columns.text import unescape_into
-from streamclust.formats.catalog.trackers import NAMING_KEYS
-from streamclust.formats.catalog.usual import plain_name
+from streamclust.formats.catalog.usual import NAMING_KEYS, plain_name
 from streamclust.formats.readers.cells import GOOD, MALFORMED, TOO_DEEP, Cells, Reader, put
 from streamclust.formats.records import MAX_DEPTH, RawRecords
 
@@ -63,7 +62,7 @@ class _Scratch(NamedTuple):
     before, and are then read by comparing bytes, without parsing their keys.
     """
 
-    stack: Ints  # For each open container but the innermost: its closing byte and its node.
+    stack: Ints  # For each open container but the innermost: its closing byte, node and start.
     shape: Ints  # For each value: the start and length of the text before it, and its field.
     key: Bytes  # Room for a key without its escapes.
 
@@ -78,21 +77,23 @@ class JsonReader(Reader):
     is_keyed = True
 
     def __init__(self, paths: Iterable[str]) -> None:
-        fields: dict[str, str] = {}
+        fields: dict[str, tuple[int, str]] = {}
         nodes = {"": _ROOT}
         field_of = {}
         edges: dict[tuple[int, str], int] = {}
         for path in (*paths, *NAMING_KEYS):
-            fields.setdefault(plain_name(path), path)
-            field = _NAMES_OBJECT if path in NAMING_KEYS else list(fields).index(plain_name(path))
-            for keys in (path.split("."), [path], [path.replace(".", "_")]):
+            field, _ = fields.setdefault(plain_name(path), (len(fields), path))
+            forms = [path.split("."), [path], [path.replace(".", "_")]]
+            if path in NAMING_KEYS:
+                field, forms = _NAMES_OBJECT, forms[:1]
+            for keys in forms:
                 node, prefix = _ROOT, ""
                 for key in keys:
                     prefix += "/" + plain_name(key)
                     parent, node = node, nodes.setdefault(prefix, len(nodes) + 1)
                     edges.update({(parent, spelling): node for spelling in _spellings(key)})
                 field_of[node] = field
-        self.names = tuple(fields.values())
+        self.names = tuple(path for _, path in fields.values())
         slots = 1 << (4 * len(edges)).bit_length()
         by_node = [field_of.get(node, _NO_FIELD) for node in range(len(nodes) + 1)]
         self._paths = _Paths(
@@ -151,7 +152,7 @@ def _add_edges(paths: _Paths, keys: Strings, links: Ints) -> None:
 def _read_objects(records: RawRecords, paths: _Paths, cells: Cells) -> None:
     data, start, end, _ = records
     scratch = _Scratch(
-        np.empty((MAX_DEPTH, 2), np.int64),
+        np.empty((MAX_DEPTH, 3), np.int64),
         np.empty((_SHAPE_VALUES, 3), np.int64),
         np.empty(_ESCAPED_KEY_BYTES, np.uint8),
     )
@@ -191,7 +192,7 @@ def _read_object(
     """
     stack, shape, key = scratch
     at, text, node = skip_space(data, start, end), start, _ROOT
-    depth = closer = parent = values = 0
+    depth = closer = parent = opening = values = 0
     if peek(data, at, end) != OPEN_BRACE:
         return MALFORMED, False
     while True:
@@ -200,8 +201,8 @@ def _read_object(
         if opened:
             if depth == MAX_DEPTH:
                 return TOO_DEEP, False
-            stack[depth, 0], stack[depth, 1] = closer, parent
-            depth, closer, parent, stop = depth + 1, byte + 2, node, at + 1
+            stack[depth, 0], stack[depth, 1], stack[depth, 2] = closer, parent, opening
+            depth, closer, parent, opening, stop = depth + 1, byte + 2, node, at, at + 1
         else:
             field = i64(paths.field_of[node])
             stop = _read_scalar(data, at, end, field, cells, row)
@@ -211,6 +212,10 @@ def _read_object(
                     parent = _child_by_text(paths, parent, data, first, last, key)
                 else:
                     parent = _child(paths, parent, data, first, last)
+                if parent != _UNWANTED and find(data, opening, at, COMMA) < at:
+                    # Other members came before the name, so the object is read again. The record
+                    # gives no shape, in which a value's field must follow from the text before it.
+                    opened, stop, values = True, opening + 1, len(shape)
             else:
                 _note(shape, values, text, at, field)
                 values, text = values + 1, stop
@@ -218,7 +223,7 @@ def _read_object(
 
         while peek(data, at, end) == closer:
             depth, opened = depth - 1, False
-            closer, parent = stack[depth, 0], stack[depth, 1]
+            closer, parent, opening = stack[depth, 0], stack[depth, 1], stack[depth, 2]
             at = skip_space(data, at + 1, end)
             if depth == 0:
                 _note(shape, values, text, end, _END)
