@@ -1,18 +1,14 @@
 """Settings that define session features."""
 
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from streamclust.settings.section import Section
+from streamclust.settings.section import OneOrMore, Section
 
 BUILT_IN = ("pages", "distinct_pages", "duration", "dwell", "revisits", "bounce")
 HISTORY = ("recency", "frequency", "past_value")
 MAX_COUNTERS = 32
-
-OneOrMore = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
 
 
 class Match(Section):

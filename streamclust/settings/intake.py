@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, PositiveInt, SecretStr
 
 from streamclust.columns.durations import SECOND
-from streamclust.settings.section import Duration, Section
+from streamclust.settings.section import Duration, OneOrMore, Section
 
 _STATIC_EXTENSIONS = (
     "css js mjs map gif jpg jpeg png webp avif svg ico bmp xbm tif tiff woff woff2 ttf otf eot "
@@ -32,27 +32,27 @@ class FilterSettings(Section):
     enabled: bool = True
     """Leave out requests that are neither a view nor an action, sessions with neither, and bots."""
 
-    include: tuple[str, ...] = ()
+    include: OneOrMore = ()
     """Keep only the pages whose name fits one of these patterns, in which `*` stands for any
     text. Applies even when `enabled` is false."""
 
-    exclude: tuple[str, ...] = ()
+    exclude: OneOrMore = ()
     """Leave out the pages whose name fits one of these patterns, such as `/admin/*`. Applies even
     when `enabled` is false."""
 
-    static_extensions: tuple[str, ...] = tuple(_STATIC_EXTENSIONS.split())
+    static_extensions: OneOrMore = tuple(_STATIC_EXTENSIONS.split())
     """The file extensions of static assets, media and feeds."""
 
-    static_paths: tuple[str, ...] = tuple(_STATIC_PATHS.split())
+    static_paths: OneOrMore = tuple(_STATIC_PATHS.split())
     """Paths that a browser or a feed reader asks for by itself. `*` stands for any text."""
 
-    data_paths: tuple[str, ...] = tuple(_DATA_PATHS.split())
+    data_paths: OneOrMore = tuple(_DATA_PATHS.split())
     """Paths at which a GET fetches data for a page. A POST there is still an action."""
 
-    bot_agents: tuple[str, ...] = ()
+    bot_agents: OneOrMore = ()
     """Text that marks a user agent as a bot's, beyond the list of known crawlers."""
 
-    human_agents: tuple[str, ...] = ()
+    human_agents: OneOrMore = ()
     """Text that marks a user agent as a person's whatever that list says, such as `okhttp` for
     your own app."""
 
@@ -63,7 +63,7 @@ class PageSettings(Section):
     templates: tuple[Annotated[str, AfterValidator(_template)], ...] = ()
     """Paths such as `/product/{id}`. A page takes the name of the first that it fits."""
 
-    keep_parameters: tuple[str, ...] = ()
+    keep_parameters: OneOrMore = ()
     """The query parameters that stay in the name. All others are dropped."""
 
     collapse_ids: bool = True
@@ -84,11 +84,11 @@ class PageSettings(Section):
     merge_slashes: bool = False
     """Take `/about/` and `/about/index.html` to be `/about`."""
 
-    own_hosts: tuple[str, ...] = ()
+    own_hosts: OneOrMore = ()
     """Your site's domains. A referrer on one of them, or on the record's own host, is not a
     referral."""
 
-    view_events: tuple[str, ...] = ()
+    view_events: OneOrMore = ()
     """Event names that mean a page view, beyond the format's own. They match as in `events`."""
 
     same_view_within: Duration = 10 * SECOND
@@ -101,19 +101,19 @@ class EventSettings(Section):
     Letter case and punctuation don't matter, and `*` stands for any text.
     """
 
-    actions: tuple[str, ...] = ()
+    actions: OneOrMore = ()
     """Things that the visitor did. Every name that nothing else claims is one."""
 
-    orders: tuple[str, ...] = ()
+    orders: OneOrMore = ()
     """Actions that are the outcome, unless `features.outcome` is set."""
 
-    automatic: tuple[str, ...] = ()
+    automatic: OneOrMore = ()
     """Sent by the tracker itself. They keep a session open and time it, but are never a view."""
 
-    refunds: tuple[str, ...] = ()
+    refunds: OneOrMore = ()
     """Like automatic events, and their value never counts."""
 
-    ignore: tuple[str, ...] = ()
+    ignore: OneOrMore = ()
     """Left out, even when `filters.enabled` is false."""
 
 

@@ -7,6 +7,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 from streamclust.columns.durations import format_duration, parse_duration
 
 Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
+OneOrMore = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
 
 
 class Section(BaseModel):

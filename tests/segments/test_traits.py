@@ -19,7 +19,7 @@ IPHONE = "Mozilla/5.0 (iPhone; CPU iPhone OS 18_5 like Mac OS X) Mobile/15E148 S
 def test_each_kind_of_feature_is_measured_as_defined():
     day, click = 86_400, {"visitor_id": "v", "user_agent": IPHONE, "value": 0.0}
     clicks = [
-        {**click, "timestamp": 1_800_000_000, "url": "/", "value": 30.0},
+        {**click, "timestamp": 1_800_000_000, "url": "/", "event": "purchase", "value": 30.0},
         {**click, "timestamp": 1_800_000_000 + 2 * day, "url": "/p/1?utm_campaign=spring_sale"},
         {**click, "timestamp": 1_800_000_010 + 2 * day, "url": "/help"},
         {**click, "timestamp": 1_800_000_040 + 2 * day, "url": "/p/2"},
