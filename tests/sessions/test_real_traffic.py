@@ -46,8 +46,8 @@ def test_only_documents_that_people_asked_for_are_pages(sessions_of, case, pages
 def test_each_request_that_is_no_view_is_counted_under_its_reason(sessions_of, tmp_path):
     [session] = sessions_of("access_methods.log")
     summary = summary_in(tmp_path / "out")
-    assert summary["dropped"] == {"static": 3, "not_a_page": 1}
-    assert (session["events"], session["features"]["bounce"]) == (3, 0)
+    assert summary["dropped"] == {"static": 4, "not_a_page": 1}
+    assert (session["events"], session["features"]["bounce"]) == (2, 0)
 
 
 def test_with_filters_off_every_request_is_in_a_session(sessions_of):
