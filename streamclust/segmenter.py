@@ -18,6 +18,7 @@ from streamclust.errors import UserError
 from streamclust.formats.events import Events, Rejection
 from streamclust.formats.values import ValueDecoder, events_from_frame
 from streamclust.output.schema import labelled_frame
+from streamclust.runner.checks.fields import fields_of_json
 from streamclust.runner.delivery import SortedDelivery, prepare
 from streamclust.runner.driver import Driver
 from streamclust.runner.rejections import Rejections
@@ -61,7 +62,7 @@ class Segmenter:
 
     def process(self, events: EventsLike) -> pl.DataFrame:
         """Learn from events. Returns the sessions that they closed, labelled as they closed."""
-        decoded = self._decode(events)
+        decoded, fields = self._decode(events)
         if len(decoded.rejected) > 1 and not len(decoded):
             raise UserError(f"no event could be read; the first: {decoded.rejected[0].detail}")
         with self._lock:
@@ -73,6 +74,10 @@ class Segmenter:
             # small site that is fed once a day would not get its daily one.
             if self._learner.is_overdue:
                 self._step(ReconcileNow())
+            checks = self._driver.service.checks
+            checks.observe(decoded, prepared.clicks)
+            checks.note_fields(fields)
+            checks.log_new()
         causes = Rejections()
         causes.add(prepared.rejected)
         if warning := causes.warning(prepared.counts.read):
@@ -82,6 +87,7 @@ class Segmenter:
     def finish(self) -> pl.DataFrame:
         """Close and return the open sessions, and reconcile over all that are retained."""
         with self._lock:
+            self._driver.service.checks.log_new(is_complete=True)
             return self._step(EndOfInput(close_sessions=True))
 
     def visitor(self, visitor_id: str | int) -> answers.Visitor | None:
@@ -91,7 +97,7 @@ class Segmenter:
 
     def assign(self, events: EventsLike) -> answers.Assigned:
         """The answer of `POST /v1/assign`: labels for these events alone. It learns nothing."""
-        decoded = self._decode(events)
+        decoded, _ = self._decode(events)
         with self._lock:
             return answers.assign(self._engine, self._learner.model, decoded)
 
@@ -117,12 +123,14 @@ class Segmenter:
         segmenter._driver = Driver(segmenter._driver.service, job)
         return segmenter
 
-    def _decode(self, events: EventsLike) -> Events:
+    def _decode(self, events: EventsLike) -> tuple[Events, Iterable[str]]:
+        """The events, and the names of their fields."""
         settings = self._engine.settings.input
         if hasattr(events, "columns"):
-            return events_from_frame(pl.DataFrame(events), settings)
+            frame = pl.DataFrame(events)
+            return events_from_frame(frame, settings), frame.columns
         values = [json.dumps(event, default=str).encode() for event in events]
-        return ValueDecoder(settings).decode(values)
+        return ValueDecoder(settings).decode(values), fields_of_json(values)
 
     def _step(self, given: Input) -> pl.DataFrame:
         outputs = self._driver.step(given) + self._driver.settle(must_fit=False)

@@ -77,6 +77,14 @@ groups:
             $labels.job | query | first | label "reason" }}.
             The rejected output has the cause of each.
 
+      - alert: StreamclustSuspectInput
+        # A worker sees only its own partitions, so all that read the input must agree.
+        expr: min by (job, check) (streamclust_input_findings) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The input fails the check {{ $labels.check }}. The log says what to change."
+
       - alert: StreamclustClosingSessionsEarly
         expr: increase(streamclust_closed_sessions_total{ended_by="capacity"}[10m]) > 0
         labels: {severity: warning}

@@ -181,3 +181,20 @@ tests:
           - exp_labels: {job: streamclust, inbox: "2", severity: warning}
             exp_annotations:
               summary: The inbox 2 has a backlog that is not shrinking.
+
+  - name: no worker finds the outcome, and one has a partition with a busy visitor
+    interval: 1m
+    input_series:
+      - {series: 'streamclust_input_findings{job="streamclust", instance="a", check="outcome"}', values: 1x20 0x10}
+      - {series: 'streamclust_input_findings{job="streamclust", instance="b", check="outcome"}', values: 1x30}
+      - {series: 'streamclust_input_findings{job="streamclust", instance="a", check="one_visitor"}', values: 1x30}
+      - {series: 'streamclust_input_findings{job="streamclust", instance="b", check="one_visitor"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: StreamclustSuspectInput, eval_time: 14m, exp_alerts: []}
+      - alertname: StreamclustSuspectInput
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: streamclust, check: outcome, severity: warning}
+            exp_annotations:
+              summary: The input fails the check outcome. The log says what to change.
+      - {alertname: StreamclustSuspectInput, eval_time: 22m, exp_alerts: []}

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
-from consumers.files.chunks import Position
+from consumers.files.chunks import Chunk, Position
 from consumers.files.tail import Follower
 from streamclust.columns.threads import on_a_thread
 from streamclust.daemon.http.server import serve
@@ -28,6 +28,8 @@ from streamclust.output.summary import (
     write_report,
 )
 from streamclust.output.tables import Rows, as_frame, length_of, write_text
+from streamclust.runner.checks.fields import fields_of_records
+from streamclust.runner.checks.observer import InputChecks
 from streamclust.runner.driver import Driver
 from streamclust.runner.rejections import Rejections
 from streamclust.runner.service import Service
@@ -50,8 +52,8 @@ def follow(path: Path, state: Path, out: Path, settings: Settings, listen: str) 
         engine = live_engine(settings)
         job = engine.restore(stored["engine"]) if stored else None
         known = [Position(*position) for position in stored.get("known", [])]
-        source = _Source(Follower(path, settings.input, known), known)
         service, stopping = Service(engine), stop_on_signals()
+        source = _Source(Follower(path, settings.input, known), known, service.checks)
         commits = _Commits(service, folder, stored, out)
         rejections, read_before = Rejections(), engine.shard.counts.read
         with serve(service, listen) as url:
@@ -70,17 +72,21 @@ def follow(path: Path, state: Path, out: Path, settings: Settings, listen: str) 
 class _Source:
     """The followed file's events, and the positions that a snapshot may store."""
 
-    def __init__(self, follower: Follower, known: list[Position]) -> None:
-        self._follower = follower
+    def __init__(self, follower: Follower, known: list[Position], checks: InputChecks) -> None:
+        self._follower, self._checks = follower, checks
         self.positions: list[Position] | None = known  # `None` while part of a poll is unread.
 
     def events(self) -> Iterator[Events | None]:
         while True:
-            batches = [chunk.decode() for chunk in self._follower.poll() if len(chunk)]
+            batches = [self._decode(chunk) for chunk in self._follower.poll() if len(chunk)]
             self.positions = None
             yield from batches[:-1]
             self.positions = list(self._follower.positions)
             yield batches[-1] if batches else None
+
+    def _decode(self, chunk: Chunk) -> Events:
+        self._checks.note_fields(fields_of_records(chunk.decoder, chunk.records))
+        return chunk.decode()
 
 
 class _AppendSink:

@@ -58,6 +58,8 @@ def run_live(
         if tick := idleness.tick(np.array([bool(events)]), caught_up, watermarks.newest, now):
             turn.outputs.extend(driver.step(tick))
         if events is not None:
+            service.checks.observe(events)
+            service.checks.log_new()
             count = len(events)
             arrivals = Arrivals(events, np.zeros(count, np.int32), wall_time())
             turn.outputs.extend(driver.step(arrivals))

@@ -7,12 +7,13 @@ import numpy as np
 
 from consumers.files.chunks import Chunk
 from streamclust.engine.inputs import Arrivals, CaughtUp, Closed, Ordered, Outputs
-from streamclust.formats.events import Rejection
+from streamclust.formats.events import Events, Rejection
 from streamclust.output.sinks import REJECTED, Sink
 from streamclust.output.summary import rejection_frame
 from streamclust.replay.pipeline import map_in_order, one_ahead
 from streamclust.replay.scratch import Scratch
 from streamclust.replay.sorting import ClickSorter
+from streamclust.runner.checks.fields import fields_of_records
 from streamclust.runner.delivery import Prepared, SortedDelivery, prepare
 from streamclust.runner.driver import Driver
 from streamclust.runner.rejections import Rejections
@@ -39,15 +40,17 @@ class Feeder:
     ) -> Iterator[Outputs]:
         """Read and sort all the clicks first, and then step the engine through them."""
 
-        def read(chunk: Chunk) -> tuple[str, Prepared]:
-            return chunk.source, prepare(chunk.decode(), self._engine)
+        def read(chunk: Chunk) -> tuple[Chunk, Events, Prepared]:
+            events = chunk.decode()
+            return chunk, events, prepare(events, self._engine)
 
         with new_scratch() as scratch:
             sorter, delivery = ClickSorter(scratch, BATCH_CLICKS), SortedDelivery(self._engine)
-            for source, prepared in map_in_order(read, chunks):
+            for chunk, events, prepared in map_in_order(read, chunks):
+                self._observe(chunk, events, prepared.clicks)
                 sorter.add(prepared.clicks)
                 self._service.change(delivery.add, prepared)
-                self._reject(source, prepared.rejected)
+                self._reject(chunk.source, prepared.rejected)
             horizon = delivery.settle()
             advance = begin_stage(sorter.count)
 
@@ -66,12 +69,17 @@ class Feeder:
 
     def as_recorded(self, chunks: Iterator[Chunk]) -> Iterator[Outputs]:
         """Step the engine through the records in the files' own order, as a daemon would."""
-        for source, events in map_in_order(lambda chunk: (chunk.source, chunk.decode()), chunks):
+        for chunk, events in map_in_order(lambda chunk: (chunk, chunk.decode()), chunks):
+            self._observe(chunk, events)
             arrivals = Arrivals(events, np.zeros(len(events), np.int32))
             for outputs in self._driver.step(arrivals):
-                self._reject(source, outputs.rejected)
+                self._reject(chunk.source, outputs.rejected)
                 yield outputs
         yield from self._driver.step(CaughtUp((True,), at=0))  # No wall time passes in a replay.
+
+    def _observe(self, chunk: Chunk, events: Events, clicks: Clicks | None = None) -> None:
+        self._service.checks.observe(events, clicks)
+        self._service.checks.note_fields(fields_of_records(chunk.decoder, chunk.records))
 
     def _reject(self, source: str, rejections: list[Rejection]) -> None:
         if rejections:

@@ -6,6 +6,7 @@
 - `state_folder`: the snapshots in a `--state` folder.
 - `actions`: what the `segments`, `export` and `erase` commands do.
 - `rejections`: the warning when many records are rejected.
+- `checks`: the warnings when the input can't be what was meant.
 
 It may import `output`, `engine` and the layers below them, but not `consumers` or `daemon`.
 """

@@ -15,6 +15,7 @@ from streamclust.engine.inputs import Erase, Input, Outputs
 from streamclust.engine.roles import Engine
 from streamclust.errors import UserError
 from streamclust.formats.events import Events
+from streamclust.runner.checks.observer import InputChecks
 from streamclust.segments.commands import Command
 from streamclust.segments.model import Model
 
@@ -93,6 +94,8 @@ class Service:
         self.directory = Directory()
         self.model = engine.learner.model
         self.status = Status()
+        # It outlives `engine`, so that a recovery does not log its findings again.
+        self.checks = InputChecks(engine.settings, engine.shard.intake)
         self.requests: Queue[ChangeRequest] = Queue(MAX_WAITING_REQUESTS)
         self._shards: dict[int, Engine] = {}
         self._lock = threading.Lock()

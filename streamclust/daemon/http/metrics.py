@@ -5,6 +5,7 @@ does.
 """
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
@@ -25,6 +26,7 @@ from streamclust.columns.durations import SECOND
 from streamclust.daemon.http.access import ResponseCounts
 from streamclust.engine.roles import Engine
 from streamclust.formats.events import REJECTION_REASONS
+from streamclust.runner.checks.findings import CHECKS
 from streamclust.runner.service import MAX_WAITING_REQUESTS, Histogram, Service, View
 from streamclust.segments.queries import Stats, stats
 from streamclust.sessions.batch import ENDINGS
@@ -179,6 +181,13 @@ def _daemon(service: Service, view: View, responses: ResponseCounts) -> Iterator
     yield _gauge("shards", "The shards of a group with workers.", len(service.directory.shards))
     yield _gauge("owned_shards", "The shards that this worker holds.", len(view.shards))
     yield _gauge("lag_records", "Unread records of each owned partition.", partition=status.lag)
+    standing = Counter(finding.check for finding in service.checks.standing)
+    yield _gauge(
+        "input_findings",
+        "Signs that the input is not what the settings mean. The log has the cause of each.",
+        # Only an instance that reads the input has a lag, and only it can tell.
+        check={check: standing[check] for check in CHECKS if status.lag},
+    )
     yield _gauge(
         "inbox_lag_records",
         "Unread internal records of each owned shard, or of the learner.",
