@@ -2,7 +2,8 @@
 
 - `options` and `target`: options that several commands share.
 - `paths`: finds the input files, and keeps outputs from overwriting them.
-- `survey` and `inspection`: what `inspect` finds out, and how it prints that.
+- `survey`, `suggestions` and `inspection`: what `inspect` finds out, what it advises, and how it
+  prints both.
 - `replaying` and `tables`: progress bars and tables for the terminal.
 
 It may import any other package. A command does so inside its function, so that `--help` is quick.

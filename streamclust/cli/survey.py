@@ -1,108 +1,145 @@
-"""Samples an input for `inspect`: how it is read, what is kept and what to configure."""
+"""Samples an input for `inspect`: how it is read, what is kept and what its events are."""
 
-import json
-import re
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import polars as pl
+from numpy.typing import NDArray
 
 from consumers.files.inputs import Inputs
+from streamclust.columns.arrays import Ints
+from streamclust.columns.distinct import Distinct
 from streamclust.columns.strings import Strings
+from streamclust.columns.text import either
 from streamclust.errors import UserError
+from streamclust.formats.catalog.usual import Kind
 from streamclust.formats.decoder import Decoder
-from streamclust.formats.events import Events
+from streamclust.formats.events import METHODS, Events
 from streamclust.formats.records import RawRecords
 from streamclust.formats.values import ValueDecoder
+from streamclust.runner.checks.fields import fields_of_records
+from streamclust.runner.checks.observer import InputChecks
+from streamclust.runner.checks.rules import describe_each
+from streamclust.sessions.features import Features
 from streamclust.sessions.intake.channels import site_of
 from streamclust.sessions.intake.filters import Intake
-from streamclust.sessions.intake.requests import FILTER_REASONS, KEPT
+from streamclust.sessions.intake.pages import masked, name_pages
+from streamclust.sessions.intake.requests import FILTER_REASONS, IGNORED, KEPT
 from streamclust.sessions.intake.urls import split_urls
 from streamclust.settings import Settings
-from streamclust.settings.input import InputSettings
+from streamclust.settings.loader import overlay
 
 _EXAMPLES = 5
-_TEMPLATE_PAGES = 20  # So many pages that differ only in a number are worth a template.
-_MAX_TEMPLATES = 5
-_OWN_SHARE = 0.5  # A site with this share of the referrers is probably the user's own.
+_MERGING = {"ignore_case": True}, {"merge_slashes": True}
+
+
+class Respelt(NamedTuple):
+    """What a page would be called with each of the settings that merge spellings, and with both."""
+
+    ignore_case: str
+    merge_slashes: str
+    both: str
 
 
 class Survey:
     def __init__(self, source: str, settings: Settings) -> None:
-        self.source = source
+        self.source, self.settings = source, settings
+        self.input = settings.input  # With what reading found out, such as the order of dates.
         self.read = 0
         self.formats: dict[str, None] = {}
         # The input's field names for each role, such as time.
         self.fields: dict[str, dict[str, None]] = {}
-        self.examples: list[tuple[str, ...]] = []  # Time, visitor, page, event and outcome.
+        self.examples: list[tuple[str, ...]] = []  # Time, visitor, page, event and verdict.
         self.visitors: set[str] = set()
-        self.pages: Counter[str] = Counter()
         self.dropped: Counter[str] = Counter()
         self.causes: dict[str, str] = {}  # An example for each reason in `dropped`.
-        self._input = settings.input
-        self._intake = Intake(settings)
-        self._referring_sites: Counter[str] = Counter()
+        self.events: Counter[tuple[str, Kind]] = Counter()  # Those kept or ignored, by name.
+        self.with_value: set[str] = set()  # The names of events that have had a value.
+        self.outcomes = 0  # How many events are the outcome.
+        self.pages: Counter[str] = Counter()  # The events on each page.
+        self.views: Counter[str] = Counter()
+        self.respelt: dict[str, Respelt] = {}
+        self.sites: set[str] = set()  # Those that the records' own URLs are on.
+        # By the site of a referrer that is not on the record's own, the pages that it names.
+        self.referrers: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._intake, self._features = Intake(settings), Features(settings)
+        self._merging = [
+            Intake(overlay(settings, {"pages": changes}))
+            for changes in (*_MERGING, _MERGING[0] | _MERGING[1])
+        ]
+        self.checks = InputChecks(settings, self._intake)
 
     def add_layout(self, decoder: Decoder, records: RawRecords) -> None:
         formats, fields = decoder.describe(records)
         self.formats.update(dict.fromkeys(formats))
         for role, names in fields.items():
             self.fields.setdefault(role, {}).update(dict.fromkeys(names))
-        self._input = decoder.settings
+        self.input = decoder.settings
+        self.checks.note_fields(fields_of_records(decoder, records))
 
     def add_events(self, events: Events, unit: str) -> None:
         self.read += len(events) + len(events.rejected)
         for record, reason, detail in events.rejected:
             self.dropped[reason] += 1
             self.causes.setdefault(reason, f"{unit} {record}: {detail}")
-        pages, verdicts, _ = self._intake.explain(events)
+        pages, verdicts, kinds = self._intake.explain(events)
         for code, reason in enumerate(FILTER_REASONS):
             if len(rows := np.flatnonzero(verdicts == code)):
                 self.dropped[reason] += len(rows)
                 self.causes.setdefault(reason, _cause(events, pages, reason, int(rows[0])))
-        kept = np.flatnonzero(verdicts == KEPT)
+        clicks, kept = self._intake.take(events).clicks, np.flatnonzero(verdicts == KEPT)
+        self.checks.observe(events, clicks)
+        self.outcomes += int(describe_each(clicks, self._features).rows["converted"].sum())
         self.visitors.update(events.visitor.take(kept).to_list())
+        self.views.update(filter(None, pages.take(kept[kinds[kept] == Kind.VIEW]).to_list()))
+        self._add_names(events, kinds, np.flatnonzero(np.isin(verdicts, (KEPT, IGNORED))))
+        self._add_pages(events, pages, kept)
+        self._add_referrers(events, kept)
+        self._add_examples(events, pages, verdicts)
+
+    def spellings(self) -> list[list[str]]:
+        """The groups of pages that look like one. The busiest group and spelling come first."""
+        groups = defaultdict(list)
+        for page, _ in self.pages.most_common():
+            groups[self.respelt[page].both].append(page)
+        several = [group for group in groups.values() if len(group) > 1]
+        return sorted(several, key=lambda group: -sum(self.pages[page] for page in group[1:]))
+
+    def _add_names(self, events: Events, kinds: NDArray[np.int8], rows: Ints) -> None:
+        methods = Strings.of(METHODS).take(np.where(kinds == Kind.REQUEST, events.method, 0))
+        names = masked(either(events.event, methods).take(rows), self.settings.pages)
+        self.events.update(zip(names.to_list(), map(Kind, kinds[rows].tolist()), strict=True))
+        self.with_value.update(names.take(events.value[rows] > 0).to_list())
+
+    def _add_pages(self, events: Events, pages: Strings, kept: Ints) -> None:
         self.pages.update(filter(None, pages.take(kept).to_list()))
-        hosts = split_urls(events.referrer).host.to_list()
-        self._referring_sites.update(map(site_of, filter(None, hosts)))
+        codes, names = Distinct.of(pages.take(kept))
+        one_each = events.take(kept[np.unique(codes, return_index=True)[1]], [])
+        merged = (intake.explain(one_each)[0].to_list() for intake in self._merging)
+        for name, *spellings in zip(names.to_list(), *merged, strict=True):
+            self.respelt[name] = Respelt(*spellings)
+
+    def _add_referrers(self, events: Events, kept: Ints) -> None:
+        own = either(split_urls(events.url.take(kept)).host, events.host.take(kept)).to_list()
+        self.sites.update(map(site_of, filter(None, set(own))))
+        referrers = split_urls(events.referrer.take(kept))
+        pages = name_pages(referrers, self.settings.pages).to_list()
+        for host, page, own_host in zip(referrers.host.to_list(), pages, own, strict=True):
+            if host and site_of(host) != site_of(own_host):
+                self.referrers[site_of(host)][page] += 1
+
+    def _add_examples(self, events: Events, pages: Strings, verdicts: NDArray[np.int8]) -> None:
         for row in range(min(len(events), _EXAMPLES - len(self.examples))):
             time = str(np.datetime64(int(events.time[row]), "us")).replace("T", " ")
             visitor = self._intake.visitor_name(events.visitor.text(row))
-            outcome = (*FILTER_REASONS, "kept")[verdicts[row]]
-            event = events.event.text(row)
+            verdict = (*FILTER_REASONS, "kept")[verdicts[row]]
+            event = masked(events.event.take(slice(row, row + 1)), self.settings.pages).text(0)
             self.examples.append(
-                (time.removesuffix(".000000"), visitor, pages.text(row), event, outcome)
+                (time.removesuffix(".000000"), visitor, pages.text(row), event, verdict)
             )
-
-    def config(self) -> str:
-        """TOML that reads the input as it was read here, with suggestions as comments."""
-        chosen = self._input.model_dump(
-            mode="json", exclude_defaults=True, exclude={"schema_registry"}
-        )
-        lines = ["[input]", *(f"{key} = {_toml(value)}" for key, value in chosen.items())]
-        lines += [
-            f"# {role} = {_toml(', '.join(names))}"
-            for role, names in self.fields.items()
-            if role in InputSettings.model_fields and role not in chosen
-        ]
-        lines += ["", "[pages]"]
-        if templates := self._templates():
-            lines.append(f"# templates = {_toml(templates)}")
-        for site, count in self._referring_sites.most_common(1):
-            if count >= _OWN_SHARE * self._referring_sites.total():
-                lines.append(f"# own_hosts = {_toml([site])}")
-        lines += ["# keep_parameters = []", "", "[filters]", '# exclude = ["/admin/*"]']
-        return "\n".join(lines)
-
-    def _templates(self) -> list[str]:
-        pages = pl.Series(list(self.pages), dtype=pl.String)
-        shapes = Counter(pages.str.replace_all(r"\d+", "{id}"))
-        common = [shape for shape, count in shapes.most_common() if count >= _TEMPLATE_PAGES]
-        valid = [shape for shape in common if re.fullmatch(r"/(?:[^{}]|\{id\})*", shape)]
-        return valid[:_MAX_TEMPLATES]
 
 
 def survey_files(source: str, files: list[Path], limit: int, settings: Settings) -> Survey:
@@ -151,10 +188,9 @@ def survey_topic(brokers: str, name: str, limit: int, settings: Settings) -> Sur
 def _cause(events: Events, pages: Strings, reason: str, row: int) -> str:
     if reason == "crawler":
         return events.user_agent.text(row)[:200]
+    if reason == "ignored":
+        return "events.ignore has its name"
+    if reason == "not_a_page":
+        parts = METHODS[events.method[row]], str(events.status[row] or ""), pages.text(row)
+        return " ".join(filter(None, parts))
     return f"{events.status[row]} " * (reason in ("redirect", "failed")) + pages.text(row)
-
-
-def _toml(value: object) -> str:
-    """JSON's strings and arrays are also TOML's, if whatever can't be printed is escaped."""
-    text = json.dumps(value, ensure_ascii=False)
-    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
