@@ -67,6 +67,7 @@ def show_result(result: ReplayResult, out: Path) -> None:
         f"{counted(summary['sessions'], 'session')}.",
         dropped and f"Left out: {dropped}.",
         f"Results are in {out}" + (f"; open {out / 'report.html'}" if description else ""),
+        *result.findings,
         result.warning,
     ]
     console.print(*filter(None, lines), sep="\n", soft_wrap=True)

@@ -69,6 +69,7 @@ class ReplayResult(NamedTuple):
     description: dict[str, Any] | None
     cut_off: list[UserError]  # Archives of which only the start could be read.
     warning: str | None  # That this run rejected too many of its records.
+    findings: list[str]  # The signs that the input can't be what was meant.
 
 
 class _FileSink:
@@ -131,7 +132,8 @@ class Replay:
                 counted(unchecked, "late event") + (" is" if unchecked == 1 else " are"),
             )
         warning = self._rejections.warning(self._engine.shard.counts.read - before.read)
-        return ReplayResult(summary, description, list(files.cut_off), warning)
+        findings = [each.message for each in self.service.checks.findings(is_complete=True)]
+        return ReplayResult(summary, description, list(files.cut_off), warning, findings)
 
     def _write_rows(self, files: Inputs, into: Path, progress: Progress) -> None:
         """Write this run's rows to the folder `into`, and add them to the counts."""

@@ -102,6 +102,7 @@ class WholeStream(_Learning):
                 self._outputs += self._task.step(EndOfInput(close_sessions=True))
                 self._commit()
                 self.settle()
+                self._service.checks.log_new(is_complete=True)
             return at_end
 
         self.run(is_at_end)
@@ -115,7 +116,9 @@ class WholeStream(_Learning):
     def _open(self, topic: Topic) -> None:
         settings, offsets = self._options.settings, self._offsets_in(topic)
         self._topics = self._topics._replace(input=topic)
-        self._source = InputTopic(self._cluster, topic, offsets, settings, self._runtime)
+        self._source = InputTopic(
+            self._cluster, topic, offsets, settings, self._runtime, self._service.checks
+        )
         # If all partitions were idle and still have nothing new, they stay idle, so that a restart
         # at night does not delay the closing of sessions. Otherwise all begin as active.
         asleep = self._engine.shard.watermarks.idle.all() and self._source.is_caught_up.all()

@@ -15,6 +15,8 @@ from streamclust.columns.durations import SECOND
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.daemon.kafka.wire.delivery import InputBatch
 from streamclust.formats.values import ValueDecoder
+from streamclust.runner.checks.fields import fields_of_json
+from streamclust.runner.checks.observer import InputChecks
 from streamclust.sessions.event_time.watermarks import BEGINNING
 from streamclust.settings import Settings
 
@@ -40,6 +42,7 @@ class InputTopic:
         offsets: Mapping[int, int],
         settings: Settings,
         runtime: Runtime,
+        checks: InputChecks,
     ) -> None:
         self.positions = dict(offsets)
         self.is_read = np.isin(np.arange(topic.partitions), list(offsets))
@@ -47,7 +50,7 @@ class InputTopic:
         self.prefetch_time = 0  # The processor time that the last `read` used on another thread.
         self._cluster, self._settings, self._runtime = cluster, settings, runtime
         self._ends = cluster.end_offsets(topic)
-        self._decoder = ValueDecoder(settings.input)
+        self._decoder, self._checks = ValueDecoder(settings.input), checks
         self._taken_ahead = np.zeros(topic.partitions, np.int64)
         self._next: Future[_Fetch] | None = None
         self._cursor = Cursor(cluster, topic, offsets, settings.kafka.timeout / SECOND)
@@ -99,6 +102,10 @@ class InputTopic:
         for partition, fetched in taken.items():
             self._taken_ahead[partition] += len(fetched.values)
         delivery = InputBatch.of(taken, self._runtime.wall(), self._decoder) if taken else None
+        if delivery:
+            self._checks.observe(delivery.arrivals.events)
+            self._checks.note_fields(fields_of_json(v for it in taken.values() for v in it.values))
+            self._checks.log_new()
         positions = self._cursor.positions()
         return _Fetch(delivery, positions, read_at, self._runtime.busy() - busy_before)
 

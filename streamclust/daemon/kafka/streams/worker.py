@@ -101,8 +101,9 @@ class WorkerStream(ShardStream):
         self._checked_wall, self._status_is_due = self._runtime.wall(), True
         self._newest = np.full(topic.partitions, BEGINNING)  # The latest time dealt from each.
         if offsets:
+            settings, checks = self._options.settings, self._service.checks
             self._source = InputTopic(
-                self._cluster, topic, offsets, self._options.settings, self._runtime
+                self._cluster, topic, offsets, settings, self._runtime, checks
             )
         if narrower:
             narrower.close()
