@@ -4,7 +4,7 @@
 - `paths`: finds the input files, and keeps outputs from overwriting them.
 - `survey`, `suggestions` and `inspection`: what `inspect` finds out, what it advises, and how it
   prints both.
-- `replaying` and `tables`: progress bars and tables for the terminal.
+- `replaying`, `figures` and `tables`: progress bars, totals and tables for the terminal.
 
 It may import any other package. A command does so inside its function, so that `--help` is quick.
 """

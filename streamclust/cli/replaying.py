@@ -1,15 +1,12 @@
-"""A replay as the terminal shows it: progress bars, then a table of segments."""
+"""A replay as the terminal shows it: progress bars, then the segments and the site's totals."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
-from rich.box import SIMPLE_HEAD
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
+from streamclust.cli.figures import overview, print_groups
 from streamclust.daemon.live import answer_requests
 from streamclust.errors import UserError
 from streamclust.replay.feeding import Progress
@@ -60,7 +57,8 @@ def show_result(result: ReplayResult, out: Path) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     summary, description = result.summary, result.description
     if description and description["segments"]:
-        console.print(_segment_table(description))
+        print_groups(description, "segment")
+        console.print(overview(description), end="\n\n", soft_wrap=True)
     dropped = ", ".join(f"{count:,} {reason}" for reason, count in summary["dropped"].items())
     lines = [
         f"{counted(summary['read'], 'record')} read, {summary['accepted']:,} accepted, "
@@ -71,16 +69,3 @@ def show_result(result: ReplayResult, out: Path) -> None:
         result.warning,
     ]
     console.print(*filter(None, lines), sep="\n", soft_wrap=True)
-
-
-def _segment_table(description: dict[str, Any]) -> Table:
-    table = Table(box=SIMPLE_HEAD)
-    converts = description["has_outcome"]
-    for heading in ["Id", "Segment", "Sessions", "Share", *["Converted"] * converts]:
-        table.add_column(heading, justify="left" if heading == "Segment" else "right")
-    unassigned = {**description["unassigned"], "id": "", "name": "unassigned"}
-    for segment in [*description["segments"], *[unassigned] * bool(unassigned["sessions"])]:
-        rate = f"{segment['conversion']['rate']:.1%}" if segment["conversion"] else ""
-        sizes = f"{segment['sessions']:,}", f"{segment['share']:.1%}", *[rate] * converts
-        table.add_row(str(segment["id"]), Text(segment["name"]), *sizes)
-    return table

@@ -26,8 +26,7 @@ def segments() -> None:
 @acts_on_target()
 def list_(target: Target, as_json: bool) -> str:
     """Show the segments and interests. This is the default."""
-    from streamclust.cli.tables import print_table
-    from streamclust.report.wording import count, percent
+    from streamclust.cli.figures import overview, print_groups
 
     model = target.describe()
     if as_json:
@@ -35,19 +34,9 @@ def list_(target: Target, as_json: bool) -> str:
     if not model["segments"]:
         return "There are no segments yet: they appear after a few dozen sessions."
     for kind in ("segment", "interest"):
-        rows = [
-            (
-                each["id"],
-                each["name"],
-                count(each["sessions"]),
-                percent(each["share"]),
-                *([percent(each["conversion"]["rate"])] if each["conversion"] else []),
-            )
-            for each in model[f"{kind}s"]
-        ]
-        outcome = ["Converts"] if model["has_outcome"] else []
-        print_table([kind.title(), "Name", "Sessions", "Share", *outcome], rows)
-    return f"Model {model['model_version']}{', pinned' if model['pinned'] else ''}."
+        print_groups(model, kind)
+    pinned = ", pinned" if model["pinned"] else ""
+    return f"{overview(model)}\nModel {model['model_version']}{pinned}."
 
 
 @segments.command()

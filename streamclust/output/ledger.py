@@ -16,11 +16,14 @@ from streamclust.output.durable import sync, write_durably
 from streamclust.output.merging import merge, time_span
 from streamclust.output.sinks import REJECTED, row_files
 from streamclust.output.tables import length_of
+from streamclust.segments.profiles.totals import Totals
 from streamclust.state.encoding import State
 
 log = logging.getLogger(__name__)
 
 MAX_REMEMBERED_FOLDERS = 1000
+# Totals take far more room than the rest of an entry, and a job may use a new folder every night.
+MAX_FOLDERS_WITH_TOTALS = 10
 
 
 class _Marker(NamedTuple):
@@ -68,14 +71,20 @@ class Ledger:
     def _begin(self, key: str | None, entry: State) -> None:
         self._key = key or uuid.uuid4().hex
         self.tally: Counter[str] = Counter(entry.get("tally"))
-        self.labels: Counter[str] = Counter(entry.get("labels"))
+        self.totals = Totals.from_state(entry.get("totals", {}))
+        self.labels = Counter(sessions=_sessions_in(entry) - self.totals.sessions)
         self._sessions_length: int = entry.get("sessions_length", 0)
         self._rejected_length: int = entry.get("rejected_length", 0)
 
     @property
+    def uncounted(self) -> int:
+        """How many sessions were written while no `totals` were kept for the folder."""
+        return self.labels["sessions"]
+
+    @property
     def _progress(self) -> int:
         """A number that rises with every run that adds a row to either file."""
-        return self.tally.total() + self.labels["sessions"]
+        return self.tally.total() + self.uncounted + self.totals.sessions
 
     @contextmanager
     def adding(self) -> Iterator[Path]:
@@ -131,10 +140,14 @@ class Ledger:
             "sessions_length": self._sessions_length,
             "rejected_length": self._rejected_length,
             "tally": dict(self.tally),
-            "labels": dict(self.labels),
+            "labels": {"sessions": self.uncounted + self.totals.sessions},
+            "totals": self.totals.to_state(),
         }
         others = [pair for pair in self._entries.items() if pair[0] != self._key]
-        return {"ledgers": dict([*others, (self._key, entry)][-MAX_REMEMBERED_FOLDERS:])}
+        entries = dict([*others, (self._key, entry)][-MAX_REMEMBERED_FOLDERS:])
+        for key in list(entries)[:-MAX_FOLDERS_WITH_TOTALS]:
+            entries[key] = entries[key] | {"totals": {}}
+        return {"ledgers": entries}
 
     def _note_foreign_rows(self, added: int) -> None:
         if not self._sessions_length and length_of(self.sessions) > added:
@@ -213,7 +226,11 @@ def _summary_counts(out: Path) -> tuple[int, int] | None:
 
 
 def _counts(entry: State) -> tuple[int, int]:
-    return sum(entry["tally"].values()), entry["labels"].get("sessions", 0)
+    return sum(entry["tally"].values()), _sessions_in(entry)
+
+
+def _sessions_in(entry: State) -> int:
+    return int(entry.get("labels", {}).get("sessions", 0))
 
 
 def _recognize(

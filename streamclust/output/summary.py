@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from streamclust.columns.arrays import Records
@@ -17,7 +16,11 @@ from streamclust.output.durable import write_durably
 from streamclust.output.schema import labelled_frame
 from streamclust.output.tables import write_text
 from streamclust.report.page import render
-from streamclust.segments.labelling.labels import UNASSIGNED
+from streamclust.segments.labelling.traits import Traits
+from streamclust.segments.learner import Learner
+from streamclust.segments.model import Model
+from streamclust.segments.profiles.figures import with_figures
+from streamclust.segments.profiles.totals import Totals
 
 _REJECTION = pl.Schema({"line": pl.Int64, "reason": pl.String, "detail": pl.String})
 
@@ -36,36 +39,29 @@ def csv_header(shard: Shard) -> bytes:
 
 
 def count_labels(labels: Records) -> Counter[str]:
-    """Count the sessions in all and by label, under keys such as "segment 3"."""
-    counts = Counter({"sessions": len(labels)})
-    for kind in ("segment", "interest"):
-        ids, sizes = np.unique(labels[kind], return_counts=True)
-        counts.update({f"{kind} {id_}": int(size) for id_, size in zip(ids, sizes, strict=True)})
-    return counts
+    """Count sessions for `Ledger.labels`."""
+    return Counter(sessions=len(labels))
 
 
-def resized(description: dict[str, Any], counts: Counter[str]) -> dict[str, Any]:
-    """A Model's description with the sizes from `count_labels`, so that it agrees with the file.
+def reported_traits(learner: Learner) -> Traits:
+    """The traits whose means a report may show: the chosen ones, and those of earlier Models."""
+    chosen, models = learner.rules.traits, [learner.model, *learner.publisher.kept]
+    earlier = [model.behaviour.space.traits for model in models if model.behaviour]
+    names = [name for traits in (chosen, *earlier) for name in traits.weights]
+    return Traits(dict.fromkeys(names, 1), chosen.feature_names)
 
-    The Model's own sizes count only the retained sessions, and a long input has more than those.
+
+def describe_file(model: Model, totals: Totals, uncounted: int) -> dict[str, Any]:
+    """A Model's description with the figures of a sessions file, whose rows are in `totals`.
+
+    The Model's own figures are of the sessions that it retained. A long input has more than those,
+    and the input of a frozen Model has others.
     """
-
-    def sized(profile: dict[str, Any], key: str) -> dict[str, Any]:
-        share = round(counts[key] / max(counts["sessions"], 1), 4)
-        return {**profile, "sessions": counts[key], "share": share}
-
-    def listed(kind: str) -> list[dict[str, Any]]:
-        entries = [sized(entry, f"{kind} {entry['id']}") for entry in description[f"{kind}s"]]
-        return sorted(entries, key=lambda entry: -entry["sessions"])
-
-    return {
-        **description,
-        "sessions": counts["sessions"],
+    description = model.describe()
+    return with_figures(description, totals) | {
+        "uncounted_sessions": uncounted,
         "profiled_sessions": description["sessions"],
-        "site": sized(description["site"], "sessions"),
-        "unassigned": sized(description["unassigned"], f"segment {UNASSIGNED}"),
-        "segments": listed("segment"),
-        "interests": listed("interest"),
+        "profiled_period": description.get("period"),
     }
 
 

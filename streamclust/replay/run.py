@@ -19,7 +19,13 @@ from streamclust.errors import UserError
 from streamclust.output.ledger import Ledger, replacing
 from streamclust.output.schema import labelled_table
 from streamclust.output.sinks import SESSIONS, RowKind, Sink, publish, row_files
-from streamclust.output.summary import count_labels, csv_header, resized, write_json, write_report
+from streamclust.output.summary import (
+    csv_header,
+    describe_file,
+    reported_traits,
+    write_json,
+    write_report,
+)
 from streamclust.output.tables import Rows, TableWriter
 from streamclust.replay.feeding import Feeder, Progress
 from streamclust.replay.pipeline import map_in_order, one_ahead
@@ -32,6 +38,7 @@ from streamclust.runner.state_folder import StateFolder, read_state
 from streamclust.segments.labelling.labels import Labelled
 from streamclust.segments.learner import Learner
 from streamclust.segments.learner_kinds import DraftingLearner, FrozenLearner, PacedLearner
+from streamclust.segments.profiles.totals import Totals
 from streamclust.sessions.batch import Sessions
 from streamclust.settings import Settings
 from streamclust.state.encoding import State
@@ -104,8 +111,9 @@ class Replay:
         self._driver = Driver(self.service, job)
         self._sessions_file = options.out / f"sessions.{settings.output.format}"
         self._rejections = Rejections()
-        # The records by what became of them, and the sessions by label, that the outputs cover.
-        self._tally, self._labels = Counter[str](), Counter[str]()
+        # What the outputs cover: records by what became of them, sessions summed up, and the number
+        # of sessions that earlier runs wrote without summing them up.
+        self._tally, self._totals, self._uncounted = Counter[str](), Totals(), 0
 
     def run(self, progress: Progress) -> ReplayResult:
         options = self._options
@@ -116,7 +124,11 @@ class Replay:
         if self._folder:
             header = partial(csv_header, self._engine.shard)
             ledger = Ledger(self._stored, self._sessions_file, header)
-            self._tally, self._labels = ledger.tally, ledger.labels
+            self._tally, self._totals, self._uncounted = (
+                ledger.tally,
+                ledger.totals,
+                ledger.uncounted,
+            )
             with ledger.adding() as staging:
                 self._write_rows(files, staging, progress)
             self._stored |= {**ledger.to_state(), "known": files.known}
@@ -138,6 +150,7 @@ class Replay:
     def _write_rows(self, files: Inputs, into: Path, progress: Progress) -> None:
         """Write this run's rows to the folder `into`, and add them to the counts."""
         options, before = self._options, self._engine.tally()
+        traits = reported_traits(self._engine.learner)
         with ExitStack() as stack:
             sink = _FileSink(into / self._sessions_file.name, stack)
             size = sum(path.stat().st_size for path in options.files if path.is_file())
@@ -153,9 +166,9 @@ class Replay:
                 tables = self._relabelled(closed, progress)
             else:
                 tables = map_in_order(self._table, one_ahead(closed))
-            for table, counts in tables:
+            for table, labelled in tables:
                 sink.write(SESSIONS, [table])
-                self._labels.update(counts)
+                self._totals.add_labelled(labelled, traits)
         self._tally.update(self._engine.tally())
         self._tally.subtract(before)
 
@@ -180,12 +193,12 @@ class Replay:
 
     def _relabelled(
         self, closed: Iterator[Labelled], progress: Progress
-    ) -> Iterator[tuple[Rows, Counter[str]]]:
+    ) -> Iterator[tuple[Rows, Labelled]]:
         """Hold all the sessions back, then label them by the final Model."""
         learner = self._engine.learner
         first = serial = learner.learnt
 
-        def relabel(held: tuple[int, Callable[[], State]]) -> tuple[Rows, Counter[str]]:
+        def relabel(held: tuple[int, Callable[[], State]]) -> tuple[Rows, Labelled]:
             serial, ticket = held
             sessions = Sessions.from_state(ticket())
             components = self.service.read(lambda _: learner.components(serial, len(sessions)))
@@ -198,24 +211,24 @@ class Replay:
                 held.append((serial, scratch.keep(sessions.to_state())))
                 serial += len(sessions)
             advance = progress("Writing", serial - first)
-            for table, counts in map_in_order(relabel, held):
+            for table, labelled in map_in_order(relabel, held):
                 advance(len(table))
-                yield table, counts
+                yield table, labelled
 
-    def _table(self, labelled: Labelled) -> tuple[Rows, Counter[str]]:
-        table = labelled_table(labelled, self._engine.shard.features.names)
-        return table, count_labels(labelled.labels)
+    def _table(self, labelled: Labelled) -> tuple[Rows, Labelled]:
+        return labelled_table(labelled, self._engine.shard.features.names), labelled
 
     def _describe(self) -> tuple[dict[str, Any], dict[str, Any] | None]:
         """Write the summary and, unless nothing was clustered, the Model's description."""
         out, learner = self._options.out, self._engine.learner
-        summary = {**self._engine.summary(self._tally), "sessions": self._labels["sessions"]}
+        sessions = self._uncounted + self._totals.sessions
+        summary = {**self._engine.summary(self._tally), "sessions": sessions}
         write_json(out / "summary.json", summary)
         if self._options.sessions_only:
             for stale in ("segments.json", "report.html"):
                 (out / stale).unlink(missing_ok=True)
             return summary, None
-        description = resized(learner.model.describe(), self._labels)
+        description = describe_file(learner.model, self._totals, self._uncounted)
         write_report(out, description, summary)
         return summary, description
 

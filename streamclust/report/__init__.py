@@ -2,6 +2,7 @@
 
 - `page.py`: fills in `templates/` to make the page.
 - `charts.py` and `lineage.py`: work out the page's charts and its history of the segments.
+- `overview.py`: the site's totals and the period that they cover, for the page and the terminal.
 - `wording.py`: how numbers, times and the reasons for dropping records are written.
 - `plots.py`: the matplotlib figures.
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from streamclust.report import charts, wording
+from streamclust.report import charts, overview, wording
 from streamclust.report.charts import Json
 from streamclust.report.lineage import lives
 
@@ -25,6 +25,11 @@ def render(description: Json, summary: Json, *, live: bool) -> str:
     return _template().render(
         model=description,
         summary=summary,
+        figures=overview.site_figures(description),
+        coverage=overview.coverage(description),
+        retained_visits=overview.retained_visits(description),
+        two_periods=overview.has_two_periods(description),
+        ended={segment["id"]: segment for segment in description.get("ended_segments", [])},
         segments=segments,
         interests=interests,
         colours=charts.colours(list(segments)),

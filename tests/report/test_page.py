@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from streamclust.engine.inputs import EndOfInput
 from streamclust.report.page import render
+from streamclust.report.wording import moment
 from streamclust.segments.commands import Rename
 from tests.daemon.http.daemons import (
     clicks,
@@ -72,6 +73,18 @@ def test_the_report_has_every_part_fits_and_loads_nothing(page, service, tmp_pat
     assert requests == [page.url]
 
 
+def test_a_daemons_figures_are_all_of_the_sessions_that_its_model_saw(page, tmp_path):
+    service = learnt_service()
+    described = service.model.describe()
+    send(service, clicks(service, "ada", "/"))
+    service.engine.learner.learn(service.engine.shard.close_all())
+    assert service.engine.summary()["sessions"] > described["sessions"]
+    show(page, service, tmp_path)
+    expect(page.locator(".figures dd").first).to_have_text(f"{described['sessions']:,}")
+    expect(page.locator("#coverage")).to_contain_text(moment(described["period"]["end"]))
+    expect(page.locator("#dropped")).to_contain_text("That is all the input so far")
+
+
 def test_the_same_input_gives_the_same_bytes_without_heavy_imports(service):
     program = (
         "import ast, sys; from streamclust.report.page import render;"
@@ -92,7 +105,7 @@ def test_little_or_uniform_data_gives_a_sensible_page(page, tmp_path, visitors, 
     send(service, [each for v in range(visitors) for each in clicks(service, f"v{v}", *views)])
     step(service, EndOfInput(close_sessions=True))
     show(page, service, tmp_path)
-    expect(page.locator(".figures dd").first).to_have_text(str(visitors))
+    expect(page.locator("main")).to_contain_text(f" {visitors} visit")
     heading = "How visitors behave" if service.model.names("segment") else "No segments yet"
     expect(page.locator("#segments h2")).to_have_text(heading)
     assert not {"nan", "nan%", "None", "inf"} & set(page.inner_text("main").split())

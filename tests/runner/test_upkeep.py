@@ -236,7 +236,8 @@ def test_frozen_needs_a_model(state, tmp_path):
 def test_the_report_adds_up_once_some_sessions_have_expired(tmp_path):
     out = replay(visits(300), tmp_path / "out", "--set", "retention.sessions=200")
     text = " ".join((out / "report.html").read_text(encoding="utf-8").split())
-    assert "The sizes count 300 visits. The other figures describe 200 visits from" in text
+    assert "These figures cover the sessions file: 300 visits" in text
+    assert "come from the 200 visits that the Model last learnt from" in text
     row = text.partition('id="interests"')[2].partition("<tbody>")[2].partition("</tr>")[0]
     shares = re.findall(r">([\d.]+)%</td>", row)
     assert sum(map(float, shares)) == pytest.approx(100, abs=3)

@@ -3,7 +3,7 @@
 const REFRESH_MS = 5000;
 const REASONS = {
   no_model: "There are no segments yet.",
-  bounce: "The visit had a single event.",
+  bounce: "The visit had at most one page and no action, and lasted under 10 seconds.",
   nearest_leaf: "The visit is most like the others in this segment.",
   fits_nothing: "The visit is unlike every segment.",
   forecast: "Most visits that begin like this one end in this segment.",

@@ -1,6 +1,8 @@
 """Describes segments and interests for people: the content of `segments.json`.
 
-- `describe.py`: their sizes, means, conversion rates and charts.
+- `describe.py`: puts together a Model's profile, from the retained sessions.
+- `totals.py`: sums over any labelled sessions, retained or written to a file.
+- `figures.py`: the sizes, means, rates, trends and timeline that follow from those sums.
 - `highlights.py`: their typical pages and paths.
 - `naming.py`: their generated names.
 
