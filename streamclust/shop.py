@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, override
 
 import numpy as np
 import polars as pl
 
 from streamclust.columns.arrays import Ints, offsets_of
-from streamclust.columns.durations import DAY, HOUR, SECOND
+from streamclust.columns.durations import DAY, HOUR, MINUTE, SECOND
 from streamclust.output.tables import with_text_times
 
 
@@ -40,11 +40,10 @@ _BOUNCER, _CRAWLER, _SCRAPER, _NEWCOMER = 0, 6, 7, 8
 
 DEPARTMENTS = ("shoes", "bikes", "camping", "kitchen", "garden", "books", "audio", "toys")
 
-# What a shop would tell streamclust about its own pages and events.
+# What a shop would tell streamclust about its own pages and events. Its orders need no setting.
 SETTINGS: dict[str, Any] = {
     "features.counters.products.page": "/*/product/*",
     "features.counters.cart.event": "add_to_cart",
-    "features.outcome.event": "purchase",
 }
 
 _AGENTS = (
@@ -52,6 +51,7 @@ _AGENTS = (
     "Mozilla/5.0 (iPhone; CPU iPhone OS 18_5 like Mac OS X) Mobile/15E148 Safari/604.1",
     "Mozilla/5.0 (compatible; Googlebot/2.1)",
 )
+_PHONE = 1  # Its place in `_AGENTS`.
 _REFERRERS = (
     None,
     "https://www.google.com/",
@@ -67,6 +67,10 @@ _RETURNING_RATE = 0.35
 
 @dataclass(frozen=True)
 class Shop:
+    """Tidy traffic: each event is sent once, by the browser, and arrives within `disorder_us`."""
+
+    shares: ClassVar[tuple[float, ...]] = tuple(persona.share for persona in PERSONAS)
+
     sessions: int = 30_000
     seed: int = 0
     start: datetime = datetime(2026, 1, 5, tzinfo=UTC)
@@ -111,7 +115,7 @@ class Shop:
 
     def _visits(self, serials: Ints, random: np.random.Generator) -> pl.DataFrame:
         count = len(serials)
-        shares = np.cumsum([persona.share for persona in PERSONAS])
+        shares = np.cumsum(self.shares)
         drifted = serials >= (self.sessions if self.drift_after is None else self.drift_after)
         draw = random.random(count) * np.where(drifted, shares[_NEWCOMER], shares[_NEWCOMER - 1])
         persona = np.searchsorted(shares, draw)
@@ -145,7 +149,10 @@ class Shop:
             value=random.lognormal(3.8, 0.6, len(last)).round(2),
         )
         carted = in_cart.with_columns(time=later, event=pl.lit("add_to_cart"))
-        events = pl.concat([views, carted, bought], how="diagonal")
+        return self._as_sent(pl.concat([views, carted, bought], how="diagonal"), random)
+
+    def _as_sent(self, events: pl.DataFrame, random: np.random.Generator) -> pl.DataFrame:
+        """The columns of `events()`, from what the visitors did."""
         agent = pl.when(pl.col("persona") == _CRAWLER).then(2).otherwise(pl.col("visitor") % 2)
         return events.select(
             visitor_id=pl.format(
@@ -212,6 +219,79 @@ class Shop:
         from_home = pl.Series((position == 0) & (random.random(count) < 0.3))
         page = pl.format("/{}/{}/{}", *map(pl.lit, parts))
         return pl.select(pl.when(from_home).then(pl.lit("/")).otherwise(page)).to_series()
+
+
+class TrackedShop(Shop):
+    """The same personas as a real tracker reports them. It is what the demo shows.
+
+    Half of the visits bounce. The tracker adds events of its own and fires some tags twice, a
+    server reports the orders of those who log in, and a phone that was offline sends a late batch.
+    """
+
+    shares = (0.5, *(share * 5 / 7 for share in Shop.shares[_BOUNCER + 1 :]))
+
+    @override
+    def _as_sent(self, events: pl.DataFrame, random: np.random.Generator) -> pl.DataFrame:
+        is_order = pl.col("event") == "purchase"
+        browsing, orders = events.filter(~is_order), events.filter(is_order)
+        parts = [browsing, *_automatic_events(browsing, random), *_checkouts(orders, random)]
+        events = pl.concat(parts, how="diagonal")
+        twice = _some(events.filter(pl.col("event").is_in(["page_view", "purchase"])), 0.15, random)
+        events = pl.concat([events, _followed_by(twice, pl.col("event"), SECOND // 5)])
+
+        sent = super()._as_sent(events, random).hstack(events.select("user_id", "order_id"))
+        from_server = events["url"].is_null()
+        return sent.with_columns(
+            pl.when(~from_server).then(pl.col("visitor_id", "user_agent")),
+            arrival=pl.max_horizontal("arrival", _back_online(events, random)),
+        )
+
+
+def _some(rows: pl.DataFrame, share: float, random: np.random.Generator) -> pl.DataFrame:
+    return rows.filter(random.random(len(rows)) < share)
+
+
+def _followed_by(events: pl.DataFrame, name: str | pl.Expr, after: int | pl.Expr) -> pl.DataFrame:
+    """For each event, another on the same page, `after` so many microseconds."""
+    named = pl.lit(name) if isinstance(name, str) else name
+    return events.with_columns(time=pl.col("time") + after, event=named)
+
+
+def _automatic_events(browsing: pl.DataFrame, random: np.random.Generator) -> list[pl.DataFrame]:
+    views = browsing.filter(event="page_view")
+    entries = views.filter(pl.col("time") == pl.col("start"))
+    views = views.with_columns(referrer=pl.lit(None, pl.String))
+    return [
+        _followed_by(entries, "session_start", 0),
+        _followed_by(_some(views, 0.4, random), "scroll", pl.col("pause") // 2),
+        _followed_by(views.filter(remaining=0), "page_leave", pl.col("pause")),
+    ]
+
+
+def _checkouts(orders: pl.DataFrame, random: np.random.Generator) -> list[pl.DataFrame]:
+    """The events of each order. A guest's is sent by the browser, and a member's by the server."""
+    is_member = pl.Series(random.random(len(orders)) < 0.3)
+    orders = orders.with_columns(user_id=pl.when(is_member).then(pl.format("u{}", "visitor")))
+    unpaid = orders.drop("value")
+    paid = orders.with_columns(
+        url=pl.when(~is_member).then("url"), order_id=pl.format("o{}", pl.col("time") // 1000)
+    )
+    return [
+        _followed_by(unpaid.drop("user_id"), "page_view", 0),
+        _followed_by(unpaid.filter(is_member), "identify", 10 * SECOND),
+        _followed_by(paid, "purchase", 30 * SECOND),
+    ]
+
+
+def _back_online(events: pl.DataFrame, random: np.random.Generator) -> pl.Series:
+    """When each event is sent if its phone lost the signal after the first page, or else null."""
+    starts, visit = np.unique(events["start"].to_numpy(), return_inverse=True)
+    is_offline = pl.Series(random.random(len(starts)) < 0.04)[visit]
+    delay = pl.Series(random.exponential(10 * MINUTE, len(starts)).astype(np.int64))[visit]
+    is_from_phone = (pl.col("visitor") % 2 == _PHONE) & pl.col("url").is_not_null()
+    is_held = is_from_phone & is_offline & (pl.col("time") > pl.col("start"))
+    visit_end = pl.col("time").max().over("start")
+    return events.select(pl.when(is_held).then(visit_end + delay)).to_series()
 
 
 def json_lines(events: pl.DataFrame) -> bytes:

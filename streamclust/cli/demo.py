@@ -43,11 +43,11 @@ def demo(
     from streamclust.daemon import demo as shop_demo
     from streamclust.errors import UserError
     from streamclust.replay.run import ReplayOptions
-    from streamclust.shop import Shop
+    from streamclust.shop import TrackedShop
 
     if (live and not write) or (serve and write):
         raise UserError("--live goes with --write, and --serve goes without it")
-    shop = Shop(sessions, seed, drift_after=sessions // 2 if drift else None)
+    shop = TrackedShop(sessions, seed, drift_after=sessions // 2 if drift else None)
     settings = shop_demo.with_shop_features(settings)
     if write:
         shop_demo.write_events(shop, write, live)

@@ -26,7 +26,7 @@ _LIVE_SESSIONS_PER_DAY = 100_000  # Enough that something happens every second.
 
 
 def with_shop_features(settings: Settings) -> Settings:
-    """The shop's counters and outcome, unless the user has set features of their own."""
+    """The shop's counters, unless the user has set features of their own."""
     if "features" in settings.model_fields_set:
         return settings
     return settings.model_copy(update={"features": load_settings(base=SETTINGS).features})

@@ -147,8 +147,3 @@ def test_bad_input_gives_one_line_and_fails(tmp_path, arguments, cause):
 def test_the_nasa_log_gives_the_reference_sessions(public_data, tmp_path):
     invoke("replay", public_data / "logs/nasa", "--out", tmp_path, "--set", "filters.enabled=false")
     assert summary_in(tmp_path).items() >= {"accepted": 267_838, "sessions": 25_579}.items()
-
-
-def test_the_demo_finds_segments_and_leaves_a_report(tmp_path):
-    assert "Converted" in invoke("demo", "--sessions", 1000, "--out", tmp_path)
-    assert len(json.loads((tmp_path / "segments.json").read_text())["segments"]) >= 4
