@@ -78,10 +78,11 @@ def test_a_daemons_figures_are_all_of_the_sessions_that_its_model_saw(page, tmp_
     described = service.model.describe()
     send(service, clicks(service, "ada", "/"))
     service.engine.learner.learn(service.engine.shard.close_all())
-    assert service.engine.summary()["sessions"] > described["sessions"]
+    ended = service.engine.summary()["sessions"]
     show(page, service, tmp_path)
     expect(page.locator(".figures dd").first).to_have_text(f"{described['sessions']:,}")
     expect(page.locator("#coverage")).to_contain_text(moment(described["period"]["end"]))
+    expect(page.locator("#coverage")).to_contain_text(f"In all, {ended:,} have ended")
     expect(page.locator("#dropped")).to_contain_text("That is all the input so far")
 
 
