@@ -93,7 +93,8 @@ def _widened(rows: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def _update_defaults(settings: Stored) -> None:
     """Keep a Kafka snapshot's settings from looking changed where only a default or a shape did."""
-    del settings["filters.static_extensions"], settings["pages.view_events"]
+    for key in ("filters.static_extensions", "pages.view_events", "input.trusted_proxies"):
+        del settings[key]
     for rule in (settings["features.outcome"], *settings["features.counters"].values()):
         rule["category"] = []
 
