@@ -15,7 +15,7 @@ ID_ROLES = ("visitor", "distinct_id", "user_id", "event_id")
 # What sites send for someone whom they don't know. Most are among the ids that PostHog forbids.
 _PLACEHOLDERS = Words(
     (
-        *("anonymous", "anon", "guest", "unknown", "not_authenticated", "false", "true"),
+        *("anonymous", "guest", "unknown", "not_authenticated", "false", "true"),
         *("distinct_id", "distinctid", "id", "email"),
     )
 )
