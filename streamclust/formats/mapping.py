@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamclust.columns.strings import Strings
-from streamclust.columns.text import either, only
+from streamclust.columns.text import either, has_text, only
 from streamclust.formats.catalog import FORMATS
 from streamclust.formats.catalog.trackers import EMBEDDED
 from streamclust.formats.catalog.usual import USUAL, Format, plain_name
@@ -87,32 +87,49 @@ def field_map_for(
     for index in sorted({default, *dict(marks)}):
         for role in USUAL:
             tried = _candidates(settings, FORMATS[index], role)
-            if (
-                role == "time"
-            ):  # If a table has a time column, a row must not fall back on its date.
-                days = {each.key for each in _candidates(settings, FORMATS[index], "day")}
-                if any(each.key in headed - days for each in tried):
-                    tried = [each for each in tried if each.key not in days]
+            if role == "time":
+                tried = _without_dates(tried, _candidates(settings, FORMATS[index], "day"), headed)
             if found := {(each.key, each.conditions): each for each in tried if each.key in keys}:
                 choices.setdefault(role, {})[index] = list(found.values())
     return FieldMap(default, marks, choices)
 
 
+def _without_dates(
+    times: list[Candidate], dates: list[Candidate], headed: set[str]
+) -> list[Candidate]:
+    """If a table has a time column, a row that lacks a time must not fall back on its date."""
+    date_keys = {each.key for each in dates}
+    exact = [each for each in times if each.key not in date_keys]
+    return exact if any(each.key in headed for each in exact) else times
+
+
 def pick(settings: InputSettings, reader: Reader, fields: Fields, size: int) -> Picked:
     """For each role, the first of its fields that has a value, in each of `size` records."""
     field_map = field_map_for(settings, frozenset(fields), () if reader.is_keyed else reader.names)
-    format_of = np.full(size, field_map.default, np.int8)
-    for form, mark in reversed(field_map.marks):
-        format_of[mark.is_present(fields)] = form
-    forms = [field_map.default]
-    if field_map.marks:
-        forms = np.flatnonzero(np.bincount(format_of)).tolist()
+    format_of, forms = _formats(field_map, fields, size)
     columns: dict[str, Strings] = {}
     for role, by_format in field_map.choices.items():
-        for form in forms:
-            for candidate in by_format.get(form, ()):
-                column = candidate.text(fields)
-                column = without_placeholders(column) if role in ID_ROLES else column
-                column = only(column, format_of == form) if len(forms) > 1 else column
-                columns[role] = either(columns[role], column) if role in columns else column
+        tried = [(form, candidate) for form in forms for candidate in by_format.get(form, ())]
+        for form, candidate in tried:
+            found = columns.get(role)
+            if found and (found.end > found.start).all():
+                break
+            column = candidate.text(fields)
+            column = without_placeholders(column) if role in ID_ROLES else column
+            column = only(column, format_of == form) if len(forms) > 1 else column
+            columns[role] = either(found, column) if found and has_text(found) else column
     return Picked(columns, field_map, format_of)
+
+
+def _formats(field_map: FieldMap, fields: Fields, size: int) -> tuple[NDArray[np.int8], list[int]]:
+    """The format of each record, and the list of those that occur."""
+    format_of, forms = np.full(size, field_map.default, np.int8), set()
+    is_open = np.ones(size, np.bool_)
+    for form, mark in field_map.marks:
+        if (rows := mark.is_present(fields) & is_open).any():
+            format_of[rows] = form
+            forms.add(form)
+            is_open ^= rows
+            if not is_open.any():
+                return format_of, sorted(forms)
+    return format_of, sorted({*forms, field_map.default})

@@ -39,8 +39,7 @@ class Visitors:
         """The visitor is the first identifier that a record has. `columns` are by role."""
         blank = Strings.blank(size)
         device = without_zero(columns.get("visitor", blank))
-        user = without_zero(columns.get("user_id", blank))
-        person = user
+        user = person = without_zero(columns.get("user_id", blank))
         if "distinct_id" in columns:
             anonymous, named = _distinct_ids(columns, device)
             user = _first(user, named) if self._detects_user else user

@@ -30,7 +30,7 @@ EXAMPLES = {
     },
     "Segment": {
         **{"anonymousId": "v", "userId": "u", "messageId": "e", "type": "track", "event": "buy"},
-        **{"timestamp": LATER, "receivedAt": TIME, "context": {"page": {"url": URL}}},
+        **{"timestamp": TIME, "receivedAt": LATER, "context": {"page": {"url": URL}}},
     },
     "Snowplow": {
         **{"domain_userid": "v", "network_userid": "n", "event_id": "e", "page_url": URL},
