@@ -112,7 +112,7 @@ class Replay:
         self._sessions_file = options.out / f"sessions.{settings.output.format}"
         self._rejections = Rejections()
         # What the outputs cover: records by what became of them, sessions summed up, and the number
-        # of sessions that earlier runs wrote without summing them up.
+        # of sessions that were written without being summed up.
         self._tally, self._totals, self._uncounted = Counter[str](), Totals(), 0
 
     def run(self, progress: Progress) -> ReplayResult:
@@ -168,7 +168,10 @@ class Replay:
                 tables = map_in_order(self._table, one_ahead(closed))
             for table, labelled in tables:
                 sink.write(SESSIONS, [table])
-                self._totals.add_labelled(labelled, traits)
+                if options.sessions_only and not self._folder:  # No report will need the totals.
+                    self._uncounted += len(table)
+                else:
+                    self._totals.add_labelled(labelled, traits)
         self._tally.update(self._engine.tally())
         self._tally.subtract(before)
 
