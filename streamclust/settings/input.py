@@ -25,7 +25,10 @@ def encoding_name(text: str) -> str:
     return codecs.lookup(text).name.removesuffix("-sig")
 
 
-FORMATS = ("auto", "json", "combined", "w3c", "alb", "elb", "cloudfront", "snowplow", "csv", "tsv")
+FORMATS = (
+    *("auto", "json", "combined", "w3c", "alb", "elb", "cloudfront", "cloudfront_realtime"),
+    *("envoy", "istio", "haproxy", "proxy_manager", "snowplow", "csv", "tsv"),
+)
 
 
 def _format(text: str) -> str:
@@ -63,8 +66,10 @@ class InputSettings(Section):
     """
 
     format: Annotated[str, AfterValidator(_format)] = "auto"
-    """`json`, `combined` (also Common), `w3c`, `alb`, `elb`, `cloudfront`, `snowplow`, `csv` or
-    `tsv`; or an nginx `log_format` string, an Apache `LogFormat` string or a `#Fields:` line."""
+    """`json`, `combined` (also Common), `w3c`, `alb`, `elb`, `cloudfront`, `cloudfront_realtime`,
+    `envoy`, `istio`, `haproxy`, `proxy_manager`, `snowplow`, `csv` or `tsv`; or an nginx
+    `log_format` string, an Apache `LogFormat` string or a `#Fields:` line. A log's format also
+    applies to lines within a shipper's envelopes."""
 
     encoding: Annotated[str, AfterValidator(encoding_name)] = UTF8
     """The encoding of text files, such as `utf-16` or `windows-1252`. Kafka values are always
@@ -150,4 +155,5 @@ class InputSettings(Section):
     proxies."""
 
     schema_registry: Annotated[SecretStr, AfterValidator(_http_url)] | None = None
-    """The URL of the schema registry for Avro values, with `user:password@` if it needs them."""
+    """The URL of the schema registry for values in Avro, JSON Schema or Protobuf, with
+    `user:password@` if it needs them."""
