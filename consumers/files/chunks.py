@@ -17,7 +17,6 @@ from consumers.files.signatures import refuse_binary, wide_encoding
 from consumers.files.transcoding import Transcoder
 from streamclust.columns.arrays import Bytes, Ints
 from streamclust.columns.scan import HASH
-from streamclust.columns.strings import Strings
 from streamclust.columns.text import invalid_rows, percent_encoded
 from streamclust.errors import UserError
 from streamclust.formats.catalog import FORMATS
@@ -25,6 +24,7 @@ from streamclust.formats.catalog.servers import IIS_FIELDS
 from streamclust.formats.catalog.usual import plain_name
 from streamclust.formats.decoder import Decoder
 from streamclust.formats.detect import FIELDS_DIRECTIVE, Layout, detect, named_reader
+from streamclust.formats.envelopes.decoder import decoder_for
 from streamclust.formats.events import Events, Rejection
 from streamclust.formats.fields.ids import ID_ROLES, is_rounded, without_zero_fraction
 from streamclust.formats.mapping import candidates, wanted_fields
@@ -110,8 +110,8 @@ class Chunk:
         if self.decoder.reader.is_log or self.encoding_noted.locked():
             return
         numbers = [each.record for each in rejected if each.reason == "malformed"]
-        data, start, end, number = self.records.take(self.numbers.searchsorted(numbers))
-        invalid = number[invalid_rows(Strings(data, start, end))]
+        malformed = self.records.take(self.numbers.searchsorted(np.unique(numbers)))
+        invalid = malformed.number[invalid_rows(malformed.text)]
         if len(invalid) and self.encoding_noted.acquire(blocking=False):
             encoding = self.decoder.settings.encoding
             log.info(
@@ -265,7 +265,7 @@ class Chunker:
             self._refuse_another_encoding()
         self.offset = len(head) - len(content)
         if layout.reader:
-            self._decoder = Decoder(layout.reader, self.settings)
+            self._decoder = decoder_for(layout.reader, self.settings)
         return layout
 
     def _sections(

@@ -11,8 +11,8 @@ from consumers.files.chunks import HEAD_BYTES, Chunk, Position, digest
 from consumers.files.decompress import CutOffError, Source
 from consumers.files.parquet_rows import open_parquet, read_batches
 from streamclust.errors import NoEventsError
-from streamclust.formats.decoder import Decoder
-from streamclust.formats.detect import named_reader, unknown_columns
+from streamclust.formats.detect import unknown_columns
+from streamclust.formats.envelopes.decoder import named_decoder
 from streamclust.formats.values import frame_records, wanted_columns
 from streamclust.settings.input import InputSettings
 
@@ -26,7 +26,7 @@ def cut_parquet(
     tail = digest(file.read())
     resume = max((offset for offset, *marks in known if marks[:2] == [head, tail]), default=0)
     size = round(source.size * source.weight)
-    decoder, done = Decoder(named_reader("json", settings), settings), 0
+    decoder, done = named_decoder("json", settings), 0
     try:
         table = open_parquet(file)
         names, rows = table.schema_arrow.names, table.metadata.num_rows

@@ -14,8 +14,9 @@ import numpy as np
 from consumers.files.chunks import Chunk, Chunker, Position
 from consumers.files.decompress import Source, read_blocks, seekable
 from streamclust.errors import NoEventsError, UserError
-from streamclust.formats.decoder import Decoder, ambiguity
+from streamclust.formats.decoder import ambiguity
 from streamclust.formats.detect import listed
+from streamclust.formats.envelopes.decoder import decoder_for
 from streamclust.formats.fields.times import DATE_ORDERS, INVALID, parse_spelled
 from streamclust.formats.tables import PARQUET_MAGIC
 from streamclust.settings.input import InputSettings
@@ -68,7 +69,7 @@ def _with_date_order(
             date_order = _date_order(source, chunk)
         if date_order not in (None, settings.date_order):
             ordered = settings.model_copy(update={"date_order": date_order})
-            chunk = replace(chunk, decoder=Decoder(chunk.decoder.reader, ordered))
+            chunk = replace(chunk, decoder=decoder_for(chunk.decoder.reader, ordered))
         yield chunk
 
 

@@ -28,18 +28,19 @@ def send_chunks(
     """Send the records, and return the counts of "sent", "malformed" and "too_large" ones.
 
     Malformed records are sent too, with no key, so they count as "sent" as well. Those that are too
-    large are not sent.
+    large are not sent. A batch is sent whole, with the key and at the time of its first event.
     """
     counts: Counter[str] = Counter()
     pace = Pace(speed)
     for chunk in filter(len, chunks):
         events, values = chunk.decode(), np.array(chunk.values(), object)
         fits = np.fromiter(map(len, values), np.int64, len(values)) <= MAX_RECORD_BYTES
-        rows = np.searchsorted(chunk.numbers, events.record)
+        numbers, firsts = np.unique(events.record, return_index=True)
+        rows = np.searchsorted(chunk.numbers, numbers)
         malformed = np.delete(values, np.union1d(rows, np.flatnonzero(~fits)))
         counts.update(sent=int(fits.sum()), too_large=int((~fits).sum()), malformed=len(malformed))
-        good = fits[rows]
-        values, keys = values[rows[good]], events.visitor.take(good)
+        good = firsts[fits[rows]]
+        values, keys = values[rows[fits[rows]]], events.visitor.take(good)
         for due in pace.slices(events.time[good]):
             writer.send(Batch(topic, values[due].tolist(), keys.take(due)))
             writer.flush()

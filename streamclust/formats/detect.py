@@ -7,7 +7,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from streamclust.errors import NoEventsError, UserError
-from streamclust.formats.catalog.servers import CLOUDFRONT_COLUMNS, IIS_FIELDS, LOG_FORMATS
+from streamclust.formats.catalog.servers import (
+    CLOUDFRONT_COLUMNS,
+    IIS_FIELDS,
+    LOG_FORMATS,
+    PROXY_FORMATS,
+    REALTIME_COLUMNS,
+    REALTIME_FIRST_FIELDS,
+    SHORTER_FORMATS,
+)
 from streamclust.formats.catalog.trackers import SNOWPLOW_COLUMNS
 from streamclust.formats.catalog.usual import plain_name
 from streamclust.formats.mapping import configured_fields, wanted_fields
@@ -15,28 +23,19 @@ from streamclust.formats.readers.access_log import AccessLogReader
 from streamclust.formats.readers.cells import Reader
 from streamclust.formats.readers.delimited import DelimitedReader
 from streamclust.formats.readers.json_objects import JsonReader
+from streamclust.formats.readers.proxies import HaproxyReader, ProxyReader
 from streamclust.formats.readers.template import log_format_reader, separated_reader
-from streamclust.formats.records import LineCutter, ObjectCutter
+from streamclust.formats.records import LineCutter, ObjectCutter, RawRecords
+from streamclust.formats.shapes import LINE_SHAPES, UNKNOWN, line_format, rows_by_format
 from streamclust.formats.tables import SEPARATORS, find_header, newline_of
 from streamclust.settings.input import InputSettings
 
 FIELDS_DIRECTIVE = "#Fields:"
 
-# How a line of each format begins.
-LINE_SHAPES = {
-    "json": re.compile(rb'\s*\{\s*"'),
-    "alb": re.compile(rb"\w+ \d{4}-\d\d-\d\dT\S+ \S+ \S+:\d+ "),
-    "elb": re.compile(rb"\d{4}-\d\d-\d\dT\S+ \S+ \S+:\d+ "),
-    "cloudfront": re.compile(rb"\d{4}-\d\d-\d\d\t[\d:]{8}\t[A-Z]{3}\d[^\t]*\t\d+\t"),
-    "snowplow": re.compile(rb"[^\t]*\t\w+\t[^\t]*\t\d{4}-\d\d-\d\d [^\t]+\t(?:[^\t]*\t){123}"),
-    IIS_FIELDS: re.compile(
-        rb"\d{4}-\d\d-\d\d [\d:]{8} \S+ [A-Z]+ \S+ \S+ \d+( \S+){4}( \d+){4}\s*$"
-    ),
-    "combined": re.compile(rb'[^\t]{5,1000}? \[\d[^\]]{15,40}\] "'),
-}
 # Tab-separated formats that come without a header.
 TAB_FORMATS = {
     "cloudfront": ("CloudFront log", CLOUDFRONT_COLUMNS),
+    "cloudfront_realtime": ("CloudFront real-time log", REALTIME_COLUMNS),
     "snowplow": ("Snowplow enriched TSV", SNOWPLOW_COLUMNS),
 }
 _W3C_DIRECTIVES = (b"#Fields:", b"#Software:", b"#Version:")
@@ -56,6 +55,9 @@ def detect(head: bytes, settings: InputSettings) -> Layout:
     """The layout of the file that begins with `head`. The caller adds its name to any error."""
     newline = newline_of(head)
     name = _name_of(head, newline, settings) if settings.format == "auto" else settings.format
+    if line_format(settings) and "json" in _shapes([head.lstrip()[:100]], settings):
+        named_reader(name, settings)  # Fails now if the settings don't fit it.
+        name = "json"  # The lines of that format are in envelopes.
     if name == "json" and _is_document(head):
         return Layout(ObjectCutter(), named_reader(name, settings))
     if name not in ("csv", "tsv"):
@@ -86,14 +88,22 @@ def named_reader(name: str, settings: InputSettings) -> Reader:
         return JsonReader(wanted_fields(settings))
     if name == "combined":
         return _checked(AccessLogReader(), settings)
+    if name == "haproxy":
+        return _checked(ProxyReader(HaproxyReader()), settings)
     if name in TAB_FORMATS:
         description, fields = TAB_FORMATS[name]
-        return _checked(separated_reader(description, fields.split(), "\t", wanted), settings)
+        reader = separated_reader(description, fields.split(), "\t", wanted)
+        if name == "cloudfront_realtime":
+            first_fields = REALTIME_FIRST_FIELDS.split()[1:]
+            reader.fallback = separated_reader(description, first_fields, "\t", wanted)
+        return _checked(reader, settings)
     if name.startswith(FIELDS_DIRECTIVE):
-        separator = "\t" if "\t" in name or "x-edge-location" in name else " "
         names = name.removeprefix(FIELDS_DIRECTIVE).split() or ["-"]
-        reader = separated_reader(f"W3C log of {len(names)} fields", names, separator, wanted)
-        reader.stands_alone = name in (settings.format, IIS_FIELDS)
+        is_realtime = names[0] == "timestamp" and "c-ip" in names
+        separator = "\t" if "\t" in name or "x-edge-location" in name or is_realtime else " "
+        kind = "CloudFront real-time" if is_realtime else "W3C"
+        reader = separated_reader(f"{kind} log of {len(names)} fields", names, separator, wanted)
+        reader.stands_alone = name == settings.format or name in LINE_SHAPES
         if name != IIS_FIELDS and separator == " ":
             # Where logs were joined or cut, lines may have lost the header that they belong to.
             reader.fallback = separated_reader(
@@ -101,7 +111,10 @@ def named_reader(name: str, settings: InputSettings) -> Reader:
             )
         return _checked(reader, settings)
     description, template = LOG_FORMATS.get(name, ("log of input.format", name))
-    return _checked(log_format_reader(description, template, wanted), settings)
+    reader = log_format_reader(description, template, wanted)
+    if name in SHORTER_FORMATS:
+        reader.fallback = log_format_reader(description, SHORTER_FORMATS[name], wanted)
+    return _checked(ProxyReader(reader) if name in PROXY_FORMATS else reader, settings)
 
 
 def _wanted(settings: InputSettings) -> set[str]:
@@ -140,8 +153,8 @@ def _name_of(head: bytes, newline: str, settings: InputSettings) -> str:
     lines = list(filter(bytes.strip, head.split(newline.encode(), _SAMPLE_LINES)[:_SAMPLE_LINES]))
     if any(line.startswith(_W3C_DIRECTIVES) for line in lines):
         return "w3c"
-    name, share = _commonest_shape(lines)
-    if share == 1 or (name == "json" and share > 0.5):
+    name, share = _commonest_shape(lines, settings)
+    if share == 1 or (name == "json" and share >= 0.5):
         return name
     # A table may hold log lines in a column, and most lines of a log may be noise.
     wanted = _wanted(settings)
@@ -149,14 +162,21 @@ def _name_of(head: bytes, newline: str, settings: InputSettings) -> str:
     known = wanted.intersection(map(plain_name, header.names)) if header else ()
     if len(known) >= 2 and head.lstrip()[:1] != b"{":
         return "csv"
-    name, share = _commonest_shape(head.split(newline.encode()))
+    name, share = _commonest_shape(head.split(newline.encode()), settings)
     return name if share else "csv"
 
 
-def _commonest_shape(lines: list[bytes]) -> tuple[str, float]:
-    counts = {name: sum(map(bool, map(shape.match, lines))) for name, shape in LINE_SHAPES.items()}
+def _commonest_shape(lines: list[bytes], settings: InputSettings) -> tuple[str, float]:
+    counts = _shapes(lines, settings) | {UNKNOWN: 0}
     name = max(counts, key=counts.__getitem__)
     return name, counts[name] / max(len(lines), 1)
+
+
+def _shapes(lines: list[bytes], settings: InputSettings) -> dict[str, int]:
+    """How many of the lines each format has. A brace alone doesn't make a line JSON here."""
+    lines = [line for line in lines if not re.match(rb'\{(?!\s*")', line)]
+    found = rows_by_format(RawRecords.of(lines).text, settings)
+    return {name: len(rows) for name, rows in found.items()}
 
 
 def _is_document(head: bytes) -> bool:

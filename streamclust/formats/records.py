@@ -30,6 +30,7 @@ from streamclust.columns.scan import (
 from streamclust.columns.strings import Strings
 
 MAX_RECORD_BYTES = 1 << 20
+TOO_LONG = f"over {MAX_RECORD_BYTES >> 20} MiB long"
 MAX_DEPTH = 128  # Of nested JSON.
 
 _UNFINISHED = -1
@@ -51,6 +52,11 @@ class RawRecords(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.start)
+
+    @property
+    def text(self) -> Strings:
+        """The records as a column, which need not be UTF-8."""
+        return Strings(self.data, self.start, self.end)
 
     def take(self, rows: NDArray[Any] | slice) -> RawRecords:
         return RawRecords(self.data, self.start[rows], self.end[rows], self.number[rows])

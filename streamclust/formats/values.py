@@ -1,27 +1,25 @@
 """Events from values that come one by one, as from Kafka, and from data frames."""
 
 import io
-from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import lru_cache
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
 from streamclust.columns.packed import Packed
-from streamclust.columns.scan import OPEN_BRACE
-from streamclust.errors import UserError
+from streamclust.formats.catalog.shippers import CONTENTS
 from streamclust.formats.catalog.usual import USUAL, plain_name
 from streamclust.formats.decoder import Decoder
-from streamclust.formats.detect import LINE_SHAPES, named_reader
+from streamclust.formats.detect import named_reader
+from streamclust.formats.envelopes.decoder import merge_events, named_decoder
 from streamclust.formats.events import Events, Rejection
 from streamclust.formats.mapping import wanted_fields
 from streamclust.formats.records import LineCutter, RawRecords
+from streamclust.formats.shapes import first_bytes, line_format, rows_by_format
 from streamclust.settings.input import InputSettings
 
-_NO_REGISTRY = "begins with a zero byte, like Avro; for that, set input.schema_registry"
+_NO_REGISTRY = "begins with a zero byte, as if it had a schema; for that, set input.schema_registry"
 
 
 class ValueDecoder:
@@ -36,68 +34,51 @@ class ValueDecoder:
     def __init__(self, settings: InputSettings) -> None:
         self._settings = settings
         self._registry = None
-        # Rows that need a header are sent to Kafka as JSON, so those formats don't apply here.
-        self._format = "auto" if settings.format in ("csv", "tsv", "w3c") else settings.format
-        if self._format != "auto":
-            named_reader(self._format, settings)  # Fails now if the settings don't fit it.
+        if name := line_format(settings):
+            named_reader(name, settings)  # Fails now if the settings don't fit it.
         if settings.schema_registry:
-            from streamclust.formats.avro import registry_at
+            from streamclust.formats.registry.framing import registry_at
 
             self._registry = registry_at(settings.schema_registry.get_secret_value())
 
     def decode(self, values: Packed | Sequence[bytes | None]) -> Events:
         """The events of `values`. `Events.record` is the index in `values`."""
         groups, rejected = self.group(values)
-        batches = [decoder.decode(records) for decoder, records in groups]
-        events = batches[0] if len(batches) == 1 else Events.merge(batches)
-        events.rejected[:] = sorted(events.rejected + rejected)
-        return events
+        return merge_events([decoder.decode(records) for decoder, records in groups], rejected)
 
     def group(
         self, values: Packed | Sequence[bytes | None]
     ) -> tuple[list[tuple[Decoder, RawRecords]], list[Rejection]]:
         """The values grouped by format, each group with its decoder, and the rejected ones."""
-        records = RawRecords.of(values)
-        data = records.data
-        if not len(data) or (data.take(records.start, mode="clip") == OPEN_BRACE).all():
-            return [(_decoder(self._format_of(b"{"), self._settings), records)], []
-        rows: dict[str, list[int]] = defaultdict(list)
-        readable, rejected = records.to_list(), []
-        for row, value in enumerate(readable):
-            if value[:1] == b"\0":
-                outcome = self._registry.as_json(value) if self._registry else _NO_REGISTRY
-                if isinstance(outcome, str):
-                    rejected.append(Rejection(row, "malformed", outcome))
-                    continue
-                readable[row] = outcome
-            rows[self._format_of(readable[row])].append(row)
-        records = RawRecords.of(readable) if self._registry else records
+        records, rejected = self._unframed(RawRecords.of(values))
+        found = rows_by_format(records.text, self._settings, or_else="json")
+        if self._settings.format == "json" or not found:
+            return [(named_decoder("json", self._settings), records)], rejected
         return [
-            (_decoder(name, self._settings), records.take(np.array(chosen, np.int64)))
-            for name, chosen in (rows or {"json": []}).items()
+            (named_decoder(name, self._settings), records.take(rows) if len(found) > 1 else records)
+            for name, rows in found.items()
         ], rejected
 
-    def _format_of(self, value: bytes) -> str:
-        if value[:1] == b"{" and not self._format.startswith("{"):
-            return "json"
-        if self._format != "auto":
-            return self._format
-        for name, shape in LINE_SHAPES.items():
-            if shape.match(value):
-                return name
-        return "json"
-
-
-@lru_cache(maxsize=64)
-def _decoder(name: str, settings: InputSettings) -> Decoder:
-    with suppress(UserError):  # If the format lacks a configured field, reject its values as JSON.
-        return Decoder(named_reader(name, settings), settings)
-    return Decoder(named_reader("json", settings), settings)
+    def _unframed(self, records: RawRecords) -> tuple[RawRecords, list[Rejection]]:
+        """The records, with JSON in place of those that a schema registry's serializer wrote."""
+        framed = np.flatnonzero(first_bytes(records.text) == 0).tolist()
+        if not framed:
+            return records, []
+        values, rejected = records.to_list(), []
+        for row in framed:
+            if self._registry is None:
+                rejected.append(Rejection(row, "malformed", _NO_REGISTRY))
+            elif isinstance(outcome := self._registry.as_json(values[row], row), bytes):
+                values[row] = outcome
+            else:
+                rejected.append(outcome)
+        kept = np.delete(records.number, [each.record for each in rejected])
+        return RawRecords.of(values).take(kept), rejected
 
 
 def events_from_frame(frame: pl.DataFrame, settings: InputSettings) -> Events:
     """The events of a frame with a row for each. `Events.record` is the row's index."""
-    return _decoder("json", settings).decode(frame_records(frame, settings))
+    return named_decoder("json", settings).decode(frame_records(frame, settings))
 
 
 def wanted_columns(names: Sequence[str], settings: InputSettings) -> dict[str, str]:
@@ -105,6 +86,8 @@ def wanted_columns(names: Sequence[str], settings: InputSettings) -> dict[str, s
     paths = wanted_fields(settings)[::-1]  # So that the first spelling of a name wins.
     known = {plain_name(name): name for name in (*(path.split(".")[0] for path in paths), *paths)}
     chosen = {plain_name(name): name for name in reversed(names)}
+    if chosen.keys().isdisjoint(map(plain_name, f"{USUAL['page']} {USUAL['event']}".split())):
+        known |= {plain_name(key): key for key, _ in CONTENTS}  # The rows may be envelopes.
     return {name: known[plain] for plain, name in chosen.items() if plain in known}
 
 

@@ -115,7 +115,12 @@ def test_a_bad_value_costs_only_itself():
     events = decode(*values, click(timestamp="soon"), click(url=None), click("c"))
     assert (events.visitor.to_list(), events.record.tolist()) == (["a", "b", "c"], [0, 3, 11])
     broken = dict.fromkeys([1, 4, 5, 6, 7, 8], "malformed")
-    assert reasons_of(events) == broken | {2: "empty", 9: "bad_time", 10: "missing_field"}
+    assert reasons_of(events) == broken | {
+        2: "empty",
+        5: "empty",
+        9: "bad_time",
+        10: "missing_field",
+    }
 
 
 def test_a_rejection_does_not_repeat_a_query():

@@ -2,6 +2,7 @@
 
 - `cells`: the `Reader` base class and `Cells`, its result.
 - `json_objects`, `delimited`, `access_log`, `template`: a reader for each syntax.
+- `proxies`: HAProxy's syntax, and the lines in which a load balancer logs no HTTP request.
 - `missing`: the texts, such as "null" and "-", that stand for a missing value.
 
 They import `formats.catalog`, `formats.records`, `columns` and `errors`.

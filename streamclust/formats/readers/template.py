@@ -155,7 +155,11 @@ def _next_text(data: Bytes, start: int, end: int, texts: Strings, index: int, is
             word_end = find(data, at, end, SPACE)
             while find(data, at + 1, word_end, COLON) < word_end:
                 at = find(data, at + 1, word_end, COLON)
-        if is_list and byte == SPACE and at > start and peek(data, at - 1, end) == COMMA:
-            continue
+        if is_list and byte == SPACE and at > start:
+            if peek(data, at - 1, end) == COMMA:
+                continue
+            if is_single and peek(data, at + 1, end) == COLON and peek(data, at + 2, end) == SPACE:
+                at += 2  # Nginx puts " : " between the upstreams of an internal redirect.
+                continue
         if is_single or _has_text(data, at, end, texts, index):
             return at

@@ -130,7 +130,7 @@ def test_a_file_without_records_gives_nothing(save, text):
         ("user,ts,url\n".encode("utf-16"), "UTF-8"),
         (lines('{"who": 1, "url": "/"}'), r"no record could be read; line 1: no time.*input\.time"),
         (lines(click(timestamp="soon")), "'soon' is not a time"),
-        (f'{{"batch": [{click()}]}}', "if 'batch' holds the events"),
+        (f'{{"rows": [{click()}]}}', "if 'rows' holds the events"),
     ],
     ids=["prose", "noise", "UTF-16", "no time", "bad time", "wrapped"],
 )
