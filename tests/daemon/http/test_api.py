@@ -100,6 +100,15 @@ def test_assign_gives_what_a_look_up_would_and_learns_nothing(service, client):
     assert assigned.items() <= client.get("/v1/visitors/ada").json().items()
 
 
+def test_assign_opens_envelopes_and_batches(service, client):
+    batch = [{"visitor_id": visitor, "timestamp": 1767607200, "url": "/"} for visitor in ("a", "")]
+    answer = client.post("/v1/assign", json={"events": [{"payload": {"batch": batch}}]}).json()
+    assert [each["visitor_id"] for each in answer["assignments"]] == ["a"]
+    assert [(each["event"], each["reason"]) for each in answer["rejected"]] == [
+        (0, "missing_field")
+    ]
+
+
 def test_assign_accounts_for_every_event(service, client):
     events = [
         *clicks(service, "ada", "/a", "/logo.png"),
