@@ -20,6 +20,8 @@ from streamclust.segments.model import Model
 from streamclust.segments.queries import Visitors, find_visitors
 from streamclust.sessions.batch import ENDINGS, Sessions
 from streamclust.sessions.event_time.watermarks import BEGINNING
+from streamclust.sessions.identities import with_visitors
+from streamclust.sessions.links import links_among
 from streamclust.sessions.open_sessions import OpenSessions
 
 _OPEN = ENDINGS.index("open")
@@ -141,6 +143,7 @@ def assign(engine: Engine, model: Model, events: Events) -> Assigned:
     """Label `events` as if they were all there is. It needs no lock, and changes nothing."""
     clicks, _, dropped = engine.shard.intake.take(events)
     clicks = clicks.take(np.argsort(clicks.rows["time"], kind="stable"))
+    clicks = with_visitors(clicks, links_among(clicks), engine.settings.retention.age)
     shard = engine.shard.new_sessions()
     # A session is closed only by a later one of its visitor, never by another visitor's time.
     batches, changed = shard.advance(clicks, clicks.rows["time"].copy(), BEGINNING)

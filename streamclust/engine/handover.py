@@ -8,8 +8,9 @@ from streamclust.engine.change_feed import ChangeFeed
 from streamclust.engine.inputs import ShardReport
 from streamclust.engine.roles import Engine, LearnerEngine, WorkerEngine
 from streamclust.engine.shard import Shard
-from streamclust.sessions.blocks import rows_by_shard, shard_of
+from streamclust.sessions.blocks import announcement, by_shard, rows_by_shard, shard_of
 from streamclust.sessions.clicks import Clicks
+from streamclust.sessions.identities import Identities
 
 
 def deal_out(whole: Engine, count: int) -> Iterator[WorkerEngine]:
@@ -19,6 +20,12 @@ def deal_out(whole: Engine, count: int) -> Iterator[WorkerEngine]:
     """
     source, sessionizer = whole.shard, whole.shard.sessions.sessionizer
     clicks, delays = sessionizer.open_clicks(), sessionizer.open_delays()
+    identities, waiting = source.identities, source.identities.waiting()
+    shares = list(
+        zip(by_shard(waiting, count), by_shard(identities.links(), count, "user"), strict=True)
+    )
+    undecided = Clicks.concat([waiting, clicks.take(clicks.rows["is_user_only"])])
+    announced = announcement(undecided, count, undecided.rows["time"])
     for number, rows in enumerate(rows_by_shard(clicks, count)):
         engine = WorkerEngine(whole.settings)
         shard, engine.sender_erasures.known_to_all = engine.shard, len(whole.erasures)
@@ -26,6 +33,9 @@ def deal_out(whole: Engine, count: int) -> Iterator[WorkerEngine]:
         shard.watermarks.restore(source.watermarks.to_state())
         shard.erase(whole.erasures.entries)
         shard.sessions.sessionizer.reopen(clicks.take(rows), delays[rows])
+        shard.identities.take_over(*shares[number], identities.decided_before)
+        shard.identities.has_seen_link = identities.has_seen_link
+        shard.holds.announce(announced, source.watermarks.watermark, len(whole.erasures))
         # A fingerprint does not say whose click it was, so every shard gets the newest of them all.
         shard.sessions.seen.absorb(source.sessions.seen, share=1 / count)
         shard.sessions.orders.add(source.sessions.orders.to_state().tolist())
@@ -46,11 +56,12 @@ def as_learner(whole: Engine, shards: int) -> LearnerEngine:
 def as_whole(learner: Engine, workers: Sequence[Engine]) -> Engine:
     """Join the learner's and the workers' engines into one of the role "all".
 
-    Nothing may be on its way: every shard must have taken all its blocks, and the learner all the
-    sessions that the shards have closed.
+    Nothing may be on its way: every shard must have taken all its blocks and forwarded clicks, and
+    the learner all the sessions that the shards have closed.
     """
     feed, shards = ChangeFeed(), [worker.shard for worker in workers]
     whole = _without_sessions(learner, feed)
+    _join_identities([shard.identities for shard in shards], whole.identities)
     whole.sessions.sessionizer.reopen(
         Clicks.concat([shard.sessions.sessionizer.open_clicks() for shard in shards]),
         np.concatenate([shard.sessions.sessionizer.open_delays() for shard in shards]),
@@ -64,6 +75,17 @@ def as_whole(learner: Engine, workers: Sequence[Engine]) -> Engine:
         whole.sessions.orders.add(shard.sessions.orders.to_state().tolist())
         _add_counts(shard, whole)
     return Engine(whole, learner.learner)
+
+
+def _join_identities(parts: Sequence[Identities], whole: Identities) -> None:
+    whole.has_seen_link = any(part.has_seen_link for part in parts)
+    for part in parts if whole.has_seen_link else ():
+        part.begin_linking()
+    whole.take_over(
+        Clicks.concat([part.waiting() for part in parts]),
+        Clicks.concat([part.links() for part in parts]),
+        min(part.decided_before for part in parts),
+    )
 
 
 def _without_sessions(engine: Engine, feed: ChangeFeed | None) -> Shard:

@@ -15,6 +15,7 @@ from streamclust.sessions.blocks import Block
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure
 from streamclust.sessions.event_time.watermarks import BEGINNING, END
+from streamclust.sessions.forwarding import Forwarded
 
 
 class Arrivals(NamedTuple):
@@ -94,7 +95,9 @@ class EndOfInput(NamedTuple):
 
 
 type ShardInput = Arrivals | Routed | CaughtUp | Tick  # What `Shard.step` takes.
-type Input = ShardInput | Ordered | Closed | Model | Reconciled | Erase | EndOfInput | Command
+type Input = (
+    ShardInput | Forwarded | Ordered | Closed | Model | Reconciled | Erase | EndOfInput | Command
+)
 
 
 @dataclass
@@ -105,4 +108,5 @@ class Outputs:
     closed: list[Labelled] = field(default_factory=list)
     changes: list[Labelled] = field(default_factory=list)  # Sessions whose visitor's label changed.
     rejected: list[Rejection] = field(default_factory=list)  # Malformed, or too late.
+    forwarded: list[Clicks] = field(default_factory=list)  # For a worker to send to their shards.
     job: ReconcileJob | None = None  # To be run on any thread, and answered with `Reconciled`.

@@ -4,7 +4,6 @@ An engine reads no clock, socket or file, so equal inputs in equal order give eq
 """
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -25,9 +24,8 @@ from streamclust.engine.inputs import (
     ShardReport,
     Tick,
 )
-from streamclust.engine.shard import Shard
+from streamclust.engine.shard import Sessionized, Shard, WorkerShard
 from streamclust.errors import UserError
-from streamclust.formats.events import Rejection
 from streamclust.segments.learner import Learner, Learnt, unerased
 from streamclust.segments.learner_kinds import FrozenLearner
 from streamclust.segments.model import Model
@@ -35,6 +33,7 @@ from streamclust.segments.reconcile.job import ReconcileJob
 from streamclust.sessions.blocks import Admitted, SenderErasures
 from streamclust.sessions.erasures import Erasure, Erasures
 from streamclust.sessions.event_time.clocks import Clocks
+from streamclust.sessions.forwarding import Forwarded
 from streamclust.settings import Settings
 from streamclust.settings.compatibility import refused_changes
 from streamclust.state.encoding import State
@@ -70,9 +69,11 @@ class Engine:
 
     def step(self, given: Input) -> Outputs:
         if isinstance(given, Arrivals | Routed | CaughtUp | Tick):
-            closed, changed, rejected = self.shard.step(given)
-            return self._outputs(self.learner.learn(closed), changed, rejected)
+            return self._learn(self.shard.step(given))
         match given:
+            case Forwarded():
+                assert isinstance(self.shard, WorkerShard)
+                return self._learn(self.shard.take_forwarded(given))
             case Ordered():
                 return self.step(self.shard.sessionize(given))
             case Closed(sessions):
@@ -91,11 +92,15 @@ class Engine:
             case _:
                 return self._outputs(self.learner.obey(given))
 
-    def _outputs(
-        self, learnt: Learnt, changed: Codes = _NO_SLOTS, rejected: Sequence[Rejection] = ()
-    ) -> Outputs:
+    def _learn(self, sessionized: Sessionized) -> Outputs:
+        closed, changed, rejected, forwarded = sessionized
+        outputs = self._outputs(self.learner.learn(closed), changed)
+        outputs.rejected, outputs.forwarded = list(rejected), list(forwarded)
+        return outputs
+
+    def _outputs(self, learnt: Learnt, changed: Codes = _NO_SLOTS) -> Outputs:
         changes = self.shard.changes(learnt.labelled, changed, self.learner.model)
-        return Outputs(learnt.models, learnt.labelled, changes, list(rejected), learnt.job)
+        return Outputs(learnt.models, learnt.labelled, changes, job=learnt.job)
 
     def tally(self) -> Counter[str]:
         return self.shard.tally()
@@ -152,14 +157,15 @@ class WorkerEngine(Engine):
     """The role "worker": one shard, which is sent blocks of clicks and the learner's Models."""
 
     role = "worker"
+    shard: WorkerShard
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(Shard(settings, ChangeFeed()), FrozenLearner(settings))
+        super().__init__(WorkerShard(settings), FrozenLearner(settings))
         self.sender_erasures = SenderErasures()
 
     @property
     def erasures_completed(self) -> int:
-        return min(len(self.erasures), self.sender_erasures.known_to_all)
+        return min(len(self.erasures), self.sender_erasures.known_to_all, self.shard.holds.erasures)
 
     def admit(self, arrivals: Arrivals, clocks: Clocks) -> Admitted:
         """Like `Shard.admit`, but drops erased visitors' clicks before they are sent to a topic."""
@@ -177,6 +183,9 @@ class WorkerEngine(Engine):
             self.shard.erase(erasure for erasure in given.erasures if erasure not in known)
             return Outputs()
         for block in given.blocks if isinstance(given, Routed) else ():
+            self.shard.holds.announce(
+                block.announced, self.shard.watermarks.watermark, self.sender_erasures.known_to_all
+            )
             self.sender_erasures.note(block.erasures)
         return super().step(given)
 

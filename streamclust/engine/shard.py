@@ -1,7 +1,7 @@
 """The shard half of the engine: it turns events into sessions, and labels those still open.
 
-No visitor's sessions depend on another's events, so a group can run many shards side by side. The
-other half is `segments.learner.Learner`, and `roles.py` puts the two together.
+A shard needs only the events of its own visitors and users, so a group can run many side by side.
+The other half is `segments.learner.Learner`, and `roles.py` puts the two together.
 """
 
 from collections import Counter
@@ -23,9 +23,12 @@ from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure
 from streamclust.sessions.event_time.clocks import SKEW_ALLOWED, Clocks
 from streamclust.sessions.event_time.timeline import Timeline
-from streamclust.sessions.event_time.watermarks import Watermarks
+from streamclust.sessions.event_time.watermarks import BEGINNING, Watermarks
 from streamclust.sessions.features import Features
+from streamclust.sessions.forwarding import Forwarded, Holds
+from streamclust.sessions.identities import Decided, Identities
 from streamclust.sessions.intake.filters import Intake
+from streamclust.sessions.links import links_among
 from streamclust.sessions.open_sessions import OpenSessions
 from streamclust.sessions.repeats import fingerprints
 from streamclust.settings import Settings
@@ -45,6 +48,7 @@ class Sessionized(NamedTuple):
     closed: Iterator[Sessions]
     changed: Codes  # The slots of the open sessions that need a new label.
     rejected: Sequence[Rejection] = ()
+    forwarded: Sequence[Clicks] = ()
 
 
 class Shard:
@@ -61,6 +65,9 @@ class Shard:
         self.clocks = Clocks()  # Sets the time of input that comes in order of arrival.
         self.timeline = Timeline()  # Sets the time of input that comes sorted.
         self.sessions = self.new_sessions()
+        self.identities = Identities(
+            self.sessions.sessionizer, settings.retention.age, settings.sessions.max_open_events
+        )
         self.counts = Counts()
 
     def new_sessions(self) -> OpenSessions:
@@ -73,7 +80,7 @@ class Shard:
                 clicks, rows, partition, reached, counts = self.admit(given, self.clocks)
                 self.counts.merge(counts)
                 found = self.watermarks.observe(partition, reached)[rows]
-                added = self._add(clicks, found, events.record[rows])
+                added = self._add(clicks, found, events.record[rows], links_among(clicks))
                 return added._replace(rejected=sorted([*events.rejected, *added.rejected]))
             case Routed(blocks):
                 for block in blocks:
@@ -81,12 +88,14 @@ class Shard:
                 found = np.concatenate([block.observe(self.watermarks) for block in blocks])
                 batches = [block.clicks for block in blocks]
                 clicks = Clicks.concat(batches) if len(batches) > 1 else batches[0]
-                return self._add(clicks, found, np.arange(len(clicks)))
+                links = Clicks.concat([block.links for block in blocks if len(block.links)])
+                return self._add(clicks, found, np.arange(len(clicks)), links)
             case CaughtUp(partitions, at):
                 self.watermarks.reach(self.clocks.settle(np.array(partitions), at))
             case Tick(idle, elapsed_us, lagging):
                 self.watermarks.tick(idle, elapsed_us, lagging)
-        return self._advance(Clicks.empty(), _NO_WATERMARKS, capped=False)
+        none, now = Clicks.empty(), self.watermarks.closing_time
+        return self._advance(self._decide(none, _NO_WATERMARKS, none, now), capped=False)
 
     def sessionize(self, ordered: Ordered) -> Closed:
         """Add sorted clicks, and return the sessions that close.
@@ -96,9 +105,11 @@ class Shard:
         clicks, newest, complete_before = ordered
         times = np.minimum(np.append(clicks.rows["time"], newest), newest)
         found = self.watermarks.observe(np.zeros(len(times), np.int32), times)
-        closed, _ = self.sessions.advance(clicks, found[:-1], self.watermarks.watermark)
+        now = self.watermarks.watermark
+        clicks, found, _ = self._decide(clicks, found[:-1], links_among(clicks), now)
+        closed, _ = self.sessions.add(clicks, found, now)
         batches = list(closed)
-        late = self.sessions.close_late(min(complete_before, self.watermarks.watermark))
+        late = self.sessions.close_late(min(complete_before, now))
         return Closed(Sessions.concat([*filter(len, late), *batches]))
 
     def admit(self, arrivals: Arrivals, clocks: Clocks) -> Admitted:
@@ -132,23 +143,35 @@ class Shard:
         counts.dropped += Counter(late=int(late.sum()))
         return ~late, [Rejection(record, "late", _TOO_LATE) for record in records[late].tolist()]
 
-    def _add(self, clicks: Clicks, watermarks: Ints, records: Ints) -> Sessionized:
+    def _add(self, clicks: Clicks, watermarks: Ints, records: Ints, links: Clicks) -> Sessionized:
         kept, rejected = self.reject_too_late(clicks.rows["time"], watermarks, records, self.counts)
         if rejected:
             clicks, watermarks = clicks.take(kept), watermarks[kept]
         self.sessions.seen.begin_delivery()
-        return self._advance(clicks, watermarks, capped=True)._replace(rejected=rejected)
+        decided = self._decide(clicks, watermarks, links, self.watermarks.closing_time)
+        return self._advance(decided, capped=True)._replace(rejected=rejected)
 
-    def _advance(self, clicks: Clicks, watermarks: Ints, *, capped: bool) -> Sessionized:
+    def _decide(self, clicks: Clicks, watermarks: Ints, links: Clicks, now: int) -> Decided:
+        """Repeats are found first, so that a click is known again whoever it was given to."""
+        if self.sessions.erasures:
+            links = links.take(~self.sessions.erased(links))
+        return self.identities.decide(*self.sessions.screen(clicks, watermarks), links, now)
+
+    def _advance(self, decided: Decided, *, capped: bool) -> Sessionized:
+        return self._close(decided.clicks, decided.watermarks, self.watermarks.closing_time, capped)
+
+    def _close(self, clicks: Clicks, watermarks: Ints, now: int, capped: bool) -> Sessionized:
         ending = "idle" if self.watermarks.idle.all() else "gap"
-        now = self.watermarks.closing_time
-        return Sessionized(*self.sessions.advance(clicks, watermarks, now, ending, capped))
+        return Sessionized(*self.sessions.add(clicks, watermarks, now, ending, capped))
 
     def close_all(self) -> Iterator[Sessions]:
-        return self.sessions.close_all(int(self.watermarks.newest.max()))
+        clicks, watermarks, _ = self.identities.decide_all()
+        closed = self.sessions.add(clicks, watermarks, BEGINNING)[0] if len(clicks) else ()
+        return chain(closed, self.sessions.close_all(int(self.watermarks.newest.max())))
 
     def erase(self, erasures: Iterable[Erasure]) -> None:
         self.sessions.erase(erasures)
+        self.sessions.discarded += Counter(erased=self.identities.erase(self.sessions.erased))
         if self.feed is not None:
             self.feed.erase(self.sessions.erasures)
 
@@ -175,6 +198,7 @@ class Shard:
             "clocks": self.clocks.partitions.copy(),
             "timeline": self.timeline.minutes,
             "shard": self.sessions.to_state(),
+            "identities": self.identities.to_state(),
             "feed": self.feed and self.feed.to_state(),
         }
 
@@ -183,8 +207,43 @@ class Shard:
         self.watermarks.restore(state["watermarks"])
         self.clocks, self.timeline = Clocks(state["clocks"]), Timeline(state["timeline"])
         self.sessions.restore(state["shard"])
+        self.identities.restore(state["identities"])
         if self.feed is not None and state["feed"]:
             self.feed.restore(state["feed"])
+
+
+class WorkerShard(Shard):
+    """One of many shards. It forwards the clicks that it gives to a visitor, even to itself."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, ChangeFeed())
+        self.holds = Holds()
+
+    def take_forwarded(self, forwarded: Forwarded) -> Sessionized:
+        """Their decider has counted them as read, and has left out the repeats."""
+        watermark = min(self.watermarks.watermark, self.holds.earliest)
+        arrived = np.full(len(forwarded.clicks), watermark)
+        clicks, watermarks = self.sessions.unerased(forwarded.clicks, arrived)
+        self.holds.release(forwarded.reports)
+        return self._advance(Decided(clicks, watermarks, np.empty(0, np.int64)), capped=True)
+
+    def _advance(self, decided: Decided, *, capped: bool) -> Sessionized:
+        clicks, watermarks, moved = decided
+        forwarded = [clicks.select(moved)] if len(moved) else []
+        if forwarded:
+            stays = np.delete(np.arange(len(clicks)), moved)
+            clicks, watermarks = clicks.take(stays), watermarks[stays]
+        held = self.holds.earliest
+        now = min(self.watermarks.closing_time, held)
+        sessionized = self._close(clicks, watermarks.clip(max=held), now, capped)
+        return sessionized._replace(forwarded=forwarded)
+
+    def to_state(self) -> State:
+        return super().to_state() | {"holds": self.holds.to_state()}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self.holds.restore(state["holds"])
 
 
 def label_open(open_sessions: OpenSessions, model: Model, slots: Codes) -> Labelled:

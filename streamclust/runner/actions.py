@@ -15,6 +15,7 @@ from streamclust.engine.roles import Engine
 from streamclust.output.export import Control, Export, ExportKind
 from streamclust.runner.service import Service
 from streamclust.segments.commands import Command, Kind, Pin, ReconcileNow, Rename, Unpin
+from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure
 
 
@@ -110,18 +111,23 @@ class Actions:
 
 def find_activity(engine: Engine, names: Strings) -> Activity:
     _, retained = engine.learner.retained.rows_of(names, 1)
-    known = np.flatnonzero((engine.shard.sessions.sessionizer.latest(names) >= 0) | (retained > 0))
+    waiting = engine.shard.identities.waiting()
+    is_waiting = Vocabulary(waiting.names.take(waiting.rows["visitor"])).find(names) != MISSING
+    is_open = engine.shard.sessions.sessionizer.latest(names) >= 0
+    known = np.flatnonzero(is_open | is_waiting | (retained > 0))
     times = list(_visitor_times(engine, Vocabulary(names)))
     return Activity(known.tolist(), times, int(engine.shard.watermarks.newest.max()))
 
 
 def _visitor_times(engine: Engine, ids: Vocabulary) -> Iterator[tuple[str, int]]:
-    """The visitor and time of each open click and retained session with one of these ids.
+    """The visitor and time of each click, link and retained session with one of these ids.
 
     Erasing a user also erases the visitors who logged in as that user. The times are needed because
     a wrong clock may have dated their events in the future, past the erasure's cutoff.
     """
-    clicks, table = engine.shard.sessions.sessionizer.open_clicks(), engine.learner.retained.table
+    shard, table = engine.shard, engine.learner.retained.table
+    waiting, links = shard.identities.waiting(), shard.identities.links()
+    clicks = Clicks.concat([shard.sessions.sessionizer.open_clicks(), waiting, links])
     rows = clicks.rows
     for names, visitors, user_names, users, times in [
         (clicks.names, rows["visitor"], clicks.names, rows["user"], rows["time"]),

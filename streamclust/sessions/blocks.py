@@ -13,6 +13,7 @@ from streamclust.columns.strings import Strings
 from streamclust.formats.events import Events
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.event_time.watermarks import BEGINNING, Watermarks
+from streamclust.sessions.links import links_among
 from streamclust.state.encoding import State
 
 
@@ -97,6 +98,10 @@ class Block(NamedTuple):
     newest: Ints  # How far the whole batch took it, or `BEGINNING` if it had no event.
     erasures: Ints  # How many the sender has heard of, or 0 if it does not read that partition.
     counts: Counts
+    links: Clicks  # Those of this shard's users, whichever shard the visitor belongs to.
+    # For each shard that the batch has user-only clicks for, a time that it passes only once it
+    # has decided them all. `BEGINNING` for the others.
+    announced: Ints
 
     def observe(self, watermarks: Watermarks) -> Ints:
         """Move a shard's watermark as the whole batch would have.
@@ -110,13 +115,13 @@ class Block(NamedTuple):
         return found[1 : len(self.clicks) + 1]
 
     def to_state(self) -> State:
-        clicks = self.clicks.rows, self.clicks.names
-        return self._asdict() | {"clicks": clicks, "counts": self.counts.to_state()}
+        clicks, links = ((each.rows, each.names) for each in (self.clicks, self.links))
+        return self._asdict() | {"clicks": clicks, "links": links, "counts": self.counts.to_state()}
 
     @staticmethod
     def from_state(state: State) -> Block:
         clicks, counts = Clicks(*state["clicks"]), Counts.from_state(state["counts"])
-        return Block(**state)._replace(clicks=clicks, counts=counts)
+        return Block(**state)._replace(clicks=clicks, counts=counts, links=Clicks(*state["links"]))
 
 
 def deal(
@@ -133,15 +138,35 @@ def deal(
     newest_before = _running_newest(partition, reached.clip(min=BEGINNING + 1), newest)
     newest = np.maximum(newest, settled)
     others = replace(counts, read=counts.read - len(clicks))
-    for chosen in rows_by_shard(clicks, shards):
+    announced = announcement(clicks, shards, newest_before[rows])
+    links = by_shard(links_among(clicks), shards, "user")
+    for chosen, own in zip(rows_by_shard(clicks, shards), links, strict=True):
         events = rows[chosen]
         places = partition[events], offsets[events], newest_before[events]
         share, others = replace(others, read=others.read + len(chosen)), Counts()
-        yield Block(clicks.take(chosen).compact(), *places, newest, erasures, share)
+        yield Block(clicks.take(chosen).compact(), *places, newest, erasures, share, own, announced)
 
 
-def rows_by_shard(clicks: Clicks, count: int) -> list[Ints]:
-    shards = shard_of(clicks.names, count).astype(np.int16)[clicks.rows["visitor"]]
+def announcement(clicks: Clicks, shards: int, reached: Ints) -> Ints:
+    """`Block.announced` for `clicks`, whose partitions had `reached` these times when they came.
+
+    A decider may pass a late click's own time before it gets the click, but not that time.
+    """
+    announced, rows = np.full(shards, BEGINNING), np.flatnonzero(clicks.rows["is_user_only"])
+    deciders = shard_of(clicks.names.take(clicks.rows["visitor"][rows]), shards)
+    np.maximum.at(announced, deciders, np.maximum(clicks.rows["time"][rows], reached[rows]))
+    return announced
+
+
+def by_shard(clicks: Clicks, count: int, field: str = "visitor") -> list[Clicks]:
+    """Each shard's share of the clicks, by the id in `field`, with no name of the others."""
+    if not len(clicks):
+        return [Clicks.empty()] * count
+    return list(map(clicks.select, rows_by_shard(clicks, count, field)))
+
+
+def rows_by_shard(clicks: Clicks, count: int, field: str = "visitor") -> list[Ints]:
+    shards = shard_of(clicks.names, count).astype(np.int16)[clicks.rows[field]]
     ends = offsets_of(np.bincount(shards, minlength=count))[1:-1]
     return np.split(np.argsort(shards, kind="stable"), ends)
 

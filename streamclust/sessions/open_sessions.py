@@ -44,19 +44,33 @@ class OpenSessions:
     def advance(
         self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap", capped: bool = False
     ) -> tuple[Iterator[Sessions], Codes]:
+        """`screen` the clicks, and `add` those that remain."""
+        return self.add(*self.screen(clicks, watermarks), now, ending, capped)
+
+    def screen(self, clicks: Clicks, watermarks: Ints) -> tuple[Clicks, Ints]:
+        """Leave out and count the erased and the repeated clicks."""
+        clicks, watermarks = self.unerased(clicks, watermarks)
+        if (repeats := self.seen.sift(clicks, watermarks)).any():
+            self._discard("duplicate", int(repeats.sum()))
+            return clicks.take(~repeats), watermarks[~repeats]
+        return clicks, watermarks
+
+    def unerased(self, clicks: Clicks, watermarks: Ints) -> tuple[Clicks, Ints]:
+        if not self.erasures:
+            return clicks, watermarks
+        kept = ~self.erased(clicks)
+        self._discard("erased", len(clicks) - int(kept.sum()))
+        return clicks.take(kept), watermarks[kept]
+
+    def add(
+        self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap", capped: bool = False
+    ) -> tuple[Iterator[Sessions], Codes]:
         """Add clicks and close what is due, as `Sessionizer.advance` does and with its cautions.
 
         Returns the closed sessions, and the slots of the open ones that need a new label. Each
         batch of closed sessions is only made and counted when it is read. With `capped`, sessions
         are closed early if too many are open.
         """
-        if self.erasures:
-            kept = ~self.erased(clicks)
-            self._discard("erased", len(clicks) - int(kept.sum()))
-            clicks, watermarks = clicks.take(kept), watermarks[kept]
-        if (repeats := self.seen.sift(clicks, watermarks)).any():
-            self._discard("duplicate", int(repeats.sum()))
-            clicks, watermarks = clicks.take(~repeats), watermarks[~repeats]
         closed, changed = self.sessionizer.advance(clicks, watermarks, now, ending)
         if capped and (shed := self.sessionizer.shed()):
             closed, changed = chain(closed, shed), self.sessionizer.still_open(changed)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamclust.columns.durations import parse_duration
+from streamclust.columns.strings import Strings
 
 type Stored = dict[str, Any]
 
@@ -29,6 +30,9 @@ _SESSION = np.dtype(
         *[("is_visit", "?"), ("visits_before", "i4"), ("days_away", "f4"), ("value_before", "f4")],
     ]
 )
+_LINK = np.dtype(
+    [("time", "i8"), ("rank", "u8"), ("user", "i4"), ("visitor", "i4"), ("earlier", "i4")]
+)
 _ACTION, _ORDER, _AUTOMATIC = 1, 2, 4
 _KINDS = {
     _ORDER: "purchase ordercompleted transaction",
@@ -43,6 +47,7 @@ def migrate(stored: Stored) -> None:
     if engine := stored.get("engine"):
         _mend_limits(engine["settings"]["sessions"])
         _add_late_clicks(engine)
+        _add_identities(engine)
         senders = engine["sender_erasures"] = engine.pop("heeded")
         senders["known_to_all"] = senders.pop("by_all")
         _hide_private_pages(engine["learner"])
@@ -50,6 +55,8 @@ def migrate(stored: Stored) -> None:
             _list_published_ids(engine["feed"])
     if "step" in stored and "settings" in stored:
         _update_defaults(stored["settings"])
+    if block := stored.get("block"):
+        block["links"], block["announced"] = _no_clicks(), np.empty(0, np.int64)
     if stored.get("known"):
         stored["known"] = [[*position, "utf-8"] for position in stored["known"]]
     if "inputs" in stored:
@@ -130,6 +137,22 @@ def _add_late_clicks(engine: Stored) -> None:
     shard["delayed"] = shard["delays"] = np.empty(0, np.int64)
     watermarks["lagging"] = np.zeros_like(watermarks["idle"])
     engine["clocks"] = engine["timeline"] = None
+
+
+def _add_identities(engine: Stored) -> None:
+    """Format 1 kept no links, so each user's visitor is known from their next click together."""
+    no_user = np.full(1, -1, np.int32)
+    engine["identities"] = {
+        "links": {"table": np.empty(0, _LINK), "latest": no_user, "names": Strings.blank(1)},
+        "waiting": [_no_clicks(), _no_clicks()],
+        "has_seen_link": False,
+        "decided_before": _BEGINNING,
+    }
+    engine["holds"] = {"by_decider": []}
+
+
+def _no_clicks() -> list[Any]:
+    return [np.empty(0, _CLICK), Strings.blank(1)]
 
 
 def _add_settling(entry: Stored) -> None:

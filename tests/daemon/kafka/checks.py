@@ -15,11 +15,20 @@ def click(visitor, time, page="/", **more):
     return json.dumps({"visitor_id": visitor, "timestamp": time, "url": page, **more}).encode()
 
 
+def server_order(user, time, **more):
+    """It has a page, so that it shows in an `outline`."""
+    fields = {"user_id": user, "timestamp": time, "url": "/paid", **more}
+    return json.dumps(fields).encode()
+
+
 def naive_sessions(clicks, gap):
-    """Each session's visitor, start and pages, from values made by `click`."""
-    by_visitor = defaultdict(list)
-    for event in map(json.loads, clicks):
-        by_visitor[event["visitor_id"]].append((event["timestamp"], event["url"]))
+    """Each session's visitor, start and pages, from values made by `click` and `server_order`."""
+    by_visitor, last_seen_with = defaultdict(list), {}
+    events = map(json.loads, clicks)
+    for event in sorted(events, key=lambda it: (it["timestamp"], "visitor_id" not in it)):
+        user = event.get("user_id")
+        visitor = last_seen_with[user] = event.get("visitor_id") or last_seen_with.get(user, user)
+        by_visitor[visitor].append((event["timestamp"], event["url"]))
     sessions = []
     for visitor, views in by_visitor.items():
         last = None

@@ -86,6 +86,7 @@ class Traffic:
     """Short visits, some out of order, with a lull in which every partition goes idle.
 
     Some phones send a whole visit long afterwards, and some clicks and visits are sent again.
+    Some visitors log in, several as one user, and a server reports orders with only the user's id.
     """
 
     def __init__(self, world, scale=1):
@@ -97,10 +98,13 @@ class Traffic:
         lull = self.some_time()
         for _ in range(110):
             visitor, time = f"v{random.randrange(60)}", self.some_time()
+            user = f"u{random.randrange(15)}" if random.random() < 0.4 else None
             for _ in range(random.choice([1, 2, 3, 6])):
                 time += random.randrange(random.choice([1, 9]) * second)
                 if time < START + length and not lull < time < lull + 22 * second:
-                    self._deliver(time + random.randrange(2 * second), visitor, [time])
+                    is_order = user and random.random() < 0.35
+                    at = time + random.randrange(2 * second)
+                    self._deliver(at, None if is_order else visitor, [time], user)
         for phone in range(6):
             start = START - random.randrange(30 * second, 3000 * second)
             self._deliver(
@@ -109,11 +113,15 @@ class Traffic:
         for _ in range(self._junk):
             self._send_at(self.some_time(), b"\xff")
 
-    def _deliver(self, at, visitor, times):
+    def _deliver(self, at, visitor, times, user=None):
         random, values = self._world.random, []
         for time in times:
-            page, number = f"/{random.randrange(6)}", len(self._clicks)
-            values.append(checks.click(visitor, time, page, event_id=f"e{number}"))
+            page, event_id = f"/{random.randrange(6)}", f"e{len(self._clicks)}"
+            values.append(
+                checks.click(visitor, time, page, event_id=event_id, user_id=user)
+                if visitor
+                else checks.server_order(user, time, event_id=event_id)
+            )
             self._clicks.append(values[-1])
         self._send_at(at, *values)
         if random.random() < (0.5 if len(values) > 1 else 0.05):

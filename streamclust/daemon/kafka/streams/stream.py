@@ -76,10 +76,11 @@ class Stream(ABC):
         self._checkpoint()
 
     def drain(self) -> None:
-        """Process all that is in the inboxes. Nobody may be adding to them."""
+        """Process all that is in the inboxes. Nobody else may be adding to them."""
         is_member = self.begin()
         while is_member and any(self._inbox_lag().values()):
             self._turn()
+            self._check()  # Shards forward clicks to each other, which moves the inboxes' ends.
             is_member = self._member.is_unchanged()
         if not is_member:
             raise KafkaError("the group changed while its roles did")

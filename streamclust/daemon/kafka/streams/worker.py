@@ -19,12 +19,19 @@ from streamclust.daemon.kafka.wire.delivery import InputBatch
 from streamclust.daemon.kafka.wire.inbox import BlockMessage, InboxBatch, message_batches
 from streamclust.engine.inputs import Closed, Outputs, Routed, ShardReport
 from streamclust.engine.roles import WorkerEngine
+from streamclust.engine.shard import WorkerShard
 from streamclust.sessions.batch import Sessions
-from streamclust.sessions.blocks import Admitted, deal
+from streamclust.sessions.blocks import Admitted, by_shard, deal
+from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.event_time.clocks import Clocks
 from streamclust.sessions.event_time.watermarks import BEGINNING
+from streamclust.sessions.forwarding import DeciderReport, Forwarded
 
 log = logging.getLogger(__name__)
+
+# A worker says how far its shards have decided this often even if it knows of nobody who waits for
+# that. After a loss of state or of records, somebody may be waiting all the same.
+REMIND_AFTER = 10 * SECOND
 
 
 class ShardStream(Stream):
@@ -39,6 +46,7 @@ class ShardStream(Stream):
         self._idleness = [ShardIdleness(task.engine, partitions, now) for task in tasks]
         self._reports: list[ShardReport] = []
         self._reported_at = self._runtime.monotonic() - CHECK_INTERVAL
+        self._forwarded_at = self._runtime.monotonic()
         self._open_inbox()
 
     def _read(self) -> None:
@@ -46,14 +54,30 @@ class ShardStream(Stream):
 
     def _step_shards(self, seconds: float) -> None:
         delivered, closed = self._collect(seconds), []
+        forwarded: list[Clicks] = []
+        is_awaited = False
         for task, idleness in zip(self._tasks, self._idleness, strict=True):
             if batch := delivered.get(task.storage.partition):
                 tick = idleness.tick(batch.blocks)
                 outputs = (task.step(tick) if tick else []) + self._deliver(task, batch)
                 closed += [b.sessions for each in outputs for b in each.closed if len(b.sessions)]
+                forwarded += (clicks for each in outputs for clicks in each.forwarded)
+                # Only blocks take a decider further, so a report never prompts another.
+                is_awaited |= bool(batch.blocks and _shard(task).holds)
                 # The learner publishes the closed sessions, once it has given them components.
                 self._outputs += (replace(each, closed=[]) for each in outputs)
+        is_overdue = self._runtime.monotonic() - self._forwarded_at >= REMIND_AFTER
+        if forwarded or is_awaited or is_overdue:
+            self._forward(Clicks.concat(forwarded))
         self._tell_learner(closed)
+
+    def _forward(self, clicks: Clicks) -> None:
+        """Send each shard its visitors' clicks, and how far this worker's shards have decided."""
+        inbox, self._forwarded_at = self._context.shared.shard_inbox, self._runtime.monotonic()
+        reports = list(map(_decider_report, self._tasks))
+        for shard, share in enumerate(by_shard(clicks, inbox.partitions)):
+            message = Forwarded(share, reports)
+            self._batches.append(message_batches(message, self._sender, inbox, shard))
 
     def _deliver(self, task: Task, batch: InboxBatch) -> list[Outputs]:
         inputs = list(batch.inputs())
@@ -170,6 +194,16 @@ class WorkerStream(ShardStream):
             message = BlockMessage(block, source.is_read, is_caught_up, self._checked_wall)
             self._batches.append(message_batches(message, self._sender, inbox, shard))
         self._newest, self._status_is_due = np.maximum(self._newest, block.newest), False
+
+
+def _shard(task: Task) -> WorkerShard:
+    assert isinstance(task.engine, WorkerEngine)
+    return task.engine.shard
+
+
+def _decider_report(task: Task) -> DeciderReport:
+    decided_before = task.engine.shard.identities.decided_before
+    return DeciderReport(task.storage.partition, decided_before, len(task.engine.erasures))
 
 
 def _report(task: Task) -> ShardReport:

@@ -1,8 +1,8 @@
 """The messages that workers and the learner send each other.
 
 Each shard and the learner has an inbox, which is one partition of an internal topic. Shards get
-blocks of clicks from workers, and Models and erasures from the learner. The learner gets closed
-sessions.
+blocks of clicks and forwarded clicks from workers, and Models and erasures from the learner. The
+learner gets closed sessions.
 """
 
 import hashlib
@@ -21,7 +21,9 @@ from streamclust.engine.inputs import Closed, Erase, Input, Routed, ShardReport
 from streamclust.segments.model import Model
 from streamclust.sessions.batch import Sessions
 from streamclust.sessions.blocks import Block
+from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure
+from streamclust.sessions.forwarding import DeciderReport, Forwarded
 from streamclust.state.encoding import State, decode
 
 LEARNER = 0xFFFF  # The learner's sender id. A worker uses the number of one of its shards.
@@ -42,7 +44,7 @@ class BlockMessage(NamedTuple):
     checked_at: int  # When the sender last checked their ends, by its wall clock.
 
 
-type Message = BlockMessage | Closed | Model | Erase
+type Message = BlockMessage | Forwarded | Closed | Model | Erase
 
 
 def message_batches(
@@ -75,7 +77,7 @@ class InboxBatch(NamedTuple):
             elif kind is Closed:
                 yield _joined(list(cast("Iterator[Closed]", run)))
             else:
-                yield from cast("Iterator[Model | Erase]", run)
+                yield from cast("Iterator[Forwarded | Model | Erase]", run)
 
 
 def collect(cursor: Cursor, seconds: float) -> Mapping[int, InboxBatch]:
@@ -99,6 +101,8 @@ def _to_state(message: Message) -> State:
     match message:
         case BlockMessage():
             return {"block": message.block.to_state(), "rest": message[1:]}
+        case Forwarded(clicks, reports):
+            return {"forwarded": (clicks.rows, clicks.names), "reports": reports}
         case Closed(sessions, reports):
             return {"sessions": sessions.to_state(), "reports": reports}
         case Erase(erasures):
@@ -111,6 +115,8 @@ def _decode(pieces: Sequence[memoryview]) -> Message:
     match decode(pieces):
         case {"block": block, "rest": rest}:
             return BlockMessage(Block.from_state(block), *rest)
+        case {"forwarded": clicks, "reports": reports}:
+            return Forwarded(Clicks(*clicks), [DeciderReport(*report) for report in reports])
         case {"sessions": sessions, "reports": reports}:
             return Closed(
                 Sessions.from_state(sessions), [ShardReport(*report) for report in reports]
