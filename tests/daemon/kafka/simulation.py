@@ -38,6 +38,7 @@ _SETTINGS = {
     "kafka.commit_interval": "1s",
     "sessions.idle_after": "3s",
     "kafka.max_redo": "9s",
+    "pages.same_view_within": "0s",
 }
 
 

@@ -30,6 +30,7 @@ _SETTINGS = {
     "kafka.commit_interval": "4s",
     "kafka.max_redo": "60s",
     "kafka.timeout": "30s",
+    "pages.same_view_within": "0s",
 }
 
 
