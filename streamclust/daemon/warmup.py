@@ -23,6 +23,7 @@ from streamclust.state.encoding import pack, unpack
 # Records that need kernels which the generated shop traffic never reaches.
 _ODD_VALUES = [
     b'{"visitor_id": "\\u00e9", "timestamp": "5 Jan 2026 00:00", "url": "/\xc3\xa9?utm_source=a"}',
+    b'{"visitor_id": "a", "user_id": "b", "timestamp": 1767571200, "url": "/"}',
     b'{"ip": "10.0.0.1, 10.0.0.2", "timestamp": 1767571200, "url": "/\xff", "status": "200"}',
     b'10.0.0.1 - - [05/Jan/2026:00:00:00 +0000] "GET /?a HTTP/1.1" 200 1 "-" "\\"a\\""',
     b'{"batch": [{"visitor_id": "v", "url": "/"}, {"log": "\\n"}], "timestamp": 1767571200}',

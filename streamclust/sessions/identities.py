@@ -4,6 +4,7 @@
 clicks and the links therefore wait here until the watermark has passed them.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -44,11 +45,14 @@ class _Waiting:
     def pop(self, before: int) -> list[Clicks]:
         due, rest = [], []
         for batch in self._batches:
-            cut = int(batch.rows["time"].searchsorted(before))
-            if cut:
-                due.append(batch.take(slice(cut)))
-            if cut < len(batch):
-                rest.append(batch.take(slice(cut, None)) if cut else batch)
+            if batch.rows["time"][0] >= before:
+                rest.append(batch)
+                continue
+            cut = bisect_left(batch.rows["time"], before)
+            due.append(batch.take(slice(cut)))
+            if len(left := batch.take(slice(cut, None))):
+                # A slice would keep a whole batch in memory for one click with a wrong date.
+                rest.append(left.compact() if len(left) < cut else left)
         self._batches = rest
         return due
 
