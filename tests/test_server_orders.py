@@ -160,12 +160,12 @@ def test_the_last_orders_of_the_night_join_their_sessions_in_roles(crowd):
 
 def test_a_shard_stops_waiting_for_a_decider_that_lost_its_state(crowd):
     crowd.run_for(MINUTE)
-    _, worker = restart(crowd, "learner", "worker", accept_loss=True)
+    _, *workers = restart(crowd, "learner", "worker", "worker", accept_loss=True)
     for record in crowd.world.logs["g.shard-snapshots"][1]:
         record.value = record.value and record.value[:3]
     send(crowd.world, 3 * MINUTE, 0, checks.click("later", START + 3 * MINUTE))
     crowd.run_for(12 * MINUTE)
-    assert not worker.shards[0].shard.holds
+    assert [len(worker.shards) for worker in workers] == [1, 1]
     assert "later" in {it["visitor_id"] for it in outputs(crowd.world, "sessions")}
 
 

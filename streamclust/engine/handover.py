@@ -10,7 +10,7 @@ from streamclust.engine.roles import Engine, LearnerEngine, WorkerEngine
 from streamclust.engine.shard import Shard
 from streamclust.sessions.blocks import announcement, by_shard, rows_by_shard, shard_of
 from streamclust.sessions.clicks import Clicks
-from streamclust.sessions.identities import Identities
+from streamclust.sessions.identities import Decider
 
 
 def deal_out(whole: Engine, count: int) -> Iterator[WorkerEngine]:
@@ -20,9 +20,9 @@ def deal_out(whole: Engine, count: int) -> Iterator[WorkerEngine]:
     """
     source, sessionizer = whole.shard, whole.shard.sessions.sessionizer
     clicks, delays = sessionizer.open_clicks(), sessionizer.open_delays()
-    identities, waiting = source.identities, source.identities.waiting()
+    decider, waiting = source.decider, source.decider.waiting()
     shares = list(
-        zip(by_shard(waiting, count), by_shard(identities.links(), count, "user"), strict=True)
+        zip(by_shard(waiting, count), by_shard(decider.links(), count, "user"), strict=True)
     )
     undecided = Clicks.concat([waiting, clicks.take(clicks.rows["is_user_only"])])
     announced = announcement(undecided, count, undecided.rows["time"])
@@ -33,8 +33,8 @@ def deal_out(whole: Engine, count: int) -> Iterator[WorkerEngine]:
         shard.watermarks.restore(source.watermarks.to_state())
         shard.erase(whole.erasures.entries)
         shard.sessions.sessionizer.reopen(clicks.take(rows), delays[rows])
-        shard.identities.take_over(*shares[number], identities.decided_before)
-        shard.identities.has_seen_link = identities.has_seen_link
+        shard.decider.take_over(*shares[number], decider.decided_before)
+        shard.decider.has_seen_link = decider.has_seen_link
         shard.holds.announce(announced, source.watermarks.watermark, len(whole.erasures))
         # A fingerprint does not say whose click it was, so every shard gets the newest of them all.
         shard.sessions.seen.absorb(source.sessions.seen, share=1 / count)
@@ -61,7 +61,7 @@ def as_whole(learner: Engine, workers: Sequence[Engine]) -> Engine:
     """
     feed, shards = ChangeFeed(), [worker.shard for worker in workers]
     whole = _without_sessions(learner, feed)
-    _join_identities([shard.identities for shard in shards], whole.identities)
+    _join_deciders([shard.decider for shard in shards], whole.decider)
     whole.sessions.sessionizer.reopen(
         Clicks.concat([shard.sessions.sessionizer.open_clicks() for shard in shards]),
         np.concatenate([shard.sessions.sessionizer.open_delays() for shard in shards]),
@@ -77,7 +77,7 @@ def as_whole(learner: Engine, workers: Sequence[Engine]) -> Engine:
     return Engine(whole, learner.learner)
 
 
-def _join_identities(parts: Sequence[Identities], whole: Identities) -> None:
+def _join_deciders(parts: Sequence[Decider], whole: Decider) -> None:
     whole.has_seen_link = any(part.has_seen_link for part in parts)
     for part in parts if whole.has_seen_link else ():
         part.begin_linking()

@@ -26,7 +26,7 @@ from streamclust.sessions.event_time.timeline import Timeline
 from streamclust.sessions.event_time.watermarks import BEGINNING, Watermarks
 from streamclust.sessions.features import Features
 from streamclust.sessions.forwarding import Forwarded, Holds
-from streamclust.sessions.identities import Decided, Identities
+from streamclust.sessions.identities import Decided, Decider
 from streamclust.sessions.intake.filters import Intake
 from streamclust.sessions.links import links_among
 from streamclust.sessions.open_sessions import OpenSessions
@@ -65,7 +65,7 @@ class Shard:
         self.clocks = Clocks()  # Sets the time of input that comes in order of arrival.
         self.timeline = Timeline()  # Sets the time of input that comes sorted.
         self.sessions = self.new_sessions()
-        self.identities = Identities(
+        self.decider = Decider(
             self.sessions.sessionizer, settings.retention.age, settings.sessions.max_open_events
         )
         self.counts = Counts()
@@ -155,7 +155,7 @@ class Shard:
         """Repeats are found first, so that a click is known again whoever it was given to."""
         if self.sessions.erasures:
             links = links.take(~self.sessions.erased(links))
-        return self.identities.decide(*self.sessions.screen(clicks, watermarks), links, now)
+        return self.decider.decide(*self.sessions.screen(clicks, watermarks), links, now)
 
     def _advance(self, decided: Decided, *, capped: bool) -> Sessionized:
         return self._close(decided.clicks, decided.watermarks, self.watermarks.closing_time, capped)
@@ -165,13 +165,13 @@ class Shard:
         return Sessionized(*self.sessions.add(clicks, watermarks, now, ending, capped))
 
     def close_all(self) -> Iterator[Sessions]:
-        clicks, watermarks, _ = self.identities.decide_all()
+        clicks, watermarks, _ = self.decider.decide_all()
         closed = self.sessions.add(clicks, watermarks, BEGINNING)[0] if len(clicks) else ()
         return chain(closed, self.sessions.close_all(int(self.watermarks.newest.max())))
 
     def erase(self, erasures: Iterable[Erasure]) -> None:
         self.sessions.erase(erasures)
-        self.sessions.discarded += Counter(erased=self.identities.erase(self.sessions.erased))
+        self.sessions.discarded += Counter(erased=self.decider.erase(self.sessions.erased))
         if self.feed is not None:
             self.feed.erase(self.sessions.erasures)
 
@@ -198,7 +198,7 @@ class Shard:
             "clocks": self.clocks.partitions.copy(),
             "timeline": self.timeline.minutes,
             "shard": self.sessions.to_state(),
-            "identities": self.identities.to_state(),
+            "decider": self.decider.to_state(),
             "feed": self.feed and self.feed.to_state(),
         }
 
@@ -207,7 +207,7 @@ class Shard:
         self.watermarks.restore(state["watermarks"])
         self.clocks, self.timeline = Clocks(state["clocks"]), Timeline(state["timeline"])
         self.sessions.restore(state["shard"])
-        self.identities.restore(state["identities"])
+        self.decider.restore(state["decider"])
         if self.feed is not None and state["feed"]:
             self.feed.restore(state["feed"])
 

@@ -111,7 +111,7 @@ class Actions:
 
 def find_activity(engine: Engine, names: Strings) -> Activity:
     _, retained = engine.learner.retained.rows_of(names, 1)
-    waiting = engine.shard.identities.waiting()
+    waiting = engine.shard.decider.waiting()
     is_waiting = Vocabulary(waiting.names.take(waiting.rows["visitor"])).find(names) != MISSING
     is_open = engine.shard.sessions.sessionizer.latest(names) >= 0
     known = np.flatnonzero(is_open | is_waiting | (retained > 0))
@@ -126,7 +126,7 @@ def _visitor_times(engine: Engine, ids: Vocabulary) -> Iterator[tuple[str, int]]
     a wrong clock may have dated their events in the future, past the erasure's cutoff.
     """
     shard, table = engine.shard, engine.learner.retained.table
-    waiting, links = shard.identities.waiting(), shard.identities.links()
+    waiting, links = shard.decider.waiting(), shard.decider.links()
     clicks = Clicks.concat([shard.sessions.sessionizer.open_clicks(), waiting, links])
     rows = clicks.rows
     for names, visitors, user_names, users, times in [

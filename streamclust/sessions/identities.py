@@ -18,7 +18,7 @@ from streamclust.sessions.links import Links
 from streamclust.sessions.sessionizer import Sessionizer
 from streamclust.state.encoding import State
 
-_EXPIRIES_PER_AGE = 8  # How often old links are looked for.
+_EXPIRIES_PER_AGE = 2  # How often old links are dropped, which rebuilds the table.
 
 
 class Decided(NamedTuple):
@@ -64,7 +64,7 @@ class _Waiting:
         self.add(clicks)
 
 
-class Identities:
+class Decider:
     """Decides whose the user-only clicks of a shard's users are.
 
     Until the first link is seen nothing waits, so a site that has only user ids gets its labels at
@@ -143,9 +143,8 @@ class Identities:
             # They came on time, so they must not make their sessions late ones.
             clicks = Clicks.concat([in_time_order(Clicks.concat(released)), clicks])
             watermarks = np.append(np.full(len(clicks) - len(watermarks), BEGINNING), watermarks)
-        links = Clicks.concat(settled) if len(settled) > 1 else settled[0]
         user_only = np.flatnonzero(clicks.rows["is_user_only"])
-        clicks, moved = _given_to(clicks, user_only, self._table, links)
+        clicks, moved = _given_to(clicks, user_only, self._table, settled)
         return Decided(clicks, watermarks, moved)
 
     def _time_to_make_room(self) -> int:
@@ -174,15 +173,15 @@ class Identities:
 def with_visitors(clicks: Clicks, links: Clicks, age_us: int) -> Clicks:
     """Decide the user-only clicks at once, as if these were all the clicks and links there are."""
     user_only = np.flatnonzero(clicks.rows["is_user_only"])
-    return _given_to(clicks, user_only, Links(age_us), links)[0] if len(user_only) else clicks
+    return _given_to(clicks, user_only, Links(age_us), [links])[0] if len(user_only) else clicks
 
 
-def _given_to(clicks: Clicks, rows: Ints, table: Links, links: Clicks) -> tuple[Clicks, Ints]:
+def _given_to(clicks: Clicks, rows: Ints, table: Links, links: list[Clicks]) -> tuple[Clicks, Ints]:
     """Add `links` to `table`, and give the user-only clicks at `rows` the visitors that it finds.
 
     Returns all the clicks, and the rows that it changed.
     """
-    if not (len(rows) or len(links)):
+    if not (len(rows) or any(map(len, links))):
         return clicks, rows
     visitors = table.resolve(links, clicks.take(rows))
     is_found = visitors.lengths > 0

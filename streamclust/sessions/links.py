@@ -4,6 +4,7 @@ A link is a click that has both a user and a visitor with another id. Links are 
 `Clicks` in which only the time and those two names are filled in.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,19 +66,22 @@ class Links:
     def __len__(self) -> int:
         return self._count
 
-    def resolve(self, links: Clicks, clicks: Clicks) -> Strings:
+    def resolve(self, links: Sequence[Clicks], clicks: Clicks) -> Strings:
         """Add `links`, and return the visitor of each of the user-only `clicks`.
 
         That is the visitor of the user's latest link at or before the click, or blank for none.
         """
-        links = in_time_order(links)
-        rows = np.empty(len(links), CLICK)
-        links.copy_into(rows, self._vocabulary)
+        rows, filled = np.empty(sum(map(len, links)), CLICK), 0
+        for batch in links:
+            batch.copy_into(rows[filled : filled + len(batch)], self._vocabulary)
+            filled += len(batch)
+        names = self._vocabulary.names
+        rows = in_time_order(Clicks(rows, names)).rows
         self._table = self._table._replace(
-            links=grown(self._table.links, self._count + len(links)),
+            links=grown(self._table.links, self._count + len(rows)),
             latest=grown(self._table.latest, self._vocabulary.size, _NONE),
         )
-        ranks = links.names.hashes(seed=6)[links.rows["visitor"]]
+        ranks = names.take(rows["visitor"]).hashes(seed=6)
         order = np.argsort(clicks.rows["time"], kind="stable")
         users = self._vocabulary.find(clicks.names.take(clicks.rows["visitor"][order]))
         found, self._count = _walk(
@@ -85,10 +89,9 @@ class Links:
         )
         visitors = np.empty_like(found)
         visitors[order] = found
-        names = self._vocabulary.names.take(visitors)
         if self._count > REMEMBERED_LINKS * 5 // 4:
             self.replace(in_time_order(self.to_clicks()).take(slice(-REMEMBERED_LINKS, None)))
-        return names
+        return names.take(visitors)
 
     def expire(self, now: int) -> None:
         """Forget the links that are too old to count for a click at `now`."""
@@ -99,7 +102,7 @@ class Links:
     def replace(self, links: Clicks) -> None:
         """Keep only `links`, and no trace of any other name."""
         self._clear()
-        self.resolve(links, Clicks.empty())
+        self.resolve([links], Clicks.empty())
 
     def to_clicks(self) -> Clicks:
         return _as_links(self._table.links[: self._count], self._vocabulary.names)

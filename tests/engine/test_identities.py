@@ -145,7 +145,7 @@ class Group:
         self.outputs.append(outputs := engine.step(given))
         if engine.role == "worker" and (outputs.forwarded or not isinstance(given, Forwarded)):
             [clicks] = outputs.forwarded or [clicks_of([])]
-            decided_before = engine.shard.identities.decided_before
+            decided_before = engine.shard.decider.decided_before
             report = DeciderReport(shard, decided_before, len(engine.erasures))
             for inbox, share in zip(self.inboxes, by_shard(clicks, len(self.engines)), strict=True):
                 inbox.append(Forwarded(share, [report]))
@@ -235,7 +235,7 @@ def test_no_more_wait_than_may_be_open():
     outputs = [ordered(engine, view(0, "phone", "ann"))]
     for number in range(1, 40):
         outputs.append(ordered(engine, order(number / 100, "ann")))
-        assert len(engine.shard.identities.waiting()) <= 11
+        assert len(engine.shard.decider.waiting()) <= 11
     sessions = outline([*outputs, finish(engine)])
     assert {it[0] for it in sessions} == {"phone"}
     assert sum(it[3] for it in sessions) == 40
@@ -247,18 +247,18 @@ def test_the_links_are_bounded_by_count_and_by_age(monkeypatch):
     for at in range(50):
         ordered(engine, view(at, f"device{at}", f"user{at}"))
     ordered(engine, view(60, "other"))
-    links = engine.shard.identities.links()
+    links = engine.shard.decider.links()
     assert 8 <= len(links) <= 10
     assert "user49" in links.names.to_list()
-    ordered(engine, view(200, "other"))
-    assert engine.shard.identities.links().names.to_list() == [""]
-    assert b"user49" not in pack(engine.shard.identities.to_state())
+    ordered(engine, view(240, "other"))
+    assert engine.shard.decider.links().names.to_list() == [""]
+    assert b"user49" not in pack(engine.shard.decider.to_state())
 
 
 def test_a_long_visit_keeps_two_links():
     engine = whole_engine()
     ordered(engine, *(view(at, "phone", "ann") for at in range(30)), view(40, "other"))
-    assert len(engine.shard.identities.links()) == 2
+    assert len(engine.shard.decider.links()) == 2
 
 
 @pytest.mark.parametrize("name", ["ann-the-user", "ann-phone"])

@@ -47,7 +47,7 @@ def migrate(stored: Stored) -> None:
     if engine := stored.get("engine"):
         _mend_limits(engine["settings"]["sessions"])
         _add_late_clicks(engine)
-        _add_identities(engine)
+        _add_decider(engine)
         senders = engine["sender_erasures"] = engine.pop("heeded")
         senders["known_to_all"] = senders.pop("by_all")
         _hide_private_pages(engine["learner"])
@@ -139,10 +139,10 @@ def _add_late_clicks(engine: Stored) -> None:
     engine["clocks"] = engine["timeline"] = None
 
 
-def _add_identities(engine: Stored) -> None:
+def _add_decider(engine: Stored) -> None:
     """Format 1 kept no links, so each user's visitor is known from their next click together."""
     no_user = np.full(1, -1, np.int32)
-    engine["identities"] = {
+    engine["decider"] = {
         "links": {"table": np.empty(0, _LINK), "latest": no_user, "names": Strings.blank(1)},
         "waiting": [_no_clicks(), _no_clicks()],
         "has_seen_link": False,

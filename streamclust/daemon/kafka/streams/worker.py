@@ -202,7 +202,7 @@ def _shard(task: Task) -> WorkerShard:
 
 
 def _decider_report(task: Task) -> DeciderReport:
-    decided_before = task.engine.shard.identities.decided_before
+    decided_before = task.engine.shard.decider.decided_before
     return DeciderReport(task.storage.partition, decided_before, len(task.engine.erasures))
 
 
