@@ -21,9 +21,9 @@ from streamclust.output.appends import finish_appends, new_append
 from streamclust.output.ledger import Ledger
 from streamclust.output.sinks import REJECTED, SESSIONS, RowKind, publish
 from streamclust.output.summary import (
-    count_labels,
     csv_header,
     rejection_frame,
+    reported_traits,
     write_json,
     write_report,
 )
@@ -131,6 +131,7 @@ class _Commits:
         sessions = out / f"sessions.{service.engine.settings.output.format}"
         self._ledger = Ledger(stored, sessions, self._header)
         self._ledger.mark_folder()
+        self._traits = reported_traits(service.engine.learner)
         self._sink = _AppendSink(self._ledger, self._header)
         self._requests: list[Future[None]] = []
         self._tally = service.engine.tally()
@@ -143,8 +144,8 @@ class _Commits:
         self._requests += turn.requests
         publish(turn.outputs, self._service.engine.shard.features.names, self._sink)
         for outputs in turn.outputs:
-            for closed in (batch for batch in outputs.closed if len(batch.labels)):
-                self._ledger.labels.update(count_labels(closed.labels))
+            for closed in outputs.closed:
+                self._ledger.totals.add_labelled(closed, self._traits)
             if outputs.rejected:
                 self._sink.write(REJECTED, [rejection_frame(source, outputs.rejected)])
 

@@ -72,14 +72,10 @@ class Ledger:
         self._key = key or uuid.uuid4().hex
         self.tally: Counter[str] = Counter(entry.get("tally"))
         self.totals = Totals.from_state(entry.get("totals", {}))
-        self.labels = Counter(sessions=_sessions_in(entry) - self.totals.sessions)
+        # How many sessions were written while no totals were kept for the folder.
+        self.uncounted = _sessions_in(entry) - self.totals.sessions
         self._sessions_length: int = entry.get("sessions_length", 0)
         self._rejected_length: int = entry.get("rejected_length", 0)
-
-    @property
-    def uncounted(self) -> int:
-        """How many sessions were written while no `totals` were kept for the folder."""
-        return self.labels["sessions"]
 
     @property
     def _progress(self) -> int:

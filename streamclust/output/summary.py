@@ -2,14 +2,12 @@
 
 import io
 import json
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from streamclust.columns.arrays import Records
 from streamclust.engine.shard import Shard
 from streamclust.formats.events import Rejection
 from streamclust.output.durable import write_durably
@@ -36,11 +34,6 @@ def csv_header(shard: Shard) -> bytes:
     header = io.BytesIO()
     write_text(labelled_frame(shard.no_sessions(), shard.features.names), "csv", header, True)
     return header.getvalue()
-
-
-def count_labels(labels: Records) -> Counter[str]:
-    """Count sessions for `Ledger.labels`."""
-    return Counter(sessions=len(labels))
 
 
 def reported_traits(learner: Learner) -> Traits:

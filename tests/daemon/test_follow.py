@@ -66,6 +66,10 @@ def test_a_kill_and_a_rotation_lose_and_repeat_nothing(shop_lines, tmp_path):
     assert (tmp_path / "out/sessions.jsonl").read_bytes().startswith(seen)
     replay(shop_lines[6000:], tmp_path / "out", "--state", tmp_path / "state", "--final")
     assert sessions_in(tmp_path / "out") == sessions_in(replay(shop_lines, tmp_path / "whole"))
+    taken_over, whole = (
+        json.loads((tmp_path / out / "segments.json").read_text()) for out in ("out", "whole")
+    )
+    assert (taken_over["totals"], taken_over["period"]) == (whole["totals"], whole["period"])
 
 
 def test_a_visitor_is_served_then_closed_by_silence_then_erased_for_good(tmp_path):
