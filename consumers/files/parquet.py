@@ -13,7 +13,7 @@ from consumers.files.parquet_rows import open_parquet, read_batches
 from streamclust.errors import NoEventsError
 from streamclust.formats.detect import unknown_columns
 from streamclust.formats.envelopes.decoder import named_decoder
-from streamclust.formats.values import frame_records, wanted_columns
+from streamclust.formats.values import frame_records, wanted_columns, wanted_members
 from streamclust.settings.input import InputSettings
 
 
@@ -33,7 +33,12 @@ def cut_parquet(
         columns = list(wanted_columns(names, settings))
         if not columns:
             raise NoEventsError(f"{source.name}: {unknown_columns(names)}")
-        for batch in read_batches(table, columns):
+        members = {
+            field.name: wanted_members(field.name, field.type.names, settings)
+            for field in table.schema_arrow
+            if field.name in columns and pa.types.is_struct(field.type)
+        }
+        for batch in read_batches(table, columns, members):
             first, done = done, done + len(batch)
             records = frame_records(_frame(batch).slice(max(resume - first, 0)), settings)
             records = records._replace(number=records.number + max(resume, first) + 1)

@@ -1,6 +1,6 @@
 """The rows of a Parquet file in batches of bounded size, however well the file packs them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -17,10 +17,13 @@ def open_parquet(file: BinaryIO) -> pq.ParquetFile:
     return pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
 
 
-def read_batches(table: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
+def read_batches(
+    table: pq.ParquetFile, columns: list[str], members: Mapping[str, list[str]] = {}
+) -> Iterator[pa.RecordBatch]:
+    """Of a struct column for which `members` lists some, the others need not be read."""
     held: list[pa.RecordBatch] = []
     rows = size = 0
-    for step in _steps(table, columns):
+    for step in _steps(table, columns, members):
         step_size = step.get_total_buffer_size()
         if held and (rows >= _BATCH_ROWS or size + step_size > _BATCH_BYTES):
             yield pa.concat_batches(held)
@@ -34,7 +37,9 @@ def read_batches(table: pq.ParquetFile, columns: list[str]) -> Iterator[pa.Recor
         yield pa.concat_batches(held)
 
 
-def _steps(table: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
+def _steps(
+    table: pq.ParquetFile, columns: list[str], members: Mapping[str, list[str]]
+) -> Iterator[pa.RecordBatch]:
     """A few rows at a time, with dictionary-encoded columns expanded to their values.
 
     Each read of such a column copies its whole dictionary. So those columns are read in large
@@ -42,7 +47,12 @@ def _steps(table: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch
     """
     fields = [field for field in table.schema_arrow if field.name in columns]
     expanded = pa.schema(_expanded(field) for field in fields if _expanded(field) != field)
-    plain = [name for name in columns if name not in expanded.names]
+    plain = [
+        path
+        for name in columns
+        if name not in expanded.names
+        for path in [f"{name}.{member}" for member in members.get(name, ())] or [name]
+    ]
     for group in range(table.num_row_groups):
         steps = table.iter_batches(_STEP_ROWS, [group], plain, use_threads=False)
         if not expanded.names:

@@ -91,6 +91,12 @@ def wanted_columns(names: Sequence[str], settings: InputSettings) -> dict[str, s
     return {name: known[plain] for plain, name in chosen.items() if plain in known}
 
 
+def wanted_members(column: str, members: Sequence[str], settings: InputSettings) -> list[str]:
+    """The members of a struct column that are or contain wanted fields."""
+    known = {plain_name(".".join(path.split(".")[:2])) for path in wanted_fields(settings)}
+    return [member for member in members if plain_name(f"{column}.{member}") in known]
+
+
 def frame_records(frame: pl.DataFrame, settings: InputSettings) -> RawRecords:
     """Each row's useful columns as a JSON record, so that the JSON reader handles any nesting."""
     spellings = wanted_columns(frame.columns, settings)
