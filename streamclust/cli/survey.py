@@ -149,7 +149,7 @@ def survey_files(source: str, files: list[Path], limit: int, settings: Settings)
         wanted = replace(chunk, records=chunk.records.take(slice(limit - survey.read)))
         survey.add_layout(wanted.decoder, wanted.records)
         survey.add_events(wanted.decode(), "line")
-        if survey.read == limit:
+        if survey.read >= limit:
             return survey
     if inputs.cut_off:
         raise inputs.cut_off[0]

@@ -38,6 +38,11 @@ TAB_FORMATS = {
     "cloudfront_realtime": ("CloudFront real-time log", REALTIME_COLUMNS),
     "snowplow": ("Snowplow enriched TSV", SNOWPLOW_COLUMNS),
 }
+_CHECKED_ROLES = (
+    *("visitor", "time", "page", "event", "event_id", "user_id", "value", "order_id", "sequence"),
+    *("method", "device", "medium", "source", "campaign", "category"),
+)
+_EMBEDDED = ("properties.", "event_properties.")  # These columns may hold JSON as text.
 _W3C_DIRECTIVES = (b"#Fields:", b"#Software:", b"#Version:")
 _SAMPLE_LINES = 200
 
@@ -124,9 +129,9 @@ def _wanted(settings: InputSettings) -> set[str]:
 def _checked(reader: Reader, settings: InputSettings) -> Reader:
     """Return `reader`, or raise a `UserError` if it lacks the fields that the settings name."""
     present = {"auto", *map(plain_name, reader.names)}
-    for role in ("visitor", "time", "page", "event", "event_id", "user_id", "value"):
+    for role in _CHECKED_ROLES:
         names = configured_fields(settings, role)
-        columns = ("properties" if name.startswith("properties.") else name for name in names)
+        columns = (name.partition(".")[0] for name in names if name.startswith(_EMBEDDED))
         if names and present.isdisjoint(map(plain_name, (*names, *columns))):
             fields = listed(reader.names)
             raise UserError(f"input.{role} names {listed(names)}, but the fields are {fields}")

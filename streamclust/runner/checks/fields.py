@@ -10,6 +10,8 @@ from streamclust.columns.strings import Strings
 from streamclust.columns.text import has_text
 from streamclust.formats.catalog.usual import USUAL, plain_name
 from streamclust.formats.decoder import Decoder
+from streamclust.formats.envelopes.decoder import EnvelopeDecoder
+from streamclust.formats.envelopes.opening import find_envelopes
 from streamclust.formats.events import Events
 from streamclust.formats.mapping import configured_fields
 from streamclust.formats.records import RawRecords
@@ -73,12 +75,12 @@ class UnmatchedFields:
 
 def fields_of_records(decoder: Decoder, records: RawRecords) -> Iterator[str]:
     """The names of the fields in some of `records`."""
-    if decoder.reader.is_keyed:
-        yield from fields_of_json(
-            records.take(slice(0, None, 1 + records.size // _RECORDS)).to_list()
-        )
-    else:
-        yield from decoder.reader.names
+    some = records.take(slice(0, None, 1 + records.size // _RECORDS))
+    groups = [(decoder, some)]
+    if isinstance(decoder, EnvelopeDecoder) and find_envelopes(some, decoder.settings):
+        groups += decoder.contents(some).groups
+    for inner, part in groups:
+        yield from fields_of_json(part.to_list()) if inner.reader.is_keyed else inner.reader.names
 
 
 def fields_of_json(values: Iterable[bytes | None]) -> Iterator[str]:
