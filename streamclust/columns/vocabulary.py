@@ -151,3 +151,18 @@ def fill_slots(hashes: Hashes, slots: Codes) -> None:
         while slots[slot] != MISSING:
             slot = (slot + u64(1)) & mask
         slots[slot] = code
+
+
+@kernel
+def by_first_use(codes: Codes, count: int) -> tuple[Codes, Codes]:
+    """Codes below `count` renumbered in order of first use, and the old code of each new one."""
+    place = np.zeros(count, np.int32)  # The new code plus one.
+    renumbered, used = np.empty(len(codes), np.int32), np.empty(len(codes), np.int32)
+    found = 0
+    for at in range(len(codes)):
+        if not place[codes[at]]:
+            used[found] = codes[at]
+            found += 1
+            place[codes[at]] = found
+        renumbered[at] = place[codes[at]] - 1
+    return renumbered, used[:found]

@@ -10,9 +10,10 @@ from streamclust.columns.arrays import Bools, Codes, Ints, Records, as_bytes, of
 from streamclust.columns.jit import kernel
 from streamclust.columns.strings import Strings
 from streamclust.columns.text import only
-from streamclust.columns.vocabulary import Vocabulary
+from streamclust.columns.vocabulary import Vocabulary, by_first_use
 from streamclust.segments.owners import Owners
-from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions, by_first_use
+from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions
+from streamclust.sessions.counts import Counts
 from streamclust.sessions.erasures import Erasures
 from streamclust.sessions.features import widened
 from streamclust.state.encoding import State
@@ -41,6 +42,13 @@ class SessionTable(NamedTuple):
     visitor_names: Strings
     user_names: Strings
     page_names: Strings
+    count_offsets: Ints  # This and the next two are `counts`.
+    count_entries: Records
+    count_names: Strings
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(self.count_offsets, self.count_entries, self.count_names)
 
     @property
     def size(self) -> int:
@@ -59,6 +67,7 @@ class SessionTable(NamedTuple):
             codes,
             np.empty((0, len(EARLY_EVENTS), width), np.float32),
             *(names, names, names),
+            *Counts.empty(),
         )
 
     def sessions(self, chosen: Ints, *, early: bool = False) -> Sessions:
@@ -72,6 +81,7 @@ class SessionTable(NamedTuple):
             page_offsets=offsets,
             pages=pages,
             page_names=self.page_names,
+            counts=self.counts.take(chosen),
         )
 
     def public_pages(self) -> Bools:
@@ -86,6 +96,8 @@ class SessionTable(NamedTuple):
             **columns,
             page_offsets=self.page_offsets[: count + 1],
             pages=self.pages[: self.page_offsets[count]],
+            count_offsets=self.count_offsets[: count + 1],
+            count_entries=self.count_entries[: self.count_offsets[count]],
         )
 
     def only(self, kept: Ints, nodes: Nodes) -> tuple[SessionTable, Nodes]:
@@ -106,6 +118,7 @@ class SessionTable(NamedTuple):
             self.visitor_names.take(used_visitors),
             self.user_names.take(used_users),
             self.page_names.take(used_pages),
+            *self.counts.take(kept).compact(),
         )
         return table, nodes.renumbered(new_codes)
 
@@ -157,6 +170,7 @@ class Retained:
     def __init__(self, table: SessionTable, graph: JaccardGraph) -> None:
         self.graph = graph
         self.pages = Vocabulary(table.page_names)
+        self._count_names = Vocabulary(table.count_names)
         self._visitors = Owners(table.visitor_names)
         self._users = Owners(table.user_names)
         self._buffers: dict[str, NDArray[Any]] = {}  # The table's columns, with room to grow.
@@ -181,6 +195,8 @@ class Retained:
             "erased": np.zeros(len(sessions), np.bool_),
             "page_offsets": sessions.page_offsets[1:] + len(table.pages),
             "pages": pages,
+            "count_offsets": sessions.counts.offsets[1:] + len(table.count_entries),
+            "count_entries": sessions.counts.coded(self._count_names.add),
             "early": sessions.early[-EARLY_SESSIONS:],
         }
         table = table._replace(**{name: self._extend(name, new) for name, new in added.items()})
@@ -190,7 +206,7 @@ class Retained:
 
     def make_room(self) -> None:
         """Grow the buffers now, so that the next `add` does not copy them while look-ups wait."""
-        for name in (*_PER_SESSION, "page_offsets", "pages"):
+        for name in (*_PER_SESSION, "page_offsets", "pages", "count_offsets", "count_entries"):
             length = len(getattr(self.table, name))
             self.table = self.table._replace(**{name: self._buffer(name, length + 1)[:length]})
         self.graph.make_room()
@@ -224,6 +240,7 @@ class Retained:
             visitor_names=self._visitors.vocabulary.names,
             user_names=self._users.vocabulary.names,
             page_names=self.pages.names,
+            count_names=self._count_names.names,
         )
 
     def erase(self, erasures: Erasures) -> None:

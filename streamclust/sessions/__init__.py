@@ -7,8 +7,9 @@
 - `sessionizer.py` and `chains.py`: group clicks into sessions, and close them.
 - `visits.py`: puts each session's clicks in order.
 - `features.py`: measures them, and defines what a view and a bounce are.
-- `batch.py`: `Sessions`, the result.
 - `blocks.py` and `forwarding.py`: clicks on their way from one worker to another.
+- `orders.py`: knows an order that is reported again.
+- `batch.py`: `Sessions`, the result, with their `counts.py` of events by name.
 
 It may import `formats`, `settings` and the layers below them, but not `segments` or `engine`.
 """

@@ -19,7 +19,8 @@ from streamclust.columns.arrays import (
 )
 from streamclust.columns.jit import kernel
 from streamclust.columns.strings import Strings, mix, u64
-from streamclust.columns.vocabulary import Vocabulary
+from streamclust.columns.vocabulary import Vocabulary, by_first_use
+from streamclust.sessions.counts import Counts
 from streamclust.state.encoding import State
 
 # A session keeps its features as they were after this many events, to learn early labels from.
@@ -30,6 +31,7 @@ ENDINGS = ("open", "gap", "max_duration", "idle", "capacity", "end_of_input", "l
 
 PART = 20_000  # Sessions are handled at most this many at a time, to bound the working memory.
 
+_COUNT_KEYS = ("count_offsets", "count_entries", "count_names")
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 SESSION = np.dtype(
@@ -64,6 +66,7 @@ class Sessions:
     page_offsets: Ints  # Session `i` viewed `pages[page_offsets[i]:page_offsets[i + 1]]`.
     pages: Codes  # Codes of `page_names`, in order of viewing.
     page_names: Strings  # Distinct. Their order, and any unused ones, must not affect a result.
+    counts: Counts
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -95,6 +98,7 @@ class Sessions:
             page_offsets=offsets_of(ends - starts),
             pages=self.pages[ranges(starts, ends)],
             page_names=self.page_names,
+            counts=self.counts.take(rows),
         )
 
     def without_early(self) -> Sessions:
@@ -116,14 +120,18 @@ class Sessions:
             page_offsets=offsets_of(np.concatenate([np.diff(b.page_offsets) for b in batches])),
             pages=np.concatenate(pages),
             page_names=vocabulary.names,
+            counts=Counts.concat([batch.counts for batch in batches]),
         )
 
     def to_state(self) -> State:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        """A column under each key, as a replay's scratch file needs."""
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        return dict(zip(_COUNT_KEYS, state.pop("counts"), strict=True)) | state
 
     @staticmethod
     def from_state(state: State) -> Sessions:
-        return Sessions(**state)
+        others = {key: column for key, column in state.items() if key not in _COUNT_KEYS}
+        return Sessions(**others, counts=Counts(*(state[key] for key in _COUNT_KEYS)))
 
 
 def slices(count: int, size: int | None = None) -> Iterator[slice]:
@@ -139,21 +147,6 @@ def slices(count: int, size: int | None = None) -> Iterator[slice]:
 def parts(count: int) -> Iterator[slice]:
     """Like `slices`, for callers that need a batch even when there are no sessions."""
     return slices(count or 1)
-
-
-@kernel
-def by_first_use(codes: Codes, count: int) -> tuple[Codes, Codes]:
-    """Codes below `count` renumbered in order of first use, and the old code of each new one."""
-    place = np.zeros(count, np.int32)  # The new code plus one.
-    renumbered, used = np.empty(len(codes), np.int32), np.empty(len(codes), np.int32)
-    found = 0
-    for at in range(len(codes)):
-        if not place[codes[at]]:
-            used[found] = codes[at]
-            found += 1
-            place[codes[at]] = found
-        renumbered[at] = place[codes[at]] - 1
-    return renumbered, used[:found]
 
 
 @kernel

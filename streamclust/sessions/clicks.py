@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from streamclust.columns.arrays import Codes, Ints, Records, as_bytes
 from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.strings import Strings
-from streamclust.columns.vocabulary import Vocabulary
-from streamclust.sessions.batch import by_first_use
+from streamclust.columns.vocabulary import Vocabulary, by_first_use
 from streamclust.state.encoding import Deferred
 
 DEVICES = ("unknown", "desktop", "mobile", "tablet")

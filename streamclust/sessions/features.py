@@ -10,9 +10,11 @@ from streamclust.columns.arrays import Bools, Codes, Floats, Hashes, Ints, Recor
 from streamclust.columns.durations import SECOND
 from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.strings import Strings, u64
+from streamclust.columns.vocabulary import by_first_use
 from streamclust.formats.catalog.usual import Kind
-from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions, by_first_use
+from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions
 from streamclust.sessions.clicks import NO_NAME
+from streamclust.sessions.counts import Counts
 from streamclust.sessions.patterns import fits, page_spellings
 from streamclust.sessions.visits import Visits
 from streamclust.settings import Settings
@@ -96,6 +98,7 @@ class Features:
             page_offsets=columns.page_offsets,
             pages=pages,
             page_names=names.take(page_codes),
+            counts=Counts.of(clicks, visits.offsets, names),
         )
 
     def _match(self, names: Strings) -> _Rules:

@@ -33,6 +33,7 @@ _SESSION = np.dtype(
 _LINK = np.dtype(
     [("time", "i8"), ("rank", "u8"), ("user", "i4"), ("visitor", "i4"), ("earlier", "i4")]
 )
+_COUNT = np.dtype([("name", "i4"), ("count", "u2"), ("early", "u2"), ("kind", "i1")])
 _ACTION, _ORDER, _AUTOMATIC = 1, 2, 4
 _KINDS = {
     _ORDER: "purchase ordercompleted transaction",
@@ -76,6 +77,8 @@ def _widen_rows(stored: Any) -> None:
             seconds = (rows["end"] - rows["start"]) / 1e6
             sessions["dwell"] = seconds / np.maximum(features[:, 0] - 1, 1)
             sessions["is_visit"] = True
+            stored["count_offsets"] = np.zeros(len(rows) + 1, np.int64)
+            stored["count_entries"], stored["count_names"] = np.empty(0, _COUNT), Strings.blank(0)
         case dict() | list():
             for part in stored.values() if isinstance(stored, dict) else stored:
                 _widen_rows(part)
