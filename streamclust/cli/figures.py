@@ -36,4 +36,5 @@ def overview(description: Mapping[str, Any]) -> str:
         f"  {label:<12}{value:>12}   {note}".rstrip()
         for label, value, note in site_figures(description)
     ]
-    return "\n".join([*lines, "", coverage(description)])
+    notices = [notice["text"] for notice in description["notices"]]
+    return "\n".join([*lines, "", coverage(description), *notices])

@@ -1,5 +1,6 @@
 """What the loop that drives an engine shares with the threads that answer HTTP requests."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -18,6 +19,8 @@ from streamclust.formats.events import Events
 from streamclust.runner.checks.observer import InputChecks
 from streamclust.segments.commands import Command
 from streamclust.segments.model import Model
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -139,7 +142,10 @@ class Service:
 
     def mark_durable(self) -> None:
         """Let answers show the engine's present Model and erasures, now that they are stored."""
-        self.model = self.engine.learner.model
+        before, self.model = self.model, self.engine.learner.model
+        for notice in self.model.notices if self.model is not before else ():
+            if notice not in before.notices:
+                log.info("%s", notice.text)
         self.status.erasures_completed = self.engine.learner.erasures_completed
 
     def waiting_requests(self) -> Iterator[ChangeRequest]:

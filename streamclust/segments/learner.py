@@ -239,7 +239,9 @@ class Learner:
             )
         if model.behaviour and self.tree is not None:
             space, chosen = model.behaviour.space, non_bounces(sessions.features)
-            self.tree.insert(space.points(sessions.rows, sessions.features, chosen))
+            self.tree.insert(
+                space.points(sessions.rows, space.traits.features_of(sessions), chosen)
+            )
         if self._mixture is not None:
             first, last = table.page_offsets[[first_row, first_row + len(sessions)]]
             self._mixture.learn(sessions.page_offsets, table.pages[first:last])
@@ -273,7 +275,8 @@ class Learner:
             return False
         first = np.searchsorted(table.serials, self._schedule.checked)
         sample = first + non_bounces(table.features[first:])[-_DRIFT_SAMPLE:]
-        points = behaviour.space.points(table.rows, table.features, sample)
+        space, newest = behaviour.space, table.sessions(sample)
+        points = space.points(newest.rows, space.traits.features_of(newest), np.arange(len(sample)))
         return self._schedule.has_drifted(behaviour.distances(points))
 
     def _publish_online(self, time: int) -> None:

@@ -4,22 +4,31 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from itertools import starmap
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from streamclust.columns.arrays import Ints, Records
 from streamclust.columns.vocabulary import Vocabulary
+from streamclust.segments.bursts import burst_text
 from streamclust.segments.commands import KINDS, Kind
 from streamclust.segments.labelling.behaviour import Behaviour
 from streamclust.segments.labelling.forecast import Forecast
 from streamclust.segments.labelling.interests import Interests
 from streamclust.segments.labelling.labels import LABEL, REASONS, UNASSIGNED
 from streamclust.segments.profiles import describe as profiles
+from streamclust.segments.profiles.meanings import Claim, Meaning
 from streamclust.sessions.batch import Sessions
 from streamclust.state.encoding import State
 
 _NO_MODEL, _BOUNCE, _NEAREST_LEAF, _FITS_NOTHING, _FORECAST = range(len(REASONS))
+_MAY_RETURN = "It gets its id and name back if they return."
+
+
+class Notice(NamedTuple):
+    kind: Literal["ended", "burst"]
+    text: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +48,7 @@ class Model:
     lineage: tuple[dict[str, Any], ...] = ()
     next_ids: dict[Kind, int] = field(default_factory=lambda: dict.fromkeys(KINDS, 0))
     given_names: dict[tuple[Kind, int], str] = field(default_factory=dict)
+    meanings: dict[int, Meaning] = field(default_factory=dict)  # Also of segments that ended.
 
     @property
     def is_draft(self) -> bool:
@@ -54,7 +64,7 @@ class Model:
         """The `LABEL` of each closed session."""
         labels = self._common_labels(sessions)
         if self.behaviour is not None:
-            clusters = self.behaviour.session_clusters(sessions.rows, sessions.features)
+            clusters = self.behaviour.session_clusters(sessions)
             labels["segment"] = segments = self.behaviour.segments(clusters)
             labels["confidence"] = 1
             reasons = np.where(clusters == self.behaviour.bounce, _BOUNCE, _NEAREST_LEAF)
@@ -102,7 +112,19 @@ class Model:
             for entry in described[f"{kind}s"]:
                 given = self.given_names.get((kind, entry["id"]))
                 entry.update(name=given or entry["name"], named_by_user=bool(given))
-        return described
+        return described | {"notices": [notice._asdict() for notice in self.notices]}
+
+    @cached_property
+    def notices(self) -> list[Notice]:
+        """What a site's owner should hear of: bursts, and names of theirs that are out of use."""
+        ended = [
+            Notice(
+                "ended", f'No visits have the {kind} {number}, "{name}", any more. {_MAY_RETURN}'
+            )
+            for (kind, number), name in self.given_names.items()
+            if number not in self.names(kind)
+        ]
+        return ended + [Notice("burst", burst_text(burst)) for burst in self.profile["bursts"]]
 
     @cached_property
     def _json(self) -> str:
@@ -130,6 +152,7 @@ class Model:
             "profile": self._json,
             "next_ids": self.next_ids,
             "given_names": [[*key, name] for key, name in self.given_names.items()],
+            "meanings": self.meanings,
         }
 
     @staticmethod
@@ -146,4 +169,8 @@ class Model:
             profile=profile,
             next_ids=state["next_ids"],
             given_names={(kind, number): name for kind, number, name in state["given_names"]},
+            meanings={
+                number: tuple(starmap(Claim, claims))
+                for number, claims in state["meanings"].items()
+            },
         )

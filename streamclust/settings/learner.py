@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from streamclust.cluster.methods import MethodName
 from streamclust.columns.durations import DAY, MINUTE
-from streamclust.settings.section import Duration, Section
+from streamclust.settings.section import Duration, OneOrMore, Section
 
 
 class GraphSettings(Section):
@@ -22,6 +22,10 @@ class SegmentSettings(Section):
     """Weights of the features to cluster on: `{device = 0.5, "products/pages" = 1}`. They add to
     or replace a weight of 1 for `pages`, `dwell`, `revisits/pages` and each counter; 0 drops one.
     """
+
+    actions: Literal["auto"] | OneOrMore = "auto"
+    """The events, by exact name, of which a segment's sessions may have any or none. `auto` chooses
+    up to six, and `[]` none."""
 
     max_leaves: int = Field(2500, ge=16, le=4000)
     """The most leaves in the CF-tree."""

@@ -146,6 +146,12 @@ def _model(service: Service, learnt: Stats) -> Iterator[Metric]:
     for segment, name in model.names("segment").items():
         names.add_metric([str(segment), name], 1)
     yield names
+    kinds = [notice.kind for notice in model.notices]
+    yield _gauge(
+        "model_notices",
+        "Named ids that have ended, and the last few bursts.",
+        kind={kind: kinds.count(kind) for kind in ("ended", "burst")},
+    )
     yield _gauge(
         "interest_sessions", "Retained sessions in each interest.", interest=learnt.interest_sizes
     )

@@ -1,7 +1,7 @@
 """The parts of a Model that label sessions.
 
 - `labels.py`: the fields of a label.
-- `traits.py`: the features that sessions are clustered on.
+- `traits.py`: the features that sessions are clustered on. `wording.py` puts them into words.
 - `behaviour.py`: the segment of a closed session.
 - `forecast.py`: the segment that an open session will probably end in.
 - `interests.py`: the interest of a session, by its pages.

@@ -13,6 +13,7 @@ from streamclust.cluster.projected import ProjectedFit
 from streamclust.columns.arrays import Floats, Ints, Records
 from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.labelling.traits import Traits
+from streamclust.sessions.batch import Sessions
 from streamclust.sessions.features import non_bounces
 from streamclust.state.encoding import State
 
@@ -32,7 +33,9 @@ class Space(NamedTuple):
     def around(traits: Traits, compressed: Floats, weights: Floats) -> Space:
         """The space that has the mean and deviation of these weighted `Traits.compressed` rows."""
         _, (center,), (variance,) = moments(compressed, weights, np.zeros(len(weights), int), 1)
-        return Space(traits, center, np.sqrt(np.where(variance > 0, variance, 1 / 16)))
+        scale = np.sqrt(np.where(variance > 0, variance, 1 / 16))
+        # An action stands as far from its absence however common it is, and is never clipped.
+        return Space(traits, center, np.where(traits.is_action, 1 / CLIP, scale))
 
     @property
     def weights(self) -> Floats:
@@ -52,7 +55,7 @@ class Space(NamedTuple):
         return points
 
     def points(self, rows: Records, features: NDArray[Any], chosen: Ints) -> Floats:
-        """The points of the `chosen` ones among the sessions with these rows and features."""
+        """The points of the `chosen` ones among the sessions with these `Traits.features_of`."""
         plain = self.traits.plain(rows.take(chosen), features.take(chosen, axis=0))
         return self.place(self.traits.compressed(plain))
 
@@ -92,7 +95,8 @@ class Behaviour:
         within = np.einsum("pa,pa->p", gaps, gaps) <= reach**2
         return np.where(within, self.leaf_clusters[leaves], UNASSIGNED)
 
-    def session_clusters(self, rows: Records, features: NDArray[Any]) -> Ints:
+    def session_clusters(self, sessions: Sessions) -> Ints:
+        rows, features = sessions.rows, self.space.traits.features_of(sessions)
         clusters, chosen = np.full(len(rows), self.bounce), non_bounces(features)
         clusters[chosen] = self.clusters(self.space.points(rows, features, chosen))
         return clusters

@@ -49,7 +49,11 @@ class Forecast:
         """Learn from closed sessions, and the clusters that they ended in."""
         count = len(behaviour.ids) + 1
         members, stages = _stages_reached(sessions)
-        features = sessions.early[members, stages - 1]  # Unused at the first stage.
+        features = behaviour.space.traits.with_action_columns(
+            sessions.early[members, stages - 1],  # Unused at the first stage.
+            sessions.counts.take(members),
+            STAGES[stages],
+        )
         placed, points = _points(behaviour, sessions.rows.take(members), features, stages)
         tree = CFTree(points.shape[1], max_leaves=_REGIONS)
         tree.insert(points[:: 1 + len(members) // 4096])
@@ -74,7 +78,8 @@ class Forecast:
     def predict(self, behaviour: Behaviour, sessions: Sessions) -> tuple[Ints, Floats]:
         """The likeliest cluster of each open session, and its chance."""
         stages = np.searchsorted(STAGES, sessions.rows["events"], side="right") - 1
-        placed, points = _points(behaviour, sessions.rows.copy(), sessions.features, stages)
+        features = behaviour.space.traits.features_of(sessions)
+        placed, points = _points(behaviour, sessions.rows.copy(), features, stages)
         cells = _cells(behaviour, self._nearest, stages, placed, points)
         places = np.searchsorted(self.cells[:-1], cells)
         seen = self.cells[places] == cells

@@ -2,21 +2,27 @@
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamclust.columns.arrays import Floats, Records
+from streamclust.columns.arrays import Bools, Floats, Ints, Records
 from streamclust.columns.jit import kernel
+from streamclust.columns.strings import Strings
+from streamclust.columns.vocabulary import Vocabulary
 from streamclust.errors import UserError
+from streamclust.segments.labelling.wording import ACTION, weight_of, wording_of
 from streamclust.sessions.clicks import CHANNELS, DEVICES
+from streamclust.sessions.counts import ALL_EVENTS, Counts
 from streamclust.settings.features import BUILT_IN, HISTORY, FeatureSettings
 
 _CHOICES = {"device": DEVICES, "channel": CHANNELS}
 _NONE = -1
 _LEAST_WEIGHT = 1e-6  # Any less counts as 0: it changes no distance, and its square may vanish.
 _NEVER_SEEN_DAYS = 30.0  # The recency of a first visit, and the most for any.
+# Where a site tracks several actions, they say more about a visit than its pace does.
+_SEVERAL_ACTIONS, _BESIDE_ACTIONS = 3, {"dwell": 0.25, "revisits/pages": 0.25}
 
 # Values are rounded to so many steps a unit, 3% on a log scale. That makes most sessions equal
 # to some other, and a reconcile several times faster.
@@ -24,7 +30,7 @@ _STEPS = 32
 
 _RECIPE = np.dtype(
     [
-        ("source", np.int64),  # An index of the features, followed by `HISTORY` and `_CHOICES`.
+        ("source", np.int64),  # An index of `features_of`, followed by `HISTORY` and `_CHOICES`.
         ("divisor", np.int64),  # Likewise, or `_NONE`.
         ("choice", np.int64),  # If not `_NONE`, the trait is whether the source equals it.
         ("shift", np.float64),  # Clustering sees `log(value + shift)`, or with 0 the value.
@@ -32,27 +38,15 @@ _RECIPE = np.dtype(
 )
 
 
-class Wording(NamedTuple):
-    """How a trait is put into words in profiles and in the names of segments."""
+class Measured(Protocol):
+    """Sessions, in a batch or in the learner's table."""
 
-    label: str
-    unit: str
-    high: str  # The words for a segment that has much of the trait.
-    low: str
-    choice_of: str = ""  # Such as "device", whose choices exclude each other.
+    @property
+    def features(self) -> NDArray[Any]: ...
+    @property
+    def counts(self) -> Counts: ...
 
 
-_WORDINGS = {
-    "pages": Wording("pages viewed", "", "many pages", "few pages"),
-    "distinct_pages": Wording("distinct pages", "", "many different pages", "few different pages"),
-    "duration": Wording("length of the visit", "s", "long visits", "short visits"),
-    "dwell": Wording("time per page", "s", "slow reading", "quick clicks"),
-    "revisits": Wording("revisits", "", "many revisits", "few revisits"),
-    "revisits/pages": Wording("views that are revisits", "%", "revisits pages", "few revisits"),
-    "recency": Wording("days since the last visit", "", "new or long away", "back soon"),
-    "frequency": Wording("earlier visits", "", "regulars", "newcomers"),
-    "past_value": Wording("value of earlier visits", "", "high past value", "low past value"),
-}
 _SHIFTS = {"duration": 10.0, "dwell": 10.0, "recency": 0.1}
 
 
@@ -67,14 +61,24 @@ class Traits:
     def __init__(self, weights: Mapping[str, float], feature_names: Iterable[str]) -> None:
         self.weights = dict(weights)
         self.feature_names = tuple(feature_names)
-        sources = (*self.feature_names, *HISTORY, *_CHOICES)
+        self.is_action: Bools = np.array([name.startswith(ACTION) for name in weights])
+        actions = [name for name in weights if name.startswith(ACTION)]
+        self.actions = [name.removeprefix(ACTION) for name in actions]
+        self._events = Vocabulary(Strings.of(self.actions))
+        sources = (*self.feature_names, *actions, *HISTORY, *_CHOICES)
         self._recipes = np.array([_recipe(name, sources) for name in weights], _RECIPE)
-        self.wordings = [_wording(name) for name in weights]
+        self.wordings = [wording_of(name) for name in weights]
 
     @staticmethod
-    def chosen(changes: Mapping[str, float], features: FeatureSettings) -> Traits:
+    def chosen(
+        changes: Mapping[str, float], features: FeatureSettings, actions: Sequence[str] = ()
+    ) -> Traits:
         """The default traits, with the changes that the setting `segments.features` asks for."""
-        weights = dict.fromkeys(("pages", "dwell", "revisits/pages", *features.counters), 1.0)
+        weights = dict.fromkeys(("pages", "dwell", "revisits/pages"), 1.0)
+        if len(actions) >= _SEVERAL_ACTIONS:
+            weights |= _BESIDE_ACTIONS
+        weights |= dict.fromkeys(features.counters, 1.0)
+        weights |= {ACTION + event: weight_of(event) for event in actions}
         for name, weight in sorted(changes.items()):  # So `device:mobile` overrides `device`.
             choices = [f"{name}:{choice}" for choice in _CHOICES.get(name, ())]
             weights |= dict.fromkeys(choices or [name], weight)
@@ -85,8 +89,22 @@ class Traits:
             raise UserError("segments.features: at least one feature needs a weight above 0")
         return Traits(weights, names)
 
+    def features_of(self, sessions: Measured) -> NDArray[Any]:
+        """Their features, and then a column for each of `actions` that says if it happened."""
+        whole = np.full(len(sessions.features), ALL_EVENTS)
+        return self.with_action_columns(sessions.features, sessions.counts, whole)
+
+    def with_action_columns(
+        self, features: NDArray[Any], counts: Counts, first_events: Ints
+    ) -> NDArray[Any]:
+        """Like `features_of`, for `features` that are of each session's `first_events` alone."""
+        if not self.actions:
+            return features
+        found = counts.of_events(self._events.find(counts.names), len(self.actions), first_events)
+        return np.hstack([features, found > 0], dtype=np.float32)
+
     def plain(self, rows: Records, features: NDArray[Any]) -> Floats:
-        """A column for each trait, in plain units. `rows` are of `SESSION`."""
+        """A column for each trait, in plain units, from `SESSION` rows and their `features_of`."""
         features = np.require(features, np.float32, ["C", "W"])
         return _measure(self._recipes, np.require(rows, None, ["C", "W"]), features)
 
@@ -100,7 +118,8 @@ def _recipe(name: str, sources: Sequence[str]) -> tuple[int, int, int, float]:
     kind, _, choice = name.partition(":")
     top, _, bottom = name.partition("/")
     if name in numbers:
-        return sources.index(name), _NONE, _NONE, _SHIFTS.get(name, 1.0)
+        shift = 0.0 if name.startswith(ACTION) else _SHIFTS.get(name, 1.0)
+        return sources.index(name), _NONE, _NONE, shift
     if choice in _CHOICES.get(kind, ()):
         return sources.index(kind), _NONE, _CHOICES[kind].index(choice), 0.0
     if top in numbers and bottom in numbers:
@@ -110,22 +129,6 @@ def _recipe(name: str, sources: Sequence[str]) -> tuple[int, int, int, float]:
     known += [f"{kind}:{choice}" for kind, choices in _CHOICES.items() for choice in choices]
     (nearest,) = difflib.get_close_matches(name, known, 1, 0)
     raise UserError(f"segments.features: there is no feature {name!r}; the nearest is {nearest!r}")
-
-
-def _wording(name: str) -> Wording:
-    if name in _WORDINGS:
-        return _WORDINGS[name]
-    words = name.replace("_", " ")
-    kind, _, choice = words.partition(":")
-    if choice:
-        described = choice if kind == "device" and choice != "unknown" else f"{choice} {kind}"
-        return Wording(f"{kind} is {choice}", "%", described, f"not {described}", kind)
-    if "/" in name:
-        ratio = words.replace("/pages", "/page").replace("/", " per ")
-        return Wording(ratio, "", f"high {ratio}", f"low {ratio}")
-    if words.endswith("s"):
-        return Wording(words, "", f"many {words}", f"few {words}")
-    return Wording(words, "", f"with {words}", f"no {words}")
 
 
 @kernel

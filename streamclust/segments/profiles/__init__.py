@@ -4,7 +4,8 @@
 - `totals.py`: sums over any labelled sessions, retained or written to a file.
 - `figures.py`: the sizes, means, rates, trends and timeline that follow from those sums.
 - `highlights.py`: their typical pages and paths.
-- `naming.py`: their generated names.
+- `meanings.py` and `segment_names.py`: what sets a segment apart, and its name.
+- `naming.py`: the names of interests.
 
 Of `segments` it imports only `labelling/` and `retained.py`. It may import the layers below.
 """

@@ -1,6 +1,7 @@
 """Describes segments and interests, from the retained sessions and their labels."""
 
 import copy
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,15 @@ from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.profiles import naming
 from streamclust.segments.profiles.figures import Json, time_text, with_figures
 from streamclust.segments.profiles.highlights import highlights
+from streamclust.segments.profiles.meanings import Meaning
+from streamclust.segments.profiles.segment_names import name_segments
 from streamclust.segments.profiles.totals import Totals
 from streamclust.segments.retained import SessionTable
 
 __all__ = ["Census", "empty", "limited_to", "profile", "time_text"]
 
 _SCATTER_POINTS = 1000
+_NOTABLE_EFFECT = 0.4  # Standard deviations.
 
 
 class Census(NamedTuple):
@@ -27,12 +31,12 @@ class Census(NamedTuple):
 
     table: SessionTable
     nodes: Nodes
-    plain: Floats  # Each session's traits.
     segments: Ints
     interests: Ints
     interest_ids: Ints
     now: int
     has_outcome: bool
+    meanings: Mapping[int, Meaning]  # By the id of a segment.
 
 
 def empty() -> Json:
@@ -41,6 +45,7 @@ def empty() -> Json:
         "reconciled_at": None,
         "method": None,
         "agreement": None,
+        "bursts": [],
         "has_outcome": False,
         "site": {"pages": [], "paths": []},
         "unassigned": {"pages": [], "paths": []},
@@ -56,9 +61,8 @@ def profile(census: Census, behaviour: Behaviour) -> Json:
     """Describe the site, each segment and each interest, as JSON values."""
     table, traits, totals = census.table, behaviour.space.traits, Totals()
     interest_ids = np.append(census.interest_ids, UNASSIGNED)[census.interests]
-    totals.add(
-        table.rows, table.features, behaviour.segments(census.segments), interest_ids, traits
-    )
+    segment_ids = behaviour.segments(census.segments)
+    totals.add(table.rows, traits.features_of(table), segment_ids, interest_ids, traits)
     is_public, typical = table.public_pages(), totals.means(totals.bounces.of(0))
 
     def entries(labels: Ints, count: int) -> list[Json]:
@@ -82,7 +86,7 @@ def profile(census: Census, behaviour: Behaviour) -> Json:
         "scatter": _scatter(census, behaviour),
     }
     described = with_figures(without_figures, totals)
-    naming.distinguish_segments(described["segments"], traits.wordings)
+    name_segments(described["segments"], census.meanings)
     _name_interests(described["interests"])
     return described
 
@@ -130,11 +134,10 @@ def _character(behaviour: Behaviour, cluster: int, typical: Floats) -> Json:
             "effect": round(float(effects[trait]), 2),
         }
         for trait in np.argsort(-abs(effects), kind="stable")
-        if abs(effects[trait]) >= naming.NOTABLE_EFFECT
+        if abs(effects[trait]) >= _NOTABLE_EFFECT
     ]
     relevance = np.where(typical > 0, 1 - behaviour.variances[cluster] / weights**2, 0)
     return {
-        "name": naming.segment_name(effects.tolist(), traits.wordings),
         "defining": defining,
         "relevance": dict(zip(names, relevance.round(3).tolist(), strict=True)),
     }
@@ -144,8 +147,9 @@ def _scatter(census: Census, behaviour: Behaviour) -> Json:
     count = census.table.size
     rows = np.random.default_rng(0).choice(count, min(count, _SCATTER_POINTS), replace=False)
     ids = behaviour.segments(census.segments[rows]).tolist()
+    traits, shown = behaviour.space.traits, census.table.sessions(rows)
     return {
-        "features": list(behaviour.space.traits.weights),
-        "points": census.plain[rows].round(2).tolist(),
+        "features": list(traits.weights),
+        "points": traits.plain(shown.rows, traits.features_of(shown)).round(2).tolist(),
         "segments": [None if segment == UNASSIGNED else segment for segment in ids],
     }

@@ -4,34 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from streamclust.segments.labelling.traits import Wording
-
-NOTABLE_EFFECT = 0.4  # Standard deviations.
-_FURTHER_EFFECT = 0.6  # The effect that a second or third phrase of a name needs.
-_PHRASES = 3
 _MOST = 0.7
 _LONGEST_PAGE = 40
-
-
-def segment_name(effects: Sequence[float], wordings: Sequence[Wording]) -> str:
-    """A name from the traits in which the segment is furthest from the site's mean.
-
-    >>> pages, cart = Wording("", "", "many pages", ""), Wording("", "", "", "no cart")
-    >>> segment_name([0.6, -1.5], [pages, cart])
-    'no cart, many pages'
-    >>> devices = [Wording("", "", name, f"not {name}", "device") for name in ("mobile", "tablet")]
-    >>> segment_name([1.0, -1.1], devices)
-    'mobile'
-    """
-    ranked = sorted(zip(effects, wordings, strict=True), key=lambda pair: -abs(pair[0]))
-    said = {w.choice_of for effect, w in ranked if w.choice_of and effect >= _FURTHER_EFFECT}
-    ranked = [(effect, w) for effect, w in ranked if effect > 0 or w.choice_of not in said]
-    phrases = [
-        wording.high if effect > 0 else wording.low
-        for place, (effect, wording) in enumerate(ranked)
-        if abs(effect) >= (_FURTHER_EFFECT if place else NOTABLE_EFFECT)
-    ]
-    return ", ".join(phrases[:_PHRASES]) or "ordinary visits"
 
 
 def interest_name(pages: Sequence[dict[str, Any]]) -> str:
@@ -61,20 +35,6 @@ def _common_folder(pages: Sequence[dict[str, Any]]) -> str | None:
     return f"{_shortened(max(folders, key=len))}/*" if folders else None
 
 
-def distinguish_segments(entries: Sequence[dict[str, Any]], wordings: Sequence[Wording]) -> None:
-    """Add to equal names the mean of the first trait that tells them apart, or else the id."""
-    for twins in _twins(entries):
-        means = zip(*(entry["means"].values() for entry in twins), strict=True)
-        options = [
-            [_degree(wording, mean) for mean in column]
-            for wording, column in zip(wordings, means, strict=True)
-        ]
-        options.append([str(entry["id"]) for entry in twins])
-        hints = next(hints for hints in options if len(set(hints)) == len(twins))
-        for entry, hint in zip(twins, hints, strict=True):
-            entry["name"] += f" ({hint})"
-
-
 def distinguish_interests(entries: Sequence[dict[str, Any]]) -> None:
     """Add to equal names a page of each interest's own, or else the id."""
     for twins in _twins(entries):
@@ -92,11 +52,6 @@ def _twins(entries: Sequence[dict[str, Any]]) -> list[list[dict[str, Any]]]:
     for entry in sorted(entries, key=lambda entry: entry["id"]):
         by_name[entry["name"]].append(entry)
     return [twins for twins in by_name.values() if len(twins) > 1]
-
-
-def _degree(wording: Wording, mean: float) -> str:
-    value = float(f"{mean * (100 if wording.unit == '%' else 1):.2g}")
-    return f"{wording.label}: {value:g}{wording.unit}"
 
 
 def _shortened(page: str) -> str:

@@ -75,12 +75,13 @@ class Totals:
 
     def add_labelled(self, labelled: Labelled, traits: Traits) -> None:
         sessions, labels, _ = labelled
-        self.add(sessions.rows, sessions.features, labels["segment"], labels["interest"], traits)
+        features = traits.features_of(sessions)
+        self.add(sessions.rows, features, labels["segment"], labels["interest"], traits)
 
     def add(
         self, rows: Records, features: NDArray[Any], segments: Ints, interests: Ints, traits: Traits
     ) -> None:
-        """Add sessions with these ids. From now on the means are those of `traits`."""
+        """Add sessions with these ids and `traits.features_of`. From now on the means are its."""
         if list(traits.weights) != self.trait_names:
             self._change_traits(list(traits.weights))
         for part in slices(len(rows)):

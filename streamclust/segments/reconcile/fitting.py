@@ -45,7 +45,7 @@ class Solution(NamedTuple):
 
 def solve(problem: FitInput, settings: LearnerSettings) -> Solution:
     """Choose the number of segments on the tree's leaves, then cluster all the points."""
-    (points, weights, oldest, newest), _, before, leaves, proposed = problem
+    (points, weights, *parts), _, before, leaves, proposed = problem
     if not len(points):
         return Solution(before, before)
     point_leaves = Nearest(leaves.means).find(points).astype(np.int64)
@@ -58,8 +58,8 @@ def solve(problem: FitInput, settings: LearnerSettings) -> Solution:
         return np.where(winners == count, NOISE, winners)
 
     count = None if settings.segments.count == "auto" else settings.segments.count - 1
-    ages = (np.bincount(point_leaves, part, len(leaves.means)) for part in (oldest, newest))
-    summary = Summary(np.ascontiguousarray(leaves.means), leaves.weights, *map(as_floats, ages))
+    sums = (np.bincount(point_leaves, part, len(leaves.means)) for part in parts)
+    summary = Summary(np.ascontiguousarray(leaves.means), leaves.weights, *map(as_floats, sums))
     choice = choose(summary, vote(before), count, proposed)
     if settings.reconcile.method == "projected":
         return _projected(problem, summary, choice, point_leaves)

@@ -12,16 +12,24 @@ from streamclust.cluster.graph.jaccard import JaccardGraph, Nodes
 from streamclust.columns.arrays import Ints
 from streamclust.columns.threads import on_a_thread
 from streamclust.columns.vocabulary import Vocabulary
+from streamclust.segments.bursts import in_bursts, noted
 from streamclust.segments.commands import Kind
-from streamclust.segments.labelling.forecast import Forecast
 from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
 from streamclust.segments.profiles import describe as profiles
+from streamclust.segments.reconcile.actions import choose_actions
 from streamclust.segments.reconcile.lineage import LineageEvent
-from streamclust.segments.reconcile.refit import Population, refit_behaviour, refit_interests
+from streamclust.segments.reconcile.refit import (
+    Population,
+    refit_behaviour,
+    refit_forecast,
+    refit_interests,
+    updated_meanings,
+)
 from streamclust.segments.retained import Retained, SessionTable, newest
 from streamclust.segments.schedule import data_time
+from streamclust.sessions.features import non_bounces
 from streamclust.settings import Settings
 from streamclust.state.encoding import State
 
@@ -91,12 +99,12 @@ class ReconcileJob:
             rebuilt = on_a_thread(rebuilt).result
         pages, tree = Vocabulary(table.page_names), None
         if fit is None and self._may_refit(table, now):
-            population = Population.of(self.rules.traits, table)
+            population = self._population(table)
             fitted, tree = self._refit(population, nodes, pages, now)
         else:
             fitted = _loaded(fit) if fit else self._held(pages, now)
             if behaviour := fitted.model.behaviour:
-                population = Population.of(behaviour.space.traits, table)
+                population = self._population(table, behaviour.space.traits)
                 tree = population.tree(behaviour.space, self.rules.settings.segments.max_leaves)
         retained = rebuilt() if is_stale else None
         if fit is None and tree is not None and table.size and not self.is_draft:
@@ -139,6 +147,17 @@ class ReconcileJob:
             rules, table, nodes, model, erasures, is_erasing, state["proposed"], state["is_draft"]
         )
 
+    def _population(self, table: SessionTable, traits: Traits | None = None) -> Population:
+        """What a fit rests on. Unless `traits` are given, their actions are chosen anew."""
+        members, is_usual = non_bounces(table.features), ~in_bursts(table.rows["end"])
+        members = members[is_usual[members]]
+        if traits is None:
+            before = self.model.behaviour.space.traits.actions if self.model.behaviour else []
+            converted, settings = table.rows["converted"], self.rules.settings
+            actions = choose_actions(table.counts, members, converted, before, settings)
+            traits = Traits.chosen(settings.segments.features, settings.features, actions)
+        return Population.of(traits, table, is_usual, members)
+
     def _rebuilt(self, table: SessionTable, nodes: Nodes) -> Retained:
         build = JaccardGraph.unjoined if self.is_draft else JaccardGraph.of
         return Retained(table, build(self.rules.settings.graph.threshold, nodes))
@@ -150,7 +169,7 @@ class ReconcileJob:
         """
         held = Fitted(self.model, [], self.proposed)
         if self.model.is_draft:  # Make a full Model of the draft, before its sessions expire.
-            population = Population.of(self.rules.traits, self.table)
+            population = self._population(self.table)
             every_page = Vocabulary(self.table.page_names)
             held, _ = replace(self, is_draft=False)._refit(population, self.nodes, every_page, now)
         return held._replace(model=held.model.limited_to(pages)) if self.is_erasing else held
@@ -161,7 +180,9 @@ class ReconcileJob:
         now = data_time(ends, retention.age) if len(ends) else 0
         kept = np.flatnonzero((ends >= now - retention.age) & ~self.table.erased)
         if len(kept) > retention.sessions:
-            kept = kept[newest(ends[kept], retention.sessions)]
+            # A burst goes first, or it could push out every session that the Model rests on.
+            ages = ends[kept] - 2 * retention.age * in_bursts(ends[kept])
+            kept = kept[newest(ages, retention.sessions)]
         may_wait = self.is_draft and len(kept) > (1 - _DRAFT_EXCESS) * len(ends)
         return now, np.arange(len(ends)) if may_wait else kept
 
@@ -176,16 +197,17 @@ class ReconcileJob:
     def _refit(
         self, population: Population, nodes: Nodes, pages: Vocabulary, now: int
     ) -> tuple[Fitted, CFTree]:
-        settings, traits = self.rules
+        settings = self.rules.settings
         table, old = population.table, self.model
         if not self.is_draft:
             fitting = on_a_thread(lambda: refit_interests(nodes.sets, pages, old, settings))
-        found = refit_behaviour(population, traits, old, settings, self.proposed)
+        found = refit_behaviour(population, old, settings, self.proposed)
         events = found.matching.events
         run = {
             "reconciled_at": profiles.time_text(now),
             "method": settings.reconcile.method,
             "agreement": found.agreement,
+            "bursts": noted(old.profile["bursts"], table.rows["end"][~population.is_usual]),
         }
         model = replace(
             old,
@@ -196,10 +218,7 @@ class ReconcileJob:
             next_ids=old.next_ids | {"segment": found.matching.next_id},
         )
         if not self.is_draft:
-            with_early = np.arange(table.size - len(table.early), table.size)
-            recent = table.sessions(with_early, early=True)
-            outcomes = found.behaviour.session_clusters(recent.rows, recent.features)
-            forecast = Forecast.fit(found.behaviour, recent, outcomes)
+            forecast = refit_forecast(population, found.behaviour, old)
             interests, matching = fitting.result()
             next_ids: dict[Kind, int] = {**model.next_ids, "interest": matching.next_id}
             model = replace(model, forecast=forecast, interests=interests, next_ids=next_ids)
@@ -211,20 +230,21 @@ class ReconcileJob:
     ) -> Model:
         assert model.behaviour is not None
         assert model.interests is not None
-        table = population.table
+        table, meanings = population.table, updated_meanings(population, model)
         of_nodes, _ = model.interests.coded(pages).assign(nodes.sets.offsets, nodes.sets.items)
         census = profiles.Census(
             table=table,
             nodes=nodes,
-            plain=population.plain,
             segments=population.session_clusters(model.behaviour),
             interests=np.append(of_nodes, UNASSIGNED)[table.nodes],
             interest_ids=model.interests.ids,
             now=now,
             has_outcome=self.rules.settings.features.has_outcome
             or table.rows["converted"].any().item(),
+            meanings=meanings,
         )
-        return replace(model, profile=model.profile | profiles.profile(census, model.behaviour))
+        profile = model.profile | profiles.profile(census, model.behaviour)
+        return replace(model, profile=profile, meanings=meanings)
 
 
 def _loaded(fit: State) -> Fitted:

@@ -1,5 +1,6 @@
 """Lasting ids: which cluster of a new run is which segment or interest of the Model before."""
 
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,10 +49,17 @@ def adjusted_rand_index(shared: Floats) -> float:
     return (pairs(shared) - chance) / (best - chance) if best > chance else 1.0
 
 
-def match(kind: Kind, old_ids: Ints, shared: Floats, next_id: int) -> Matching:
+def match(
+    kind: Kind,
+    old_ids: Ints,
+    shared: Floats,
+    next_id: int,
+    returning: Callable[[int, Collection[int]], int | None] = lambda cluster, taken: None,
+) -> Matching:
     """Give ids to new clusters, from their `overlaps` with the old ones, which are the rows.
 
-    An id goes on only where each of the two clusters is more than half of the other.
+    An id goes on only where each of the two clusters is more than half of the other. For any other
+    cluster, `returning` may name an id that had ended, and is not among those taken so far.
 
     >>> shared = np.array([[0, 70, 30, 0], [50, 0, 0, 0], [0, 0, 0, 0]], float)
     >>> match("segment", np.array([4, 7]), shared, next_id=9).ids.tolist()
@@ -67,6 +75,9 @@ def match(kind: Kind, old_ids: Ints, shared: Floats, next_id: int) -> Matching:
         if inherits and of_old[old, new] > 0.5:
             ids[new] = sources[old]
             events.append(LineageEvent(kind, "continued", int(ids[new])))
+        elif shared[:, new].any() and (earlier := returning(new, ids.tolist())) is not None:
+            ids[new] = earlier
+            events.append(LineageEvent(kind, "restored", earlier))
         elif shared[:, new].any():
             parents = (int(sources[old]),) if inherits and of_old[old, new] >= _SPLIT_SHARE else ()
             events.append(LineageEvent(kind, "split" if parents else "born", next_id, parents))

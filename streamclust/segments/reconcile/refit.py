@@ -1,20 +1,31 @@
 """Fits segments and interests again, and gives each the id that it had before."""
 
+from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.mixture.fit import fit_mixture
-from streamclust.cluster.points import NOISE, merge_equal, moments, weighted_sample
+from streamclust.cluster.points import (
+    NOISE,
+    as_floats,
+    capped_sample,
+    merge_equal,
+    moments,
+    weighted_sample,
+)
 from streamclust.cluster.sets import Sets
-from streamclust.columns.arrays import Floats, Ints
+from streamclust.columns.arrays import Bools, Floats, Ints
 from streamclust.columns.vocabulary import Vocabulary
 from streamclust.segments.labelling.behaviour import Behaviour, Space
+from streamclust.segments.labelling.forecast import Forecast
 from streamclust.segments.labelling.interests import Interests
 from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
+from streamclust.segments.profiles.meanings import Meaning, Sample
 from streamclust.segments.reconcile.fitting import FitInput, solve
 from streamclust.segments.reconcile.lineage import (
     LineageEvent,
@@ -25,56 +36,71 @@ from streamclust.segments.reconcile.lineage import (
 )
 from streamclust.segments.reconcile.segment_count import YOUNG_SESSIONS, Summary
 from streamclust.segments.retained import SessionTable, newest
-from streamclust.sessions.features import non_bounces
+from streamclust.sessions.features import BOUNCE, PAGES, non_bounces
 from streamclust.settings.learner import LearnerSettings
 
 _MATCHED_SETS = 50_000
+_MEANING_SAMPLE = 10_000
+_MAX_ENDED = 30  # The meanings of so many ended segments are kept, besides those with a given name.
 
 
 class Population(NamedTuple):
-    """The retained sessions that are not bounces, with equal ones as one weighted point."""
+    """The retained sessions that a fit rests on, with equal ones as one weighted point."""
 
     table: SessionTable
-    plain: Floats  # The traits of every session, bounces too.
-    members: Ints  # The rows of the table that are not bounces.
+    traits: Traits
+    is_usual: Bools  # By row of the table, whether it came outside any burst.
+    members: Ints  # The rows of the table that are neither bounces nor of a burst.
     member_points: Ints  # For each of those, its point: a row of the next two.
     compressed: Floats  # As from `Traits.compressed`.
     weights: Floats  # How many sessions each point stands for.
 
     @staticmethod
-    def of(traits: Traits, table: SessionTable) -> Population:
-        plain = traits.plain(table.rows, table.features)
-        members = non_bounces(table.features)
+    def of(traits: Traits, table: SessionTable, is_usual: Bools, members: Ints) -> Population:
+        plain = traits.plain(table.rows, traits.features_of(table))
         merged = merge_equal(traits.compressed(plain.take(members, axis=0)), np.ones(len(members)))
-        return Population(table, plain, members, merged.rows, merged.points.copy(), merged.weights)
+        points = merged.rows, merged.points.copy(), merged.weights
+        return Population(table, traits, is_usual, members, *points)
 
     def tree(self, space: Space, max_leaves: int) -> CFTree:
         tree = CFTree(len(space.center), max_leaves=max_leaves)
         tree.insert(space.place(self.compressed), self.weights)
         return tree
 
-    def ages(self) -> tuple[Floats, Floats]:
-        """Each point's weight in the older half of the sessions, and in the newest eighth."""
-        points, count = self.member_points, len(self.weights)
+    def summary(self, space: Space) -> Summary:
+        """The oldest sessions are the older half, and the newest the last eighth."""
         ends = self.table.rows["end"][self.members]
         is_old = ~newest(ends, len(ends) - len(ends) // 2)
         is_new = newest(ends, len(ends) - len(ends) * 7 // 8)
-        old, new = (np.bincount(points[part], minlength=count) for part in (is_old, is_new))
-        return old.astype(np.float64), new.astype(np.float64)
+        is_deep = self.table.features[self.members, PAGES] > 1
+        parts = (np.bincount(self.member_points, part) for part in (is_old, is_new, is_deep))
+        return Summary(space.place(self.compressed), self.weights, *map(as_floats, parts))
 
     def point_clusters(self, behaviour: Behaviour) -> Ints:
         """The cluster of each point.
 
         One session of each is labelled, and not the point, since `behaviour` may use other traits.
         """
+        return behaviour.session_clusters(self.table.sessions(self._examples()))
+
+    def sample(self) -> tuple[Sample, Ints]:
+        """A sample to find meanings on, and the point of each of its rows."""
+        points, weights = capped_sample(self.weights, _MEANING_SAMPLE, seed=0)
+        sessions = self.table.sessions(self._examples()[points])
+        plain = self.traits.plain(sessions.rows, self.traits.features_of(sessions))
+        return Sample(self.traits, plain, weights), points
+
+    def _examples(self) -> Ints:
+        """For each point, the row of one of its sessions."""
         examples = np.empty(len(self.weights), np.int64)
         examples[self.member_points] = self.members
-        rows, features = self.table.rows.take(examples), self.table.features.take(examples, axis=0)
-        return behaviour.session_clusters(rows, features)
+        return examples
 
     def session_clusters(self, behaviour: Behaviour) -> Ints:
         clusters = np.full(self.table.size, behaviour.bounce)
         clusters[self.members] = self.point_clusters(behaviour)[self.member_points]
+        others = np.setdiff1d(non_bounces(self.table.features), self.members, assume_unique=True)
+        clusters[others] = behaviour.session_clusters(self.table.sessions(others))
         return clusters
 
 
@@ -87,17 +113,17 @@ class Segmented(NamedTuple):
 
 
 def refit_behaviour(
-    population: Population, traits: Traits, model: Model, settings: LearnerSettings, proposed: bool
+    population: Population, model: Model, settings: LearnerSettings, proposed: bool
 ) -> Segmented:
     weights, old = population.weights, model.behaviour
-    space = Space.around(traits, population.compressed, weights)
+    space = Space.around(population.traits, population.compressed, weights)
     if old and model.fitted_on >= YOUNG_SESSIONS and old.space.is_like(space):
         space = old.space  # Rescaling for one new behaviour would move all the others.
-    points = space.place(population.compressed)
+    sessions = population.summary(space)
+    points = sessions.points
     tree = population.tree(space, settings.segments.max_leaves)
     before = population.point_clusters(old) if old else np.full(len(points), NOISE)
     leaves = tree.leaves
-    sessions = Summary(points, weights, *population.ages())
     found = solve(FitInput(sessions, space.weights, before, leaves, proposed), settings)
     count = found.fit.count if found.fit else int(found.clusters.max(initial=NOISE)) + 1
 
@@ -108,11 +134,12 @@ def refit_behaviour(
     bounce_events = (
         [] if bounce_id == UNASSIGNED else [LineageEvent("segment", "continued", bounce_id)]
     )
-    if bounce_id == UNASSIGNED and len(population.members) < population.table.size:
+    if bounce_id == UNASSIGNED and population.table.features[:, BOUNCE].any():
         bounce_events = [LineageEvent("segment", "born", next_id)]
         bounce_id, next_id = next_id, next_id + 1
     shared = overlaps(before, found.clusters, weights, (len(old_ids), count))
-    ids, events, next_id = match("segment", np.array(old_ids, np.int64), shared, next_id)
+    returning = partial(_returning, population, found.clusters, model)
+    ids, events, next_id = match("segment", np.array(old_ids, np.int64), shared, next_id, returning)
     ids = np.append(ids, bounce_id)
 
     _, centers, variances = moments(points, weights, found.clusters, count)
@@ -124,6 +151,47 @@ def refit_behaviour(
     agreement = round(adjusted_rand_index(shared), 4) if old_ids else None
     matching = Matching(ids, bounce_events + events, next_id)
     return Segmented(behaviour, tree, matching, agreement, found.proposed)
+
+
+def _returning(
+    population: Population, clusters: Ints, model: Model, cluster: int, taken: Collection[int]
+) -> int | None:
+    """The id of the ended segment, if any, that a new cluster is again. Named ones come first."""
+    ended = model.meanings.keys() - {*taken, *model.ids("segment").tolist()}
+    if not ended:
+        return None
+    sample, points = population.sample()
+    members = clusters[points] == cluster
+    alike = (label for label in ended if sample.recognizes(model.meanings[label], members))
+    return max(alike, key=lambda it: (("segment", it) in model.given_names, it), default=None)
+
+
+def updated_meanings(population: Population, model: Model) -> dict[int, Meaning]:
+    """The meaning of each of the Model's segments, after those of the last that ended."""
+    assert model.behaviour is not None
+    living = model.behaviour.ids[: model.behaviour.bounce].tolist()
+    ended = [label for label in model.meanings if label not in living]
+    forgotten = [it for it in ended[:-_MAX_ENDED] if ("segment", it) not in model.given_names]
+    meanings = {label: model.meanings[label] for label in ended if label not in forgotten}
+    sample, points = population.sample()
+    clusters = population.point_clusters(model.behaviour)[points]
+    for cluster, label in enumerate(living):
+        if label != UNASSIGNED:
+            meanings[label] = sample.meaning_of(clusters == cluster, model.meanings.get(label))
+    return meanings
+
+
+def refit_forecast(population: Population, behaviour: Behaviour, model: Model) -> Forecast:
+    """Learn from the sessions that still have their early features, other than those of a burst."""
+    table = population.table
+    rows = np.arange(table.size - len(table.early), table.size)
+    usual = rows[population.is_usual[rows]]
+    if len(usual) >= len(rows) // 10:
+        rows = usual
+    elif model.forecast and behaviour.measures_like(model.behaviour):
+        return model.forecast
+    recent = table.sessions(rows, early=True)
+    return Forecast.fit(behaviour, recent, behaviour.session_clusters(recent))
 
 
 def refit_interests(

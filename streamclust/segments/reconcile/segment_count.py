@@ -25,6 +25,10 @@ _LUCK = 1.3  # Chance alone can gain this much, divided by the root of the numbe
 _BEYOND_DOUBT = 2.0  # A gain of this many margins needs no second reconcile to confirm it.
 _MIN_SHARE, _MIN_SPLIT_SHARE = 0.002, 0.03
 
+# A segment that holds most visits says little about any. So it costs extra for each part that it
+# has beyond these shares: of all the visits, and of those of several pages.
+_CROWDED_SHARES, _CROWDING = (0.45, 0.37), 8.0
+
 _MIN_NEWCOMERS = 30
 _NEWCOMER_GROWTH = 5.0  # How many times commoner a new behaviour is than it used to be.
 _SEEDS = 64
@@ -38,6 +42,7 @@ class Summary(NamedTuple):
     weights: Floats
     oldest: Floats  # The part of each weight that is from the oldest sessions.
     newest: Floats
+    deep: Floats  # The part that is from sessions of several pages.
 
 
 class Choice(NamedTuple):
@@ -55,11 +60,13 @@ class _Partition(NamedTuple):
     labels: Ints
     shares: Floats
     spread: float  # The mean squared distance to the centres.
+    crowding: float
 
     @property
     def cost(self) -> float:
         """The nats that it takes to name a session's cluster, then its place in that cluster."""
-        return float(self.spread / (2 * _GRAIN) - (self.shares * np.log(self.shares)).sum())
+        naming = -(self.shares * np.log(self.shares)).sum()
+        return float(self.spread / (2 * _GRAIN) + naming + self.crowding)
 
 
 def choose(summary: Summary, before: Ints, count: int | None, proposed: bool) -> Choice:
@@ -100,7 +107,14 @@ def cost_of(summary: Summary, labels: Ints) -> float:
     )
     shares = sizes / sizes.sum()
     spread = float(shares @ variances.sum(axis=1))
-    return _Partition(centers, labels, shares[sizes > 0], spread).cost
+    return _Partition(centers, labels, shares[sizes > 0], spread, _crowding(summary, labels)).cost
+
+
+def _crowding(summary: Summary, labels: Ints) -> float:
+    excess = 0.0
+    for weights, most in zip((summary.weights, summary.deep), _CROWDED_SHARES, strict=True):
+        excess += max(np.bincount(labels + 1, weights).max() / max(weights.sum(), 1) - most, 0)
+    return _CROWDING * excess
 
 
 def _improved(
@@ -142,7 +156,8 @@ def _settled(summary: Summary, centers: Floats) -> _Partition:
     sizes = np.zeros(len(centers))
     spread = _settle(summary, centers, labels, sizes) / sizes.sum()
     shares = sizes[sizes > 0] / sizes.sum()
-    return _Partition(centers[sizes > 0], (np.cumsum(sizes > 0) - 1)[labels], shares, spread)
+    labels = (np.cumsum(sizes > 0) - 1)[labels]
+    return _Partition(centers[sizes > 0], labels, shares, spread, _crowding(summary, labels))
 
 
 def _splits(summary: Summary, current: _Partition, min_share: float) -> Iterator[_Partition]:
@@ -167,7 +182,7 @@ def _merges(summary: Summary, current: _Partition) -> Iterator[_Partition]:
 
 def _with_newcomers(summary: Summary, centers: Floats) -> Ints | None:
     """Labels with one more cluster, if the newest sessions gather where few did before."""
-    points, _, oldest, newest = summary
+    points, _, oldest, newest, _ = summary
     if min(oldest.sum(), newest.sum()) < _MIN_NEWCOMERS:
         return None
     distances = _squared_distances(points, centers)
@@ -183,7 +198,7 @@ def _with_newcomers(summary: Summary, centers: Floats) -> Ints | None:
 
 def is_new(summary: Summary, members: Bools) -> bool:
     """Whether these points are far commoner among the newest sessions than among the oldest."""
-    _, weights, oldest, newest = summary
+    _, weights, oldest, newest, _ = summary
     expected = oldest[members].sum() * newest.sum() / oldest.sum()
     return bool(
         newest[members].sum() >= max(_MIN_NEWCOMERS, _NEWCOMER_GROWTH * expected)

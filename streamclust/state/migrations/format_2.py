@@ -44,7 +44,7 @@ _SAID = np.dtype([("start", np.int64), ("segments", _IDS), ("interests", _IDS), 
 
 
 def migrate(stored: Stored) -> None:
-    _widen_rows(stored)
+    _add_fields(stored)
     if engine := stored.get("engine"):
         _mend_limits(engine["settings"]["sessions"])
         _add_late_clicks(engine)
@@ -64,8 +64,8 @@ def migrate(stored: Stored) -> None:
         _add_settling(stored)
 
 
-def _widen_rows(stored: Any) -> None:
-    """Give every batch of clicks or sessions the new fields, wherever in the state it is."""
+def _add_fields(stored: Any) -> None:
+    """Give every Model and batch of clicks or sessions its new fields, wherever it is stored."""
     match stored:
         case {"clicks": [rows, names]}:  # A block on its way to a shard.
             stored["clicks"] = [_widened_clicks(rows, names.to_list()), names]
@@ -79,9 +79,15 @@ def _widen_rows(stored: Any) -> None:
             sessions["is_visit"] = True
             stored["count_offsets"] = np.zeros(len(rows) + 1, np.int64)
             stored["count_entries"], stored["count_names"] = np.empty(0, _COUNT), Strings.blank(0)
+        case {
+            "behaviour": _,
+            "profile": profile,
+        }:  # A Model.
+            stored["meanings"] = {}
+            stored["profile"] = json.dumps(json.loads(profile) | {"bursts": []})
         case dict() | list():
             for part in stored.values() if isinstance(stored, dict) else stored:
-                _widen_rows(part)
+                _add_fields(part)
 
 
 def _widened_clicks(rows: NDArray[Any], names: list[str]) -> NDArray[Any]:
