@@ -8,13 +8,15 @@ import polars as pl
 
 from consumers.files.folders import expand
 from consumers.files.read import read_chunks
+from streamclust.columns.durations import DAY
 from streamclust.engine.roles import live_engine
 from streamclust.formats.values import events_from_frame
-from streamclust.segments.learner_kinds import PacedLearner
+from streamclust.segments.learner_kinds import DraftingLearner, PacedLearner
 from streamclust.sessions.batch import Sessions
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.event_time.watermarks import BEGINNING
 from streamclust.sessions.visits import Visits
+from streamclust.settings.input import InputSettings
 from streamclust.settings.loader import load_settings
 
 
@@ -37,16 +39,21 @@ def shop_sessions(shop, settings):
     return sessions, np.array(sessions.users.to_list())
 
 
+def open_sessions_in(paths):
+    """A shard that has read the files, and has closed no session."""
+    shard = live_engine(load_settings()).shard
+    chunks = (chunk for path in expand(paths) for chunk in read_chunks(path, InputSettings()))
+    clicks = Clicks.concat([shard.intake.take(chunk.decode()).clicks for chunk in chunks])
+    shard.sessions.advance(clicks, np.full(len(clicks), BEGINNING), BEGINNING)
+    return shard
+
+
 def nasa_visits(data):
     """A function that makes `Sessions` of visits, and the visits of the NASA log."""
-    engine = live_engine(load_settings())
-    paths, settings = expand([data / "logs/nasa"]), engine.settings.input
-    chunks = (chunk for path in paths for chunk in read_chunks(path, settings))
-    clicks = Clicks.concat([engine.shard.intake.take(chunk.decode()).clicks for chunk in chunks])
-    engine.shard.sessions.sessionizer.advance(clicks, np.full(len(clicks), BEGINNING), BEGINNING)
-    with patch("streamclust.sessions.batch.PART", len(clicks)):
-        [visits] = engine.shard.sessions.sessionizer.close_all()
-    features = engine.shard.features
+    shard = open_sessions_in([data / "logs/nasa"])
+    with patch("streamclust.sessions.batch.PART", 10**6):
+        [visits] = shard.sessions.sessionizer.close_all()
+    features = shard.features
     return lambda some: features.describe(some, np.zeros(len(some.clicks), bool)), visits
 
 
@@ -73,6 +80,16 @@ def teach(learner, sessions, batch=1000, last=True):
         yield from settle(
             learner, learner.learn([sessions.take(slice(first, first + batch))], is_last)
         )
+
+
+def by_night(sessions, settings):
+    """The Model after each day of a nightly job, and that day's sessions."""
+    learner, days, nights = new_learner(settings, DraftingLearner), sessions.rows["end"] // DAY, []
+    for day in np.unique(days):
+        own = sessions.take(days == day)
+        list(teach(learner, own, batch=len(own)))
+        nights.append((learner.model, own))
+    return nights
 
 
 def early_accuracies(data):

@@ -35,7 +35,7 @@ def test_each_kind_of_feature_is_measured_as_defined():
     learner = new_learner(settings)
     (labelled,) = learner.learn([sessions_of(pl.DataFrame(clicks), settings)]).labelled
     traits = learner.rules.traits
-    _, plain = traits.plain(labelled.sessions.rows, labelled.sessions.features)
+    _, plain = traits.plain(labelled.sessions.rows, traits.features_of(labelled.sessions))
     assert dict(zip(traits.weights, plain, strict=True)) == expected
 
 

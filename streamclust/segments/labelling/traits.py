@@ -22,7 +22,7 @@ _NONE = -1
 _LEAST_WEIGHT = 1e-6  # Any less counts as 0: it changes no distance, and its square may vanish.
 _NEVER_SEEN_DAYS = 30.0  # The recency of a first visit, and the most for any.
 # Where a site tracks several actions, they say more about a visit than its pace does.
-_SEVERAL_ACTIONS, _BESIDE_ACTIONS = 3, {"dwell": 0.25, "revisits/pages": 0.25}
+_SEVERAL_ACTIONS, _BESIDE_ACTIONS = 3, {"dwell": 0.1, "revisits/pages": 0.1}
 
 # Values are rounded to so many steps a unit, 3% on a log scale. That makes most sessions equal
 # to some other, and a reconcile several times faster.

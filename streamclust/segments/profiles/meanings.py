@@ -21,7 +21,7 @@ _MOST, _HARDLY_ANY = 0.85, 0.05  # Shares of a segment's visits that had an acti
 _STEPS = 3
 _MIN_GAIN, _MIN_RECALL = 0.03, 0.75
 # Claims are kept while they fit nearly as well as the best, so that a name does not flicker.
-_TOLERANCE = 0.1
+_TOLERANCE = 0.06
 _RECOGNIZED = 0.7  # The fit from which a new cluster is taken for an earlier segment.
 
 

@@ -30,7 +30,8 @@ def segment_name(meaning: Meaning, few_buy: bool) -> str:
     '1-2 pages, over 1 min a page'
     >>> segment_name((Claim("event:add_to_cart", ANY), Claim("event:search", high=ANY)), True)
     'Left a cart'
-    >>> segment_name((Claim("event:search", high=ANY), Claim("pages", 3)), few_buy=True)
+    >>> lacks = Claim("event:add_to_cart", high=ANY), Claim("event:search", high=ANY)
+    >>> segment_name((*lacks, Claim("pages", 3)), few_buy=True)
     'Just looked, 3+ pages'
     """
     actions = [claim for claim in meaning if claim.trait.startswith(ACTION)]
@@ -38,7 +39,7 @@ def segment_name(meaning: Meaning, few_buy: bool) -> str:
     if few_buy:
         deeds = ["left a cart" if deed == ADDED_TO_CART else deed for deed in deeds]
     others = sorted(set(meaning) - set(actions), key=lambda it: (it.trait != "pages", it.trait))
-    lead = " and ".join(deeds) or ("just looked" if actions else "")
+    lead = " and ".join(deeds) or ("just looked" if len(actions) > bool(others) else "")
     name = ", ".join(filter(None, [lead, *map(_phrase, others)])) or "ordinary visits"
     return name[0].upper() + name[1:]
 

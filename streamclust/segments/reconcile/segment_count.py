@@ -27,7 +27,7 @@ _MIN_SHARE, _MIN_SPLIT_SHARE = 0.002, 0.03
 
 # A segment that holds most visits says little about any. So it costs extra for each part that it
 # has beyond these shares: of all the visits, and of those of several pages.
-_CROWDED_SHARES, _CROWDING = (0.45, 0.37), 8.0
+_CROWDED_SHARES, _CROWDING = (0.55, 0.37), 8.0
 
 _MIN_NEWCOMERS = 30
 _NEWCOMER_GROWTH = 5.0  # How many times commoner a new behaviour is than it used to be.
