@@ -21,8 +21,10 @@ _CHOICES = {"device": DEVICES, "channel": CHANNELS}
 _NONE = -1
 _LEAST_WEIGHT = 1e-6  # Any less counts as 0: it changes no distance, and its square may vanish.
 _NEVER_SEEN_DAYS = 30.0  # The recency of a first visit, and the most for any.
-# Where a site tracks several actions, they say more about a visit than its pace does.
-_SEVERAL_ACTIONS, _BESIDE_ACTIONS = 3, {"dwell": 0.1, "revisits/pages": 0.1}
+# Where a site tracks several actions, they say more about a visit than its length and pace do. With
+# these weights only a crowded segment is split by length, and at a number that its name can state.
+_SEVERAL_ACTIONS = 3
+_BESIDE_ACTIONS = {"pages": 0.7, "dwell": 0.1, "revisits/pages": 0.1}
 
 # Values are rounded to so many steps a unit, 3% on a log scale. That makes most sessions equal
 # to some other, and a reconcile several times faster.
@@ -109,8 +111,12 @@ class Traits:
         return _measure(self._recipes, np.require(rows, None, ["C", "W"]), features)
 
     def compressed(self, plain: Floats) -> Floats:
-        """Plain values with their long tails drawn in."""
-        return _compress(self._recipes, np.ascontiguousarray(plain))
+        """Plain values with their long tails drawn in, and only the weightiest of the actions.
+
+        A visit that searched and then checked out belongs with the others that checked out.
+        """
+        ranks = np.array([*self.weights.values()], np.float64) * self.is_action
+        return _compress(self._recipes, ranks, np.ascontiguousarray(plain))
 
 
 def _recipe(name: str, sources: Sequence[str]) -> tuple[int, int, int, float]:
@@ -155,11 +161,16 @@ def _measure(recipes: Records, rows: Records, features: NDArray[np.float32]) -> 
 
 
 @kernel
-def _compress(recipes: Records, plain: Floats) -> Floats:
+def _compress(recipes: Records, ranks: Floats, plain: Floats) -> Floats:
+    """`ranks` has the weight of each action, and 0 for any other trait."""
     values = np.empty(plain.shape)
     for at in range(len(plain)):
+        furthest = 0.0
+        for trait in range(len(recipes)):
+            furthest = max(furthest, ranks[trait] * plain[at, trait])
         for trait in range(len(recipes)):
             value, shift = plain[at, trait], recipes[trait]["shift"]
+            value = 0.0 if 0 < ranks[trait] < furthest else value
             compressed = np.log(value + shift) if shift else value
             values[at, trait] = np.rint(_STEPS * compressed) / _STEPS
     return values

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamclust.cluster.graph.jaccard import Nodes
-from streamclust.columns.arrays import Floats, Ints
+from streamclust.columns.arrays import Ints
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary
 from streamclust.segments.labelling.behaviour import Behaviour
@@ -71,7 +71,8 @@ def profile(census: Census, behaviour: Behaviour) -> Json:
     *segments, unassigned = entries(census.segments, len(behaviour.ids) + 1)
     *interests, _ = entries(census.interests, len(census.interest_ids) + 1)
     for cluster, entry in enumerate(segments):
-        entry.update(_character(behaviour, cluster, np.array([*typical.values()])))
+        means = totals.means(totals.segments.of(int(behaviour.ids[cluster])))
+        entry.update(_character(behaviour, cluster, [*means.values()], [*typical.values()]))
     without_figures = {
         "reconciled_at": time_text(census.now),
         "has_outcome": census.has_outcome,
@@ -120,12 +121,18 @@ def _with_ids(entries: list[Json], ids: Ints) -> list[Json]:
     return [{"id": label, "name": "", **entry} for label, entry in pairs if label != UNASSIGNED]
 
 
-def _character(behaviour: Behaviour, cluster: int, typical: Floats) -> Json:
+def _character(
+    behaviour: Behaviour, cluster: int, means: list[float], typical: list[float]
+) -> Json:
     """What sets a segment apart from `typical`, the means of the sessions that are no bounces."""
     if cluster == behaviour.bounce:
         return {"name": "bounces", "defining": [], "relevance": {}}
     traits, weights = behaviour.space.traits, behaviour.space.weights
     names, effects = list(traits.weights), behaviour.centers[cluster] / weights
+    # A centre leaves out the lesser actions of its visits, so those are taken from the means.
+    effects = np.where(
+        traits.is_action, np.subtract(means, typical) / behaviour.space.scale, effects
+    )
     defining = [
         {
             "feature": names[trait],
@@ -136,7 +143,7 @@ def _character(behaviour: Behaviour, cluster: int, typical: Floats) -> Json:
         for trait in np.argsort(-abs(effects), kind="stable")
         if abs(effects[trait]) >= _NOTABLE_EFFECT
     ]
-    relevance = np.where(typical > 0, 1 - behaviour.variances[cluster] / weights**2, 0)
+    relevance = np.where(np.greater(typical, 0), 1 - behaviour.variances[cluster] / weights**2, 0)
     return {
         "defining": defining,
         "relevance": dict(zip(names, relevance.round(3).tolist(), strict=True)),

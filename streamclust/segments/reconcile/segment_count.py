@@ -23,7 +23,7 @@ _GRAIN = 0.3
 _YOUNG_MARGIN, _MARGIN = 0.04, 0.12  # What a change must gain, in nats a session.
 _LUCK = 1.3  # Chance alone can gain this much, divided by the root of the number of sessions.
 _BEYOND_DOUBT = 2.0  # A gain of this many margins needs no second reconcile to confirm it.
-_MIN_SHARE, _MIN_SPLIT_SHARE = 0.002, 0.03
+_MIN_SHARE, _MIN_SPLIT_SHARE = 0.002, 0.02
 
 # A segment that holds most visits says little about any. So it costs extra for each part that it
 # has beyond these shares: of all the visits, and of those of several pages.
@@ -167,11 +167,14 @@ def _splits(summary: Summary, current: _Partition, min_share: float) -> Iterator
         gaps, weights = summary.points[members] - center, summary.weights[members]
         variances, axes = np.linalg.eigh(np.einsum("pa,pb->ab", gaps * weights[:, None], gaps))
         step = axes[:, -1] * np.sqrt(max(variances[-1], 0) / weights.sum())
-        centers = np.vstack([current.centers, center + step])
-        centers[cluster] -= step
-        split = _settled(summary, centers)
-        if len(split.centers) == len(centers) and split.shares[[cluster, -1]].min() >= min_share:
-            yield split
+        is_crowded = current.crowding > 0 and cluster == current.shares.argmax()
+        # A cut through the middle may leave all the sessions of several pages on one side.
+        for middle in (center, center + step, center - step) if is_crowded else (center,):
+            centers = np.vstack([current.centers, middle + step])
+            centers[cluster] = middle - step
+            split = _settled(summary, centers)
+            if len(split.shares) == len(centers) and split.shares[[cluster, -1]].min() >= min_share:
+                yield split
 
 
 def _merges(summary: Summary, current: _Partition) -> Iterator[_Partition]:
