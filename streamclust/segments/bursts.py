@@ -37,7 +37,8 @@ def in_bursts(ends: Ints) -> Bools:
         if np.count_nonzero(alike) >= _FEWEST_DAYS:
             usual[alike] = np.quantile(sizes[alike], 0.5, method="higher")
     # The last hour is not over. Judged as a whole one, it would let the start of a flood through.
-    usual[-1] *= (ends.max() % HOUR + 1) / HOUR
+    # It counts for at least a quarter, since all open sessions end together when the input does.
+    usual[-1] *= max((ends.max() % HOUR + 1) / HOUR, 0.25)
     bursts = hours[sizes > _TIMES_USUAL * usual + _LEEWAY]
     # A burst seldom starts or ends on the hour, so the hours beside it hold some of it.
     return np.isin(hours, [bursts - 1, bursts, bursts + 1]).take(places)

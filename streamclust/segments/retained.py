@@ -109,6 +109,7 @@ class SessionTable(NamedTuple):
         nodes, session_nodes = nodes.retain(self.nodes[kept])
         new_codes = np.empty(self.page_names.size, np.int32)
         new_codes[used_pages] = np.arange(len(used_pages))
+        counts = self.counts.take(kept).compact()
         table = SessionTable(
             *(_taken(self.rows, kept), _taken(self.features, kept), _taken(self.serials, kept)),
             *(visitors, users, session_nodes),
@@ -118,7 +119,7 @@ class SessionTable(NamedTuple):
             self.visitor_names.take(used_visitors),
             self.user_names.take(used_users),
             self.page_names.take(used_pages),
-            *self.counts.take(kept).compact(),
+            *(counts.offsets, counts.entries, counts.names),
         )
         return table, nodes.renumbered(new_codes)
 

@@ -56,7 +56,7 @@ def test_segments_are_named_after_what_visitors_did():
     actions = ["begin_checkout", "add_to_cart", "search", "view_item"]
     assert model.behaviour.space.traits.actions == actions
     shares = {entry["name"]: entry["sessions"] for entry in model.describe()["segments"]}
-    expected = {"Searched": 180, "Left a cart": 150, "Checked out": 120}
+    expected = {"Searched": 180, "Left a cart": 150, "Reached checkout": 120}
     assert shares.items() >= expected.items()
 
 
@@ -154,6 +154,6 @@ def test_the_real_shops_segments_last_through_new_tracking_a_pause_and_a_flood(p
     sessions = Sessions.concat([real_shop.real_sessions(public_data, m) for m in real_shop.MONTHS])
     nights = by_night(sessions, {})
     assert real_shop.lasting_share(nights) > 0.97
-    assert len({id_of(model, "Checked out") for model, _ in nights}) == 1
+    assert len({id_of(model, "Reached checkout") for model, _ in nights}) == 1
     stormy = by_night(real_shop.flooded(sessions, 14, (10, 40)), {})
     assert real_shop.unchanged_share(nights, stormy, first=15) > 0.95

@@ -28,11 +28,11 @@ _WORDINGS = {
     "past_value": Wording("value of earlier visits", "", "high past value", "low past value"),
 }
 
-CHECKED_OUT, ADDED_TO_CART = "checked out", "added to cart"
+_CHECKOUT, ADDED_TO_CART = "reached checkout", "added to cart"
 
 # What trackers call the deeds that a site's owner asks about, the most telling first.
 _DEEDS = {
-    CHECKED_OUT: "begin_checkout checkout_started start_checkout initiate_checkout checkout "
+    _CHECKOUT: "begin_checkout checkout_started start_checkout initiate_checkout checkout "
     "started_checkout checkout_step add_shipping_info add_payment_info checkout_step_viewed "
     "checkout_step_completed payment_info_entered",
     ADDED_TO_CART: "add_to_cart product_added added_to_cart add_to_basket add_to_bag cart "
@@ -50,7 +50,7 @@ _DEEDS = {
     "signed in": "login signed_in logged_in",
 }
 # A visit that did several things belongs with the furthest that it went. Any other deed weighs 1.
-_WEIGHTS = {CHECKED_OUT: 1.75, ADDED_TO_CART: 1.5, "searched": 1.25, "viewed products": 0.75}
+_WEIGHTS = {_CHECKOUT: 1.75, ADDED_TO_CART: 1.5, "searched": 1.25, "viewed products": 0.75}
 _DEED_OF = {bare_name(name): deed for deed, names in _DEEDS.items() for name in names.split()}
 _RANKS = {name: rank for rank, name in enumerate(_DEED_OF)}
 UNRANKED = len(_RANKS)

@@ -72,7 +72,7 @@ class Sample(NamedTuple):
     def _refinements(self, meaning: Meaning, members: Bools) -> Iterator[Meaning]:
         """`meaning` itself, and then for each trait with the best bound on either side added."""
         yield meaning
-        rows, total = np.flatnonzero(self._holds(meaning)), self.weights[members].sum()
+        rows, total = np.flatnonzero(self._holds(meaning)), self._weight(members)
         weights, own = self.weights[rows], self.weights[rows] * members[rows]
         for column, trait in enumerate(self.traits.weights):
             bins = np.searchsorted(_BOUNDS, self.plain[rows, column], side="right")
@@ -88,14 +88,13 @@ class Sample(NamedTuple):
         holds = self._holds(meaning)
         if self._recall(holds, members) < _MIN_RECALL:
             return 0
-        both, either = (
-            self.weights @ (holds & members),
-            self.weights @ holds + self.weights @ members,
-        )
-        return float(2 * both / either)
+        return 2 * self._weight(holds & members) / (self._weight(holds) + self._weight(members))
 
     def _recall(self, holds: Bools, members: Bools) -> float:
-        return float(self.weights @ (holds & members) / max(self.weights @ members, 1))
+        return self._weight(holds & members) / max(self._weight(members), 1)
+
+    def _weight(self, visits: Bools) -> float:
+        return float(np.einsum("v,v", self.weights, visits))
 
     def _holds(self, meaning: Meaning) -> Bools:
         """Of which visits the claims are true. A trait that is no longer measured counts as 0."""

@@ -38,7 +38,7 @@ def choose_actions(
     columns = np.full(counts.names.size, -1, np.int32)
     columns[codes] = np.arange(len(codes))
     happened = counts.of_events(columns, len(codes), np.full(len(visits), ALL_EVENTS)) > 0
-    names, shares = counts.names.take(codes).to_list(), happened.mean(axis=0) if len(codes) else []
+    names, shares = counts.names.take(codes).to_list(), happened.sum(axis=0) / max(len(visits), 1)
 
     def precedence(at: int) -> tuple[bool, int, float, str]:
         is_new, evenness = names[at] not in before, shares[at] * (1 - shares[at])
@@ -87,4 +87,4 @@ def _candidates(counts: Counts, settings: Settings) -> Ints:
 
 
 def _overlap(one: Bools, other: Bools) -> float:
-    return np.count_nonzero(one & other) / max(np.count_nonzero(one | other), 1)
+    return int((one & other).sum()) / max(int((one | other).sum()), 1)
