@@ -1,7 +1,8 @@
 """Turns clickstreams into live visitor segments.
 
-The library is `Segmenter`, the estimators named here, and the river clusterers in `online`. None of
-it imports the package `consumers`, so it works in a project that has its own module of that name.
+The library is `Segmenter`, the estimators named here, and the river clusterers in `online`. Only
+`Segmenter.read` imports the package `consumers`, so the rest works in a project that has its own
+module of that name.
 The command starts in `cli.main`, and pyproject.toml says which package may import which.
 """
 

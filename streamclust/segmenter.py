@@ -2,8 +2,10 @@
 
 import json
 import logging
+import operator
 import threading
 from collections.abc import Iterable, Mapping
+from copy import copy
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -11,35 +13,54 @@ from typing import Any, Self
 import polars as pl
 
 from streamclust.engine import answers
-from streamclust.engine.inputs import EndOfInput, Input, Ordered
+from streamclust.engine.inputs import EndOfInput, Erase, Input, Ordered, Outputs
 from streamclust.engine.roles import Engine
 from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
 from streamclust.formats.events import Events, Rejection
 from streamclust.formats.values import ValueDecoder, events_from_frame
+from streamclust.output.export import Control, Export, ExportKind, with_current_labels
+from streamclust.output.groups import groups_frame
 from streamclust.output.schema import labelled_frame
+from streamclust.output.summary import describe_file, reported_traits
+from streamclust.report.notebook import Report
+from streamclust.report.page import render
+from streamclust.report.wording import counted
+from streamclust.runner.actions import Actions
+from streamclust.runner.archive import Archive
 from streamclust.runner.checks.fields import fields_of_json
 from streamclust.runner.delivery import SortedDelivery, prepare
 from streamclust.runner.driver import Driver
 from streamclust.runner.rejections import Rejections
 from streamclust.runner.service import Service
-from streamclust.runner.state_folder import StateFolder, read_state
-from streamclust.segments.commands import ReconcileNow
-from streamclust.segments.learner_kinds import PacedLearner
+from streamclust.runner.state_folder import StateFolder, carry_out, read_state
+from streamclust.segments.commands import KINDS, Command, Kind, Pin, ReconcileNow, Rename, Unpin
+from streamclust.segments.labelling.labels import Labelled
+from streamclust.segments.learner import Learner
+from streamclust.segments.learner_kinds import DraftingLearner, FrozenLearner, PacedLearner
+from streamclust.segments.profiles.totals import Totals
 from streamclust.settings.loader import load_settings
+from streamclust.state.encoding import State, decode, encode
 
 log = logging.getLogger(__name__)
 
 type EventsLike = Iterable[Mapping[str, Any]] | pl.DataFrame  # Or a pandas frame.
+type PathName = str | PathLike[str]
+type SettingsLike = Mapping[str, Any] | PathName | None
+
+KEPT_SESSIONS = 1_000_000
 
 
 class Segmenter:
     """Turns events into labelled sessions, with no broker or server.
 
-    `settings` has the keys of the config file, dotted or nested. Events are dicts or the rows of a
-    Polars or pandas frame, in any format that `replay` knows. Each call sorts its own events, and
-    calls should come in time order. The same calls always give the same results. Threads
-    may share a `Segmenter`: their calls take turns.
+    `settings` is a config file, or has its keys, dotted or nested. `read` takes files, and
+    `process` takes events as dicts or the rows of a Polars or pandas frame, in any format that
+    `replay` knows. Each call sorts its own events, and calls should come in time order. The same
+    calls always give the same results. Threads may share a `Segmenter`: their calls take turns.
+
+    The newest `keep_sessions` closed sessions stay in memory, even when the learner no longer
+    retains them, for `sessions`, `label`, `visitors`, `segments`, `interests` and `report`.
 
     >>> segmenter = Segmenter({"sessions.gap": "10m"})
     >>> click = {"visitor_id": "v1", "timestamp": "2026-01-05T10:00:00Z", "url": "/"}
@@ -51,14 +72,51 @@ class Segmenter:
     [['/', '/sale']]
     """
 
-    def __init__(self, settings: Mapping[str, Any] = {}) -> None:
-        loaded = load_settings(base=settings)
-        self._learner = PacedLearner(loaded)
-        self._engine = Engine(Shard(loaded), self._learner)
-        self._driver = Driver(Service(self._engine))
+    def __init__(
+        self, settings: SettingsLike = None, *, keep_sessions: int = KEPT_SESSIONS
+    ) -> None:
+        if keep_sessions < 0:
+            raise UserError("keep_sessions is a number of sessions, 0 or more")
+        if settings is None or isinstance(settings, Mapping):
+            self._settings = load_settings(base=settings or {})
+        else:
+            self._settings = load_settings(Path(settings).expanduser())
+        self._driver = Driver(Service(self._new_engine(PacedLearner)))
+        self._archive = Archive(keep_sessions)
+        self._known: list[Any] = []  # How far each file has been read.
         self._lock = threading.Lock()
         self.rejected: list[Rejection] = []
-        """The malformed and too late events of the last `process`, each with its index there."""
+        """The malformed and too late events of the last `process` or `read`.
+
+        Each has its index in the call, or its line in the file that its detail names.
+        """
+
+    def read(self, paths: PathName | Iterable[PathName], *, final: bool = True) -> pl.DataFrame:
+        """Replay files, folders or patterns. Returns their sessions, labelled by the final Model.
+
+        With `final=False`, sessions that may go on in the next file stay open. What was read before
+        is skipped. A call that fails or is interrupted changes nothing.
+        """
+        try:
+            from streamclust.replay.in_memory import read_files
+        except ModuleNotFoundError as error:
+            if not (error.name or "").startswith("consumers."):
+                raise
+            raise UserError(
+                "read needs streamclust's package `consumers`, which a module of yours with that "
+                "name hides: rename yours, or give the events to process"
+            ) from error
+        listed = [paths] if isinstance(paths, str | PathLike) else paths
+        with self._lock:
+            kind = type(self._engine.learner)
+            # A replay has a learner of its own kind, so it works on a copy of the engine.
+            replaying = self._copy(self._engine, kind if self.is_frozen else DraftingLearner)
+            read = read_files(replaying, listed, self._known, final=final)
+            driver = self._copy(replaying.service.engine, kind)
+            driver.service.checks = replaying.service.checks
+            self._driver, self._known, self.rejected = driver, read.known, read.rejected
+            self._archive.add(read.batches, self._engine.learner)
+        return read.rows
 
     def process(self, events: EventsLike) -> pl.DataFrame:
         """Learn from events. Returns the sessions that they closed, labelled as they closed."""
@@ -72,7 +130,8 @@ class Segmenter:
             closed = self._step(Ordered(prepared.clicks, delivery.settle()))
             # The learner puts a reconcile off while few sessions have come. Without this, a
             # small site that is fed once a day would not get its daily one.
-            if self._learner.is_overdue:
+            learner = self._engine.learner
+            if isinstance(learner, PacedLearner) and learner.is_overdue:
                 self._step(ReconcileNow())
             checks = self._driver.service.checks
             checks.observe(decoded, prepared.clicks)
@@ -93,39 +152,208 @@ class Segmenter:
     def visitor(self, visitor_id: str | int) -> answers.Visitor | None:
         """The answer of `GET /v1/visitors/{id}`, or `None` for an unknown visitor."""
         with self._lock:
-            return answers.look_up(self._engine, self._learner.model, [str(visitor_id)])[0]
+            return answers.look_up(self._engine, self._engine.learner.model, [str(visitor_id)])[0]
 
     def assign(self, events: EventsLike) -> answers.Assigned:
         """The answer of `POST /v1/assign`: labels for these events alone. It learns nothing."""
         decoded, _ = self._decode(events)
         with self._lock:
-            return answers.assign(self._engine, self._learner.model, decoded)
+            return answers.assign(self._engine, self._engine.learner.model, decoded)
 
     def describe(self) -> dict[str, Any]:
         """The segments and interests, as in `segments.json`."""
-        return self._learner.model.describe()
+        return self._engine.learner.model.describe()
 
     def summary(self) -> dict[str, Any]:
         """The counts of records and sessions, as in `summary.json`."""
         with self._lock:
             return self._engine.summary()
 
-    def save(self, folder: str | PathLike[str]) -> None:
+    def sessions(self, *, control: float | None = None, experiment: str = "") -> pl.DataFrame:
+        """The closed sessions with the ids and names of the current Model, as `export` has them.
+
+        `control` marks that share of the visitors as a control group, drawn for each `experiment`.
+        """
+        return self._export("sessions", control, experiment)
+
+    def visitors(self, *, control: float | None = None, experiment: str = "") -> pl.DataFrame:
+        """Each visitor's latest labels and the mix of their `sessions`, as `export` has them."""
+        return self._export("visitors", control, experiment)
+
+    def label(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Rows that earlier calls returned, with the ids and names of the current Model.
+
+        They are found by `session_id`, and keep their order and their other columns. A session that
+        is erased or no longer kept gets nulls.
+        """
+        labelled = with_current_labels(pl.DataFrame(rows), self.sessions())
+        if unknown := labelled["model_version"].null_count():
+            log.warning(
+                "%s got no labels: erased, not from this Segmenter, or older than keep_sessions "
+                "reaches",
+                counted(unknown, "row"),
+            )
+        return labelled
+
+    def segments(self) -> pl.DataFrame:
+        """A row for each segment, with its size, conversion, value and means in `sessions`."""
+        return groups_frame(self._figures()[0], "segment")
+
+    def interests(self) -> pl.DataFrame:
+        """A row for each interest, as in `segments`."""
+        return groups_frame(self._figures()[0], "interest")
+
+    def report(self, *, height: int = 800) -> Report:
+        """The page about `sessions`. A notebook shows it `height` pixels high."""
+        return Report(render(*self._figures(), live=False), height)
+
+    def history(self) -> list[dict[str, Any]]:
+        """The Models that `rollback` can go back to, oldest first."""
+        with self._lock:
+            return self._engine.learner.history()
+
+    def rename(self, label: int, name: str, *, kind: Kind = "segment") -> None:
+        """Give a segment or an interest a lasting name. An empty one brings back the generated."""
+        if kind not in KINDS:
+            raise UserError(f"kind is 'segment' or 'interest', not {kind!r}")
+        self._obey(Rename(kind, operator.index(label), name))
+
+    def reconcile(self) -> None:
+        """Fit a new Model to the retained sessions now, and leave the open ones open."""
+        self._obey(ReconcileNow())
+
+    def pin(self) -> None:
+        """Keep the current Model until `unpin`. Sessions are still retained meanwhile."""
+        self._obey(Pin())
+
+    def unpin(self) -> None:
+        """Let the Model change again."""
+        self._obey(Unpin())
+
+    def rollback(self, version: int) -> None:
+        """Go back to a Model that `history` lists, and pin it."""
+        self._obey(Pin(operator.index(version)))
+
+    def erase(self, ids: str | int | Iterable[str | int]) -> int:
+        """Remove visitors or users for good. Returns how many of the ids had sessions.
+
+        A state folder has them until the next `save` to it.
+        """
+        listed = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+        chosen = list(dict.fromkeys(filter(None, (str(it) for it in listed if it is not None))))
+        with self._lock:
+            self._refuse_if_frozen()
+            if not chosen:
+                return 0
+            service = self._driver.service
+            archived = self._archive.activity([*map(service.stored_name, chosen)])
+            return Actions(service, self._apply).erase_together([chosen], [archived])[0]["known"]
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether it only labels, by a Model that was learnt elsewhere."""
+        return isinstance(self._engine.learner, FrozenLearner)
+
+    def frozen(self) -> Self:
+        """A new `Segmenter` that labels by the current Model and learns nothing, as `--frozen`."""
+        with self._lock:
+            twin = copy(self)
+            twin._freeze(_state_of(self._engine))
+        twin._lock = threading.Lock()
+        return twin
+
+    def save(self, folder: PathName) -> None:
         """Write a state folder that `load` and the commands' `--state` can read."""
+        self._refuse_if_frozen()
         with self._lock, StateFolder(Path(folder)) as state:
-            state.save({**(state.load() or {}), "engine": self._engine.to_state()})
+            state.save_engine(self._engine, {**(state.load() or {}), "known": self._known})
 
     @classmethod
-    def load(cls, folder: str | PathLike[str], settings: Mapping[str, Any] = {}) -> Self:
-        """Continue from a state folder, under the `settings` that it was made with."""
-        segmenter = cls(settings)
-        job = segmenter._engine.restore(read_state(Path(folder))["engine"])
+    def load(
+        cls,
+        folder: PathName,
+        settings: SettingsLike = None,
+        *,
+        frozen: bool = False,
+        keep_sessions: int = KEPT_SESSIONS,
+    ) -> Self:
+        """Continue from a state folder, under the `settings` that it was made with.
+
+        With `frozen`, take only its Model and its erasures, as the method `frozen` does.
+        """
+        segmenter, state = cls(settings, keep_sessions=keep_sessions), read_state(Path(folder))
+        if frozen:
+            segmenter._freeze(state["engine"])
+            return segmenter
+        engine = segmenter._engine
+        job = engine.restore(state["engine"])
         segmenter._driver = Driver(segmenter._driver.service, job)
+        segmenter._archive = Archive(keep_sessions, engine.learner.learnt)
+        segmenter._known = state.get("known", [])
         return segmenter
+
+    @property
+    def _engine(self) -> Engine:
+        return self._driver.service.engine
+
+    def _new_engine(self, learner: type[Learner]) -> Engine:
+        return Engine(Shard(self._settings), learner(self._settings))
+
+    def _copy(self, engine: Engine, learner: type[Learner]) -> Driver:
+        """A driver for an engine that goes on from this one, with that kind of learner."""
+        copied = self._new_engine(learner)
+        job = copied.restore(_state_of(engine))
+        return Driver(Service(copied), job)
+
+    def _freeze(self, state: State) -> None:
+        """Begin again, with only the Model and the erasures of an engine's state."""
+        engine = self._new_engine(FrozenLearner)
+        engine.start_from(state)
+        self._driver, self._archive = Driver(Service(engine)), Archive(self._archive.limit)
+        self._known, self.rejected = [], []
+
+    def _refuse_if_frozen(self) -> None:
+        if self.is_frozen:
+            raise UserError(
+                "a frozen Segmenter only labels: do this with the one that learns, and freeze again"
+            )
+
+    def _obey(self, command: Command) -> None:
+        self._refuse_if_frozen()
+        with self._lock:
+            self._apply(command)
+
+    def _apply(self, change: Command | Erase) -> None:
+        try:
+            self._keep(carry_out(self._driver, change))
+        finally:
+            if isinstance(change, Erase):
+                self._archive.erase(self._engine.erasures)
+
+    def _export(self, table: ExportKind, share: float | None, experiment: str) -> pl.DataFrame:
+        if share is not None and not 0 < share < 1:
+            raise UserError("control takes a share between 0 and 1, such as 0.1")
+        if experiment and share is None:
+            raise UserError("experiment needs control")
+        control = Control(share, experiment) if share else None
+        with self._lock:
+            export = Export(self._engine, self._archive.view(self._engine.learner), table, control)
+        return pl.concat(export.frames())
+
+    def _figures(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The description and the summary that a replay of `sessions` would write."""
+        with self._lock:
+            learner, summary = self._engine.learner, self._engine.summary()
+            closed, traits = self._archive.view(learner), reported_traits(learner)
+        totals = Totals()
+        for batch in closed.batches():
+            totals.add_labelled(batch, traits)
+        source = {"source": "the Segmenter's sessions"}
+        return describe_file(closed.model, totals, uncounted=0) | source, summary
 
     def _decode(self, events: EventsLike) -> tuple[Events, Iterable[str]]:
         """The events, and the names of their fields."""
-        settings = self._engine.settings.input
+        settings = self._settings.input
         if hasattr(events, "columns"):
             frame = pl.DataFrame(events)
             return events_from_frame(frame, settings), frame.columns
@@ -133,7 +361,17 @@ class Segmenter:
         return ValueDecoder(settings).decode(values), fields_of_json(values)
 
     def _step(self, given: Input) -> pl.DataFrame:
-        outputs = self._driver.step(given) + self._driver.settle(must_fit=False)
-        closed, shard = [batch for each in outputs for batch in each.closed], self._engine.shard
+        closed = self._keep(self._driver.step(given) + self._driver.settle(must_fit=False))
+        shard = self._engine.shard
         batches = closed or [shard.no_sessions()]
         return pl.concat(labelled_frame(batch, shard.features.names) for batch in batches)
+
+    def _keep(self, outputs: Iterable[Outputs]) -> list[Labelled]:
+        closed = [batch for each in outputs for batch in each.closed]
+        self._archive.add(closed, self._engine.learner)
+        return closed
+
+
+def _state_of(engine: Engine) -> State:
+    """The state as a folder would give it back, which shares no array with the engine."""
+    return decode(encode(engine.to_state()))

@@ -26,6 +26,10 @@ for each in (segmenter, streamclust.Segmenter.load("state")):
     assert each.finish()["pages"].to_list() == [["/"]]
 
 assert "consumers" not in sys.modules
+try:
+    segmenter.read("main.py")
+except streamclust.UserError as error:
+    print(str(error).partition(",")[0])
 import consumers
 
 print(consumers.OWNER)
@@ -40,4 +44,5 @@ def test_the_library_works_in_a_project_with_its_own_consumers_module(tmp_path):
     done = subprocess.run(
         [sys.executable, "main.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
-    assert (done.returncode, done.stdout) == (0, "the user\n"), done.stderr
+    expected = "read needs streamclust's package `consumers`\nthe user\n"
+    assert (done.returncode, done.stdout) == (0, expected), done.stderr

@@ -30,7 +30,7 @@ class Inputs:
     def __init__(
         self, paths: Sequence[Path], settings: InputSettings, known: list[Position] | None = None
     ) -> None:
-        self._paths, self._settings = paths, settings
+        self.paths, self._settings = paths, settings
         self.known = known
         self.cut_off: list[CutOffError] = []  # Archives of which only the start could be read.
 
@@ -55,7 +55,7 @@ class Inputs:
     def _sources(self, archives: Archives) -> dict[Source, list[Path | None]]:
         """Each file to read, with the folders or archives it was found in: None if it was named."""
         sources: dict[Source, list[Path | None]] = {}
-        for path in self._paths:
+        for path in self.paths:
             file = Source.of(path)
             members = archives.members(file)
             if isinstance(path, FoundPath):

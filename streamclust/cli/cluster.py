@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 from streamclust.cli.options import PATH
-from streamclust.cli.paths import written_input
+from streamclust.replay.paths import written_input
 from streamclust.settings.input import UTF8, encoding_name
 
 _TABLE = ("columns", "ignore", "scale")

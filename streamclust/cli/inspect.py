@@ -30,8 +30,8 @@ def inspect(
     if bool(file) == bool(topic) or bool(topic) != bool(brokers):
         raise click.UsageError("give either a FILE, or --brokers and --topic")
     from streamclust.cli.inspection import print_survey
-    from streamclust.cli.paths import input_files
     from streamclust.cli.survey import survey_files, survey_topic
+    from streamclust.replay.paths import input_files
 
     if file:
         print_survey(survey_files(str(file), input_files([file]), records, settings))

@@ -9,7 +9,7 @@ from streamclust.cli.suggestions import starting_config, suggest, toml
 from streamclust.cli.survey import Survey
 from streamclust.cli.tables import print_table, printable
 from streamclust.formats.catalog.usual import Kind
-from streamclust.report.wording import counted
+from streamclust.report.wording import action_text, counted
 from streamclust.runner.checks.findings import quoted
 
 _TOP_PAGES, _TOP_EVENTS, _TOP_SPELLINGS = 10, 40, 5
@@ -28,6 +28,7 @@ def print_survey(survey: Survey) -> None:
     _print_section(["Event", "Count", "Kind"], _event_rows(survey))
     if kept:
         click.echo(f"\n{printable(_outcome(survey))}")
+        click.echo(printable(_actions(survey)))
     _print_pages(survey)
     dropped = [
         (reason, f"{count:,}", f"{count / survey.read:.1%}", survey.causes[reason])
@@ -67,6 +68,18 @@ def _outcome(survey: Survey) -> str:
         return "Outcome: none, as no event is an order. features.outcome can name an event or page."
     names = quoted(dict.fromkeys(orders[:_RARE_OF_A_KIND]))
     return f"Outcome: an order, {names} ({events}). features.outcome can name another."
+
+
+def _actions(survey: Survey) -> str:
+    listed = ", ".join(map(action_text, survey.actions()))
+    if survey.settings.segments.actions != "auto":
+        return f"Actions as features: {listed or 'none'}, as segments.actions says."
+    if not listed:
+        return (
+            "Actions as features: none, as no named action sets enough of these visits apart. "
+            "segments.actions can name some."
+        )
+    return f"Actions as features: {listed}. segments.actions can name others."
 
 
 def _print_pages(survey: Survey) -> None:

@@ -43,8 +43,8 @@ def produce(
     from consumers.files.inputs import Inputs
     from consumers.kafka.connect import connect
     from consumers.kafka.produce import ensure_topic, send_chunks
-    from streamclust.cli.paths import input_files
     from streamclust.errors import UserError
+    from streamclust.replay.paths import input_files
 
     inputs = Inputs(input_files(files), settings.input)
     with closing(connect(brokers, settings.kafka)) as cluster:

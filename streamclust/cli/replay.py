@@ -31,9 +31,9 @@ def replay(
     **flags: bool,
 ) -> None:
     """Segment the visits in log files or folders. `-` is standard input."""
-    from streamclust.cli.paths import input_files, refuse_overwriting, run_outputs
     from streamclust.cli.replaying import run_replay
     from streamclust.errors import UserError
+    from streamclust.replay.paths import input_files, refuse_overwriting, run_outputs
     from streamclust.replay.run import ReplayOptions
 
     options = ReplayOptions(input_files(files, (out, state)), out, state, **flags)

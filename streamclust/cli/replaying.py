@@ -9,7 +9,7 @@ from rich.console import Console
 from streamclust.cli.figures import overview, print_groups
 from streamclust.daemon.live import answer_requests
 from streamclust.errors import UserError
-from streamclust.replay.feeding import Progress
+from streamclust.replay.feeding import Progress, no_progress
 from streamclust.replay.run import Replay, ReplayOptions, ReplayResult
 from streamclust.report.wording import counted
 from streamclust.runner.state_folder import StateFolder
@@ -40,7 +40,7 @@ def run_replay(options: ReplayOptions, settings: Settings, listen: str) -> None:
 def progress_bars() -> Iterator[Progress]:
     console = Console(stderr=True)
     if not console.is_terminal:
-        yield lambda stage, total: lambda amount: None
+        yield no_progress
         return
     import rich.progress
 

@@ -45,8 +45,8 @@ _NOT_IN_ROLE = {"all": (), "learner": ("until_end",), "worker": ("until_end", "s
 def run(listen: str, settings: Settings, **options: Any) -> None:
     """Segment visits as they happen, from a Kafka topic or a growing file."""
     if options["follow"]:
-        from streamclust.cli.paths import refuse_overwriting, run_outputs
         from streamclust.daemon.follow import follow
+        from streamclust.replay.paths import refuse_overwriting, run_outputs
 
         _check(options, "--follow", needs=_FOLLOW, excludes=_KAFKA)
         outputs = run_outputs(options["out"], options["state"], settings.output.format)

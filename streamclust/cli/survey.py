@@ -14,6 +14,8 @@ from streamclust.columns.arrays import Ints
 from streamclust.columns.distinct import Distinct
 from streamclust.columns.strings import Strings
 from streamclust.columns.text import either
+from streamclust.engine.inputs import Ordered
+from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
 from streamclust.formats.catalog.usual import Kind
 from streamclust.formats.decoder import Decoder
@@ -23,7 +25,11 @@ from streamclust.formats.values import ValueDecoder
 from streamclust.runner.checks.fields import fields_of_records
 from streamclust.runner.checks.observer import InputChecks
 from streamclust.runner.checks.rules import describe_each
-from streamclust.sessions.features import Features
+from streamclust.segments.labelling.traits import Traits
+from streamclust.segments.reconcile.actions import choose_actions
+from streamclust.sessions.batch import Sessions
+from streamclust.sessions.clicks import Clicks, in_time_order
+from streamclust.sessions.features import Features, non_bounces
 from streamclust.sessions.intake.channels import site_of
 from streamclust.sessions.intake.filters import Intake
 from streamclust.sessions.intake.pages import masked, name_pages
@@ -65,6 +71,7 @@ class Survey:
         self.sites: set[str] = set()  # Those that the records' own URLs are on.
         # By the site of a referrer that is not on the record's own, the pages that it names.
         self.referrers: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._clicks: list[Clicks] = []
         self._intake, self._features = Intake(settings), Features(settings)
         self._merging = [
             Intake(overlay(settings, {"pages": changes}))
@@ -92,6 +99,7 @@ class Survey:
                 self.causes.setdefault(reason, _cause(events, pages, reason, int(rows[0])))
         clicks, kept = self._intake.take(events).clicks, np.flatnonzero(verdicts == KEPT)
         self.checks.observe(events, clicks)
+        self._clicks.append(clicks.compact())
         self.outcomes += int(describe_each(clicks, self._features).rows["converted"].sum())
         self.visitors.update(events.visitor.take(kept).to_list())
         self.views.update(filter(None, pages.take(kept[kinds[kept] == Kind.VIEW]).to_list()))
@@ -99,6 +107,18 @@ class Survey:
         self._add_pages(events, pages, kept)
         self._add_referrers(events, kept)
         self._add_examples(events, pages, verdicts)
+
+    def actions(self) -> list[str]:
+        """The events that a first reconcile of the sample's sessions would tell them apart by."""
+        if not any(map(len, self._clicks)):
+            return []
+        settings, clicks = self.settings, in_time_order(Clicks.concat(self._clicks))
+        shard = Shard(settings)
+        closed = shard.sessionize(Ordered(clicks, int(clicks.rows["time"][-1])))
+        sessions = Sessions.concat([closed.sessions, *shard.close_all()])
+        visits, converted = non_bounces(sessions.features), sessions.rows["converted"]
+        chosen = choose_actions(sessions.counts, visits, converted, (), settings)
+        return Traits.chosen(settings.segments.features, settings.features, chosen).actions
 
     def spellings(self) -> list[list[str]]:
         """The groups of pages that look like one. The busiest group and spelling come first."""

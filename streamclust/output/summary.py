@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +36,12 @@ def csv_header(shard: Shard) -> bytes:
     return header.getvalue()
 
 
-def reported_traits(learner: Learner) -> Traits:
-    """The traits whose means a report may show: the chosen ones, and those of earlier Models."""
-    chosen, models = learner.rules.traits, [learner.model, *learner.publisher.kept]
+def reported_traits(learner: Learner, models: Sequence[Model] = ()) -> Traits:
+    """The traits whose means a report may show: the chosen ones, and those of these Models.
+
+    By default they are the learner's current and earlier Models.
+    """
+    chosen, models = learner.rules.traits, models or [learner.model, *learner.publisher.kept]
     earlier = [model.behaviour.space.traits for model in models if model.behaviour]
     names = [name for traits in (chosen, *earlier) for name in traits.weights]
     return Traits(dict.fromkeys(names, 1), chosen.feature_names)

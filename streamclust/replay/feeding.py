@@ -27,6 +27,10 @@ type Progress = Callable[[str, int | None], Callable[[int], None]]
 type Stage = Callable[[int], Callable[[int], None]]  # The same, with the name given.
 
 
+def no_progress(stage: str, total: int | None) -> Callable[[int], None]:
+    return lambda amount: None
+
+
 class Feeder:
     """Gives the engine its inputs. Rejected records go to `sink`, and are counted in `causes`."""
 

@@ -1,51 +1,38 @@
 """One replay, from files to the output folder."""
 
-import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from consumers.files.chunks import Chunk, Position
+from consumers.files.chunks import Position
 from consumers.files.inputs import Inputs
 from streamclust.columns.durations import SECOND
-from streamclust.engine.inputs import EndOfInput, Outputs
 from streamclust.engine.roles import Engine
 from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
 from streamclust.output.ledger import Ledger, replacing
-from streamclust.output.schema import labelled_table
-from streamclust.output.sinks import SESSIONS, RowKind, Sink, publish, row_files
+from streamclust.output.sinks import SESSIONS, RowKind, row_files
 from streamclust.output.summary import (
     csv_header,
     describe_file,
-    reported_traits,
     write_json,
     write_report,
 )
 from streamclust.output.tables import Rows, TableWriter
-from streamclust.replay.feeding import Feeder, Progress
-from streamclust.replay.pipeline import map_in_order, one_ahead
-from streamclust.replay.scratch import Scratch
-from streamclust.report.wording import counted
+from streamclust.replay.feeding import Progress
+from streamclust.replay.playback import Playback
 from streamclust.runner.driver import Driver
-from streamclust.runner.rejections import Rejections
 from streamclust.runner.service import Service
 from streamclust.runner.state_folder import StateFolder, read_state
-from streamclust.segments.labelling.labels import Labelled
 from streamclust.segments.learner import Learner
 from streamclust.segments.learner_kinds import DraftingLearner, FrozenLearner, PacedLearner
 from streamclust.segments.profiles.totals import Totals
-from streamclust.sessions.batch import Sessions
 from streamclust.settings import Settings
 from streamclust.state.encoding import State
-
-log = logging.getLogger(__name__)
-
-MEGABYTE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -108,9 +95,14 @@ class Replay:
         if options.frozen and options.state:
             self._engine.start_from(read_state(options.state)["engine"])
         self.service = Service(self._engine)
-        self._driver = Driver(self.service, job)
+        self._playback = Playback(
+            Driver(self.service, job),
+            options.out,
+            final=options.final or not folder,
+            as_recorded=options.as_recorded,
+            is_served=options.serve,
+        )
         self._sessions_file = options.out / f"sessions.{settings.output.format}"
-        self._rejections = Rejections()
         # What the outputs cover: records by what became of them, sessions summed up, and the number
         # of sessions that were written without being summed up.
         self._tally, self._totals, self._uncounted = Counter[str](), Totals(), 0
@@ -120,7 +112,6 @@ class Replay:
         options.out.mkdir(parents=True, exist_ok=True)
         known = [Position(*position) for position in self._stored.get("known", [])]
         files = Inputs(options.files, self._settings.input, known if self._folder else None)
-        before = replace(self._engine.shard.counts)
         if self._folder:
             header = partial(csv_header, self._engine.shard)
             ledger = Ledger(self._stored, self._sessions_file, header)
@@ -137,36 +128,17 @@ class Replay:
                 self._write_rows(files, into, progress)
         summary, description = self._describe()
         self.save()
-        if unchecked := self._engine.shard.counts.unchecked - before.unchecked:
-            log.warning(
-                "%s older than sessions.remembered_events reaches, so any that were sent before "
-                "have now been counted twice",
-                counted(unchecked, "late event") + (" is" if unchecked == 1 else " are"),
-            )
-        warning = self._rejections.warning(self._engine.shard.counts.read - before.read)
+        self._playback.log_unchecked()
+        warning = self._playback.rejection_warning()
         findings = [each.message for each in self.service.checks.findings(is_complete=True)]
         return ReplayResult(summary, description, list(files.cut_off), warning, findings)
 
     def _write_rows(self, files: Inputs, into: Path, progress: Progress) -> None:
         """Write this run's rows to the folder `into`, and add them to the counts."""
         options, before = self._options, self._engine.tally()
-        traits = reported_traits(self._engine.learner)
         with ExitStack() as stack:
             sink = _FileSink(into / self._sessions_file.name, stack)
-            size = sum(path.stat().st_size for path in options.files if path.is_file())
-            chunks = _chunks(files, progress("Reading", size or None))
-            feeder = Feeder(self._driver, sink, self._rejections, is_served=options.serve)
-            if options.as_recorded:
-                steps = feeder.as_recorded(chunks)
-            else:
-                stage = partial(progress, "Learning" if options.learns else "Sessionizing")
-                steps = feeder.in_time_order(chunks, partial(self._scratch, share=1), stage)
-            closed = self._closed(steps, sink)
-            if options.learns and not options.as_recorded:
-                tables = self._relabelled(closed, progress)
-            else:
-                tables = map_in_order(self._table, one_ahead(closed))
-            for table, labelled in tables:
+            for table, labelled, traits in self._playback.sessions(files, sink, progress):
                 sink.write(SESSIONS, [table])
                 if options.sessions_only and not self._folder:  # No report will need the totals.
                     self._uncounted += len(table)
@@ -179,47 +151,6 @@ class Replay:
         if self._folder:
             state = {**self._stored, "engine": self._engine.to_state()}
             self._folder.save(state, self._engine.learner.erasures_completed)
-
-    def _closed(self, steps: Iterator[Outputs], sink: Sink) -> Iterator[Labelled]:
-        """Publish all but the closed sessions, which are yielded: they may be labelled again."""
-        for outputs in self._to_the_end(steps):
-            self.service.model = self._engine.learner.model
-            publish([replace(outputs, closed=[])], self._engine.shard.features.names, sink)
-            yield from outputs.closed
-        # Even with no sessions, a file gets its header or schema.
-        yield self._engine.shard.no_sessions()
-
-    def _to_the_end(self, steps: Iterator[Outputs]) -> Iterator[Outputs]:
-        yield from steps
-        ending = EndOfInput(close_sessions=self._options.final or not self._folder)
-        yield from self._driver.step(ending) + self._driver.settle()
-
-    def _relabelled(
-        self, closed: Iterator[Labelled], progress: Progress
-    ) -> Iterator[tuple[Rows, Labelled]]:
-        """Hold all the sessions back, then label them by the final Model."""
-        learner = self._engine.learner
-        first = serial = learner.learnt
-
-        def relabel(held: tuple[int, Callable[[], State]]) -> tuple[Rows, Labelled]:
-            serial, ticket = held
-            sessions = Sessions.from_state(ticket())
-            components = self.service.read(lambda _: learner.components(serial, len(sessions)))
-            return self._table(Labelled(sessions, learner.model.label(sessions), components))
-
-        # These are read back only once, in order, so most of the memory is left to the learner.
-        with self._scratch(share=1 / 8) as scratch:
-            held = []
-            for sessions, _, _ in closed:
-                held.append((serial, scratch.keep(sessions.to_state())))
-                serial += len(sessions)
-            advance = progress("Writing", serial - first)
-            for table, labelled in map_in_order(relabel, held):
-                advance(len(table))
-                yield table, labelled
-
-    def _table(self, labelled: Labelled) -> tuple[Rows, Labelled]:
-        return labelled_table(labelled, self._engine.shard.features.names), labelled
 
     def _describe(self) -> tuple[dict[str, Any], dict[str, Any] | None]:
         """Write the summary and, unless nothing was clustered, the Model's description."""
@@ -234,14 +165,3 @@ class Replay:
         description = describe_file(learner.model, self._totals, self._uncounted)
         write_report(out, description, summary)
         return summary, description
-
-    def _scratch(self, share: float) -> Scratch:
-        return Scratch(self._options.out, int(share * self._settings.replay.memory_mb * MEGABYTE))
-
-
-def _chunks(files: Inputs, on_read: Callable[[int], None]) -> Iterator[Chunk]:
-    """The chunks that have records. `on_read` is told how many bytes on disk each chunk took."""
-    for chunk in files:
-        on_read(chunk.disk_bytes)
-        if len(chunk):
-            yield chunk

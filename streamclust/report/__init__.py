@@ -1,6 +1,7 @@
 """What people look at: the HTML page, and the plots of the `cluster` command.
 
 - `page.py`: fills in `templates/` to make the page.
+- `notebook.py`: the page as an object that a notebook displays.
 - `charts.py` and `lineage.py`: work out the page's charts and its history of the segments.
 - `overview.py`: the site's totals and the period that they cover, for the page and the terminal.
 - `wording.py`: how numbers, times and the reasons for dropping records are written.

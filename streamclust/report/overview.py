@@ -4,7 +4,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from streamclust.report.charts import Json
-from streamclust.report.wording import amount, count, counted, moment, percent
+from streamclust.report.wording import action_text, amount, count, counted, moment, percent
+from streamclust.segments.labelling.wording import ACTION
 
 _SHOWS_CENTS_BELOW = 10_000
 
@@ -51,7 +52,21 @@ def coverage(description: Json) -> str:
             f"These figures cover {visits}. They leave out {counted(uncounted, 'more visit')} "
             "in the sessions file, for which earlier runs kept no totals."
         )
-    return f"These figures cover the sessions file: {visits}."
+    return f"These figures cover {description.get('source', 'the sessions file')}: {visits}."
+
+
+def told_apart_by(description: Json) -> str:
+    """A sentence or two on the features that the segments rest on, the actions first."""
+    actions, others = [], []
+    for feature in description["features"]:
+        if feature["feature"].startswith(ACTION):
+            actions.append(action_text(feature["feature"].removeprefix(ACTION)))
+        else:
+            others.append(feature["label"])
+    if not actions:
+        return f"Segments are told apart by {', '.join(others)}, and by no named action."
+    also = f" They also differ in {', '.join(others)}." if others else ""
+    return f"Segments are told apart by these actions: {', '.join(actions)}.{also}"
 
 
 def retained_visits(description: Json) -> str:

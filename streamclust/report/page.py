@@ -27,6 +27,7 @@ def render(description: Json, summary: Json, *, live: bool) -> str:
         summary=summary,
         figures=overview.site_figures(description),
         coverage=overview.coverage(description),
+        told_apart_by=overview.told_apart_by(description),
         retained_visits=overview.retained_visits(description),
         two_periods=overview.has_two_periods(description),
         ended={segment["id"]: segment for segment in description.get("ended_segments", [])},

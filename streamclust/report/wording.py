@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from streamclust.segments.labelling.wording import deed_of
+
 _TIME_UNITS = (("days", 86_400), ("h", 3600), ("min", 60))
 
 DROP_REASONS = {
@@ -77,6 +79,16 @@ def day(time: str) -> str:
 
 def moment(time: str) -> str:
     return f"{day(time)}, {datetime.fromisoformat(time):%H:%M}"
+
+
+def action_text(event: str) -> str:
+    """What a visitor did, and the event that shows it unless that says the same.
+
+    >>> action_text("view_search_results"), action_text("scroll")
+    ('searched (view_search_results)', 'scroll')
+    """
+    deed = deed_of(event)
+    return deed if deed == event else f"{deed} ({event})"
 
 
 def sentence(text: str) -> str:

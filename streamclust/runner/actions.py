@@ -1,6 +1,7 @@
 """The operations behind the `segments`, `export` and `erase` commands and their HTTP routes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, chain, starmap
 from typing import Any, NamedTuple, TypedDict
 
@@ -13,8 +14,9 @@ from streamclust.columns.vocabulary import MISSING, Vocabulary
 from streamclust.engine.inputs import Erase
 from streamclust.engine.roles import Engine
 from streamclust.output.export import Control, Export, ExportKind
-from streamclust.runner.service import Service
+from streamclust.runner.service import Service, View
 from streamclust.segments.commands import Command, Kind, Pin, ReconcileNow, Rename, Unpin
+from streamclust.segments.queries import retained_view
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure
 
@@ -73,8 +75,12 @@ class Actions:
         control: Control | None,
         open_elsewhere: Iterable[pl.DataFrame] = (),
     ) -> Iterator[pl.DataFrame]:
-        export = self._service.read(lambda view: Export(view.engine, view.model, table, control))
-        return export.frames(open_elsewhere)
+        def begin(view: View) -> Export:
+            # The view's Model is the last that was committed. A crash may undo the engine's.
+            retained = replace(retained_view(view.engine.learner), model=view.model)
+            return Export(view.engine, retained, table, control)
+
+        return self._service.read(begin).frames(open_elsewhere)
 
     def erase(self, ids: Sequence[str]) -> ErasureReceipt:
         """Erase all that these visitors or users have done so far, including unread events."""

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from streamclust.engine.inputs import Erase
-from streamclust.engine.roles import live_engine, stored_settings
+from streamclust.engine.inputs import Erase, Outputs
+from streamclust.engine.roles import Engine, live_engine, stored_settings
 from streamclust.errors import UserError
 from streamclust.output.appends import without_erased
 from streamclust.output.durable import write_durably
@@ -52,6 +52,16 @@ class StateFolder:
             for path in older[1:]:
                 path.unlink()
         self._erasures_purged = erasures_completed
+
+    def save_engine(self, engine: Engine, stored: State, overrides: Mapping[str, Any] = {}) -> None:
+        """Save `stored` with this engine in place of its own, and `overrides` in the engine's."""
+        # Output that a killed `run --follow` had yet to write may name an erased visitor.
+        appends = [
+            without_erased(append, engine.erasures, partial(csv_header, engine.shard))
+            for append in stored.get("appends", [])
+        ]
+        changed = {**stored, "appends": appends, "engine": {**engine.to_state(), **overrides}}
+        self.save(changed, engine.learner.erasures_completed)
 
     def __enter__(self) -> Self:
         return self
@@ -109,13 +119,7 @@ def open_engine(
             nonlocal job
             apply(service, change, job)
             job = None
-            # Output that a killed `run --follow` had yet to write may name an erased visitor.
-            state["appends"] = [
-                without_erased(append, engine.erasures, partial(csv_header, engine.shard))
-                for append in state.get("appends", [])
-            ]
-            changed = {**state, "engine": engine.to_state() | stored_key}
-            folder.save(changed, engine.learner.erasures_completed)
+            folder.save_engine(engine, state, stored_key)
             service.mark_durable()
 
         yield service, commit
@@ -126,9 +130,13 @@ def apply(service: Service, change: Command | Erase, job: ReconcileJob | None = 
 
     `job` is the unfinished reconcile that `Engine.restore` returned, if any.
     """
-    driver = Driver(service, job)
-    driver.step(change)
-    driver.settle(must_fit=isinstance(change, ReconcileNow))
-    progress = service.engine.learner.progress
+    carry_out(Driver(service, job), change)
+
+
+def carry_out(driver: Driver, change: Command | Erase) -> list[Outputs]:
+    """Like `apply`, for an engine that has a driver already."""
+    outputs = driver.step(change) + driver.settle(must_fit=isinstance(change, ReconcileNow))
+    progress = driver.service.engine.learner.progress
     if isinstance(change, Erase) and progress.erasures_completed < progress.erasures:
         raise UserError("the erasure could not be completed")
+    return outputs

@@ -11,7 +11,7 @@ import numpy as np
 from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.graph.jaccard import JaccardGraph
 from streamclust.cluster.mixture.fit import OnlineMixture
-from streamclust.columns.arrays import Ints, Records
+from streamclust.columns.arrays import Bools, Ints, Records
 from streamclust.segments.commands import KINDS, Command, Kind, Pin, ReconcileNow, Unpin
 from streamclust.segments.labelling.interests import Interests
 from streamclust.segments.labelling.labels import UNASSIGNED, Labelled
@@ -382,5 +382,9 @@ class Learner:
 
 def unerased(sessions: Sessions, erasures: Erasures) -> Sessions:
     """The sessions that no erasure of their visitor or their user covers."""
+    return sessions.take(is_unerased(sessions, erasures))
+
+
+def is_unerased(sessions: Sessions, erasures: Erasures) -> Bools:
     cutoffs = np.maximum(erasures.cutoffs(sessions.visitors), erasures.cutoffs(sessions.users))
-    return sessions.take(sessions.rows["start"] > cutoffs)
+    return sessions.rows["start"] > cutoffs

@@ -13,6 +13,7 @@ from streamclust.errors import UserError
 from streamclust.output.export import Control, Export
 from streamclust.output.tables import with_text_times
 from streamclust.runner.state_folder import StateFolder
+from streamclust.segments.queries import retained_view
 from tests.daemon.http.daemons import clicks, daemon, new_service, send
 
 
@@ -138,7 +139,9 @@ def test_a_control_group_only_grows_with_its_share_and_differs_by_experiment():
 @pytest.mark.parametrize("table", ["visitors", "sessions"])
 def test_an_empty_engine_exports_the_columns(table):
     service = new_service()
-    (frame,) = Export(service.engine, service.model, table, Control(0.5)).frames()
+    (frame,) = Export(
+        service.engine, retained_view(service.engine.learner), table, Control(0.5)
+    ).frames()
     assert frame.is_empty()
     assert {"visitor_id", "segment_name", "control"} <= set(frame.columns)
 

@@ -81,3 +81,18 @@ def test_lines_in_another_encoding_are_explained(save):
 
 def test_inspect_needs_one_source():
     assert "either a FILE" in CliRunner().invoke(streamclust, ["inspect", "--topic", "t"]).output
+
+
+def test_inspect_names_the_actions_that_would_be_features(save):
+    rows = [click(f"v{at}", url) for at in range(100) for url in ("/", "/sale")]
+    rows += [click(f"v{at}", "/", event="add_to_cart") for at in range(30)]
+    rows += [click(f"v{at}", "/", event="quizDone") for at in range(50, 90)]
+    rows += [click("v1", "/", event="rare")]
+    path = save(lines(*rows))
+    for options, expected in [
+        ([], "added to cart (add_to_cart), quiz done (quizDone). "),
+        (["--set", "features.outcome.event=quizDone"], "added to cart (add_to_cart). "),
+        (["--set", 'segments.actions=["rare"]'], "rare, as segments.actions says."),
+    ]:
+        assert f"Actions as features: {expected}" in invoke("inspect", path, *options)
+    assert "Actions as features: none, as no" in invoke("inspect", save(log(range(5)), "a.log"))

@@ -43,6 +43,11 @@ def close_to(value):
     return pytest.approx(value, rel=1e-4, abs=1e-9)
 
 
+def is_in_rows(trait):
+    """A row doesn't say which events its session had."""
+    return not trait.startswith("event:")
+
+
 def assert_profile(profile, own, rows, middle):
     """`own` is a condition that picks the profile's rows."""
     mine, is_newer = rows.filter(own), pl.col("end") >= middle
@@ -55,8 +60,9 @@ def assert_profile(profile, own, rows, middle):
     assert profile["conversion"]["rate"] == close_to(mine["converted"].mean())
     assert profile["value"]["mean"] == close_to(mine["value"].mean())
     for name, mean in profile["means"].items():
-        assert mean == close_to(mine.select(TRAITS[name].mean()).item())
-    for trait in profile.get("defining", []):
+        if is_in_rows(name):
+            assert mean == close_to(mine.select(TRAITS[name].mean()).item())
+    for trait in (it for it in profile.get("defining", []) if is_in_rows(it["feature"])):
         assert trait["value"] == profile["means"][trait["feature"]]
         typical = rows.filter(bounce=0).select(TRAITS[trait["feature"]].mean())
         assert trait["site"] == close_to(typical.item())
@@ -218,3 +224,10 @@ def test_the_real_shop_is_described_by_its_own_month(public_data, tmp_path):
     ]:
         invoke("replay", *files, "--out", tmp_path / name, *options)
         assert_figures_are_the_files(tmp_path / name)
+
+
+@pytest.mark.parametrize("options", [[], ["--as-recorded"]])
+def test_the_actions_that_a_run_chooses_have_their_means(shop_lines, tmp_path, options):
+    out = replay(shop_lines, tmp_path / "out", *options)
+    means = json.loads((out / "segments.json").read_text())["site"]["means"]
+    assert 0.02 < means["event:add_to_cart"] < 0.5

@@ -47,7 +47,7 @@ def test_shuffled_lines_sorted_on_disk_give_the_same_bytes(
 ):
     monkeypatch.setattr("streamclust.replay.pipeline.THREADS", 1)
     monkeypatch.setattr("streamclust.replay.feeding.BATCH_CLICKS", 700)
-    monkeypatch.setattr("streamclust.replay.run.MEGABYTE", 1 << 16)
+    monkeypatch.setattr("streamclust.replay.playback.MEGABYTE", 1 << 16)
     lines = random.Random(0).sample(shop_lines, len(shop_lines))
     for part in range(7):
         (tmp_path / f"{part}.gz").write_bytes(gzip.compress(b"".join(lines[part::7]), 1))

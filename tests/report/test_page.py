@@ -1,11 +1,13 @@
 """The page, in a real browser."""
 
+import json
 import subprocess
 import sys
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from streamclust import Segmenter
 from streamclust.engine.inputs import EndOfInput
 from streamclust.report.page import render
 from streamclust.report.wording import moment
@@ -157,3 +159,19 @@ def test_a_page_of_another_origin_can_neither_read_nor_erase(page, service, clie
             assert page.evaluate(attempt, [f"{client.base_url}/v1/{route}", options]) == "blocked"
     assert client.get("/v1/visitors/ada").status_code == 200
     assert 'route="other",status="403"} 3' in client.get("/metrics").text
+
+
+def test_in_a_notebook_styles_stay_in_the_frame_and_names_stay_text(page, shop_lines):
+    segmenter = Segmenter({"segments.actions": ["add_to_cart"]})
+    segmenter.process(map(json.loads, shop_lines))
+    name = "</iframe>&lt;" + MARKUP
+    segmenter.rename(segmenter.segments()["segment"][0], name)
+    style = "h1 => getComputedStyle(h1).font + getComputedStyle(document.body).background"
+    page.set_content("<h1>Notebook</h1>")
+    before = page.locator("h1").evaluate(style)
+    page.set_content("<h1>Notebook</h1>" + segmenter.report()._repr_html_())
+    frame = page.frame_locator("iframe")
+    expect(frame.locator(".card h3").first).to_contain_text(name)
+    expect(frame.locator("#told-apart-by")).to_contain_text("actions: added to cart (add_to_cart).")
+    assert page.locator("h1").evaluate(style) == before
+    assert page.locator("img, style").count() == frame.locator("img").count() == 0

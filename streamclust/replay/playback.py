@@ -1,0 +1,153 @@
+"""Takes an engine through files, and gives their sessions with the labels that a replay writes."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from consumers.files.chunks import Chunk
+from consumers.files.inputs import Inputs
+from streamclust.engine.inputs import EndOfInput, Outputs
+from streamclust.output.schema import labelled_table
+from streamclust.output.sinks import Sink, publish
+from streamclust.output.summary import reported_traits
+from streamclust.output.tables import Rows
+from streamclust.replay.feeding import Feeder, Progress, no_progress
+from streamclust.replay.pipeline import map_in_order, one_ahead
+from streamclust.replay.scratch import Scratch
+from streamclust.report.wording import counted
+from streamclust.runner.driver import Driver
+from streamclust.runner.rejections import Rejections
+from streamclust.segments.labelling.labels import Labelled
+from streamclust.segments.labelling.traits import Traits
+from streamclust.segments.learner_kinds import FrozenLearner
+from streamclust.sessions.batch import Sessions
+from streamclust.state.encoding import State
+
+log = logging.getLogger(__name__)
+
+MEGABYTE = 1 << 20
+
+
+class Batch(NamedTuple):
+    """Closed sessions."""
+
+    rows: Rows
+    labelled: Labelled
+    traits: Traits  # Those to sum up for a report. They follow the actions that reconciles choose.
+
+
+class Playback:
+    """One pass over some files, for the command `replay` or for `Segmenter.read`.
+
+    What doesn't fit in memory goes to a nameless file in `scratch_folder`. The other options are
+    the command's `--final`, `--as-recorded` and `--serve`.
+    """
+
+    def __init__(
+        self,
+        driver: Driver,
+        scratch_folder: Path,
+        *,
+        final: bool,
+        as_recorded: bool = False,
+        is_served: bool = False,
+    ) -> None:
+        self._driver, self._scratch_folder = driver, scratch_folder
+        self._final, self._as_recorded, self._is_served = final, as_recorded, is_served
+        self._service, self._engine = driver.service, driver.service.engine
+        self._before, self._rejections = replace(self._engine.shard.counts), Rejections()
+
+    @property
+    def records_read(self) -> int:
+        return self._engine.shard.counts.read - self._before.read
+
+    def sessions(
+        self, files: Inputs, sink: Sink, progress: Progress = no_progress
+    ) -> Iterator[Batch]:
+        """The closed sessions in at least one batch. Other rows go to `sink`."""
+        learns = not isinstance(self._engine.learner, FrozenLearner)
+        size = sum(path.stat().st_size for path in files.paths if path.is_file())
+        chunks = _chunks(files, progress("Reading", size or None))
+        feeder = Feeder(self._driver, sink, self._rejections, is_served=self._is_served)
+        if self._as_recorded:
+            steps = feeder.as_recorded(chunks)
+        else:
+            stage = partial(progress, "Learning" if learns else "Sessionizing")
+            steps = feeder.in_time_order(chunks, partial(self._scratch, share=1), stage)
+        closed = self._closed(steps, sink)
+        if learns and not self._as_recorded:
+            return self._relabelled(closed, progress)
+        return map_in_order(lambda pair: self._batch(*pair), one_ahead(closed))
+
+    def log_unchecked(self) -> None:
+        """Warn of the events that came too late to be recognized as repeats."""
+        if unchecked := self._engine.shard.counts.unchecked - self._before.unchecked:
+            log.warning(
+                "%s older than sessions.remembered_events reaches, so any that were sent before "
+                "have now been counted twice",
+                counted(unchecked, "late event") + (" is" if unchecked == 1 else " are"),
+            )
+
+    def rejection_warning(self) -> str | None:
+        return self._rejections.warning(self.records_read)
+
+    def _closed(self, steps: Iterator[Outputs], sink: Sink) -> Iterator[tuple[Labelled, Traits]]:
+        """Publish all but the closed sessions, which are yielded: they may be labelled again."""
+        learner = self._engine.learner
+        earlier, traits = [learner.model, *learner.publisher.kept], reported_traits(learner)
+        for outputs in self._to_the_end(steps):
+            self._service.model = learner.model
+            publish([replace(outputs, closed=[])], self._engine.shard.features.names, sink)
+            if outputs.models:  # The learner may be further on by now, and by how much varies.
+                traits = reported_traits(learner, [outputs.models[-1], *earlier])
+            yield from ((labelled, traits) for labelled in outputs.closed)
+        # Even with no sessions, a file gets its header or schema.
+        yield self._engine.shard.no_sessions(), traits
+
+    def _to_the_end(self, steps: Iterator[Outputs]) -> Iterator[Outputs]:
+        yield from steps
+        ending = EndOfInput(close_sessions=self._final)
+        yield from self._driver.step(ending) + self._driver.settle()
+
+    def _relabelled(
+        self, closed: Iterator[tuple[Labelled, Traits]], progress: Progress
+    ) -> Iterator[Batch]:
+        """Hold all the sessions back, then label them by the final Model."""
+        learner = self._engine.learner
+        first = serial = learner.learnt
+
+        def relabel(traits: Traits, held: tuple[int, Callable[[], State]]) -> Batch:
+            serial, ticket = held
+            sessions = Sessions.from_state(ticket())
+            components = self._service.read(lambda _: learner.components(serial, len(sessions)))
+            labelled = Labelled(sessions, learner.model.label(sessions), components)
+            return self._batch(labelled, traits)
+
+        # These are read back only once, in order, so most of the memory is left to the learner.
+        with self._scratch(share=1 / 8) as scratch:
+            held = []
+            for (sessions, _, _), _ in closed:
+                held.append((serial, scratch.keep(sessions.to_state())))
+                serial += len(sessions)
+            advance = progress("Writing", serial - first)
+            for batch in map_in_order(partial(relabel, reported_traits(learner)), held):
+                advance(len(batch.rows))
+                yield batch
+
+    def _batch(self, labelled: Labelled, traits: Traits) -> Batch:
+        return Batch(labelled_table(labelled, self._engine.shard.features.names), labelled, traits)
+
+    def _scratch(self, share: float) -> Scratch:
+        memory_mb = self._engine.settings.replay.memory_mb
+        return Scratch(self._scratch_folder, int(share * memory_mb * MEGABYTE))
+
+
+def _chunks(files: Inputs, on_read: Callable[[int], None]) -> Iterator[Chunk]:
+    """The chunks that have records. `on_read` is told how many bytes on disk each chunk took."""
+    for chunk in files:
+        on_read(chunk.disk_bytes)
+        if len(chunk):
+            yield chunk
