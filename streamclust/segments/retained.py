@@ -111,15 +111,22 @@ class SessionTable(NamedTuple):
         new_codes[used_pages] = np.arange(len(used_pages))
         counts = self.counts.take(kept).compact()
         table = SessionTable(
-            *(_taken(self.rows, kept), _taken(self.features, kept), _taken(self.serials, kept)),
-            *(visitors, users, session_nodes),
-            np.zeros(len(kept), np.bool_),
-            *(offsets, pages),
-            self._early_of(kept),
-            self.visitor_names.take(used_visitors),
-            self.user_names.take(used_users),
-            self.page_names.take(used_pages),
-            *(counts.offsets, counts.entries, counts.names),
+            rows=_taken(self.rows, kept),
+            features=_taken(self.features, kept),
+            serials=_taken(self.serials, kept),
+            visitors=visitors,
+            users=users,
+            nodes=session_nodes,
+            erased=np.zeros(len(kept), np.bool_),
+            page_offsets=offsets,
+            pages=pages,
+            early=self._early_of(kept),
+            visitor_names=self.visitor_names.take(used_visitors),
+            user_names=self.user_names.take(used_users),
+            page_names=self.page_names.take(used_pages),
+            count_offsets=counts.offsets,
+            count_entries=counts.entries,
+            count_names=counts.names,
         )
         return table, nodes.renumbered(new_codes)
 

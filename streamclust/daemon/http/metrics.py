@@ -150,7 +150,7 @@ def _model(service: Service, learnt: Stats) -> Iterator[Metric]:
     yield _gauge(
         "model_notices",
         "Named ids that have ended, and the last few bursts.",
-        kind={kind: kinds.count(kind) for kind in ("ended", "burst")},
+        about={kind: kinds.count(kind) for kind in ("ended", "burst")},
     )
     yield _gauge(
         "interest_sessions", "Retained sessions in each interest.", interest=learnt.interest_sizes
