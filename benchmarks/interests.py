@@ -1,15 +1,22 @@
-"""How well groups predict a hidden page: interests beside other ways to group sessions.
+"""How well interests predict a hidden page, and what they are like on a real shop.
 
 Every fifth session is held out. Those of 2 to 50 distinct pages have one hidden, and are grouped
 by the rest. A hit is when it is among the group's 10 most visited pages that they don't show.
 """
 
 import gzip
+import json
 import os
 import re
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from scipy.sparse import csr_array
 from scipy.special import softmax
 from sklearn.cluster import KMeans
@@ -18,6 +25,8 @@ from sklearn.feature_extraction.text import TfidfTransformer
 
 from benchmarks.page_sets import as_arrays, read_transactions
 from streamclust import InterestMixture
+from streamclust.segments.learner_kinds import DraftingLearner
+from tests.segments.teaching import new_learner, sessions_of, teach
 
 GROUPS = 20
 SEEDS = range(5)
@@ -29,7 +38,7 @@ ASSET = re.compile(r"(?i)\.(gif|jpe?g|xbm|png|bmp|ico|css|js)$")
 
 
 def nasa_sessions(data):
-    """By host with a gap of 30 minutes, without images, style sheets, scripts and failures."""
+    """By host with a gap of 30 minutes, without assets and failures, and the pages' names."""
     sessions, latest, codes = [], {}, {}
     for part in sorted(data.glob("logs/nasa/*.gz")):
         lines = REQUEST.findall(gzip.decompress(part.read_bytes()).decode("latin-1"))
@@ -41,7 +50,7 @@ def nasa_sessions(data):
                     sessions.append(session := [])
                 session.append(codes.setdefault(page, len(codes)))
                 latest[host] = time, session
-    return sessions
+    return sessions, [*codes]
 
 
 def as_matrix(rows, width):
@@ -73,9 +82,31 @@ def plain_mixture(known, shown, seed):
     return shares.argmax(axis=1), (shown @ logs + priors).argmax(axis=1)
 
 
-def interests(known, shown, seed):
-    model = InterestMixture(GROUPS, random_state=seed).fit(known)
+def mixture(known, shown, seed, count=GROUPS):
+    model = InterestMixture(count, random_state=seed).fit(known)
     return model.labels_, model.predict(shown)
+
+
+def model_interests(names, known, shown, seed):
+    """What a replay's Model gives, with the default settings for interests."""
+    settings = {"pages.collapse_ids": False, "filters.enabled": False}
+
+    def as_sessions(matrix):
+        rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+        seconds = 1_800_000_000 + rows + 10 * (np.arange(len(rows)) - matrix.indptr[rows])
+        urls = pl.Series(names)[matrix.indices]
+        events = pl.DataFrame({"visitor_id": rows, "timestamp": seconds, "url": urls})
+        return sessions_of(events.sort("timestamp"), settings)
+
+    def labels(matrix):
+        found, sessions = np.full(matrix.shape[0], -1), as_sessions(matrix)
+        visitors = [*map(int, sessions.visitors.to_list())]
+        found[visitors] = learner.model.label(sessions)["interest"]
+        return found
+
+    learner = new_learner(settings, DraftingLearner)
+    list(teach(learner, as_sessions(known), batch=20_000))
+    return labels(known), labels(shown)
 
 
 METHODS = {
@@ -83,7 +114,8 @@ METHODS = {
     "TF-IDF + k-means": tfidf_kmeans,
     "NMF": nmf,
     "Mixture by plain EM": plain_mixture,
-    "Interests": interests,
+    "`InterestMixture(20)`": mixture,
+    "`InterestMixture()`": partial(mixture, count="auto"),
 }
 
 
@@ -96,7 +128,7 @@ def hit_rate(rows, method, seed):
     labels, groups = method(known, as_matrix(shown, width), seed)
 
     everyone = known.sum(axis=0)
-    visits = [known[labels == group].sum(axis=0) for group in range(GROUPS)]
+    visits = [known[labels == group].sum(axis=0) for group in range(max(*labels, *groups) + 1)]
     # The last group is for sessions without one. The site's own order breaks ties.
     tops = [np.lexsort((-everyone, -counts))[:60].tolist() for counts in [*visits, everyone]]
     return np.mean(
@@ -107,13 +139,58 @@ def hit_rate(rows, method, seed):
     )
 
 
+def hidden_pages(data, methods=METHODS):
+    sets = {"NASA, filtered": nasa_sessions(data)}
+    for name in ("BMS-WebView-1", "Kosarak subset"):
+        rows = read_transactions(data, name)
+        sets[name] = rows, [f"/{page}" for page in range(1 + max(map(max, rows)))]
+    print(f"| Set | {' | '.join(methods)} | A Model |\n|---|{'--:|' * (len(methods) + 1)}")
+    for name, (rows, pages) in sets.items():
+        compared = [*methods.values(), partial(model_interests, pages)]
+        rates = [[hit_rate(rows, method, seed) for seed in SEEDS] for method in compared]
+        print(f"| {name} | {' | '.join(f'{np.mean(row):.3f}' for row in rates)} |", flush=True)
+
+
+def replayed(files, out, *options):
+    """The names of the interests by id after a replay, and the interest of each session so far."""
+    command = [sys.executable, "-m", "streamclust", "replay", *files, "--out", out, *options]
+    subprocess.run(command, check=True, capture_output=True)
+    described = json.loads((out / "segments.json").read_text())
+    labels = pl.read_ndjson(out / "sessions.jsonl", schema={"interest": pl.Int64})["interest"]
+    return {entry["id"]: entry["name"] for entry in described["interests"]}, labels
+
+
+def shop(days, folder):
+    """The figures of one replay of all the days, and then of a replay each night."""
+    names, labels = replayed(days, folder / "whole")
+    shares = labels.drop_nulls().value_counts(normalize=True)["proportion"]
+    nights = [replayed([day], folder / "nightly", "--state", folder / "state") for day in days]
+    given = nights[-1][1][len(nights[2][1]) :].drop_nulls()
+    renamed = [
+        np.mean([name != now[label] for label, name in before.items() if label in now])
+        for (before, _), (now, _) in pairwise(nights[2:])
+    ]
+    return (
+        f"{len(names)} | {labels.is_not_null().mean():.0%} | {shares.max():.0%} | "
+        f"{(shares >= 0.02).sum()} | {given.is_in([*nights[-1][0]]).mean():.1%} | "
+        f"{max(renamed):.0%}"
+    )
+
+
+def shops(data):
+    print("| Days | Interests | Visits with one | Largest | Of 2% or more | Lasting | Renamed |")
+    print(f"|---|{'--:|' * 6}")
+    for month, number in (("November", 11), ("December", 12)):
+        days = sorted(data.glob(f"shops/ga4/events_2020{number}*"))
+        with tempfile.TemporaryDirectory() as folder:
+            print(f"| {month} | {shop(days, Path(folder))} |", flush=True)
+
+
 def main():
     data = Path(os.environ["STREAMCLUST_DATA"])
-    sets = {name: read_transactions(data, name) for name in ("BMS-WebView-1", "Kosarak subset")}
-    print(f"| Set | {' | '.join(METHODS)} |\n|---|{'--:|' * len(METHODS)}")
-    for name, rows in {"NASA, filtered": nasa_sessions(data), **sets}.items():
-        rates = [[hit_rate(rows, method, seed) for seed in SEEDS] for method in METHODS.values()]
-        print(f"| {name} | {' | '.join(f'{np.mean(row):.3f}' for row in rates)} |", flush=True)
+    shops(data)
+    print()
+    hidden_pages(data)
 
 
 if __name__ == "__main__":

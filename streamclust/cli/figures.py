@@ -10,11 +10,18 @@ from streamclust.report.overview import coverage, site_figures
 
 
 def print_groups(description: Mapping[str, Any], kind: str) -> None:
-    """A table of the segments or the interests. The segments' rows add up to all the sessions."""
+    """A table of the segments or the interests. Its rows add up to all the sessions."""
     groups = [*description[f"{kind}s"]]
     groups += [group | {"name": "(ended)"} for group in description.get(f"ended_{kind}s", [])]
     if kind == "segment" and description["unassigned"]["sessions"]:
         groups.append(description["unassigned"] | {"id": "", "name": "unassigned"})
+    elif kind == "interest" and (
+        rest := description["sessions"] - sum(g["sessions"] for g in groups)
+    ):
+        share = rest / description["sessions"]
+        groups.append(
+            {"id": "", "name": "(none)", "sessions": rest, "share": share, "conversion": None}
+        )
     numbers = ["Sessions", "Share", *["Converted"] * description["has_outcome"]]
     columns = [Column(heading, justify="right") for heading in numbers]
     rows = [

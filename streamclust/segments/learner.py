@@ -13,7 +13,7 @@ from streamclust.cluster.graph.jaccard import JaccardGraph
 from streamclust.cluster.mixture.fit import OnlineMixture
 from streamclust.columns.arrays import Bools, Ints, Records
 from streamclust.segments.commands import KINDS, Command, Kind, Pin, ReconcileNow, Unpin
-from streamclust.segments.labelling.interests import Interests
+from streamclust.segments.labelling.interests import without_common
 from streamclust.segments.labelling.labels import UNASSIGNED, Labelled
 from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
@@ -29,6 +29,7 @@ from streamclust.settings.features import BUILT_IN
 from streamclust.state.encoding import State
 
 MAX_QUEUED = 250_000  # The most sessions that a `PacedLearner` queues while a reconcile runs.
+_ONLINE_GROWTH = 0.25  # Between reconciles, interests learn this share of the sessions fitted on.
 _DRIFT_SAMPLE = 1000  # The most sessions that one check for drift looks at.
 
 
@@ -243,8 +244,11 @@ class Learner:
                 space.points(sessions.rows, space.traits.features_of(sessions), chosen)
             )
         if self._mixture is not None:
-            first, last = table.page_offsets[[first_row, first_row + len(sessions)]]
-            self._mixture.learn(sessions.page_offsets, table.pages[first:last])
+            # Only so many are learnt, so that a flood cannot outweigh what the reconcile saw.
+            room = max(int(model.fitted_on * (1 + _ONLINE_GROWTH)) - first_row, 0)
+            offsets = table.page_offsets[first_row : first_row + min(len(sessions), room) + 1]
+            pages = without_common(table.pages[offsets[0] : offsets[-1]], table.page_names)
+            self._mixture.learn(offsets - offsets[0], pages)
         return labels
 
     def _earliest(self) -> int:
@@ -290,8 +294,7 @@ class Learner:
         behaviour = model.behaviour.with_leaves(self.tree.leaves.means, self.tree.threshold)
         interests = model.interests
         if interests and self._mixture:
-            pages = self.retained.pages.names
-            interests = Interests.of(interests.ids, self._mixture.mixture, pages)
+            interests = interests.with_mixture(self._mixture.mixture, self.retained.pages.names)
         self.publisher.publish(replace(model, behaviour=behaviour, interests=interests))
 
     def _start_reconcile(self, *, is_draft: bool) -> None:
@@ -330,7 +333,7 @@ class Learner:
         if model.behaviour and (job.is_erasing or not failed):
             self.publisher.publish(replace(model, pinned=self.model.pinned), events)
         if job.erasures > self.erasures_completed:
-            self.publisher.forget_other_pages(self.retained.pages)
+            self.publisher.forget_other_pages(self.retained.pages, self.retained.table.count_names)
             self.progress.erasures_completed = job.erasures
         # If the Model was not fitted to these sessions, learning from them would erode it.
         self._start_online(result.tree if events and model.fitted_on == kept else None)
@@ -344,8 +347,8 @@ class Learner:
         """
         interests, profile = self.model.interests, self.model.profile
         self.tree, self._mixture = tree, None
-        if tree is not None and interests:
-            self._mixture = OnlineMixture(interests.coded(self.retained.pages))
+        if tree is not None and interests and (mixture := interests.online(self.retained.pages)):
+            self._mixture = OnlineMixture(mixture)
         self._schedule.published = self.learnt
         for kind in KINDS:
             sizes = Counter({entry["id"]: entry["sessions"] for entry in profile[f"{kind}s"]})

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from streamclust.columns.arrays import Ints, Records
+from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import Vocabulary
 from streamclust.segments.bursts import burst_text
 from streamclust.segments.commands import KINDS, Kind
@@ -130,15 +131,14 @@ class Model:
     def _json(self) -> str:
         return json.dumps({**self.profile, "lineage": self.lineage}, allow_nan=False)
 
-    def limited_to(self, pages: Vocabulary) -> Self:
-        """The same Model, with no mention of any page that is not in `pages`."""
-        interests = self.interests
+    def limited_to(self, pages: Vocabulary, categories: Strings) -> Self:
+        """The same Model, with no mention of any page or category that is not among these."""
+        interests = self.interests and self.interests.limited_to(pages, categories)
         return replace(
             self,
             forecast=self.forecast and self.forecast.limited_to(pages),
-            interests=interests
-            and Interests.of(interests.ids, interests.coded(pages), pages.names),
-            profile=profiles.limited_to(self.profile, pages),
+            interests=interests,
+            profile=profiles.limited_to(self.profile, pages, interests.titles if interests else {}),
         )
 
     def to_state(self) -> State:

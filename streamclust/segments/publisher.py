@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import Vocabulary
 from streamclust.errors import UserError
 from streamclust.segments.commands import KINDS, Pin, Rename, Unpin
@@ -72,9 +73,9 @@ class Publisher:
             if model.behaviour
         ]
 
-    def forget_other_pages(self, pages: Vocabulary) -> None:
-        """After an erasure, remove all pages but these from the earlier Models."""
-        self.kept = [model.limited_to(pages) for model in self.kept]
+    def forget_other_pages(self, pages: Vocabulary, categories: Strings) -> None:
+        """After an erasure, remove all pages and categories but these from the earlier Models."""
+        self.kept = [model.limited_to(pages, categories) for model in self.kept]
 
     def _send(self, model: Model) -> None:
         self.model = model
@@ -108,10 +109,7 @@ class Publisher:
 
 def _shelved(model: Model) -> Model:
     """A copy without the tables that labelling has cached, which are several times its size."""
-    interests = model.interests
-    return replace(
-        model, interests=interests and replace(interests, mixture=replace(interests.mixture))
-    )
+    return replace(model, interests=model.interests and model.interests.uncached())
 
 
 def _differences(current: Model, chosen: Model) -> list[LineageEvent]:

@@ -118,6 +118,6 @@ def stats(learner: Learner) -> Stats:
         caps={
             "retained_sessions": (len(learner.retained), settings.retention.sessions),
             "leaves": (leaves, settings.segments.max_leaves),
-            "interest_pages": (model.interests.pages.size if model.interests else 0, MAX_PAGES),
+            "interest_pages": (model.interests.page_count if model.interests else 0, MAX_PAGES),
         },
     )

@@ -189,7 +189,9 @@ def test_a_drafting_learner_ends_with_a_whole_model_and_the_same_segments(sessio
     assert adjusted_rand_score(*(m.label(sessions)["segment"] for m in (model, paced))) > 0.96
     assert sorted(model.ids("segment")) == list(range(model.next_ids["segment"]))
     assert {entry["event"] for entry in model.lineage} == {"born"}
-    assert np.mean(model.label(sessions)["interest"] >= 0) > 0.95
+    assert (
+        np.mean(model.label(sessions)["interest"] >= 0) > 0.85
+    )  # The rest saw only the home page.
     assert model.describe()["sessions"] == paced.describe()["sessions"]
     assert model.label_open(sessions)["confidence"].all()
 

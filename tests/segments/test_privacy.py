@@ -32,10 +32,10 @@ def test_a_typical_path_is_not_shown_by_a_visit_with_a_page_of_its_own():
     common = [f"/{n}" for n in range(10)]
     segmenter = Segmenter()
     segmenter.process(visits([(f"v{n}", n, [f"/invoice/{n}", *common]) for n in range(10)]))
-    segmenter.process(visits([("plain", 10, common)]))
+    segmenter.process(visits([(f"plain{n}", 10, common) for n in range(5)]))
     segmenter.finish()
     [path] = segmenter.describe()["site"]["paths"]
-    assert (path["sessions"], path["pages"]) == (11, common)
+    assert (path["sessions"], path["pages"]) == (5, common)
 
 
 def test_a_component_is_described_without_its_private_pages():

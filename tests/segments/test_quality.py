@@ -84,8 +84,7 @@ def test_the_shops_departments_become_interests_with_their_names():
     learner = new_learner(SETTINGS, DraftingLearner)
     list(teach(learner, shop_sessions(Shop(12_000), SETTINGS)[0]))
     names = learner.model.names("interest").values()
-    assert len(names) <= 12
-    assert all(any(department in name for name in names) for department in DEPARTMENTS)
+    assert sorted(names) == sorted(map(str.title, DEPARTMENTS))
     buyers = max(learner.model.describe()["segments"], key=lambda s: s["conversion"]["rate"])
     assert "with cart" in buyers["name"].lower()
     assert 0.4 < buyers["conversion"]["low"] < buyers["conversion"]["high"] < 0.7

@@ -30,7 +30,7 @@ _SMOOTHING, _SMOOTHING_SHARE = 5.0, 0.004
 _LENGTHS = np.arange(MAX_LENGTH + 1).clip(1)
 
 # A session's pages are not independent draws, so each one of a long session weighs less, both
-# when counted and as evidence. A lone page says no_own of which pages go together.
+# when counted and as evidence. A lone page says nothing of which pages go together.
 WEIGHT_BY_LENGTH = np.where(_LENGTHS == 1, 0.3, _LENGTHS**-0.3)
 _EVIDENCE_BY_LENGTH = _LENGTHS**-0.15
 

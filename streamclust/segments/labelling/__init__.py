@@ -4,7 +4,8 @@
 - `traits.py`: the features that sessions are clustered on. `wording.py` puts them into words.
 - `behaviour.py`: the segment of a closed session.
 - `forecast.py`: the segment that an open session will probably end in.
-- `interests.py`: the interest of a session, by its pages.
+- `interests.py`: the interest of a session, which is one of `sections.py` or a group of pages.
+- `folders.py`: the folders of a page or a category, less the words of `page_words.py`.
 
 It imports nothing else of `segments`, only `sessions` and the layers below.
 """

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,11 @@ from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary
 from streamclust.segments.labelling.behaviour import Behaviour
 from streamclust.segments.labelling.labels import UNASSIGNED
-from streamclust.segments.profiles import naming
 from streamclust.segments.profiles.figures import Json, time_text, with_figures
-from streamclust.segments.profiles.highlights import highlights
+from streamclust.segments.profiles.highlights import highlights, nameable_pages
+from streamclust.segments.profiles.interest_names import name_interests
 from streamclust.segments.profiles.meanings import Meaning
+from streamclust.segments.profiles.paths import Paths
 from streamclust.segments.profiles.segment_names import name_segments
 from streamclust.segments.profiles.totals import Totals
 from streamclust.segments.retained import SessionTable
@@ -34,6 +36,8 @@ class Census(NamedTuple):
     segments: Ints
     interests: Ints
     interest_ids: Ints
+    interest_titles: dict[int, str]  # As `Interests.titles`.
+    earlier_interests: list[Json]  # Their entries in the profile before, whose names may last.
     now: int
     has_outcome: bool
     meanings: Mapping[int, Meaning]  # By the id of a segment.
@@ -63,13 +67,10 @@ def profile(census: Census, behaviour: Behaviour) -> Json:
     interest_ids = np.append(census.interest_ids, UNASSIGNED)[census.interests]
     segment_ids = behaviour.segments(census.segments)
     totals.add(table.rows, traits.features_of(table), segment_ids, interest_ids, traits)
-    is_public, typical = table.public_pages(), totals.means(totals.bounces.of(0))
-
-    def entries(labels: Ints, count: int) -> list[Json]:
-        return highlights(table, is_public, census.nodes, labels, count)
-
+    may_name, typical = nameable_pages(table), totals.means(totals.bounces.of(0))
+    entries = partial(highlights, Paths.of(table, census.nodes, may_name), may_name)
     *segments, unassigned = entries(census.segments, len(behaviour.ids) + 1)
-    *interests, _ = entries(census.interests, len(census.interest_ids) + 1)
+    *interests, _ = entries(census.interests, len(census.interest_ids) + 1, by_size=True)
     for cluster, entry in enumerate(segments):
         means = totals.means(totals.segments.of(int(behaviour.ids[cluster])))
         entry.update(_character(behaviour, cluster, [*means.values()], [*typical.values()]))
@@ -88,11 +89,11 @@ def profile(census: Census, behaviour: Behaviour) -> Json:
     }
     described = with_figures(without_figures, totals)
     name_segments(described["segments"], census.meanings)
-    _name_interests(described["interests"])
+    name_interests(described["interests"], census.interest_titles, census.earlier_interests)
     return described
 
 
-def limited_to(profile: Json, pages: Vocabulary) -> Json:
+def limited_to(profile: Json, pages: Vocabulary, interest_titles: dict[int, str]) -> Json:
     """A copy that mentions only these pages. If there are none, it counts no sessions either."""
 
     def known(names: list[str]) -> bool:
@@ -103,16 +104,10 @@ def limited_to(profile: Json, pages: Vocabulary) -> Json:
     for entry in groups:
         entry["pages"] = [page for page in entry["pages"] if known([page["page"]])]
         entry["paths"] = [path for path in entry["paths"] if known(path["pages"])]
-    _name_interests(profile["interests"])
+    name_interests(profile["interests"], interest_titles, profile["interests"])
     if pages.size:
         return profile
     return with_figures(profile | {"scatter": empty()["scatter"]}, Totals())
-
-
-def _name_interests(interests: list[Json]) -> None:
-    for entry in interests:
-        entry["name"] = naming.interest_name(entry["pages"])
-    naming.distinguish_interests(interests)
 
 
 def _with_ids(entries: list[Json], ids: Ints) -> list[Json]:

@@ -14,17 +14,16 @@ from streamclust.columns.threads import on_a_thread
 from streamclust.columns.vocabulary import Vocabulary
 from streamclust.segments.bursts import in_bursts, noted
 from streamclust.segments.commands import Kind
-from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
 from streamclust.segments.profiles import describe as profiles
 from streamclust.segments.reconcile.actions import choose_actions
+from streamclust.segments.reconcile.interests import refit_interests
 from streamclust.segments.reconcile.lineage import LineageEvent
 from streamclust.segments.reconcile.refit import (
     Population,
     refit_behaviour,
     refit_forecast,
-    refit_interests,
     updated_meanings,
 )
 from streamclust.segments.retained import Retained, SessionTable, newest
@@ -97,19 +96,19 @@ class ReconcileJob:
         # Build the new graph beside the fit, unless the old one is built too and takes up memory.
         if is_stale and not self.nodes.are_joined:
             rebuilt = on_a_thread(rebuilt).result
-        pages, tree = Vocabulary(table.page_names), None
+        tree = None
         if fit is None and self._may_refit(table, now):
             population = self._population(table)
-            fitted, tree = self._refit(population, nodes, pages, now)
+            fitted, tree = self._refit(population, now)
         else:
-            fitted = _loaded(fit) if fit else self._held(pages, now)
+            fitted = _loaded(fit) if fit else self._held(table, now)
             if behaviour := fitted.model.behaviour:
                 population = self._population(table, behaviour.space.traits)
                 tree = population.tree(behaviour.space, self.rules.settings.segments.max_leaves)
         retained = rebuilt() if is_stale else None
         if fit is None and tree is not None and table.size and not self.is_draft:
             nodes = nodes if retained is None else retained.graph.nodes
-            model = self._profiled(fitted.model, population, nodes, pages, now)
+            model = self._profiled(fitted.model, population, nodes, now)
             fitted = fitted._replace(model=model)
         return Reconciliation(fitted, retained, tree)
 
@@ -119,7 +118,7 @@ class ReconcileJob:
         Even then, memory must stay bounded and erasures must be completed.
         """
         retained = self._rebuilt(*self.table.only(self._kept()[1], self.nodes))
-        model = self.model.limited_to(retained.pages) if self.is_erasing else self.model
+        model = _limited(self.model, retained.table) if self.is_erasing else self.model
         return Reconciliation(Fitted(model, [], self.proposed, failed=True), retained, None)
 
     def to_state(self) -> State:
@@ -162,7 +161,7 @@ class ReconcileJob:
         build = JaccardGraph.unjoined if self.is_draft else JaccardGraph.of
         return Retained(table, build(self.rules.settings.graph.threshold, nodes))
 
-    def _held(self, pages: Vocabulary, now: int) -> Fitted:
+    def _held(self, table: SessionTable, now: int) -> Fitted:
         """The result when the Model is not fitted again, because of a pin or too few sessions.
 
         It goes on naming pages that no retained session has, until an erasure removes them.
@@ -170,9 +169,8 @@ class ReconcileJob:
         held = Fitted(self.model, [], self.proposed)
         if self.model.is_draft:  # Make a full Model of the draft, before its sessions expire.
             population = self._population(self.table)
-            every_page = Vocabulary(self.table.page_names)
-            held, _ = replace(self, is_draft=False)._refit(population, self.nodes, every_page, now)
-        return held._replace(model=held.model.limited_to(pages)) if self.is_erasing else held
+            held, _ = replace(self, is_draft=False)._refit(population, now)
+        return held._replace(model=_limited(held.model, table)) if self.is_erasing else held
 
     def _kept(self) -> tuple[int, Ints]:
         """The time that the data has reached, and the rows that stay."""
@@ -194,13 +192,11 @@ class ReconcileJob:
         enough = min(ENOUGH_SESSIONS, self.model.fitted_on // 4, retention.sessions // 2)
         return table.size >= enough or now - int(table.rows["end"].min()) > retention.age // 2
 
-    def _refit(
-        self, population: Population, nodes: Nodes, pages: Vocabulary, now: int
-    ) -> tuple[Fitted, CFTree]:
-        settings = self.rules.settings
-        table, old = population.table, self.model
+    def _refit(self, population: Population, now: int) -> tuple[Fitted, CFTree]:
+        settings, table, old = self.rules.settings, population.table, self.model
         if not self.is_draft:
-            fitting = on_a_thread(lambda: refit_interests(nodes.sets, pages, old, settings))
+            is_usual = population.is_usual
+            fitting = on_a_thread(lambda: refit_interests(table, is_usual, old, settings))
         found = refit_behaviour(population, old, settings, self.proposed)
         events = found.matching.events
         run = {
@@ -225,19 +221,18 @@ class ReconcileJob:
             events = events + matching.events
         return Fitted(model, events, found.proposed), found.tree
 
-    def _profiled(
-        self, model: Model, population: Population, nodes: Nodes, pages: Vocabulary, now: int
-    ) -> Model:
+    def _profiled(self, model: Model, population: Population, nodes: Nodes, now: int) -> Model:
         assert model.behaviour is not None
         assert model.interests is not None
         table, meanings = population.table, updated_meanings(population, model)
-        of_nodes, _ = model.interests.coded(pages).assign(nodes.sets.offsets, nodes.sets.items)
         census = profiles.Census(
             table=table,
             nodes=nodes,
             segments=population.session_clusters(model.behaviour),
-            interests=np.append(of_nodes, UNASSIGNED)[table.nodes],
+            interests=model.interests.session_clusters(table)[0],
             interest_ids=model.interests.ids,
+            interest_titles=model.interests.titles,
+            earlier_interests=model.profile["interests"],
             now=now,
             has_outcome=self.rules.settings.features.has_outcome
             or table.rows["converted"].any().item(),
@@ -245,6 +240,10 @@ class ReconcileJob:
         )
         profile = model.profile | profiles.profile(census, model.behaviour)
         return replace(model, profile=profile, meanings=meanings)
+
+
+def _limited(model: Model, table: SessionTable) -> Model:
+    return model.limited_to(Vocabulary(table.page_names), table.count_names)
 
 
 def _loaded(fit: State) -> Fitted:

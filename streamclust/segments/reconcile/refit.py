@@ -1,4 +1,4 @@
-"""Fits segments and interests again, and gives each the id that it had before."""
+"""Fits the segments again, and gives each the id that it had before."""
 
 from collections.abc import Collection
 from functools import partial
@@ -7,21 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamclust.cluster.cftree import CFTree
-from streamclust.cluster.mixture.fit import fit_mixture
-from streamclust.cluster.points import (
-    NOISE,
-    as_floats,
-    capped_sample,
-    merge_equal,
-    moments,
-    weighted_sample,
-)
-from streamclust.cluster.sets import Sets
+from streamclust.cluster.points import NOISE, as_floats, capped_sample, merge_equal, moments
 from streamclust.columns.arrays import Bools, Floats, Ints
-from streamclust.columns.vocabulary import Vocabulary
 from streamclust.segments.labelling.behaviour import Behaviour, Space
 from streamclust.segments.labelling.forecast import Forecast
-from streamclust.segments.labelling.interests import Interests
 from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
@@ -39,7 +28,6 @@ from streamclust.segments.retained import SessionTable, newest
 from streamclust.sessions.features import BOUNCE, PAGES, non_bounces
 from streamclust.settings.learner import LearnerSettings
 
-_MATCHED_SETS = 50_000
 _MEANING_SAMPLE = 10_000
 _MAX_ENDED = 30  # The meanings of so many ended segments are kept, besides those with a given name.
 
@@ -192,20 +180,3 @@ def refit_forecast(population: Population, behaviour: Behaviour, model: Model) -
         return model.forecast
     recent = table.sessions(rows, early=True)
     return Forecast.fit(behaviour, recent, behaviour.session_clusters(recent))
-
-
-def refit_interests(
-    sets: Sets, pages: Vocabulary, model: Model, settings: LearnerSettings
-) -> tuple[Interests, Matching]:
-    old = model.interests.coded(pages) if model.interests else None
-    count = None if settings.interests.count == "auto" else settings.interests.count
-    mixture = fit_mixture(sets, count, start=old)
-    if sets.size > _MATCHED_SETS:
-        rows, draws = np.unique(weighted_sample(sets.weights, _MATCHED_SETS, 0), return_counts=True)
-        sets = sets.take(rows)._replace(weights=draws.astype(np.float64))
-    after, _ = mixture.assign(sets.offsets, sets.items)
-    before = old.assign(sets.offsets, sets.items)[0] if old else np.full_like(after, UNASSIGNED)
-    old_ids = model.ids("interest")
-    shared = overlaps(before, after, sets.weights, (len(old_ids), mixture.count))
-    matching = match("interest", old_ids, shared, model.next_ids["interest"])
-    return Interests.of(matching.ids, mixture, pages.names), matching

@@ -34,6 +34,7 @@ _LINK = np.dtype(
     [("time", "i8"), ("rank", "u8"), ("user", "i4"), ("visitor", "i4"), ("earlier", "i4")]
 )
 _COUNT = np.dtype([("name", "i4"), ("count", "u2"), ("early", "u2"), ("kind", "i1")])
+_MARK = np.dtype([("id", "i8"), ("hash", "u8")])
 _ACTION, _ORDER, _AUTOMATIC = 1, 2, 4
 _KINDS = {
     _ORDER: "purchase ordercompleted transaction",
@@ -79,12 +80,11 @@ def _add_fields(stored: Any) -> None:
             sessions["is_visit"] = True
             stored["count_offsets"] = np.zeros(len(rows) + 1, np.int64)
             stored["count_entries"], stored["count_names"] = np.empty(0, _COUNT), Strings.blank(0)
-        case {
-            "behaviour": _,
-            "profile": profile,
-        }:  # A Model.
+        case {"behaviour": _, "interests": interests, "profile": profile}:  # A Model.
             stored["meanings"] = {}
             stored["profile"] = json.dumps(json.loads(profile) | {"bursts": []})
+            if interests:
+                interests["marks"] = np.empty(0, _MARK)
         case dict() | list():
             for part in stored.values() if isinstance(stored, dict) else stored:
                 _add_fields(part)
