@@ -61,8 +61,6 @@ def follow(path: Path, state: Path, out: Path, settings: Settings, listen: str) 
             log.info("following %s and serving %s", path, url)
             for turn in run_live(Driver(service, job), source.events(), stopping):
                 for outputs in turn.outputs:
-            if outputs.models:  # A new Model may have chosen other actions.
-                self._traits = reported_traits(self._service.engine.learner)
                     rejections.add(outputs.rejected)
                 commits.hold(turn, str(path))
                 commits.commit_if_due(source.positions)
