@@ -88,7 +88,7 @@ def test_clicks_that_a_shipper_held_for_two_hours_are_not_late(world):
 
 def test_a_fast_device_clock_makes_nobody_late_and_recovery_gives_the_same_times(world):
     for number in range(20):
-        send(world, number * SECOND, 0, click("fast", START + 2 * HOUR + number))
+        send(world, number * SECOND, 0, click("fast", START + 2 * HOUR + number, f"/{number}"))
     send(world, MINUTE, 0, click("other", START + MINUTE))
     run(world, 2 * MINUTE, ending=kill)
     world.pass_time(3 * HOUR)

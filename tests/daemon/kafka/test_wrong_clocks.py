@@ -58,7 +58,7 @@ def test_a_producer_that_falls_behind_holds_up_nobody_and_loses_nothing(roles, p
                 f"{partition}-{at // MINUTE}",
                 3 * HOUR * (partition == 0 and at >= 3 * MINUTE),
             )
-            visits.setdefault(visitor, []).append(click(visitor, START + at - lag))
+            visits.setdefault(visitor, []).append(click(visitor, START + at - lag, f"/{at}"))
             send(world, at, partition, visits[visitor][-1])
     closed = run(world, roles, 29 * MINUTE)
     expected = [click for name in visits if int(name[2:]) < 15 for click in visits[name]]
