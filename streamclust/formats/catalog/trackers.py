@@ -38,6 +38,9 @@ def _spec_properties(key: str) -> dict[str, str]:
 _ECOMMERCE = "event_name=snowplow_ecommerce_action"
 _ACTION = "unstruct_event_com_snowplowanalytics_snowplow_ecommerce_snowplow_ecommerce_action_1"
 _TRANSACTION = "contexts_com_snowplowanalytics_snowplow_ecommerce_transaction_1"
+_SESSION = "contexts_com_snowplowanalytics_snowplow_client_session_1"
+_SCREEN_VIEW = "unstruct_event_com_snowplowanalytics_mobile_screen_view_1"
+_SCREEN = "contexts_com_snowplowanalytics_mobile_screen_1"
 
 # JSON has a field for each schema. The TSV has them all in `unstruct_event` and `contexts`.
 _SNOWPLOW = Format(
@@ -45,14 +48,12 @@ _SNOWPLOW = Format(
     "collector_tstamp domain_userid derived_tstamp",
     {
         # A server keeps no cookie, so the collector makes up a network id for each of its events.
-        "visitor": "domain_userid contexts_com_snowplowanalytics_snowplow_client_session_1.user_id "
+        "visitor": f"domain_userid {_SESSION}.user_id "
         "network_userid&!platform=srv network_userid&!user_id",
         "address": "user_ipaddress",
         "time": "derived_tstamp collector_tstamp",
-        "page": "page_url page_urlpath "
-        "unstruct_event_com_snowplowanalytics_mobile_screen_view_1.name "
-        "unstruct_event.data.data.name&event_name=screen_view "
-        "contexts_com_snowplowanalytics_mobile_screen_1.name",
+        "page": f"page_url page_urlpath {_SCREEN_VIEW}.name "
+        f"unstruct_event.data.data.name&event_name=screen_view {_SCREEN}.name",
         "event": f"se_action {_ACTION}.type unstruct_event.data.data.type&{_ECOMMERCE} "
         "event_name event",
         "value": f"tr_total se_value {_TRANSACTION}.revenue contexts.data.data.revenue",
@@ -140,12 +141,13 @@ _AMPLITUDE = Format(
     closed_roles=("event_id", "value"),
 )
 
-# It shares many fields with PostHog, whose time is in `timestamp`. Its pipelines write flat tables.
+# It shares many fields with PostHog, whose time is in `timestamp`. Vector adds a `timestamp` too,
+# beside its `source_type`. Mixpanel's pipelines write flat tables.
 _MIXPANEL = Format(
     "Mixpanel",
     "properties.time&properties.distinct_id&!timestamp properties.time&properties.$device_id"
     "&!timestamp properties.mp_lib&!timestamp mp_lib mp_processing_time_ms "
-    "distinct_id&event_name&time",
+    "properties.time&properties.distinct_id&source_type distinct_id&event_name&time",
     _spec_properties("properties")
     | {
         "visitor": "properties.$device_id $device_id",
@@ -251,6 +253,13 @@ EMBEDDED = {
     "event_properties": "event_properties",
     f"unstruct_event&event_name=screen_view unstruct_event&{_ECOMMERCE}": "unstruct_event",
     f"contexts&{_ECOMMERCE}": "contexts",
+    # A warehouse writes each nested column as JSON when it exports a table.
+    "context&message_id context&anonymous_id&!message_id": "context",
+    **{name: name for name in (_ACTION, _TRANSACTION, _SESSION, _SCREEN_VIEW, _SCREEN)},
+    **{
+        f"{name}&user_pseudo_id": name
+        for name in ("event_params", "ecommerce", "device", "collected_traffic_source")
+    },
 }
 
 DEVICE_PREFIX = "$device:"  # Mixpanel puts it before a distinct id that is a device's.
