@@ -42,7 +42,7 @@ from streamclust.settings.input import InputSettings
 MAX_NAME_BYTES = 1024  # Of ids and event names, which are kept in state.
 
 _PLAIN_ROLES = (
-    *("host", "event", "event_id", "user_agent", "referrer", "order_id"),
+    *("host", "event", "event_id", "user_agent", "referrer"),
     *("device", "medium", "source", "campaign", "category"),
 )
 _METHODS = Words(METHODS[1:])
@@ -99,7 +99,7 @@ class Decoder:
             ]
             fields[role] = [found.spellings[key] for key in used]
         # These roles only serve others, and have no settings.
-        for role in ("is_identified", "request"):
+        for role in ("is_identified", "request", "order_line"):
             fields.pop(role, None)
         if "auto" in configured_fields(self.settings, "visitor") and "distinct_id" in fields:
             fields["visitor"] = fields.get("visitor", []) + fields["distinct_id"]
@@ -134,6 +134,7 @@ class Decoder:
             method=method,
             status=statuses(status) if status else np.zeros(size, np.int16),
             value=self._values(columns, verdicts),
+            order_id=self._order_ids(columns) or blank,
             format=format_of,
             is_prefetch=is_prefetch(purpose) if purpose else np.zeros(size, np.bool_),
             sequence=sequence_numbers(sequence) if sequence else np.zeros(size, np.int32),
@@ -215,6 +216,13 @@ class Decoder:
                 totals[rows] *= self._amounts(only(quantity, rows), verdicts)[rows]
             values += totals
         return values
+
+    def _order_ids(self, columns: dict[str, Strings]) -> Strings | None:
+        """Each line of an order gets an id of its own, so that all their prices count."""
+        orders, lines = columns.get("order_id"), columns.get("order_line")
+        if orders and lines and set(configured_fields(self.settings, "value")) <= {"auto", "price"}:
+            return joined(orders, "\n", only(lines, orders.lengths > 0))
+        return orders
 
     def _amounts(self, text: Strings, verdicts: _Verdicts) -> Floats:
         amounts = parse_amounts(text, self.settings.decimal_mark, self.reader.is_local)

@@ -127,3 +127,16 @@ def test_a_formats_own_fields_give_what_the_url_and_agent_do_not(fields, device,
     segmenter = Segmenter()
     segmenter.process([json.loads(click("a", TEN, "https://www.shop.example/")) | fields])
     assert segmenter.finish().select("device", "channel").rows() == [(device, channel)]
+
+
+@pytest.mark.parametrize(
+    ("total", "settings", "value"),
+    [("note", (), 30), ("revenue", (), 33), ("paid", ("input.value=paid",), 33)],
+)
+def test_an_order_with_a_row_for_each_product_counts_in_full_once(
+    sessions_of, total, settings, value
+):
+    header = f"time,user_id,event_type,product_id,price,order_id,{total}\n"
+    order = "1767607240,u,purchase,hat,10,o1,33\n1767607240,u,purchase,scarf,20,o1,33\n"
+    table = header + "1767607200,u,view,hat,10,,\n" + order + order.replace("240", "299")
+    assert [it["value"] for it in sessions_of([table.encode()], *settings)] == [value]

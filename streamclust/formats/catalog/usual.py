@@ -83,6 +83,10 @@ USUAL = {
     "unit_price": "",  # Times the quantity, it is the value of a record that states none.
     "quantity": "",
     "order_id": "order_id transaction_id",
+    # The product of a row that has only its price. Such rows are the lines of their order.
+    "order_line": " ".join(
+        f"{name}&price&!value&!revenue&!amount" for name in ("item_id", "product_id", "sku")
+    ),
     "sequence": "sequence seq",
     "method": "method request_method http_method http.request.method",
     "request": "request request_line",  # It has the method, even if the page is in another field.
