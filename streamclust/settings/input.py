@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, SecretStr
 
-from streamclust.settings.section import Section
+from streamclust.settings.section import OR_JUST_ONE, Section
 
 UTF8 = "utf-8"
 
@@ -148,7 +148,9 @@ class InputSettings(Section):
     """How to read a value that could be meant in two ways: 1,234, or 1.234 beside a currency or in
     a table separated by semicolons. `auto` rejects such a record."""
 
-    trusted_proxies: tuple[Annotated[str, AfterValidator(_network)], ...] = ("cloudflare",)
+    trusted_proxies: Annotated[
+        tuple[Annotated[str, AfterValidator(_network)], ...], OR_JUST_ONE
+    ] = ("cloudflare",)
     """Addresses or networks of your public proxies and CDN; `cloudflare` stands for Cloudflare's.
     The client is the last forwarded-for address that is neither one of these nor private. Until
     you list one of your own, it is the first public address of a request that passed only private

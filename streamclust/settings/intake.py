@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, PositiveInt, SecretStr
 
 from streamclust.columns.durations import SECOND
-from streamclust.settings.section import Duration, OneOrMore, Section
+from streamclust.settings.section import OR_JUST_ONE, Duration, OneOrMore, Section
 
 _STATIC_EXTENSIONS = (
     "css js mjs map gif jpg jpeg png webp avif svg ico bmp xbm tif tiff woff woff2 ttf otf eot "
@@ -60,7 +60,7 @@ class FilterSettings(Section):
 class PageSettings(Section):
     """How a URL becomes the name of a page."""
 
-    templates: tuple[Annotated[str, AfterValidator(_template)], ...] = ()
+    templates: Annotated[tuple[Annotated[str, AfterValidator(_template)], ...], OR_JUST_ONE] = ()
     """Paths such as `/product/{id}`. A page takes the name of the first that it fits."""
 
     keep_parameters: OneOrMore = ()

@@ -7,9 +7,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 from streamclust.columns.durations import format_duration, parse_duration
 
 Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
-OneOrMore = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
+OR_JUST_ONE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+OneOrMore = Annotated[tuple[str, ...], OR_JUST_ONE]
 
 
 class Section(BaseModel):

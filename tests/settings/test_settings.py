@@ -58,3 +58,9 @@ def test_an_unknown_variable_is_named_with_the_nearest():
 
 def test_the_settings_page_is_up_to_date():
     assert PAGE.read_text(encoding="utf-8") == render(), "run `python -m docs.write_settings`"
+
+
+def test_one_proxy_or_template_needs_no_list():
+    settings = load_settings(pairs=["input.trusted_proxies=cloudflare", "pages.templates=/p/{id}"])
+    assert settings.input.trusted_proxies == ("cloudflare",)
+    assert settings.pages.templates == ("/p/{id}",)
