@@ -16,7 +16,7 @@ from consumers.files.decompress import Source, read_blocks, seekable
 from streamclust.errors import NoEventsError, UserError
 from streamclust.formats.decoder import ambiguity
 from streamclust.formats.detect import listed
-from streamclust.formats.envelopes.decoder import decoder_for
+from streamclust.formats.envelopes.decoder import decoder_for, unwrapped
 from streamclust.formats.fields.times import DATE_ORDERS, INVALID, parse_spelled
 from streamclust.formats.tables import PARQUET_MAGIC
 from streamclust.settings.input import InputSettings
@@ -87,10 +87,12 @@ def _no_events_message(chunk: Chunk, causes: Counter[str]) -> str:
     line = next((each.record for each in chunk.decode().rejected if each.detail == cause), None)
     place = f"line {line}: " if line else ""
     message = f"{chunk.source}: no record could be read; {place}{cause}"
-    if not chunk.decoder.reader.is_keyed:
-        return f"{message} (the fields are {listed(chunk.decoder.reader.names)})"
+    first = chunk.records.take(slice(1))
+    decoder, inside = unwrapped(chunk.decoder, first)[0]
+    if not decoder.reader.is_keyed:
+        return f"{message} (the fields are {listed(decoder.reader.names)})"
     with suppress(ValueError, RecursionError, AttributeError):
-        record = json.loads(chunk.records.take(slice(1)).to_list()[0])
+        record = json.loads((inside if inside.size else first).to_list()[0])
         lists = [key for key, value in record.items() if isinstance(value, list)]
         hint = f"; if {listed(lists[:1])} holds the events, save that array alone" if lists else ""
         return f"{message} (the first record's fields are {listed(list(record))}{hint})"

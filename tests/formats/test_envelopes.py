@@ -307,3 +307,11 @@ def test_a_segmenter_counts_each_event_of_a_batch(batches):
 def test_the_rows_of_a_frame_may_be_envelopes():
     frame = pl.DataFrame({"log": [LINE, click()], "time": [NOON] * 2})
     assert np.array_equal(events_from_frame(frame, InputSettings()).time, [TEN, TEN])
+
+
+@pytest.mark.parametrize("wrap", [lambda it: {"batch": [it]}, lambda it: {"log": json.dumps(it)}])
+def test_a_mistyped_field_is_answered_with_the_fields_inside_the_envelope(wrap, tmp_path):
+    event = {"visitor_id": "v1", "timestamp": 1767607200, "url": "/p/1"}
+    (path := tmp_path / "events").write_text(json.dumps(wrap(event)) + "\n")
+    with pytest.raises(UserError, match=r"fields are 'visitor_id', 'timestamp', 'url'\)$"):
+        read(path, time="timestmp")

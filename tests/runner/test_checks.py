@@ -31,6 +31,10 @@ def orders(count, **fields):
     return traffic(count, event="purchase", **fields)
 
 
+def wrapped(events):
+    return [{"@timestamp": NOON, "message": json.dumps(event)} for event in events]
+
+
 def encoded(events):
     return [json.dumps(event).encode() + b"\n" for event in events]
 
@@ -57,6 +61,13 @@ class Watched:
         (WRONG_CASE, traffic(5) + orders(1), "outcome", "occur are 'purchase'"),
         ({"features.outcome.event": "purchse"}, traffic(30) + orders(1), "outcome", "'purchase'"),
         ({"features.outcome.event": "pageview"}, traffic(30), "outcome", "occur are 'page_view'"),
+        (
+            {"events.orders": "bookd"},
+            traffic(30) + traffic(1, event="booked"),
+            "outcome",
+            "'booked'",
+        ),
+        ({"input.value": "sun"}, wrapped(traffic(30, suns=3)), "field", "are 'suns'"),
         ({"features.counters.c.event": "zap"}, traffic(600), "counter", "commonest event names"),
         ({"features.counters.c.page": "/products/*"}, traffic(99), "counter", "'/product/"),
         ({"features.counters.c.campaign": "sale"}, traffic(600), "counter", "no campaign names"),
@@ -191,3 +202,8 @@ def test_a_follower_logs_a_finding_once_and_its_gauge_ends_with_the_cause(tmp_pa
         eventually(lambda: gauge_is(0))
         daemon.send_signal(signal.SIGTERM)
         assert daemon.stderr.read().count("occur are 'purchase'") == 1
+
+
+def test_an_order_by_a_name_of_your_own_gives_no_finding():
+    events = traffic(600) + traffic(1, event="Booked")
+    assert not Watched({"events.orders": "booked"}).send(events).found()

@@ -96,6 +96,13 @@ class EnvelopeDecoder(Decoder):
         return Contents(groups or [nothing], rejected, origin[order])
 
 
+def unwrapped(decoder: Decoder, records: RawRecords) -> list[tuple[Decoder, RawRecords]]:
+    """The records by format, with the contents of any envelope or batch in its place."""
+    if isinstance(decoder, EnvelopeDecoder) and find_envelopes(records, decoder.settings):
+        return decoder.contents(records).groups
+    return [(decoder, records)]
+
+
 def decoder_for(reader: Reader, settings: InputSettings) -> Decoder:
     """A decoder for the reader's records, which opens envelopes if they are JSON."""
     return (EnvelopeDecoder if reader.is_keyed else Decoder)(reader, settings)

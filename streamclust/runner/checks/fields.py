@@ -10,8 +10,7 @@ from streamclust.columns.strings import Strings
 from streamclust.columns.text import has_text
 from streamclust.formats.catalog.usual import USUAL, plain_name
 from streamclust.formats.decoder import Decoder
-from streamclust.formats.envelopes.decoder import EnvelopeDecoder
-from streamclust.formats.envelopes.opening import find_envelopes
+from streamclust.formats.envelopes.decoder import named_decoder, unwrapped
 from streamclust.formats.events import Events
 from streamclust.formats.mapping import configured_fields
 from streamclust.formats.records import RawRecords
@@ -76,22 +75,23 @@ class UnmatchedFields:
 def fields_of_records(decoder: Decoder, records: RawRecords) -> Iterator[str]:
     """The names of the fields in some of `records`."""
     some = records.take(slice(0, None, 1 + records.size // _RECORDS))
-    groups = [(decoder, some)]
-    if isinstance(decoder, EnvelopeDecoder) and find_envelopes(some, decoder.settings):
-        groups += decoder.contents(some).groups
-    for inner, part in groups:
-        yield from fields_of_json(part.to_list()) if inner.reader.is_keyed else inner.reader.names
+    for inner, part in unwrapped(decoder, some):
+        if not inner.reader.is_keyed:
+            yield from inner.reader.names
+            continue
+        for value in islice(part.to_list(), _RECORDS):
+            with suppress(ValueError, RecursionError):
+                yield from _paths(json.loads(value), "")
 
 
 def fields_of_json(values: Iterable[bytes | None]) -> Iterator[str]:
-    """The dotted paths in those of the first values that are JSON objects.
+    """The dotted paths in those of the first values that are JSON objects, or hold some.
 
-    >>> list(fields_of_json([b'{"a": {"b": 1}, "c": 2}', b"noise", None]))
+    >>> list(fields_of_json([b'{"a": {"b": 1}}', b"noise", None, b'{"batch": [{"c": 2}]}']))
     ['a.b', 'c']
     """
-    for value in islice(values, _RECORDS):
-        with suppress(ValueError, RecursionError):
-            yield from _paths(json.loads(value or b""), "")
+    records = RawRecords.of(list(islice(values, _RECORDS)))
+    yield from fields_of_records(named_decoder("json", InputSettings()), records)
 
 
 def _paths(value: object, path: str) -> Iterator[str]:

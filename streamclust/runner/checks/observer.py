@@ -10,7 +10,7 @@ from streamclust.formats.events import Events
 from streamclust.report.wording import counted
 from streamclust.runner.checks.fields import UnmatchedFields
 from streamclust.runner.checks.findings import Finding
-from streamclust.runner.checks.rules import UnmatchedRules, describe_each
+from streamclust.runner.checks.rules import UnmatchedOrders, UnmatchedRules, describe_each
 from streamclust.runner.checks.traffic import EqualTimes, NoViews, OneVisitor
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.features import Features
@@ -44,6 +44,7 @@ class InputChecks:
     def __init__(self, settings: Settings, intake: Intake) -> None:
         self._intake, self._features = intake, Features(settings)
         self._rules = UnmatchedRules(settings.features, self._features)
+        self._orders = UnmatchedOrders(settings)
         self._fields = UnmatchedFields(settings.input)
         self._views, self._visitors, self._times = NoViews(), OneVisitor(), EqualTimes()
         self._random = np.random.default_rng(0)
@@ -63,10 +64,11 @@ class InputChecks:
             return
         self._times.add(events)
         self._count_bad_values(events)
-        if clicks is None and (self._rules.is_waiting or self._views.is_waiting):
+        if clicks is None and any(it.is_waiting for it in (self._rules, self._orders, self._views)):
             clicks = self._intake.take(events).clicks
         if clicks is not None:
             self._rules.add(clicks)
+            self._orders.add(clicks)
             self._views.add(events, clicks)
         self._sample_visitors(events, clicks)
 
@@ -78,6 +80,7 @@ class InputChecks:
             *self._visitors.findings(is_complete),
             *self._views.findings(is_complete),
             *self._rules.findings(is_complete),
+            *self._orders.findings(is_complete),
             *self._value_findings(is_complete),
         ]
 

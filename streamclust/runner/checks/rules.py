@@ -1,11 +1,12 @@
 """Finds the counters and the outcome that match no event."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from streamclust.columns.arrays import Bools
 from streamclust.columns.strings import Strings
+from streamclust.formats.catalog.usual import Kind
 from streamclust.report.wording import counted
 from streamclust.runner.checks.findings import (
     NEAR_NAME,
@@ -20,6 +21,7 @@ from streamclust.sessions.clicks import NO_NAME, Clicks
 from streamclust.sessions.features import Features
 from streamclust.sessions.patterns import fits, page_spellings
 from streamclust.sessions.visits import Visits
+from streamclust.settings import Settings
 from streamclust.settings.features import FeatureSettings, Match
 
 _UNNAMED = {"event": "page_view"}  # By field, what a rule calls the empty name.
@@ -82,6 +84,34 @@ class UnmatchedRules:
             "Correct it, or have those events sent."
         )
         return Finding("counter" if rule.counter else "outcome", message, rule.setting, respelt)
+
+
+class UnmatchedOrders:
+    """Where `events.orders` names the outcome, it waits for the first order."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._wanted = settings.events.orders
+        self.is_waiting = bool(self._wanted) and not settings.features.has_outcome
+        self._names, self._clicks = SeenNames("event"), 0
+
+    def add(self, clicks: Clicks) -> None:
+        """While `is_waiting` it must be given every click."""
+        self.is_waiting = self.is_waiting and not (clicks.rows["kind"] == Kind.ORDER).any()
+        if self.is_waiting:
+            self._clicks += len(clicks)
+            self._names.add(clicks)
+
+    def findings(self, is_complete: bool) -> Iterator[Finding]:
+        if not self.is_waiting:
+            return
+        near = nearest(self._wanted, self._names.quotable())
+        if (NEAR_NAME if near else NO_NEAR_NAME).is_met(self._clicks, is_complete):
+            hint = f": the nearest event names that occur are {quoted(near)}" if near else ""
+            message = (
+                f"events.orders ({quoted(self._wanted)}) matches none of "
+                f"{counted(self._clicks, 'event')}{hint}. Correct it, or have those events sent."
+            )
+            yield Finding("outcome", message, "events.orders")
 
 
 class _Rule:
