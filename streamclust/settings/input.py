@@ -59,6 +59,9 @@ def _http_url(url: SecretStr) -> SecretStr:
     return url
 
 
+_Network = Annotated[str, AfterValidator(_network)]
+
+
 class InputSettings(Section):
     """How records are read. A field setting takes a column's name or a dotted path into JSON.
 
@@ -148,9 +151,7 @@ class InputSettings(Section):
     """How to read a value that could be meant in two ways: 1,234, or 1.234 beside a currency or in
     a table separated by semicolons. `auto` rejects such a record."""
 
-    trusted_proxies: Annotated[
-        tuple[Annotated[str, AfterValidator(_network)], ...], OR_JUST_ONE
-    ] = ("cloudflare",)
+    trusted_proxies: Annotated[tuple[_Network, ...], OR_JUST_ONE] = ("cloudflare",)
     """Addresses or networks of your public proxies and CDN; `cloudflare` stands for Cloudflare's.
     The client is the last forwarded-for address that is neither one of these nor private. Until
     you list one of your own, it is the first public address of a request that passed only private

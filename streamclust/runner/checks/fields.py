@@ -87,7 +87,7 @@ def fields_of_records(decoder: Decoder, records: RawRecords) -> Iterator[str]:
 def fields_of_json(values: Iterable[bytes | None]) -> Iterator[str]:
     """The dotted paths in those of the first values that are JSON objects, or hold some.
 
-    >>> list(fields_of_json([b'{"a": {"b": 1}}', b"noise", None, b'{"batch": [{"c": 2}]}']))
+    >>> sorted(fields_of_json([b'{"a": {"b": 1}}', b"noise", None, b'{"batch": [{"c": 2}]}']))
     ['a.b', 'c']
     """
     records = RawRecords.of(list(islice(values, _RECORDS)))
