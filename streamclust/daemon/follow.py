@@ -19,6 +19,8 @@ from streamclust.errors import UserError
 from streamclust.formats.events import Events
 from streamclust.output.appends import finish_appends, new_append
 from streamclust.output.ledger import Ledger
+from streamclust.output.merging import refuse_other_columns
+from streamclust.output.realigning import realigned_text, widen
 from streamclust.output.sinks import REJECTED, SESSIONS, RowKind, publish
 from streamclust.output.summary import (
     csv_header,
@@ -28,6 +30,7 @@ from streamclust.output.summary import (
     write_report,
 )
 from streamclust.output.tables import Rows, as_frame, length_of, write_text
+from streamclust.output.text_rows import csv_fields
 from streamclust.runner.checks.fields import fields_of_records
 from streamclust.runner.checks.observer import InputChecks
 from streamclust.runner.driver import Driver
@@ -107,12 +110,15 @@ class _AppendSink:
     def take(self) -> list[State]:
         appends, added, ends = [], {}, {}
         for kind, path in self._ledger.files.items():
-            start, content = length_of(path), self._held[kind].getvalue()
-            if path.suffix == ".csv" and content and not start:
-                content = self._csv_header() + content
+            found, content, columns = length_of(path), self._held[kind].getvalue(), []
+            if path.suffix == ".csv" and content:
+                own = csv_fields(header := self._csv_header())
+                columns = widen(path, own)
+                content = realigned_text(content, own, columns) if found else header + content
+            start = length_of(path)
             if content:
-                appends.append(new_append(path.absolute(), start, content))
-            added[kind], ends[kind] = len(content), start + len(content)
+                appends.append(new_append(path.absolute(), start, content, columns))
+            added[kind], ends[kind] = start - found + len(content), start + len(content)
             self._held[kind] = io.BytesIO()
         self._ledger.note_added(added[SESSIONS], ends[SESSIONS], ends[REJECTED])
         return appends
@@ -130,6 +136,8 @@ class _Commits:
         self._header = partial(csv_header, service.engine.shard)
         sessions = out / f"sessions.{service.engine.settings.output.format}"
         self._ledger = Ledger(stored, sessions, self._header)
+        if sessions.suffix == ".csv" and length_of(sessions):
+            refuse_other_columns(sessions, csv_fields(self._header()))
         self._ledger.mark_folder()
         self._traits = reported_traits(service.engine.learner)
         self._sink = _AppendSink(self._ledger, self._header)

@@ -4,6 +4,7 @@
 - `shard.py`: the half that turns events into sessions. The other half is `segments/learner.py`.
 - `roles.py`: the engines that put the two halves together, one for each role.
 - `handover.py`: moves the open sessions when a group changes its roles.
+- `feature_changes.py`: converts sessions and Models that have other counters or another outcome.
 - `change_feed.py`: decides which changes of label are published.
 - `answers.py`: the answers to look-ups.
 

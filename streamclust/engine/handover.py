@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from streamclust.engine.change_feed import ChangeFeed
-from streamclust.engine.inputs import ShardReport
+from streamclust.engine.inputs import Published, ShardReport
 from streamclust.engine.roles import Engine, LearnerEngine, WorkerEngine
 from streamclust.engine.shard import Shard
 from streamclust.sessions.blocks import announcement, by_shard, rows_by_shard, shard_of
@@ -29,7 +29,7 @@ def deal_out(whole: Engine, count: int) -> Iterator[WorkerEngine]:
     for number, rows in enumerate(rows_by_shard(clicks, count)):
         engine = WorkerEngine(whole.settings)
         shard, engine.sender_erasures.known_to_all = engine.shard, len(whole.erasures)
-        engine.step(whole.learner.model)
+        engine.step(Published(whole.learner.model, whole.settings.features))
         shard.watermarks.restore(source.watermarks.to_state())
         shard.erase(whole.erasures.entries)
         shard.sessions.sessionizer.reopen(clicks.take(rows), delays[rows])

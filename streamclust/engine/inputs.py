@@ -16,6 +16,7 @@ from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure
 from streamclust.sessions.event_time.watermarks import BEGINNING, END
 from streamclust.sessions.forwarding import Forwarded
+from streamclust.settings.features import FeatureSettings
 
 
 class Arrivals(NamedTuple):
@@ -66,6 +67,14 @@ class Closed(NamedTuple):
 
     sessions: Sessions
     reports: Sequence[ShardReport] = ()
+    features: FeatureSettings | None = None  # The worker's, which may not be the learner's.
+
+
+class Published(NamedTuple):
+    """A Model from the learner, for a worker."""
+
+    model: Model
+    features: FeatureSettings | None = None  # The learner's, which may not be the worker's.
 
 
 class Tick(NamedTuple):
@@ -96,7 +105,15 @@ class EndOfInput(NamedTuple):
 
 type ShardInput = Arrivals | Routed | CaughtUp | Tick  # What `Shard.step` takes.
 type Input = (
-    ShardInput | Forwarded | Ordered | Closed | Model | Reconciled | Erase | EndOfInput | Command
+    ShardInput
+    | Forwarded
+    | Ordered
+    | Closed
+    | Published
+    | Reconciled
+    | Erase
+    | EndOfInput
+    | Command
 )
 
 

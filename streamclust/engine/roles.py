@@ -3,6 +3,7 @@
 An engine reads no clock, socket or file, so equal inputs in equal order give equal outputs.
 """
 
+import logging
 from collections import Counter
 from typing import Any, ClassVar, Literal
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from streamclust.columns.arrays import Codes
 from streamclust.engine.change_feed import ChangeFeed
+from streamclust.engine.feature_changes import FeatureChange
 from streamclust.engine.inputs import (
     Arrivals,
     CaughtUp,
@@ -19,6 +21,7 @@ from streamclust.engine.inputs import (
     Input,
     Ordered,
     Outputs,
+    Published,
     Reconciled,
     Routed,
     ShardReport,
@@ -30,13 +33,16 @@ from streamclust.segments.learner import Learner, Learnt, unerased
 from streamclust.segments.learner_kinds import FrozenLearner
 from streamclust.segments.model import Model
 from streamclust.segments.reconcile.job import ReconcileJob
+from streamclust.sessions.batch import Sessions
 from streamclust.sessions.blocks import Admitted, SenderErasures
 from streamclust.sessions.erasures import Erasure, Erasures
 from streamclust.sessions.event_time.clocks import Clocks
 from streamclust.sessions.forwarding import Forwarded
 from streamclust.settings import Settings
-from streamclust.settings.compatibility import refused_changes
+from streamclust.settings.features import BUILT_IN
 from streamclust.state.encoding import State
+
+log = logging.getLogger(__name__)
 
 type Role = Literal["all", "worker", "learner"]
 
@@ -78,8 +84,13 @@ class Engine:
                 return self.step(self.shard.sessionize(given))
             case Closed(sessions):
                 return self._outputs(self.learner.learn([sessions]))
-            case Model():
-                self.learner.publisher.model = given
+            case Published(model, features):
+                if features is not None:
+                    model = FeatureChange(features, self.settings.features).model(model)
+                # If a Model doesn't say what its counters are, they must at least be named as ours.
+                traits = model.behaviour and model.behaviour.space.traits
+                if features or not traits or traits.feature_names == self.shard.features.names:
+                    self.learner.publisher.model = model
                 return Outputs()
             case Reconciled(result):
                 return self._outputs(self.learner.adopt(result))
@@ -126,29 +137,35 @@ class Engine:
 
     def restore(self, state: State) -> ReconcileJob | None:
         """Load a new engine from `to_state`. Returns the reconcile that was running, if any."""
-        self._refuse_changed_settings(state)
+        self._refuse_other_key(state)
+        stored = stored_settings(state)
+        change = FeatureChange(stored.features, self.settings.features)
         self.shard.restore(state)
-        return self.learner.restore(state["learner"])
+        job = self.learner.restore(change.learner_state(state["learner"]))
+        if len(self.learner.retained):
+            if change:
+                log.warning("the retained sessions had other features; %s", change)
+            is_reweighted = stored.segments.features != self.settings.segments.features
+            if change or is_reweighted:
+                self.learner.note_other_features()
+        return job
 
     def start_from(self, state: State) -> None:
         """Begin a new engine with only the Model, ids and erasures of another's `to_state`."""
         erasures = [Erasure(*entry) for entry in state["shard"]["erasures"]]
-        # Only the erasures depend on the privacy key, so without any the key may differ.
-        key = state["key_fingerprint"] if erasures else self.key_fingerprint
-        self._refuse_changed_settings({**state, "key_fingerprint": key})
-        model = Model.from_state(state["learner"]["model"])
+        if erasures:  # Nothing else that is taken depends on the privacy key.
+            self._refuse_other_key(state)
+        change = FeatureChange(stored_settings(state).features, self.settings.features)
+        model = change.model(Model.from_state(state["learner"]["model"]))
         if model.behaviour is None:
             raise UserError("the stored state has no Model yet: replay some sessions into it first")
         self.shard.erase(erasures)
         self.learner.start_from(model, len(erasures))
 
-    def _refuse_changed_settings(self, state: State) -> None:
-        changed = refused_changes(stored_settings(state).features, self.settings.features)
+    def _refuse_other_key(self, state: State) -> None:
         if state["key_fingerprint"] != self.key_fingerprint:
-            changed.append("privacy.key")
-        if changed:
             raise UserError(
-                f"the stored state was made with another {' and '.join(changed)}: "
+                "the stored state was made with another privacy.key: "
                 "restore the setting, or start with a new state folder or group"
             )
 
@@ -209,6 +226,7 @@ class LearnerEngine(Engine):
     def __init__(self, shard: Shard, learner: Learner) -> None:
         super().__init__(shard, learner)
         self.reports: dict[int, ShardReport] = {}  # The latest from each shard.
+        self._changes_logged: set[str] = set()
 
     @property
     def erasures_completed(self) -> int:
@@ -223,9 +241,21 @@ class LearnerEngine(Engine):
         if isinstance(given, Closed):
             # A new dict, since `closed_by_shard` is read without the lock.
             self.reports = self.reports | {report.shard: report for report in given.reports}
+            given = Closed(self._with_own_features(given))
             if self.erasures:  # A worker may not have heard of the latest erasure yet.
                 given = Closed(unerased(given.sessions, self.erasures))
         return super().step(given)
+
+    def _with_own_features(self, closed: Closed) -> Sessions:
+        sessions, own = closed.sessions, self.settings.features
+        # Columns that the sender does not describe are taken for ours, if they are as many.
+        is_as_wide = sessions.features.shape[1] == len(BUILT_IN) + len(own.counters)
+        theirs = closed.features or (own if is_as_wide else own.model_copy(update={"counters": {}}))
+        change = FeatureChange(theirs, own)
+        if change and len(sessions) and str(change) not in self._changes_logged:
+            self._changes_logged.add(str(change))
+            log.warning("a worker's sessions have other features; %s", change)
+        return change.sessions(sessions)
 
     def tally(self) -> Counter[str]:
         tally = self.shard.tally()

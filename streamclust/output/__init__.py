@@ -6,6 +6,7 @@
 - `summary.py`: `summary.json`, `segments.json` and the report.
 - `tables.py`: JSON Lines, CSV and Parquet writers. `durable.py`: writes that outlast a power cut.
 - `ledger.py`, `merging.py` and `appends.py`: adding to earlier runs' files, each row exactly once.
+- `text_rows.py` reads those files back, and `realigning.py` gives them other counters' columns.
 
 It may import `engine`, `report` and the layers below them.
 """

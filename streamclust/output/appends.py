@@ -2,11 +2,12 @@
 
 An append has the `content` to add, the `path` of the file, and the length `start` that the file had
 then. The job may have been moved or copied since, so the rows go to the file of that name in the
-output folder of the run that finds them, and nothing is ever written to `path` itself.
+output folder of the run that finds them, and nothing is ever written to `path` itself. Rows of
+CSV come with their `columns`, since that run may have other counters.
 """
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
@@ -17,24 +18,29 @@ from streamclust.columns.durations import SECOND
 from streamclust.columns.strings import Strings
 from streamclust.errors import writing
 from streamclust.output.durable import sync
-from streamclust.output.merging import csv_fields, end_line, parse_row, split_rows
+from streamclust.output.realigning import header_line, realigned_text, widen
+from streamclust.output.text_rows import csv_fields, end_line, parse_row, split_rows
 from streamclust.sessions.erasures import Erasures
 from streamclust.sessions.event_time.watermarks import BEGINNING
 from streamclust.state.encoding import State
 
 
-def new_append(path: Path, start: int, content: bytes) -> State:
-    return {"path": str(path), "start": start, "content": np.frombuffer(content, np.uint8)}
+def new_append(path: Path, start: int, content: bytes, columns: Sequence[str] = ()) -> State:
+    packed = np.frombuffer(content, np.uint8)
+    return {"path": str(path), "start": start, "content": packed, "columns": list(columns)}
 
 
 def finish_appends(appends: list[State], out: Path, csv_header: Callable[[], bytes]) -> None:
     """Add to each file in `out` what it still lacks. This may be repeated."""
     for append in appends:
         path = out / Path(append["path"]).name
+        content, columns = append["content"].tobytes(), append["columns"]
+        if columns and (joint := widen(path, columns)) != columns:
+            content = realigned_text(content.removeprefix(header_line(columns)), columns, joint)
         with writing(path), path.open("a+b") as file:
             if path.suffix == ".csv" and append["start"] and not file.tell():
-                file.write(csv_header())  # The file that had it has been rotated away.
-            content = append["content"].tobytes()
+                # The file that had the header has been rotated away.
+                file.write(header_line(columns) if columns else csv_header())
             written = _bytes_written(file, append["start"], content)
             file.seek(0, io.SEEK_END)
             if written < len(content) and content[:written][-1:] in (b"", b"\n"):
@@ -70,7 +76,7 @@ def without_erased(append: State, erasures: Erasures, csv_header: Callable[[], b
                 if cutoff > BEGINNING and _start_of(parsed[number]) <= cutoff:
                     erased.add(number)
     kept = b"".join(row for number, row in enumerate(rows) if number not in erased)
-    return new_append(path, append["start"], kept)
+    return new_append(path, append["start"], kept, append["columns"])
 
 
 def _start_of(row: State) -> int:

@@ -105,7 +105,9 @@ class Ledger:
                 ready.replace(path)
             sync(out)
         self._note_foreign_rows(added)
-        self.note_added(added, length_of(self.sessions), length_of(self.rejected))
+        length = length_of(self.sessions)
+        # Rows grow when they are given the columns of other counters.
+        self.note_added(max(added, length - found), length, length_of(self.rejected))
 
     def mark_folder(self) -> None:
         """Tie the folder to this ledger, before rows are appended without `adding`.

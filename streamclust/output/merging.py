@@ -1,24 +1,21 @@
 """Joins the rows that an output file already has to those of a new run."""
 
-import csv
 import math
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import polars as pl
-from pydantic_core import from_json
 
 from streamclust.errors import UserError, writing
+from streamclust.output.realigning import header_line, joint_columns, realigned, with_joint_features
 from streamclust.output.tables import TableWriter, reading_back
-
-# Enough for the columns up to `pages`, which can be longer than the `csv` module allows.
-_PARSED_CSV_BYTES = 1 << 14
+from streamclust.output.text_rows import csv_columns, end_line, parse_row, split_rows
 
 
 def merge(old: Path, new: Path, merged: Path, identity: Sequence[str]) -> None:
@@ -26,60 +23,27 @@ def merge(old: Path, new: Path, merged: Path, identity: Sequence[str]) -> None:
 
     A new row supersedes one old row that has the same values in the columns `identity`. Every other
     old row is kept as it is. With no such columns, the old rows are copied without being read.
+    The two may differ in their features, and the result then has those of both.
     """
     with reading_back(old):
-        if _columns(old) != _columns(new):
-            raise UserError(
-                f"{old} has other columns than this run writes: move it away, and a new one begins"
-            )
+        refuse_other_columns(old, _columns(new))
         superseded = _superseded(_keys(old, identity), _keys(new, identity)) if identity else set()
         (_merge_parquet if old.suffix == ".parquet" else _merge_text)(old, new, merged, superseded)
 
 
-def split_rows(lines: Iterable[bytes], suffix: str) -> Iterator[bytes]:
-    """The rows of a text file, header included. In CSV a quoted value may span several lines."""
-    held, quotes = [], 0
-    for line in lines:
-        held.append(line)
-        quotes += line.count(b'"') if suffix == ".csv" else 0
-        if not quotes % 2:
-            yield b"".join(held)
-            held.clear()
-    if held:
-        yield b"".join(held)
-
-
-def parse_row(row: bytes, csv_columns: Sequence[str]) -> dict[str, Any]:
-    """The values of a row of CSV, or of JSON if no columns are given. A broken row has none."""
-    with suppress(ValueError):
-        values = (
-            dict(zip(csv_columns, csv_fields(row), strict=False)) if csv_columns else from_json(row)
+def refuse_other_columns(path: Path, columns: Sequence[str]) -> None:
+    """Rows with these columns can be added to a file that differs only in its features."""
+    if joint_columns(_columns(path), columns) is None:
+        raise UserError(
+            f"{path} has other columns than this run writes: move it away, and a new one begins"
         )
-        if isinstance(values, dict):
-            return values
-    return {}
-
-
-def csv_fields(row: bytes) -> list[str]:
-    with suppress(csv.Error):
-        return next(csv.reader([row[:_PARSED_CSV_BYTES].decode("utf-8-sig", "replace")]))
-    return []
-
-
-def end_line(file: BinaryIO) -> None:
-    """Add the last newline if an editor has left it out, so that the next row has its own line."""
-    if file.tell():
-        file.seek(-1, 1)
-        if file.read(1) != b"\n":
-            file.write(b"\n")
 
 
 def _columns(path: Path) -> list[str]:
     """The names of the file's columns. JSON Lines has none, because each row names its own."""
     if path.suffix == ".parquet":
         return pl.scan_parquet(path, glob=False).collect_schema().names()
-    with path.open("rb") as file:
-        return csv_fields(file.readline()) if path.suffix == ".csv" else []
+    return csv_columns(path) if path.suffix == ".csv" else []
 
 
 def time_span(path: Path) -> tuple[float, float] | None:
@@ -127,20 +91,24 @@ def _merge_text(old: Path, new: Path, merged: Path, superseded: set[int]) -> Non
         writing(merged),
         merged.open("w+b") as file,
     ):
-        if old.suffix == ".csv":
-            file.write(earlier.readline())
+        old_columns, new_columns = _columns(old), _columns(new)
+        columns = joint_columns(old_columns, new_columns) or []
+        if columns:
+            header = earlier.readline()
+            file.write(header if columns == old_columns else header_line(columns))
             later.readline()
-        if superseded:
-            rows = enumerate(split_rows(earlier, old.suffix))
-            file.writelines(row for number, row in rows if number not in superseded)
-        else:
-            shutil.copyfileobj(earlier, file)
-        end_line(file)
-        shutil.copyfileobj(later, file)
+        for source, own, dropped in (earlier, old_columns, superseded), (later, new_columns, set()):
+            end_line(file)
+            if dropped or own != columns:
+                numbered = enumerate(split_rows(source, old.suffix))
+                rows = (row for number, row in numbered if number not in dropped)
+                file.writelines(rows if own == columns else realigned(rows, own, columns))
+            else:
+                shutil.copyfileobj(source, file)
 
 
 def _merge_parquet(old: Path, new: Path, merged: Path, superseded: set[int]) -> None:
-    earlier, later = pl.scan_parquet(old, glob=False), pl.scan_parquet(new, glob=False)
+    earlier, later = with_joint_features(*(pl.scan_parquet(it, glob=False) for it in (old, new)))
     if superseded:
         earlier = earlier.filter(~pl.row_index().is_in(list(superseded)))
     with TableWriter(merged) as writer:

@@ -19,6 +19,7 @@ from streamclust.segments.learner import Learner
 from streamclust.segments.model import Model
 from streamclust.segments.profiles.figures import with_figures
 from streamclust.segments.profiles.totals import Totals
+from streamclust.sessions.recount import Recount
 
 _REJECTION = pl.Schema({"line": pl.Int64, "reason": pl.String, "detail": pl.String})
 
@@ -44,7 +45,11 @@ def reported_traits(learner: Learner, models: Sequence[Model] = ()) -> Traits:
     chosen, models = learner.rules.traits, models or [learner.model, *learner.publisher.kept]
     earlier = [model.behaviour.space.traits for model in models if model.behaviour]
     names = [name for traits in (chosen, *earlier) for name in traits.weights]
-    return Traits(dict.fromkeys(names, 1), chosen.feature_names)
+    counters = learner.rules.settings.features.counters
+    recounts = [traits.recount for traits in reversed(earlier) if traits.recount]
+    gone = {name: rule for it in recounts for name, rule in it.new.items() if name not in counters}
+    recount = Recount(counters, counters | gone) if gone else None
+    return Traits(dict.fromkeys(names, 1), (*chosen.feature_names, *gone), recount)
 
 
 def describe_file(model: Model, totals: Totals, uncounted: int) -> dict[str, Any]:

@@ -168,6 +168,10 @@ class Learner:
         self.progress.erasures, self.progress.is_wanted = len(erasures), True
         return self._proceed()
 
+    def note_other_features(self) -> None:
+        """Have a reconcile take in the features or weights that the settings now give."""
+        self.progress.is_wanted = True
+
     def start_from(self, model: Model, erasures: int = 0) -> None:
         """Begin with the Model of another learner, which had completed that many `erasures`."""
         self.progress.erasures = self.progress.erasures_completed = erasures

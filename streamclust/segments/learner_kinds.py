@@ -45,6 +45,11 @@ class PacedLearner(Learner):
             self._plan_next_day(int(self.retained.table.rows["end"][-1]))
         return super().obey(command)
 
+    def note_other_features(self) -> None:
+        # The reconcile at the end of the input is soon enough. As after a draft, it must be run
+        # even if no session comes.
+        self.progress.is_draft = True
+
     def _earliest(self) -> int:
         reconciles = self.progress.reconciles + self.progress.failed_reconciles
         return max(super()._earliest(), earliest_reconcile(reconciles, self.progress.reconciled))

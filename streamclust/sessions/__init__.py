@@ -10,6 +10,7 @@
 - `blocks.py` and `forwarding.py`: clicks on their way from one worker to another.
 - `orders.py`: knows an order that is reported again.
 - `batch.py`: `Sessions`, the result, with their `counts.py` of events by name.
+- `recount.py`: other counters, or another outcome, for sessions that have closed.
 
 It may import `formats`, `settings` and the layers below them, but not `segments` or `engine`.
 """

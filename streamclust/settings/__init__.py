@@ -2,7 +2,7 @@
 
 Most files here define a table or a few. The docstrings of their fields are the users'
 documentation, from which `docs/settings.md` is written. `loader.py` reads the config file, the
-environment and `--set`, and `compatibility.py` lists what cannot change once there is state.
+environment and `--set`.
 
 It may import only `cluster`, `state`, `columns` and `errors`.
 """

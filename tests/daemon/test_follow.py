@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import httpx
-import numpy as np
 
+from streamclust.output.appends import new_append
 from streamclust.runner.state_folder import StateFolder
 from tests.replay.running import COMMAND, click, read_lines, replay, sessions_in, summary_in
 
@@ -98,7 +98,7 @@ def test_a_copy_of_a_killed_job_goes_on_and_leaves_the_original_alone(shop_lines
     with StateFolder(job / "state") as folder:
         path = job / "out/sessions.jsonl"
         stored, whole = folder.load(), path.read_bytes()
-        unwritten = {"path": str(path), "start": 0, "content": np.frombuffer(whole, np.uint8)}
+        unwritten = new_append(path, 0, whole)
         if not stored["appends"]:
             folder.save({**stored, "appends": [unwritten]})
         path.write_bytes(whole[:-100])

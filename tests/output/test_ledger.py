@@ -6,12 +6,13 @@ import threading
 from itertools import count
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pytest
 
 from streamclust.daemon import follow
 from streamclust.errors import UserError
+from streamclust.output.appends import new_append
+from streamclust.output.text_rows import csv_fields
 from streamclust.runner.state_folder import StateFolder, read_state
 from tests.replay.running import click, invoke, read_lines, summary_in
 
@@ -311,9 +312,9 @@ def as_killed_follower(job, written):
     whole = job.sessions.read_bytes()
     start = len(b"".join(whole.splitlines(keepends=True)[:-5]))
     job.sessions.write_bytes(whole[: start + int(written * (len(whole) - start))])
-    content = np.frombuffer(whole[start:], np.uint8)
+    columns = csv_fields(whole.partition(b"\n")[0]) if job.sessions.suffix == ".csv" else []
     with StateFolder(job.state) as folder:
-        append = {"path": str(job.sessions), "start": start, "content": content}
+        append = new_append(job.sessions, start, whole[start:], columns)
         folder.save({**read_state(job.state), "appends": [append]})
 
 

@@ -120,16 +120,10 @@ def test_a_damaged_snapshot_falls_back_to_the_one_before(whole, days, tmp_path):
     assert sessions_in(replay(days[1], out, "--state", state, "--final")) == whole
 
 
-@pytest.mark.parametrize(
-    ("pair", "name"),
-    [
-        ("privacy.key=a-new-secret-of-some-length", "privacy.key"),
-        ("features.counters.x.page=/", "features"),
-    ],
-)
-def test_a_setting_that_the_state_cannot_take_is_refused_by_name(days, tmp_path, pair, name):
+def test_another_privacy_key_is_refused_by_name(days, tmp_path):
+    pair = "privacy.key=a-new-secret-of-some-length"
     replay(days[0][:50], tmp_path / "out", "--state", tmp_path / "state")
-    with pytest.raises(UserError, match=name):
+    with pytest.raises(UserError, match=r"privacy\.key"):
         replay(days[1], tmp_path / "out", "--state", tmp_path / "state", "--set", pair)
 
 

@@ -15,6 +15,7 @@ from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.labelling.traits import Traits
 from streamclust.sessions.batch import Sessions
 from streamclust.sessions.features import non_bounces
+from streamclust.sessions.recount import Recount
 from streamclust.state.encoding import State
 
 CLIP = 3.0  # Standard deviations.
@@ -45,6 +46,7 @@ class Space(NamedTuple):
         """Whether the traits are the same, and centre and scale near enough to serve for both."""
         return (
             list(self.traits.weights.items()) == list(other.traits.weights.items())
+            and self.traits.recount == other.traits.recount
             and bool((abs(self.center - other.center) < self.scale).all())
             and bool((abs(np.log2(self.scale / other.scale)) < 1).all())
         )
@@ -136,6 +138,7 @@ class Behaviour:
         traits, center, scale = self.space
         return {
             "traits": [traits.weights, traits.feature_names],
+            "recount": traits.recount and traits.recount.to_state(),
             "scaler": [center, scale],
             "clusters": [self.ids, self.centers, self.variances],
             "fit": self.fit,
@@ -144,7 +147,9 @@ class Behaviour:
 
     @staticmethod
     def from_state(state: State) -> Behaviour:
-        space = Space(Traits(*state["traits"]), *state["scaler"])
+        recount = state["recount"] and Recount.from_state(state["recount"])
+        weights, names = state["traits"]
+        space = Space(Traits(weights, names, recount), *state["scaler"])
         fit = state["fit"] and ProjectedFit(*state["fit"])
         ids, centers, variances = state["clusters"]
         return Behaviour(space, ids, centers, variances, fit, *state["leaves"])

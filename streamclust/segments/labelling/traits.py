@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from streamclust.errors import UserError
 from streamclust.segments.labelling.wording import ACTION, weight_of, wording_of
 from streamclust.sessions.clicks import CHANNELS, DEVICES
 from streamclust.sessions.counts import ALL_EVENTS, Counts
+from streamclust.sessions.recount import Measured, Recount
 from streamclust.settings.features import BUILT_IN, HISTORY, FeatureSettings
 
 _CHOICES = {"device": DEVICES, "channel": CHANNELS}
@@ -40,28 +41,26 @@ _RECIPE = np.dtype(
 )
 
 
-class Measured(Protocol):
-    """Sessions, in a batch or in the learner's table."""
-
-    @property
-    def features(self) -> NDArray[Any]: ...
-    @property
-    def counts(self) -> Counts: ...
-
-
 _SHIFTS = {"duration": 10.0, "dwell": 10.0, "recency": 0.1}
 
 
 class Traits:
     """Measures the traits that `weights` names, from features with the columns `feature_names`.
 
+    A Model may outlive its counters. Then `recount` makes those columns from the sessions' own.
+
     >>> traits = Traits({"pages": 1, "device:mobile": 2, "revisits/pages": 1}, BUILT_IN)
     >>> [wording.high for wording in traits.wordings]
     ['many pages', 'mobile', 'revisits pages']
     """
 
-    def __init__(self, weights: Mapping[str, float], feature_names: Iterable[str]) -> None:
-        self.weights = dict(weights)
+    def __init__(
+        self,
+        weights: Mapping[str, float],
+        feature_names: Iterable[str],
+        recount: Recount | None = None,
+    ) -> None:
+        self.weights, self.recount = dict(weights), recount
         self.feature_names = tuple(feature_names)
         self.is_action: Bools = np.array([name.startswith(ACTION) for name in weights])
         actions = [name for name in weights if name.startswith(ACTION)]
@@ -94,7 +93,8 @@ class Traits:
     def features_of(self, sessions: Measured) -> NDArray[Any]:
         """Their features, and then a column for each of `actions` that says if it happened."""
         whole = np.full(len(sessions.features), ALL_EVENTS)
-        return self.with_action_columns(sessions.features, sessions.counts, whole)
+        features = self.recount.features(sessions) if self.recount else sessions.features
+        return self.with_action_columns(features, sessions.counts, whole)
 
     def with_action_columns(
         self, features: NDArray[Any], counts: Counts, first_events: Ints

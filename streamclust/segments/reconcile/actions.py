@@ -34,7 +34,7 @@ def choose_actions(
         return list(settings.segments.actions)
     visits = visits[:: 1 + len(visits) // _SAMPLE]
     counts = counts.take(visits).compact()
-    codes = _candidates(counts, settings)
+    codes = _candidates(counts, before, settings)
     columns = np.full(counts.names.size, -1, np.int32)
     columns[codes] = np.arange(len(codes))
     happened = counts.of_events(columns, len(codes), np.full(len(visits), ALL_EVENTS)) > 0
@@ -63,14 +63,16 @@ def choose_actions(
     return sorted((names[at] for at in chosen), key=lambda name: (rank_of(name), name))
 
 
-def _candidates(counts: Counts, settings: Settings) -> Ints:
+def _candidates(counts: Counts, before: Sequence[str], settings: Settings) -> Ints:
     """The codes of the commonest events that say what a visitor did, and are not the user's own."""
     entries, names = counts.entries.compress(counts.entries["kind"] != CATEGORY), counts.names
     sessions = np.bincount(entries["name"], minlength=names.size)
     kinds = np.zeros(names.size, np.int8)
     kinds[entries["name"]] = entries["kind"]
-    rules = settings.features.outcome, *settings.features.counters.values()
-    is_taken = fits(names, tuple(name for rule in rules for name in rule.event))
+    counted = tuple(name for rule in settings.features.counters.values() for name in rule.event)
+    # An action stays beside a counter that came after it, since a segment may rest on it.
+    is_counted = fits(names, counted) & ~fits(names, tuple(before))
+    is_taken = is_counted | fits(names, settings.features.outcome.event)
     sessions[is_taken | (names.lengths > _LONGEST_NAME)] = 0
     found = []
     for code in np.argsort(-sessions, kind="stable")[: np.count_nonzero(sessions)].tolist():

@@ -59,6 +59,10 @@ def migrate(stored: Stored) -> None:
         _update_defaults(stored["settings"])
     if block := stored.get("block"):
         block["links"], block["announced"] = _no_clicks(), np.empty(0, np.int64)
+    if stored.keys() in ({"model"}, {"sessions", "reports"}):  # A message in an inbox.
+        stored["features"] = None
+    for append in stored.get("appends", []):
+        append["columns"] = []
     if stored.get("known"):
         stored["known"] = [[*position, "utf-8"] for position in stored["known"]]
     if "inputs" in stored:
@@ -82,6 +86,8 @@ def _add_fields(stored: Any) -> None:
             stored["count_entries"], stored["count_names"] = np.empty(0, _COUNT), Strings.blank(0)
         case {"behaviour": _, "interests": interests, "profile": profile}:  # A Model.
             stored["meanings"] = {}
+            if stored["behaviour"]:
+                stored["behaviour"]["recount"] = None
             stored["profile"] = json.dumps(json.loads(profile) | {"bursts": []})
             if interests:
                 interests["marks"] = np.empty(0, _MARK)

@@ -211,3 +211,12 @@ def test_a_state_topic_that_would_expire_is_refused(site):
     await_topics(site.cluster, [f"{site.name}.journal"])
     with pytest.raises(UserError, match=r"journal has retention\.ms"):
         site.run_to_end()
+
+
+def test_a_counter_that_is_added_after_a_stop_counts_the_open_sessions_in_full(site):
+    site.send([click("a", START + n * MINUTE, f"/{n}") for n in range(3)], keys=["a"] * 3)
+    with site.running("features.counters.first.page=/0") as service:
+        await_read(service, 3)
+    site.run_to_end("features.counters.any.page=/*")
+    [session] = site.read("sessions")
+    assert list(session["features"].items())[6:] == [("any", 3)]

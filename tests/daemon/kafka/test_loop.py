@@ -204,8 +204,8 @@ def test_settings_that_cannot_apply_are_refused_by_name(world):
     with pytest.raises(UserError, match=r"sessions\.gap changed.*did not stop cleanly"):
         run(world, MINUTE, "sessions.gap=1h")
     run(world, 2 * MINUTE)
-    with pytest.raises(UserError, match=r"features\.counters"):
-        run(world, MINUTE, "features.counters.cart.event=add_to_cart")
+    with pytest.raises(UserError, match=r"privacy\.key"):
+        run(world, MINUTE, "privacy.key=a-new-secret-of-some-length")
 
 
 def test_a_damaged_snapshot_falls_back_to_the_one_before(world, monkeypatch, caplog):

@@ -29,11 +29,13 @@ from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.wire.delivery import InputBatch
 from streamclust.daemon.kafka.wire.inbox import InboxBatch
 from streamclust.daemon.kafka.wire.topics import Storage
+from streamclust.engine.feature_changes import FeatureChange
 from streamclust.engine.inputs import Input, Reconciled
-from streamclust.engine.roles import live_engine
+from streamclust.engine.roles import live_engine, stored_settings
 from streamclust.errors import UserError
 from streamclust.formats.values import ValueDecoder
-from streamclust.state.encoding import DamagedStateError, State
+from streamclust.settings import Settings
+from streamclust.state.encoding import DamagedStateError, State, decode, encode
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +95,8 @@ class Recovery:
         later = [entry for entry in entries if entry.step > snapshot["step"]]
         if len(later) != step - snapshot["step"]:
             self._handle_loss(f"steps are missing from {storage.journal.name}")
-        engine = live_engine(self._options.settings, snapshot["engine"]["role"])
+        settings = self._settings_for_redo(snapshot["engine"])
+        engine = live_engine(settings, snapshot["engine"]["role"])
         if engine.role == "learner" and not storage.inbox:
             raise UserError(
                 f"the group runs in roles, and its topics {self._options.group}.shard-* are gone: "
@@ -103,9 +106,12 @@ class Recovery:
         place = TaskPosition(step, read, snapshot["offsets"], snapshot["inbox"])
         task = Task(self._context, storage, engine, place)
         task.job = engine.restore(snapshot.pop("engine"))
-        self._check_settings(snapshot, later)
+        self._check_settings(snapshot, settings, later)
         begun_at = self._context.runtime.busy()
         self._redo(task, later, snapshot["inbox_id"])
+        if settings is not self._options.settings:
+            task.engine, self._is_intact = live_engine(self._options.settings, engine.role), False
+            task.job = task.engine.restore(decode(encode(engine.to_state())))
         task.snapshots.redo = self._context.runtime.busy() - begun_at
         task.snapshots.kept = locations[-KEPT:] * self._is_intact
         name = f" shard {storage.partition}" * self._is_shard
@@ -148,9 +154,22 @@ class Recovery:
                 self._is_intact = False
         return None
 
-    def _check_settings(self, snapshot: State, later: Sequence[Entry]) -> None:
+    def _settings_for_redo(self, engine: State) -> Settings:
+        """This instance's settings, with the features and weights that the stored engine had.
+
+        The engine takes the new ones once its steps are repeated. So it may come from an instance
+        that still runs with the old ones, or that was killed.
+        """
+        old, new = stored_settings(engine), self._options.settings
+        weights = old.segments.features
+        if not FeatureChange(old.features, new.features) and weights == new.segments.features:
+            return new
+        segments = new.segments.model_copy(update={"features": weights})
+        return new.model_copy(update={"features": old.features, "segments": segments})
+
+    def _check_settings(self, snapshot: State, settings: Settings, later: Sequence[Entry]) -> None:
         """A step gives the outputs that were published only under the settings that it had."""
-        old, new = snapshot["settings"], settings_of_steps(self._options.settings)
+        old, new = snapshot["settings"], settings_of_steps(settings)
         if changed := [key for key in new if old.get(key, new[key]) != new[key]]:
             self._is_intact = False
             if any(entry.inputs for entry in later):

@@ -17,7 +17,7 @@ from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.streams.source import InputTopic
 from streamclust.daemon.kafka.streams.stream import Stream
 from streamclust.daemon.kafka.wire.inbox import LEARNER, Message, message_batches
-from streamclust.engine.inputs import CaughtUp, EndOfInput, Erase, Reconciled
+from streamclust.engine.inputs import CaughtUp, EndOfInput, Erase, Published, Reconciled
 from streamclust.engine.roles import LearnerEngine
 from streamclust.errors import UserError
 from streamclust.runner.rejections import Rejections
@@ -198,7 +198,7 @@ class LearnerStream(_Learning):
         model = self._engine.learner.model
         if model is not self._sent and self._read_at - self._sent_at >= MODEL_INTERVAL:
             self._sent, self._sent_at = model, self._read_at
-            self._tell_shards(model)
+            self._tell_shards(Published(model, self._engine.settings.features))
         self._remind_shards()
 
     def _remind_shards(self) -> None:

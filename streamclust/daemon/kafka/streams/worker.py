@@ -98,7 +98,8 @@ class ShardStream(Stream):
             shard = self._tasks[0].engine.shard
             sessions = Sessions.concat(closed) if closed else shard.no_sessions().sessions
             topic, self._reports = self._context.shared.closed, reports
-            self._batches.append(message_batches(Closed(sessions, reports), self._sender, topic, 0))
+            message = Closed(sessions, reports, shard.settings.features)
+            self._batches.append(message_batches(message, self._sender, topic, 0))
 
 
 class WorkerStream(ShardStream):

@@ -17,13 +17,14 @@ from consumers.kafka.client import Batch, Fetched, Topic
 from consumers.kafka.cursor import Cursor
 from streamclust.columns.arrays import Bools
 from streamclust.daemon.kafka.wire.chunks import count_whole, reassemble, to_chunks
-from streamclust.engine.inputs import Closed, Erase, Input, Routed, ShardReport
+from streamclust.engine.inputs import Closed, Erase, Input, Published, Routed, ShardReport
 from streamclust.segments.model import Model
 from streamclust.sessions.batch import Sessions
 from streamclust.sessions.blocks import Block
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure
 from streamclust.sessions.forwarding import DeciderReport, Forwarded
+from streamclust.settings.features import FeatureSettings
 from streamclust.state.encoding import State, decode
 
 LEARNER = 0xFFFF  # The learner's sender id. A worker uses the number of one of its shards.
@@ -44,7 +45,7 @@ class BlockMessage(NamedTuple):
     checked_at: int  # When the sender last checked their ends, by its wall clock.
 
 
-type Message = BlockMessage | Forwarded | Closed | Model | Erase
+type Message = BlockMessage | Forwarded | Closed | Published | Erase
 
 
 def message_batches(
@@ -75,9 +76,10 @@ class InboxBatch(NamedTuple):
             if kind is BlockMessage:
                 yield Routed([message.block for message in cast("Iterator[BlockMessage]", run)])
             elif kind is Closed:
-                yield _joined(list(cast("Iterator[Closed]", run)))
+                for _, alike in groupby(cast("Iterator[Closed]", run), _columns_of):
+                    yield _joined(list(alike))
             else:
-                yield from cast("Iterator[Forwarded | Model | Erase]", run)
+                yield from cast("Iterator[Forwarded | Published | Erase]", run)
 
 
 def collect(cursor: Cursor, seconds: float) -> Mapping[int, InboxBatch]:
@@ -90,11 +92,18 @@ def collect(cursor: Cursor, seconds: float) -> Mapping[int, InboxBatch]:
     return {partition: InboxBatch.of(fetched) for partition, fetched in taken.items()}
 
 
+def _columns_of(closed: Closed) -> object:
+    """Workers may differ in their counters, or only in the order of those."""
+    features = closed.features
+    return closed.sessions.features.shape[1], features, features and list(features.counters)
+
+
 def _joined(run: Sequence[Closed]) -> Closed:
     """The learner expects sessions in about the order of their ends."""
     sessions = Sessions.concat([closed.sessions for closed in run])
     in_order = sessions.take(np.argsort(sessions.rows["end"], kind="stable"))
-    return Closed(in_order, [report for closed in run for report in closed.reports])
+    reports = [report for closed in run for report in closed.reports]
+    return Closed(in_order, reports, run[0].features)
 
 
 def _to_state(message: Message) -> State:
@@ -104,11 +113,15 @@ def _to_state(message: Message) -> State:
         case Forwarded(clicks, reports):
             return {"forwarded": (clicks.rows, clicks.names), "reports": reports}
         case Closed(sessions, reports):
-            return {"sessions": sessions.to_state(), "reports": reports}
+            return {"sessions": sessions.to_state(), "reports": reports} | _features_of(message)
         case Erase(erasures):
             return {"erasures": erasures}
         case _:
-            return {"model": message.to_state()}
+            return {"model": message.model.to_state()} | _features_of(message)
+
+
+def _features_of(message: Closed | Published) -> State:
+    return {"features": message.features and message.features.model_dump()}
 
 
 def _decode(pieces: Sequence[memoryview]) -> Message:
@@ -117,12 +130,13 @@ def _decode(pieces: Sequence[memoryview]) -> Message:
             return BlockMessage(Block.from_state(block), *rest)
         case {"forwarded": clicks, "reports": reports}:
             return Forwarded(Clicks(*clicks), [DeciderReport(*report) for report in reports])
-        case {"sessions": sessions, "reports": reports}:
-            return Closed(
-                Sessions.from_state(sessions), [ShardReport(*report) for report in reports]
-            )
+        case {"sessions": sessions, "reports": reports, "features": features}:
+            reports = [ShardReport(*report) for report in reports]
+            features = features and FeatureSettings(**features)
+            return Closed(Sessions.from_state(sessions), reports, features)
         case {"erasures": erasures}:
             return Erase(tuple(Erasure(*erasure) for erasure in erasures))
         case state:
             key = hashlib.sha256(b"".join(pieces)).digest()
-            return _models.get(key) or _models.setdefault(key, Model.from_state(state["model"]))
+            model = _models.get(key) or _models.setdefault(key, Model.from_state(state["model"]))
+            return Published(model, state["features"] and FeatureSettings(**state["features"]))

@@ -1,0 +1,90 @@
+"""Carries sessions and Models over from one `features` setting to another.
+
+All that an engine holds has the columns of its own settings. What was stored before a change of
+settings, or was sent by an instance that has other ones, is converted here as it comes in.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from streamclust.segments.labelling.traits import Traits
+from streamclust.segments.model import Model
+from streamclust.segments.retained import SessionTable
+from streamclust.sessions.batch import Sessions
+from streamclust.sessions.recount import Measured, Recount
+from streamclust.settings.features import BUILT_IN, FeatureSettings
+from streamclust.state.encoding import State
+
+
+class FeatureChange:
+    """From the settings `old` to `new`. It is false if they give the same columns and outcome."""
+
+    def __init__(self, old: FeatureSettings, new: FeatureSettings) -> None:
+        self._old, self._new, self._recount = old, new, Recount(old.counters, new.counters)
+
+    def __bool__(self) -> bool:
+        return not self._recount.changes_nothing or self._old.outcome != self._new.outcome
+
+    def __str__(self) -> str:
+        """What becomes of each new rule, for the log."""
+        rules = {
+            f"features.counters.{name}": rule
+            for name, rule in self._new.counters.items()
+            if rule not in self._old.counters.values()
+        }
+        if self._old.outcome != self._new.outcome:
+            rules["features.outcome"] = self._new.outcome
+        known = [key for key, rule in rules.items() if self._recount.can_follow(rule)]
+        fates = {
+            "worked out": known,
+            "zero, since their clicks are gone": [key for key in rules if key not in known],
+        }
+        said = [f"{fate}: {', '.join(keys)}" for fate, keys in fates.items() if keys]
+        return "; ".join(said) or "they have every count that is needed"
+
+    def sessions(self, sessions: Sessions) -> Sessions:
+        return replace(sessions, **self._columns(sessions)) if self else sessions
+
+    def model(self, model: Model) -> Model:
+        """The same Model, for sessions with the new columns."""
+        if model.behaviour is None or self._recount.changes_nothing:
+            return model
+        space = model.behaviour.space
+        space = space._replace(traits=self._traits(space.traits))
+        return replace(model, behaviour=replace(model.behaviour, space=space))
+
+    def learner_state(self, state: State) -> State:
+        """What `Learner.to_state` would give with the new columns."""
+        if not self:
+            return state
+        table = SessionTable(**state["retained"]["table"])
+        if job := state["job"]:
+            early = self._recount.early(table.first(job["sessions"])._replace(early=job["early"]))
+            job = job | {"early": early, "model": self._model_state(job["model"])}
+        return state | {
+            "retained": state["retained"] | {"table": table._asdict() | self._columns(table)},
+            "queue": [self.sessions(Sessions.from_state(it)).to_state() for it in state["queue"]],
+            "model": self._model_state(state["model"]),
+            "kept": list(map(self._model_state, state["kept"])),
+            "job": job,
+        }
+
+    def _columns(self, sessions: Measured) -> dict[str, Any]:
+        return {
+            "rows": self._recount.rows(sessions, self._old.outcome, self._new.outcome),
+            "features": self._recount.features(sessions),
+            "early": self._recount.early(sessions),
+        }
+
+    def _model_state(self, state: State) -> State:
+        return self.model(Model.from_state(state)).to_state()
+
+    def _traits(self, traits: Traits) -> Traits:
+        """A trait keeps the rule that it was fitted with, whatever its name now stands for."""
+        counters = self._new.counters
+        fitted = traits.recount.new if traits.recount else self._old.counters
+        used = {part for trait in traits.weights for part in trait.split("/")}
+        needed = {name: rule for name, rule in fitted.items() if name in used}
+        if needed.items() <= counters.items():
+            return Traits(traits.weights, (*BUILT_IN, *counters))
+        return Traits(traits.weights, (*BUILT_IN, *needed), Recount(counters, needed))
