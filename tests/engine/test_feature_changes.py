@@ -66,7 +66,9 @@ def change(old, new):
 
 
 def paced(features):
-    return Engine(Shard(settings_of(features)), PacedLearner(settings_of(features)))
+    actions = {"actions": ["scroll", "sign_up", "add_to_cart"]}
+    settings = load_settings(base={"features": features, "segments": actions})
+    return Engine(Shard(settings), PacedLearner(settings))
 
 
 def settle(engine, job):
@@ -142,6 +144,7 @@ def test_a_running_reconcile_and_its_queue_go_on_with_the_new_counters(sessions,
     assert engine.step(Reconciled(job.run())).job
     engine, job = reopened(engine, CHANGES[name])
     settle(engine, job)
+    settle(engine, engine.step(EndOfInput(close_sessions=True)).job)
     expected = closed_under(CHANGES[name])
     np.testing.assert_array_equal(engine.learner.retained.table.early, expected.early)
     traits = engine.learner.model.behaviour.space.traits
@@ -160,3 +163,15 @@ def test_a_pinned_model_outlives_its_counters(learnt, sessions):
     assert model.names("segment") == learnt.learner.model.names("segment")
     expected = learnt.learner.model.label(sessions)["segment"]
     np.testing.assert_array_equal(model.label(closed_under({}))["segment"], expected)
+
+
+def test_a_counter_that_joins_segments_of_several_actions_weighs_little_and_goes_on_doing_so():
+    old, new = {"counters": {"products": PRODUCTS}}, {"items": PRODUCTS, "cart": CART}
+    engine = paced(old)
+    for given in Closed(closed_under(old)), EndOfInput(close_sessions=True):
+        settle(engine, engine.step(given).job)
+    engine, _ = reopened(engine, {"counters": new})
+    for _ in range(2):
+        settle(engine, engine.step(ReconcileNow()).job)
+        weights = engine.learner.model.behaviour.space.traits.weights
+        assert (weights["items"], weights["cart"]) == (1, 0.1)

@@ -16,7 +16,7 @@ from streamclust.segments.labelling.wording import ACTION, weight_of, wording_of
 from streamclust.sessions.clicks import CHANNELS, DEVICES
 from streamclust.sessions.counts import ALL_EVENTS, Counts
 from streamclust.sessions.recount import Measured, Recount
-from streamclust.settings.features import BUILT_IN, HISTORY, FeatureSettings
+from streamclust.settings.features import BUILT_IN, HISTORY, FeatureSettings, Match
 
 _CHOICES = {"device": DEVICES, "channel": CHANNELS}
 _NONE = -1
@@ -26,6 +26,8 @@ _NEVER_SEEN_DAYS = 30.0  # The recency of a first visit, and the most for any.
 # these weights only a crowded segment is split by length, and at a number that its name can state.
 _SEVERAL_ACTIONS = 3
 _BESIDE_ACTIONS = {"pages": 0.7, "dwell": 0.1, "revisits/pages": 0.1}
+# At full weight, a counter that joins such segments later would redraw them and end some ids.
+_LATE_COUNTER = 0.1
 
 # Values are rounded to so many steps a unit, 3% on a log scale. That makes most sessions equal
 # to some other, and a reconcile several times faster.
@@ -72,13 +74,21 @@ class Traits:
 
     @staticmethod
     def chosen(
-        changes: Mapping[str, float], features: FeatureSettings, actions: Sequence[str] = ()
+        changes: Mapping[str, float],
+        features: FeatureSettings,
+        actions: Sequence[str] = (),
+        before: Traits | None = None,
     ) -> Traits:
-        """The default traits, with the changes that the setting `segments.features` asks for."""
+        """The default traits, with the changes that the setting `segments.features` asks for.
+
+        `before` are those of the Model that the next one will follow.
+        """
         weights = dict.fromkeys(("pages", "dwell", "revisits/pages"), 1.0)
         if len(actions) >= _SEVERAL_ACTIONS:
             weights |= _BESIDE_ACTIONS
-        weights |= dict.fromkeys(features.counters, 1.0)
+        weights |= {
+            name: _counter_weight(name, rule, before) for name, rule in features.counters.items()
+        }
         weights |= {ACTION + event: weight_of(event) for event in actions}
         for name, weight in sorted(changes.items()):  # So `device:mobile` overrides `device`.
             choices = [f"{name}:{choice}" for choice in _CHOICES.get(name, ())]
@@ -117,6 +127,18 @@ class Traits:
         """
         ranks = np.array([*self.weights.values()], np.float64) * self.is_action
         return _compress(self._recipes, ranks, np.ascontiguousarray(plain))
+
+
+def _counter_weight(name: str, rule: Match, before: Traits | None) -> float:
+    if before is None:
+        return 1.0
+    fitted = before.recount.new if before.recount else {}
+    name = next((earlier for earlier, its_rule in fitted.items() if its_rule == rule), name)
+    if name in before.weights:
+        is_late = before.weights[name] == _LATE_COUNTER
+    else:
+        is_late = len(before.actions) >= _SEVERAL_ACTIONS
+    return _LATE_COUNTER if is_late else 1.0
 
 
 def _recipe(name: str, sources: Sequence[str]) -> tuple[int, int, int, float]:

@@ -151,10 +151,11 @@ class ReconcileJob:
         members, is_usual = non_bounces(table.features), ~in_bursts(table.rows["end"])
         members = members[is_usual[members]]
         if traits is None:
-            before = self.model.behaviour.space.traits.actions if self.model.behaviour else []
+            old = self.model.behaviour.space.traits if self.model.behaviour else None
+            before = old.actions if old else []
             converted, settings = table.rows["converted"], self.rules.settings
             actions = choose_actions(table.counts, members, converted, before, settings)
-            traits = Traits.chosen(settings.segments.features, settings.features, actions)
+            traits = Traits.chosen(settings.segments.features, settings.features, actions, old)
         return Population.of(traits, table, is_usual, members)
 
     def _rebuilt(self, table: SessionTable, nodes: Nodes) -> Retained:
