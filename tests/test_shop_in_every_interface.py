@@ -66,9 +66,9 @@ def test_a_followed_log(stream, replayed, tmp_path):
 
 
 @pytest.mark.parametrize("roles", [["all"], ["learner", "worker", "worker"]], ids=["all", "roles"])
-def test_a_backlog_on_a_real_broker(stream, replayed, broker, name, roles):
+def test_a_backlog_on_a_real_broker(days, replayed, broker, name, roles):
     with open_site(broker, "auto", name) as site:
-        invoke("produce", stream, "--brokers", broker.address, "--topic", name)
+        invoke("produce", *days, "--brokers", broker.address, "--topic", name)
         with ExitStack() as running:
             first, *_ = [running.enter_context(site.running(role=role)) for role in roles]
             eventually(lambda: first.ended.done() or first.engine.summary()["read"] == EVENTS, 300)

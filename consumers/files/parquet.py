@@ -44,7 +44,9 @@ def cut_parquet(
             records = records._replace(number=records.number + max(resume, first) + 1)
             position = Position(max(done, resume), head, tail)
             disk_bytes = size * done // rows - size * first // rows
-            yield Chunk(source.name, records, decoder, position, resume > 0, disk_bytes)
+            yield Chunk(
+                source.name, records, decoder, position, resume > 0, disk_bytes, is_unordered=True
+            )
     except (pa.ArrowException, pl.exceptions.PolarsError, OSError) as error:
         cause = str(error).splitlines()[0]
         raise CutOffError(f"{source.name}: the Parquet file is damaged ({cause})") from None

@@ -8,13 +8,16 @@ import random
 import tarfile
 import zipfile
 from collections import Counter
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, Mock
 
 import polars as pl
 import pytest
 import zstandard
 
+from consumers.files.read import read_chunks
+from consumers.kafka.produce import send_chunks
 from streamclust.errors import UserError
+from streamclust.settings.input import InputSettings
 from tests.formats.reading import TEN, click, lines, log_line
 from tests.replay.running import in_a_process, invoke, read_lines, summary_in
 
@@ -347,3 +350,13 @@ def test_a_link_to_a_folder_is_not_skipped_in_silence(tmp_path):
     )
     (tmp_path / "logs/old").symlink_to(tmp_path)
     assert "old: skipped" in invoke("replay", tmp_path / "logs", "--out", tmp_path / "out")
+
+
+def test_produce_sends_the_rows_of_a_parquet_file_in_order_of_time(tmp_path):
+    times = [1_767_607_200 + second * 7919 % 1000 for second in range(1000)]
+    rows = pl.DataFrame({"visitor_id": "v", "timestamp": times, "url": "/"})
+    rows.write_parquet(path := tmp_path / "export.parquet", row_group_size=100)
+    writer = Mock()
+    send_chunks(writer, "clicks", read_chunks(path, InputSettings()), speed=None)
+    values = [value for call in writer.send.call_args_list for value in call.args[0].values]
+    assert [json.loads(value)["timestamp"] for value in values] == sorted(times)
