@@ -85,9 +85,9 @@ class Chunk:
     position: Position  # After the last record.
     is_resumed: bool  # Whether some of the file had been read before.
     disk_bytes: int = 0  # The share of the file's size that this chunk accounts for.
-    is_unordered: bool = False  # Whether the file is of a kind whose order means nothing.
     # A file's chunks share this. The first to log a wrong encoding keeps it, so it is logged once.
     encoding_noted: Lock = field(default_factory=Lock)
+    is_unordered: bool = False  # Whether the file is of a kind whose order means nothing.
 
     def __len__(self) -> int:
         return self.records.size
