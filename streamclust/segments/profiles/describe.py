@@ -138,7 +138,10 @@ def _character(
         for trait in np.argsort(-abs(effects), kind="stable")
         if abs(effects[trait]) >= _NOTABLE_EFFECT
     ]
-    relevance = np.where(np.greater(typical, 0), 1 - behaviour.variances[cluster] / weights**2, 0)
+    spread = behaviour.variances[cluster] / weights**2
+    own, usual = (np.multiply(shares, np.subtract(1, shares)) for shares in (means, typical))
+    spread = np.where(traits.is_action, own / np.maximum(usual, 1e-9), spread)
+    relevance = np.where(np.greater(typical, 0), 1 - spread, 0)
     return {
         "defining": defining,
         "relevance": dict(zip(names, relevance.round(3).tolist(), strict=True)),
