@@ -1,6 +1,7 @@
 """The reconcile: a full fit to the retained sessions, which corrects what was learnt online.
 
 - `job.py`: the entry point, which expires old sessions, fits and describes.
+- `population.py`: the sessions that the segments are fitted to.
 - `refit.py`: fits the segments.
 - `actions.py`: chooses the events that segments are told apart by.
 - `fitting.py`: runs the clustering method, with `segment_count.py` and `radius.py`.

@@ -20,12 +20,8 @@ from streamclust.segments.profiles import describe as profiles
 from streamclust.segments.reconcile.actions import choose_actions
 from streamclust.segments.reconcile.interests import refit_interests
 from streamclust.segments.reconcile.lineage import LineageEvent
-from streamclust.segments.reconcile.refit import (
-    Population,
-    refit_behaviour,
-    refit_forecast,
-    updated_meanings,
-)
+from streamclust.segments.reconcile.population import Population
+from streamclust.segments.reconcile.refit import refit_behaviour, refit_forecast, updated_meanings
 from streamclust.segments.retained import Retained, SessionTable, newest
 from streamclust.segments.schedule import data_time
 from streamclust.sessions.features import non_bounces
