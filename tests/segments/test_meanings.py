@@ -10,6 +10,8 @@ from streamclust.columns.durations import DAY, HOUR, SECOND
 from streamclust.segments.bursts import in_bursts
 from streamclust.segments.commands import Rename
 from streamclust.segments.learner_kinds import DraftingLearner
+from streamclust.segments.profiles.meanings import ANY, Claim
+from streamclust.segments.profiles.segment_names import segment_name
 from streamclust.sessions.batch import Sessions
 from tests.segments import real_shop
 from tests.segments.teaching import by_night, new_learner, sessions_of, teach
@@ -73,6 +75,26 @@ def test_the_users_own_choices_win(settings, left_out):
     actions = learnt([USUAL], settings).model.behaviour.space.traits.actions
     assert "view_item" in actions
     assert left_out not in actions
+
+
+@pytest.mark.parametrize(
+    ("claim", "name"),
+    [
+        (Claim("carts", high=ANY), "No carts"),
+        (Claim("carts", ANY), "With carts"),
+        (Claim("carts", 3), "3+ carts"),
+        (Claim("apparel", high=5), "Under 5 apparel"),
+        (Claim("apparel/pages", ANY, 0.5), "Some but under 0.5 apparel per page"),
+        (Claim("revisits/pages", ANY), "Revisits pages"),
+        (Claim("revisits/pages", 0.25, 0.5), "25% to under 50% revisits"),
+        (Claim("frequency", ANY), "Returning"),
+        (Claim("recency", 1, 3), "Back soon"),
+        (Claim("device:mobile", high=ANY), "Not mobile"),
+        (Claim("pages", high=ANY), "No pages"),
+    ],
+)
+def test_a_name_says_no_more_than_its_claim(claim, name):
+    assert segment_name((claim,), few_buy=False) == name
 
 
 def test_ten_thousand_rare_names_give_no_actions():

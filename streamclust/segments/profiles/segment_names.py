@@ -11,6 +11,12 @@ from streamclust.segments.profiles.meanings import ANY, Claim, Meaning
 _FEW_BUY = 0.05
 _COUNTED = {"pages": "page", "distinct_pages": "different page"}
 _TIMED = {"dwell": "a page", "duration": "in all"}
+_REVISITS = "revisits/pages"
+_NONE_AND_SOME = {
+    _REVISITS: ("no revisits", "revisits pages"),
+    "frequency": ("first visit", "returning"),
+    "past_value": ("no past value", "with past value"),
+}
 
 
 def name_segments(entries: Sequence[dict[str, Any]], meanings: Mapping[int, Meaning]) -> None:
@@ -48,20 +54,34 @@ def _phrase(claim: Claim) -> str:
     trait, low, high = claim
     wording = wording_of(trait)
     if trait in _COUNTED:
-        return _count(max(ceil(low), 1), high, _COUNTED[trait])
+        return _pages(low, high, _COUNTED[trait])
     if trait in _TIMED:
         return f"{_time(low, high)} {_TIMED[trait]}"
-    if trait.startswith("revisits") and high <= ANY:
-        return "no revisits"
-    if low > ANY and high < inf:
-        return f"medium {wording.label}"
-    return wording.high if low else wording.low
+    # A first visit counts as 30 days since the last, so no number would be true of `recency`.
+    if wording.choice_of or trait == "recency":
+        return wording.high if high == inf else wording.low
+    # "Many" and "few" would be false of some bounds, and would not tell two segments apart.
+    noun, scale, unit = ("revisits", 100, "%") if trait == _REVISITS else (wording.label, 1, "")
+    none, some = _NONE_AND_SOME.get(trait, (f"no {noun}", f"with {noun}"))
+    if high <= ANY:
+        return none
+    if low <= ANY and high == inf:
+        return some
+    least, below = (f"{bound * scale:g}{unit}" for bound in (low, high))
+    if high == inf:
+        return f"{least}+ {noun}"
+    if low > ANY:
+        return f"{least} to under {below} {noun}"
+    return f"{'some but ' * bool(low)}under {below} {noun}"
 
 
-def _count(least: int, below: float, noun: str) -> str:
-    if below == inf:
+def _pages(low: float, high: float, noun: str) -> str:
+    if high <= 1:
+        return "no pages"
+    least = max(ceil(low), 1)
+    if high == inf:
         return f"{least}+ {noun}s"
-    most = ceil(below) - 1
+    most = ceil(high) - 1
     return f"{least}-{most} {noun}s" if most > least else f"{least} {noun}{'s' * (least != 1)}"
 
 
