@@ -14,6 +14,7 @@ from streamclust.columns.arrays import Ints
 from streamclust.columns.distinct import Distinct
 from streamclust.columns.strings import Strings
 from streamclust.columns.text import either
+from streamclust.columns.vocabulary import Vocabulary
 from streamclust.engine.inputs import Ordered
 from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
@@ -117,7 +118,8 @@ class Survey:
         closed = shard.sessionize(Ordered(clicks, int(clicks.rows["time"][-1])))
         sessions = Sessions.concat([closed.sessions, *shard.close_all()])
         visits, converted = non_bounces(sessions.features), sessions.rows["converted"]
-        chosen = choose_actions(sessions.counts, visits, converted, (), settings)
+        visitors = Vocabulary().add(sessions.visitors)
+        chosen = choose_actions(sessions.counts, visitors, converted, visits, (), settings)
         return Traits.chosen(settings.segments.features, settings.features, chosen).actions
 
     def spellings(self) -> list[list[str]]:

@@ -97,6 +97,13 @@ def test_a_name_says_no_more_than_its_claim(claim, name):
     assert segment_name((claim,), few_buy=False) == name
 
 
+@pytest.mark.parametrize(("weight", "expected"), [(0, []), (2, ["view_item"])])
+def test_no_other_event_stands_in_for_one_that_the_user_weighs(weight, expected):
+    day, settings = {"": 300, "view_item select_item": 100}, {"event:view_item": weight}
+    model = learnt([day], {"segments.features": settings}).model
+    assert model.behaviour.space.traits.actions == expected
+
+
 def test_ten_thousand_rare_names_give_no_actions():
     names = {f"event_{number}": 1 for number in range(10_000)}
     model = learnt([names]).model

@@ -2,6 +2,7 @@
 
 import json
 
+import polars as pl
 import pytest
 
 from streamclust import Segmenter
@@ -26,6 +27,15 @@ def test_many_visits_by_few_visitors_do_not_get_a_page_named(visitors, is_named)
     for text in json.dumps(description), render(description, segmenter.summary(), live=False):
         assert "/tea" in text
         assert ("ann-lee" in text) == is_named
+
+
+@pytest.mark.parametrize(("visitors", "is_named"), [(2, False), (3, True)])
+def test_many_visits_by_few_visitors_do_not_get_an_event_named(visitors, is_named):
+    event = pl.when(pl.col("url") == "/ann-lee").then(pl.lit("wrote to ann"))
+    segmenter = Segmenter()
+    segmenter.process(traffic(visitors).with_columns(event=event.otherwise(pl.lit("page_view"))))
+    segmenter.finish()
+    assert ("wrote to ann" in json.dumps(segmenter.describe())) == is_named
 
 
 def test_a_typical_path_is_not_shown_by_a_visit_with_a_page_of_its_own():

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamclust.columns.arrays import Bools, Ints
+from streamclust.columns.arrays import Bools, Codes, Ints
 from streamclust.formats.catalog.usual import Kind
 from streamclust.segments.labelling.wording import ACTION, UNRANKED, deed_of, rank_of
+from streamclust.segments.retained import MIN_VISITORS
 from streamclust.sessions.counts import ALL_EVENTS, CATEGORY, Counts
 from streamclust.sessions.patterns import fits
 from streamclust.settings import Settings
@@ -27,9 +28,14 @@ _LONGEST_NAME = 80
 
 
 def choose_actions(
-    counts: Counts, visits: Ints, converted: Bools, before: Sequence[str], settings: Settings
+    counts: Counts,
+    visitors: Codes,
+    converted: Bools,
+    visits: Ints,
+    before: Sequence[str],
+    settings: Settings,
 ) -> list[str]:
-    """The names of the events, judged by the rows `visits` of `counts` and `converted`."""
+    """The names of the events, judged by the rows `visits` of the first three arguments."""
     if settings.segments.actions != "auto":
         return list(settings.segments.actions)
     visits = visits[:: 1 + len(visits) // _SAMPLE]
@@ -40,9 +46,12 @@ def choose_actions(
     happened = counts.of_events(columns, len(codes), np.full(len(visits), ALL_EVENTS)) > 0
     names, shares = counts.names.take(codes).to_list(), happened.sum(axis=0) / max(len(visits), 1)
 
-    def precedence(at: int) -> tuple[bool, int, float, str]:
+    weights = settings.segments.features
+
+    def precedence(at: int) -> tuple[bool, bool, int, float, str]:
+        """An event that the user weighs comes first, even at 0, so that none repeats it."""
         is_new, evenness = names[at] not in before, shares[at] * (1 - shares[at])
-        return is_new, rank_of(names[at]), -evenness, names[at]
+        return ACTION + names[at] not in weights, is_new, rank_of(names[at]), -evenness, names[at]
 
     chosen: list[int] = []
     for at in sorted(range(len(codes)), key=precedence):
@@ -58,13 +67,16 @@ def choose_actions(
         )
         # An event such as "receipt viewed" is the outcome under another name.
         is_outcome = _overlap(own, converted[visits]) > 0.9
-        if is_telling and not (is_repeat or is_outcome) and len(chosen) < MAX_ACTIONS:
+        # As with a page, a name that so few visitors sent could identify them.
+        is_private = len(np.unique(visitors[visits[own]])) < MIN_VISITORS
+        if is_telling and not (is_repeat or is_outcome or is_private):
             chosen.append(at)
-    return sorted((names[at] for at in chosen), key=lambda name: (rank_of(name), name))
+    wanted = [names[at] for at in chosen if weights.get(ACTION + names[at]) != 0]
+    return sorted(wanted[:MAX_ACTIONS], key=lambda name: (rank_of(name), name))
 
 
 def _candidates(counts: Counts, before: Sequence[str], settings: Settings) -> Ints:
-    """The codes of the commonest events that say what a visitor did, and are not the user's own."""
+    """The codes of the commonest events that say what a visitor did and are not yet counted."""
     entries, names = counts.entries.compress(counts.entries["kind"] != CATEGORY), counts.names
     sessions = np.bincount(entries["name"], minlength=names.size)
     kinds = np.zeros(names.size, np.int8)
@@ -81,7 +93,7 @@ def _candidates(counts: Counts, before: Sequence[str], settings: Settings) -> In
         is_deed = kinds[code] in (Kind.ACTION, Kind.REQUEST) or (
             kinds[code] == Kind.AUTOMATIC and rank_of(name) != UNRANKED
         )
-        if is_deed and ACTION + name not in settings.segments.features:
+        if is_deed:
             found.append(code)
         if len(found) == _CANDIDATES:
             break

@@ -150,7 +150,9 @@ class ReconcileJob:
             old = self.model.behaviour.space.traits if self.model.behaviour else None
             before = old.actions if old else []
             converted, settings = table.rows["converted"], self.rules.settings
-            actions = choose_actions(table.counts, members, converted, before, settings)
+            actions = choose_actions(
+                table.counts, table.visitors, converted, members, before, settings
+            )
             traits = Traits.chosen(settings.segments.features, settings.features, actions, old)
         return Population.of(traits, table, is_usual, members)
 
