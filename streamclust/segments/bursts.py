@@ -5,12 +5,13 @@ only until it is most of those days, and from then on it is followed.
 """
 
 from collections.abc import Sequence
+from datetime import datetime
 from operator import itemgetter
 
 import numpy as np
 
 from streamclust.columns.arrays import Bools, Ints
-from streamclust.columns.durations import DAY, HOUR
+from streamclust.columns.durations import DAY, HOUR, SECOND
 from streamclust.segments.profiles.figures import Json, time_text
 
 _HOURS = DAY // HOUR
@@ -31,11 +32,12 @@ def in_bursts(ends: Ints) -> Bools:
     if len(ends) <= _LEEWAY:
         return np.zeros(len(ends), np.bool_)
     hours, places, sizes = _by_hour(ends // HOUR)
-    usual = np.full(len(hours), np.inf)
+    # An hour in which the site is mostly empty has no usual size, and is allowed that of its peak.
+    usual = np.full(len(hours), _usual_peak(hours, sizes))
     for hour_of_day in range(_HOURS):
         alike = hours % _HOURS == hour_of_day
         if np.count_nonzero(alike) >= _FEWEST_DAYS:
-            usual[alike] = np.quantile(sizes[alike], 0.5, method="higher")
+            usual[alike] = _median(sizes[alike])
     # The last hour is not over. Judged as a whole one, it would let the start of a flood through.
     # It counts for at least a quarter, since all open sessions end together when the input does.
     usual[-1] *= max((ends.max() % HOUR + 1) / HOUR, 0.25)
@@ -44,14 +46,15 @@ def in_bursts(ends: Ints) -> Bools:
     return np.isin(hours, [bursts - 1, bursts, bursts + 1]).take(places)
 
 
-def noted(bursts: Sequence[Json], ends: Ints) -> list[Json]:
-    """A profile's `bursts`, with those added whose sessions ended at these times.
+def noted(bursts: Sequence[Json], ends: Ints, is_usual: Bools) -> list[Json]:
+    """A profile's `bursts`, brought up to date with the sessions that ended at these times.
 
-    The earlier ones stay, so that a replay of many weeks still tells of them.
+    The earlier ones stay, so that a replay of many weeks still tells of them. One goes if most of
+    it is now learnt from, as when it was the start of a rise, or of the working week.
     """
-    hours, sizes = np.unique(ends // HOUR, return_counts=True)
+    found = [old for old in bursts if 2 * _count_during(old, ends[is_usual]) < old["sessions"]]
+    hours, sizes = np.unique(ends[~is_usual] // HOUR, return_counts=True)
     breaks = np.flatnonzero(np.diff(hours) > _PAUSE) + 1
-    found = list(bursts)
     for run, counts in zip(np.split(hours, breaks), np.split(sizes, breaks), strict=True):
         if len(run):
             start, end = (time_text(int(hour) * HOUR) for hour in (run[0], run[-1] + 1))
@@ -69,6 +72,22 @@ def burst_text(burst: Json) -> str:
         f"A burst of {burst['sessions']:,} visits, several times the usual rate, came from {start} "
         f"to {end} UTC. They are labelled and counted, but were not learnt from."
     )
+
+
+def _count_during(burst: Json, ends: Ints) -> int:
+    start, end = (datetime.fromisoformat(burst[it]).timestamp() * SECOND for it in ("start", "end"))
+    return int(np.count_nonzero((start <= ends) & (ends < end)))
+
+
+def _usual_peak(hours: Ints, sizes: Ints) -> float:
+    """The size of a usual day's busiest hour. A day with only a few stray sessions is no guide."""
+    _, firsts = np.unique(hours // _HOURS, return_index=True)
+    peaks = np.maximum.reduceat(sizes, firsts)[np.add.reduceat(sizes, firsts) > _LEEWAY]
+    return _median(peaks) if len(peaks) >= _FEWEST_DAYS else np.inf
+
+
+def _median(sizes: Ints) -> float:
+    return float(np.quantile(sizes, 0.5, method="higher"))
 
 
 def _by_hour(hours: Ints) -> tuple[Ints, Ints, Ints]:

@@ -138,13 +138,20 @@ def test_a_behaviour_that_returns_gets_its_id_and_name_back_and_its_absence_is_t
 @given(st.lists(st.lists(st.sampled_from([0, 5, 50, 400]), min_size=3, max_size=3), max_size=5))
 def test_bursts_equal_the_obvious_ones(days):
     sizes = {24 * day + hour: n for day, row in enumerate(days) for hour, n in enumerate(row) if n}
-    bursts = set()
+    peaks, bursts = sorted(max(row) for row in days if sum(row) > 40), set()
     for hour, size in sizes.items():
         alike = sorted(n for other, n in sizes.items() if other % 24 == hour % 24)
+        alike = alike if len(alike) >= 3 else peaks
         if len(alike) >= 3 and size > 3 * alike[len(alike) // 2] + 40:
             bursts |= {hour - 1, hour, hour + 1}
     hours = np.random.default_rng(0).permutation(np.repeat([*sizes], [*sizes.values()])).astype(int)
     assert in_bursts((hours + 1) * HOUR - 1).tolist() == [hour in bursts for hour in hours]
+
+
+def test_a_flood_in_an_hour_that_is_usually_empty_is_a_burst():
+    office_hours = [day * DAY + hour * HOUR for day in range(5) for hour in range(9, 18)]
+    ends = np.sort([*np.repeat(office_hours, 20), *[3 * DAY + 3 * HOUR] * 5000])
+    assert in_bursts(ends).tolist() == (ends == 3 * DAY + 3 * HOUR).tolist()
 
 
 @pytest.mark.parametrize("cap", [1_000_000, 5000])
@@ -163,6 +170,7 @@ def test_a_rise_that_lasts_is_followed():
     nights = by_night(site([USUAL] * 4 + [rise] * 5), {})
     names = [str(model.names("segment")) for model, _ in nights]
     assert ["Downloaded" in names[night] for night in (4, -1)] == [False, True]
+    assert [bool(nights[night][0].notices) for night in (4, -1)] == [True, False]
 
 
 @pytest.mark.parametrize("month", real_shop.MONTHS)

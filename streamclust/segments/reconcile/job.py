@@ -202,7 +202,7 @@ class ReconcileJob:
             "reconciled_at": profiles.time_text(now),
             "method": settings.reconcile.method,
             "agreement": found.agreement,
-            "bursts": noted(old.profile["bursts"], table.rows["end"][~population.is_usual]),
+            "bursts": noted(old.profile["bursts"], table.rows["end"], population.is_usual),
         }
         model = replace(
             old,
