@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from streamclust.cli.survey import Survey
-from streamclust.formats.catalog.usual import Kind
+from streamclust.formats.catalog.usual import Kind, bare_name
 from streamclust.report.wording import counted
 from streamclust.runner.checks.names import looks_automatic, looks_like_a_view, looks_like_an_order
 from streamclust.sessions.intake.channels import site_of
-from streamclust.sessions.intake.kinds import bare_name
 from streamclust.settings.input import InputSettings
 
 _MAX_NAMES = 10  # In one suggestion.

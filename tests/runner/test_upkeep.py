@@ -175,14 +175,14 @@ def test_only_whole_models_are_offered_for_a_rollback(state, tmp_path):
     assert [model["segments"] > 0 for model in described(state, "history")["models"]] == [True]
 
 
-def test_a_setting_given_to_a_command_applies_to_the_folder_or_is_refused(state, tmp_path):
+def test_a_setting_given_to_a_command_applies_to_the_folder(state, tmp_path):
     replay(visits(300), tmp_path / "out", "--state", state, "--set", "retention.sessions=200")
     changes = "--set", "segments.count=3", "--set", "retention.age=30d"
     invoke("segments", "reconcile", "--state", state, *changes)
     assert len(described(state)["segments"]) == 3
     assert read_state(state)["engine"]["settings"]["retention"]["sessions"] == 200
-    with pytest.raises(UserError, match=r"features\.outcome"):
-        invoke("segments", "reconcile", "--state", state, "--set", "features.outcome.page=/1")
+    invoke("segments", "reconcile", "--state", state, "--set", "features.outcome.page=/1")
+    assert described(state)["totals"]["converted"]
 
 
 @pytest.mark.parametrize(

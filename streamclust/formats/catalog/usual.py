@@ -48,6 +48,15 @@ def plain_name(name: str) -> str:
     return name[:1] + re.sub(r"[\W_]", "", name[1:])
 
 
+def bare_name(name: str) -> str:
+    """An event's name without what varies between its spellings.
+
+    >>> {bare_name(name) for name in ("$pageview", "Page View", "page_view")}
+    {'pageview'}
+    """
+    return re.sub(r"[^\w*]|_", "", name.casefold())
+
+
 # By role, the names that its field usually has, the best first.
 USUAL = {
     "visitor": "visitor_id anonymous_id anon_id visitor cookie_id client_id device_id "

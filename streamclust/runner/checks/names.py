@@ -11,9 +11,9 @@ import numpy as np
 
 from streamclust.columns.arrays import Codes
 from streamclust.columns.strings import u64
+from streamclust.formats.catalog.usual import bare_name
 from streamclust.segments.retained import MIN_VISITORS
 from streamclust.sessions.clicks import Clicks
-from streamclust.sessions.intake.kinds import bare_name
 
 SAME, NEAR = 1.0, 0.75  # Of `likeness`.
 SHOWN = 3  # The most names that a finding offers.

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from streamclust.sessions.intake.kinds import bare_name
+from streamclust.formats.catalog.usual import bare_name
 
 ACTION = "event:"  # A trait's name is this and an event's, if it is whether that event happened.
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamclust.columns.distinct import Distinct
 from streamclust.formats.catalog import FORMATS
-from streamclust.formats.catalog.usual import USUAL_EVENTS, Kind
+from streamclust.formats.catalog.usual import USUAL_EVENTS, Kind, bare_name
 from streamclust.settings import Settings
 
 type _Patterns = list[tuple[Kind, re.Pattern[str]]]
@@ -45,15 +45,6 @@ class EventKinds:
             return Kind.VIEW
         tried = self._configured + _built_in(form)
         return next((kind for kind, names in tried if names.match(bare_name(name))), Kind.ACTION)
-
-
-def bare_name(name: str) -> str:
-    """An event's name without what varies between its spellings.
-
-    >>> {bare_name(name) for name in ("$pageview", "Page View", "page_view")}
-    {'pageview'}
-    """
-    return re.sub(r"[^\w*]|_", "", name.casefold())
 
 
 @lru_cache

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from streamclust.columns.strings import Strings
 from streamclust.engine.handover import as_learner, deal_out
-from streamclust.engine.inputs import Closed, Erase, ShardReport
+from streamclust.engine.inputs import Closed, Erase, Published, ShardReport
 from streamclust.engine.roles import live_engine
 from streamclust.runner.service import Directory, Service
 from streamclust.runner.state_folder import apply
@@ -54,7 +54,8 @@ class Group(SimpleNamespace):
         for shard, engine in self.shards.items():
             worker = self.services[f"w{shard % 2}"]
             worker.model = learner.engine.learner.model
-            worker.change(engine.step, change if isinstance(change, Erase) else worker.model)
+            given = change if isinstance(change, Erase) else Published(worker.model)
+            worker.change(engine.step, given)
             self.report(shard, engine.shard.no_sessions().sessions)
 
 
