@@ -58,9 +58,20 @@ def _fit_any(names: Strings, patterns: Strings) -> Bools:
     text, start, end = names
     pattern, first, last = patterns
     found = np.zeros(len(start), np.bool_)
+    fits_empty = False
+    for choice in range(len(first)):
+        fits_empty |= _fits(text, 0, 0, pattern, first[choice], last[choice])
     for row in range(len(start)):
+        if start[row] == end[row]:
+            found[row] = fits_empty
+            continue
         for choice in range(len(first)):
-            if _fits(text, start[row], end[row], pattern, first[choice], last[choice]):
+            if first[choice] == last[choice]:
+                continue
+            # The last byte rules out most names, which a leading star would search right through.
+            ending = pattern[last[choice] - 1]
+            may_fit = ending == _STAR or ending == text[end[row] - 1]
+            if may_fit and _fits(text, start[row], end[row], pattern, first[choice], last[choice]):
                 found[row] = True
                 break
     return found

@@ -30,7 +30,7 @@ _BESIDE_ACTIONS = {"pages": 0.7, "dwell": 0.1, "revisits/pages": 0.1}
 _LATE_COUNTER = 0.1
 
 # Values are rounded to so many steps a unit, 3% on a log scale. That makes most sessions equal
-# to some other, and a reconcile several times faster.
+# to some other, and a reconcile several times faster. A light trait has fewer steps.
 _STEPS = 32
 
 _RECIPE = np.dtype(
@@ -125,8 +125,9 @@ class Traits:
 
         A visit that searched and then checked out belongs with the others that checked out.
         """
-        ranks = np.array([*self.weights.values()], np.float64) * self.is_action
-        return _compress(self._recipes, ranks, np.ascontiguousarray(plain))
+        weights = np.array([*self.weights.values()], np.float64)
+        ranks, steps = weights * self.is_action, np.ceil(_STEPS * weights.clip(max=1))
+        return _compress(self._recipes, ranks, steps, np.ascontiguousarray(plain))
 
 
 def _counter_weight(name: str, rule: Match, before: Traits | None) -> float:
@@ -183,7 +184,7 @@ def _measure(recipes: Records, rows: Records, features: NDArray[np.float32]) -> 
 
 
 @kernel
-def _compress(recipes: Records, ranks: Floats, plain: Floats) -> Floats:
+def _compress(recipes: Records, ranks: Floats, steps: Floats, plain: Floats) -> Floats:
     """`ranks` has the weight of each action, and 0 for any other trait."""
     values = np.empty(plain.shape)
     for at in range(len(plain)):
@@ -194,5 +195,5 @@ def _compress(recipes: Records, ranks: Floats, plain: Floats) -> Floats:
             value, shift = plain[at, trait], recipes[trait]["shift"]
             value = 0.0 if 0 < ranks[trait] < furthest else value
             compressed = np.log(value + shift) if shift else value
-            values[at, trait] = np.rint(_STEPS * compressed) / _STEPS
+            values[at, trait] = np.rint(steps[trait] * compressed) / steps[trait]
     return values

@@ -50,8 +50,9 @@ class Node:
 
 def count_visitors(visitors: Codes, places: Ints | Codes, count: int) -> Ints:
     """How many different visitors each of `count` places has, given both for each view."""
-    pairs = np.unique(visitors.astype(np.int64) * count + places)
-    return np.bincount(pairs % max(count, 1), minlength=count)
+    pairs = np.sort(visitors.astype(np.int64) * count + places)  # Faster than `np.unique`.
+    distinct = pairs[np.diff(pairs, prepend=-1) > 0]
+    return np.bincount(distinct % max(count, 1), minlength=count)
 
 
 def grow_tree(views: Views, folders: Folders, visitors: Codes, known: Collection[int]) -> Node:
@@ -60,7 +61,7 @@ def grow_tree(views: Views, folders: Folders, visitors: Codes, known: Collection
     A folder whose key is `known` needs only enough visitors to be named.
     """
     depths, popular = folders.depths, np.argsort(-np.bincount(views.pages), kind="stable")
-    everyone = len(np.unique(visitors[depths[views.pages] > 0]))
+    everyone = int(np.count_nonzero(np.bincount(visitors[depths[views.pages] > 0])))
     root = Node(0, "", everyone, is_folder=True, is_file=False, parent=None, is_trunk=True)
     nodes, known_keys = {0: root}, np.array([*known], np.uint64)
     for depth in range(MAX_DEPTH):
