@@ -46,3 +46,10 @@ def test_the_library_works_in_a_project_with_its_own_consumers_module(tmp_path):
     )
     expected = "read needs streamclust's package `consumers`\nthe user\n"
     assert (done.returncode, done.stdout) == (0, expected), done.stderr
+
+
+def test_help_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "streamclust", "--help"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert "click" in imported
+    assert not {"numpy", "numba", "polars", "pydantic"} & set(imported)

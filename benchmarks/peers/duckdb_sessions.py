@@ -13,8 +13,8 @@ LOG = """
                   auto_detect = false, ignore_errors = true,
                   columns = {visitor: 'TEXT', ident: 'TEXT', login: 'TEXT', clock: 'TEXT',
                              zone: 'TEXT', request: 'TEXT', status: 'INT', size: 'TEXT'})
-    WHERE (status < 300 OR status = 304)
-      AND NOT regexp_matches(page, '(?i)\\.(gif|jpe?g|png|xbm|ico|svg|css|js)$')
+    WHERE status IN (200, 304) AND starts_with(request, 'GET')
+      AND NOT regexp_matches(page, '(?i)\\.(gif|jpe?g|png|xbm|ico|svg|css|js|mpg|wav)$')
 """
 JSON = """
     SELECT visitor_id AS visitor, epoch_us("timestamp") AS time, url AS page

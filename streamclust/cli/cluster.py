@@ -9,7 +9,6 @@ from click.core import ParameterSource
 
 from streamclust.cli.options import PATH
 from streamclust.replay.paths import written_input
-from streamclust.settings.input import UTF8, encoding_name
 
 _TABLE = ("columns", "ignore", "scale")
 _SETS = ("items", "by", "min_length", "max_length")
@@ -46,6 +45,8 @@ _AT_LEAST_ONE = click.IntRange(1)
 
 
 def _encoding(text: str) -> str:
+    from streamclust.settings.input import encoding_name
+
     try:
         return encoding_name(text)
     except ValueError as error:
@@ -84,7 +85,7 @@ def _thresholds(
 @click.option(
     "--encoding",
     type=_encoding,
-    default=UTF8,
+    default="utf-8",
     metavar="NAME",
     help="Of a text file, such as utf-16 or windows-1252.",
 )
