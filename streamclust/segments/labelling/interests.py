@@ -12,7 +12,8 @@ from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary, by_first_use
 from streamclust.segments.labelling.folders import Folders
 from streamclust.segments.labelling.labels import UNASSIGNED
-from streamclust.segments.labelling.sections import Sections, Views, Visited
+from streamclust.segments.labelling.sections import Sections, Views
+from streamclust.sessions.recount import Measured
 from streamclust.state.encoding import State
 
 MIN_PROBABILITY = 0.25  # A weaker guess is no label.
@@ -44,7 +45,7 @@ class PageGroups:
     def _vocabulary(self) -> Vocabulary:
         return Vocabulary(self.pages)
 
-    def assign(self, sessions: Visited) -> tuple[Codes, Floats]:
+    def assign(self, sessions: Measured) -> tuple[Codes, Floats]:
         """The likeliest group of each session and its probability."""
         offsets, pages, names = Views.of(sessions)
         return self.mixture.assign(offsets, self._vocabulary.find(names)[pages])
@@ -81,13 +82,13 @@ class Interests:
     def _ids_or_none(self) -> Ints:
         return np.append(self.ids, UNASSIGNED)
 
-    def session_clusters(self, sessions: Visited) -> tuple[Ints, Floats]:
+    def session_clusters(self, sessions: Measured) -> tuple[Ints, Floats]:
         """Each session's cluster, or -1, and its probability."""
         found, probabilities = self.clusters.assign(sessions)
         is_sure = (probabilities >= MIN_PROBABILITY) & (self._ids_or_none[found] != UNASSIGNED)
         return np.where(is_sure, found, np.int64(UNASSIGNED)), probabilities * is_sure
 
-    def assign(self, sessions: Visited) -> tuple[Ints, Floats]:
+    def assign(self, sessions: Measured) -> tuple[Ints, Floats]:
         """Each session's interest and its probability."""
         found, probabilities = self.session_clusters(sessions)
         return self._ids_or_none[found], probabilities

@@ -1,7 +1,7 @@
 """Interests that are sections of the site: folders of its pages, or of its categories."""
 
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,23 +13,11 @@ from streamclust.columns.jit import kernel
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import by_first_use
 from streamclust.segments.labelling.folders import Folders
-from streamclust.sessions.counts import CATEGORY, Counts
+from streamclust.sessions.counts import CATEGORY
+from streamclust.sessions.recount import Measured
 from streamclust.state.encoding import State
 
 NO_SECTION = -1
-
-
-class Visited(Protocol):
-    """The columns that interests read, of a batch of sessions or of the retained ones."""
-
-    @property
-    def page_offsets(self) -> Ints: ...
-    @property
-    def pages(self) -> Codes: ...
-    @property
-    def page_names(self) -> Strings: ...
-    @property
-    def counts(self) -> Counts: ...
 
 
 class Views(NamedTuple):
@@ -40,7 +28,7 @@ class Views(NamedTuple):
     names: Strings  # Only those in use, in order of first use.
 
     @staticmethod
-    def of(sessions: Visited, *, are_categories: bool = False) -> Views:
+    def of(sessions: Measured, *, are_categories: bool = False) -> Views:
         offsets, pages, names = sessions.page_offsets, sessions.pages, sessions.page_names
         if are_categories:
             offsets, entries, names = sessions.counts
@@ -91,7 +79,7 @@ class Sections:
     def count(self) -> int:
         return len(self.titles)
 
-    def assign(self, sessions: Visited) -> tuple[Codes, Floats]:
+    def assign(self, sessions: Measured) -> tuple[Codes, Floats]:
         """The likeliest section of each session and its probability."""
         views = Views.of(sessions, are_categories=self.are_categories)
         return self.read(views, self.places(views.names), with_counts=False)[:2]

@@ -67,9 +67,10 @@ def choose_actions(
         )
         # An event such as "receipt viewed" is the outcome under another name.
         is_outcome = _overlap(own, converted[visits]) > 0.9
+        if not is_telling or is_repeat or is_outcome:
+            continue
         # As with a page, a name that so few visitors sent could identify them.
-        is_private = len(np.unique(visitors[visits[own]])) < MIN_VISITORS
-        if is_telling and not (is_repeat or is_outcome or is_private):
+        if len(np.unique(visitors[visits[own]])) >= MIN_VISITORS:
             chosen.append(at)
     wanted = [names[at] for at in chosen if weights.get(ACTION + names[at]) != 0]
     return sorted(wanted[:MAX_ACTIONS], key=lambda name: (rank_of(name), name))
