@@ -58,8 +58,8 @@ class ConfluentCluster:
         except KafkaException:
             raise unusable_tls_files() from None
         try:
-            self._admin.describe_cluster(request_timeout=self._seconds).result()
-        except KafkaException:
+            self._admin.describe_cluster(request_timeout=self._seconds).result(self._seconds + 1)
+        except KafkaException, TimeoutError:
             self._admin.poll(0)
             raise unreachable(brokers, reported) from None
 

@@ -12,7 +12,7 @@ import httpx
 from tests.daemon.http.daemons import program
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
-PATIENCE_SECONDS = 600  # The target may have to compile its kernels first.
+PATIENCE_SECONDS = 300  # The target may have to compile its kernels first.
 
 
 @contextmanager
@@ -20,9 +20,11 @@ def started(command, log, announcement):
     """Run a server, and yield the address that it announces."""
     with log.open("w") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output)
+    deadline = time.monotonic() + PATIENCE_SECONDS
     try:
         while not (address := re.search(announcement, log.read_text())):
             assert process.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.05)
         yield address[1]
     finally:
@@ -54,7 +56,8 @@ def await_data(targets, queries, folder):
         f"--storage.tsdb.path={folder / 'data'}",
         "--web.listen-address=127.0.0.1:0",
     ]
-    ready = r'(?s)"Listening on" address=(\S+)(?=.*Server is ready)'
+    # Different threads write these two lines, so they come in either order.
+    ready = r'(?s)\A(?=.*Server is ready).*"Listening on" address=(\S+)'
     with (
         started(command, folder / "prometheus.log", ready) as address,
         httpx.Client(base_url=f"http://{address}", trust_env=False, timeout=60) as client,
