@@ -13,13 +13,13 @@ from typing import Any, Self
 import polars as pl
 
 from streamclust.engine import answers
-from streamclust.engine.inputs import EndOfInput, Erase, Input, Ordered, Outputs
+from streamclust.engine.inputs import Change, EndOfInput, Erase, Input, Ordered, Outputs
 from streamclust.engine.roles import Engine
 from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
 from streamclust.formats.events import Events, Rejection
 from streamclust.formats.values import ValueDecoder, events_from_frame
-from streamclust.output.export import Control, Export, ExportKind, with_current_labels
+from streamclust.output.export import ExportKind, session_frames, with_current_labels
 from streamclust.output.groups import groups_frame
 from streamclust.output.schema import labelled_frame
 from streamclust.output.summary import describe_file, reported_traits
@@ -41,6 +41,7 @@ from streamclust.segments.learner_kinds import DraftingLearner, FrozenLearner, P
 from streamclust.segments.profiles.totals import Totals
 from streamclust.settings.loader import load_settings
 from streamclust.state.encoding import State, decode, encode
+from streamclust.visitors.control import Control
 
 log = logging.getLogger(__name__)
 
@@ -323,7 +324,7 @@ class Segmenter:
         with self._lock:
             self._apply(command)
 
-    def _apply(self, change: Command | Erase) -> None:
+    def _apply(self, change: Change) -> None:
         try:
             self._keep(carry_out(self._driver, change))
         finally:
@@ -337,8 +338,14 @@ class Segmenter:
             raise UserError("experiment needs control")
         control = Control(share, experiment) if share else None
         with self._lock:
-            export = Export(self._engine, self._archive.view(self._engine.learner), table, control)
-        return pl.concat(export.frames())
+            service = self._driver.service
+            service.model = self._engine.learner.model
+            if table == "visitors":
+                return pl.concat(Actions(service, self._apply).export(table, control))
+            closed = self._archive.view(self._engine.learner)
+        return pl.concat(
+            session_frames(service.engine.shard, closed.batches(), closed.model, control)
+        )
 
     def _figures(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The description and the summary that a replay of `sessions` would write."""

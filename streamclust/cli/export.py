@@ -29,9 +29,9 @@ def export(
     target: Target, table: ExportKind, out: Path, control: float | None, experiment: str
 ) -> str:
     """Write visitors or sessions with their current labels."""
-    from streamclust.output.export import Control
     from streamclust.output.tables import TableWriter
     from streamclust.report.wording import counted
+    from streamclust.visitors.control import Control
 
     if control is not None and not 0 < control < 1:
         raise click.UsageError("--control takes a share between 0 and 1, such as 0.1.")

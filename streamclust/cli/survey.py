@@ -115,8 +115,8 @@ class Survey:
             return []
         settings, clicks = self.settings, in_time_order(Clicks.concat(self._clicks))
         shard = Shard(settings)
-        closed = shard.sessionize(Ordered(clicks, int(clicks.rows["time"][-1])))
-        sessions = Sessions.concat([closed.sessions, *shard.close_all()])
+        closed = shard.sessionize(Ordered(clicks, int(clicks.rows["time"][-1]))).closed
+        sessions = Sessions.concat([*closed, *shard.close_all()])
         visits, converted = non_bounces(sessions.features), sessions.rows["converted"]
         visitors = Vocabulary().add(sessions.visitors)
         chosen = choose_actions(sessions.counts, visitors, converted, visits, (), settings)

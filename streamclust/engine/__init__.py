@@ -6,8 +6,9 @@
 - `handover.py`: moves the open sessions when a group changes its roles.
 - `feature_changes.py`: converts sessions and Models that have other counters or another outcome.
 - `change_feed.py`: decides which changes of label are published.
+- `audience_review.py`: decides who enters or leaves an audience.
 - `answers.py`: the answers to look-ups.
 
-Nothing here reads a clock, a socket or a file. It may import `segments`, `sessions` and the layers
+Nothing here reads a clock, a socket or a file. It may import `visitors`, `segments` and the layers
 below them, but not `report`, `output` or anything that runs an engine.
 """

@@ -1,28 +1,28 @@
 """Answers about visitors, as JSON values. They are the same over HTTP and in Python."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from datetime import datetime
-from itertools import pairwise, repeat
+from collections.abc import Iterator, Sequence
+from itertools import compress, repeat
+from math import isnan
 from typing import Any, TypedDict, cast
 
 import numpy as np
 
+from streamclust.columns.arrow import Column
 from streamclust.columns.rfc3339 import format_times
 from streamclust.columns.strings import Strings
+from streamclust.columns.vocabulary import Vocabulary
 from streamclust.engine.roles import Engine
 from streamclust.engine.shard import label_open
 from streamclust.formats.events import Events
-from streamclust.segments.commands import KINDS
-from streamclust.segments.labelling.labels import LABELS, UNASSIGNED, Column, Labelled, Labels
-from streamclust.segments.learner import Learner
+from streamclust.segments.commands import KINDS, Kind
+from streamclust.segments.labelling.labels import LABELS, UNASSIGNED, Labelled, Labels
 from streamclust.segments.model import Model
-from streamclust.segments.queries import Visitors, find_visitors
 from streamclust.sessions.batch import ENDINGS, Sessions
 from streamclust.sessions.event_time.watermarks import BEGINNING
 from streamclust.sessions.identities import with_visitors
 from streamclust.sessions.links import links_among
-from streamclust.sessions.open_sessions import OpenSessions
+from streamclust.visitors.profiles import PUBLISHED, Profiles
 
 _OPEN = ENDINGS.index("open")
 
@@ -43,7 +43,7 @@ class Assignment(_Session, Labels):
 
 
 def assignment_columns(labelled: Labelled) -> dict[str, Column]:
-    """The fields of `Assignment`, less the names. Answers, topics and exports all start here."""
+    """The fields of `Assignment`, less the names. Answers and topics start here."""
     sessions = labelled.sessions
     return {
         "visitor_id": sessions.visitors,
@@ -63,7 +63,7 @@ class Share(TypedDict):
 
 
 class Mix(TypedDict):
-    """How a visitor's retained sessions divide among segments and interests, largest first."""
+    """How a visitor's closed sessions divide among segments and interests, largest first."""
 
     sessions: int
     segments: list[Share]
@@ -71,8 +71,20 @@ class Mix(TypedDict):
 
 
 class Visitor(Assignment):
-    """The labels of the open session, or else of the last closed one."""
+    """The open session, or else the last closed one, and then the visitor's record."""
 
+    converted: bool
+    value: float
+    device: str
+    channel: str
+    features: dict[str, float]
+    first_seen: str
+    last_seen: str
+    visits: int
+    conversions: int
+    total_value: float
+    audiences: list[str]
+    held_out: list[str]
     mix: Mix
 
 
@@ -97,46 +109,36 @@ def look_up(engine: Engine, model: Model, ids: Sequence[str]) -> list[Visitor | 
 
 def find(engine: Engine, model: Model, names: Strings) -> list[Visitor | None]:
     """Like `look_up`, but given the names under which the ids are stored."""
-    halves = (
-        find_open(engine.shard.sessions, model, names),
-        find_closed(engine.learner, model, names),
+    shard, ids = engine.shard, Vocabulary()
+    records, sessionizer = shard.roster.records, shard.sessions.sessionizer
+    of_users = (
+        sessionizer.visitors_of(names),
+        records.visitors.names.take(records.find_users(names)),
     )
-    return list(map(combine, *halves, strict=True))
+    candidates = [ids.add(each).tolist() for each in (names, *of_users)]
+    profiles = shard.profiles(ids, model)
+    visitors = _visitors(engine, profiles)
+    # A name is a visitor's, or else a user's: then it stands for the visitor who was seen last.
+    ends = np.where(profiles.is_known, profiles.rows["end"], BEGINNING).tolist()
+    return [
+        visitors[own] or visitors[max(others, key=ends.__getitem__)]
+        for own, *others in zip(*candidates, strict=True)
+    ]
 
 
-def find_open(shard: OpenSessions, model: Model, names: Strings) -> list[Assignment | None]:
-    """The latest open session of each name, which is tried as a visitor and then as a user."""
-    slots = shard.sessionizer.latest(names)
-    open_slots = slots[slots >= 0]
-    if not len(open_slots):
-        return [None] * names.size
-    sessions = shard.describe(open_slots)
-    labelled = Labelled.without_components(sessions, model.label_open(sessions))
-    answers = zip(_assignments(labelled, model), sessions.rows["is_visit"].tolist(), strict=True)
-    found = (answer if is_visit else None for answer, is_visit in answers)
-    return [next(found) if slot >= 0 else None for slot in slots.tolist()]
-
-
-def find_closed(learner: Learner, model: Model, names: Strings) -> list[Visitor | None]:
-    """The answer for each visitor or user that the retained sessions alone would give."""
-    past = find_visitors(learner, names, model)
-    if past is None:
-        return [None] * names.size
-    found = zip(_assignments(past.last, model), _mixes(past, model), strict=True)
-    visitors: list[Visitor] = [{**last, "mix": mix} for last, mix in found]
-    return [visitors[row] if row >= 0 else None for row in past.found.tolist()]
-
-
-def combine(still_open: Assignment | None, closed: Visitor | None) -> Visitor | None:
-    """Prefer the open session, unless late clicks opened it and a closed one is newer."""
-    if still_open is None or (closed and _end(closed) > _end(still_open)):
-        return closed
-    mix: Mix = closed["mix"] if closed else {"sessions": 0, "segments": [], "interests": []}
-    return {**still_open, "mix": mix}
-
-
-def _end(session: Assignment) -> datetime:
-    return datetime.fromisoformat(session["last_event"])
+def _visitors(engine: Engine, profiles: Profiles) -> list[Visitor | None]:
+    if not profiles.is_known.any():
+        return [None] * len(profiles)
+    roster, names = engine.shard.roster, profiles.feature_names
+    values = {name: _to_list(profiles.column(name)) for name in PUBLISHED}
+    components = engine.learner.retained.components(profiles.ids, profiles.session_ids)
+    values["component"], values["mix"] = _to_list(components), _mixes(profiles)
+    features = zip(*(profiles.feature(name).tolist() for name in names), strict=True)
+    values["features"] = [dict(zip(names, row, strict=True)) for row in features]
+    for field, standings in roster.standings(profiles.codes).items():
+        values[field] = [list(compress(roster.audiences, row)) for row in standings.tolist()]
+    rows = zip(_rows(Visitor, values, profiles.model), profiles.is_known.tolist(), strict=True)
+    return [visitor if is_known else None for visitor, is_known in rows]
 
 
 def assign(engine: Engine, model: Model, events: Events) -> Assigned:
@@ -150,7 +152,7 @@ def assign(engine: Engine, model: Model, events: Events) -> Assigned:
     closed = Sessions.concat(list(batches))
     assignments = [
         *_assignments(Labelled.without_components(closed, model.label(closed)), model),
-        *_assignments(label_open(shard, model, changed), model),
+        *_assignments(label_open(shard.describe(changed), model), model),
     ]
     faults = Counter(fault.reason for fault in events.rejected)
     return {
@@ -164,15 +166,19 @@ def assign(engine: Engine, model: Model, events: Events) -> Assigned:
 
 
 def _assignments(labelled: Labelled, model: Model) -> list[Assignment]:
-    """These are made from plain lists, because a data frame would take far longer."""
     if not len(labelled.sessions):
         return []
     values = {name: _to_list(column) for name, column in assignment_columns(labelled).items()}
+    return _rows(Assignment, values, model)
+
+
+def _rows[Row](kind_of_row: type[Row], values: dict[str, list[Any]], model: Model) -> list[Row]:
+    """These are made from plain lists, because a data frame would take far longer."""
     for kind in KINDS:
         values[f"{kind}_name"] = list(map(model.names(kind).get, values[kind]))
-    fields = tuple(Assignment.__annotations__)
+    fields = tuple(kind_of_row.__annotations__)
     rows = zip(*map(values.__getitem__, fields), strict=True)
-    return cast(list[Assignment], list(map(dict, map(zip, repeat(fields), rows))))
+    return cast(list[Row], list(map(dict, map(zip, repeat(fields), rows))))
 
 
 def _to_list(column: Column) -> list[Any]:
@@ -182,26 +188,16 @@ def _to_list(column: Column) -> list[Any]:
         return [str(data[start:end], "utf-8") or None for start, end in spans]
     if column.dtype.kind == "M":
         return _to_list(format_times(column.view(np.int64)))
-    # Only NaN differs from itself.
-    return [None if value == UNASSIGNED or value != value else value for value in column.tolist()]
+    if column.dtype.kind == "f":
+        return [None if isnan(value) else value for value in column.tolist()]
+    return [None if value == UNASSIGNED else value for value in column.tolist()]
 
 
-def _mixes(past: Visitors, model: Model) -> list[Mix]:
-    segments, segment_names = past.segments.tolist(), model.names("segment")
-    interests, interest_names = past.interests.tolist(), model.names("interest")
-    return [
-        {
-            "sessions": end - start,
-            "segments": _shares(segments[start:end], segment_names),
-            "interests": _shares(interests[start:end], interest_names),
-        }
-        for start, end in pairwise(past.offsets.tolist())
-    ]
+def _mixes(profiles: Profiles) -> list[Mix]:
+    def shares(kind: Kind) -> Iterator[list[Share]]:
+        names, (labels, shares) = profiles.model.names(kind), profiles.mix(kind)
+        for row in map(zip, labels.tolist(), shares.tolist(), strict=True):
+            yield [{"id": n, "name": names[n], "share": share} for n, share in row if n in names]
 
-
-def _shares(labels: list[int], names: Mapping[int, str]) -> list[Share]:
-    return [
-        {"id": label, "name": names[label], "share": round(labels.count(label) / len(labels), 3)}
-        for label in sorted(dict.fromkeys(labels), key=labels.count, reverse=True)
-        if label in names
-    ]
+    mixes = zip(_to_list(profiles.column("sessions")), *map(shares, KINDS), strict=True)
+    return [{"sessions": n, "segments": some, "interests": others} for n, some, others in mixes]

@@ -7,6 +7,8 @@ settings, or was sent by an instance that has other ones, is converted here as i
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
 from streamclust.segments.retained import SessionTable
@@ -68,6 +70,26 @@ class FeatureChange:
             "kept": list(map(self._model_state, state["kept"])),
             "job": job,
         }
+
+    @property
+    def new_counters(self) -> list[int]:
+        """The numbers of the counters whose rule is new."""
+        old = self._old.counters.values()
+        return [n for n, rule in enumerate(self._new.counters.values()) if rule not in old]
+
+    def visitors_state(self, state: State) -> State:
+        """What `Roster.only` would give with the new columns. The `new_counters` are zero."""
+        if self._recount.changes_nothing:
+            return state
+        old, daily, first = list(self._old.counters.values()), state["daily"], len(BUILT_IN)
+        features = np.zeros((len(state["records"]), first + len(self._new.counters)), np.float32)
+        features[:, :first], counts = state["last_features"][:, :first], [daily[:0]]
+        for counter, rule in enumerate(self._new.counters.values()):
+            if rule in old:
+                features[:, first + counter] = state["last_features"][:, first + old.index(rule)]
+                counts.append(daily[daily["counter"] == old.index(rule)])
+                counts[-1]["counter"] = counter
+        return state | {"last_features": features, "daily": np.concatenate(counts)}
 
     def _columns(self, sessions: Measured) -> dict[str, Any]:
         return {

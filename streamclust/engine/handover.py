@@ -1,4 +1,4 @@
-"""Moves the open sessions between one engine and many, when a group changes its roles."""
+"""Moves the visitors between one engine and many, when a group changes its roles."""
 
 from collections.abc import Iterator, Sequence
 
@@ -26,6 +26,7 @@ def deal_out(whole: Engine, count: int) -> Iterator[WorkerEngine]:
     )
     undecided = Clicks.concat([waiting, clicks.take(clicks.rows["is_user_only"])])
     announced = announcement(undecided, count, undecided.rows["time"])
+    owners = shard_of(source.roster.records.visitors.names, count)
     for number, rows in enumerate(rows_by_shard(clicks, count)):
         engine = WorkerEngine(whole.settings)
         shard, engine.sender_erasures.known_to_all = engine.shard, len(whole.erasures)
@@ -39,6 +40,7 @@ def deal_out(whole: Engine, count: int) -> Iterator[WorkerEngine]:
         # A fingerprint does not say whose click it was, so every shard gets the newest of them all.
         shard.sessions.seen.absorb(source.sessions.seen, share=1 / count)
         shard.sessions.orders.add(source.sessions.orders.to_state().tolist())
+        shard.roster.absorb(source.roster.only(owners == number, with_sums=False))
         if shard.feed and source.feed:
             own = source.feed.share(lambda names: shard_of(names, count) == number)  # noqa: B023
             shard.feed.restore(own)
@@ -73,7 +75,9 @@ def as_whole(learner: Engine, workers: Sequence[Engine]) -> Engine:
             feed.absorb(shard.feed.to_state())
         whole.sessions.seen.absorb(shard.sessions.seen, share=1 / len(shards))
         whole.sessions.orders.add(shard.sessions.orders.to_state().tolist())
+        whole.roster.absorb(shard.roster.only(True))
         _add_counts(shard, whole)
+    whole.roster.judge_again()
     return Engine(whole, learner.learner)
 
 
@@ -91,6 +95,7 @@ def _join_deciders(parts: Sequence[Decider], whole: Decider) -> None:
 def _without_sessions(engine: Engine, feed: ChangeFeed | None) -> Shard:
     shard = Shard(engine.settings, feed)
     shard.erase(engine.erasures.entries)
+    shard.roster.absorb(engine.shard.roster.only(False))
     _add_counts(engine.shard, shard)
     return shard
 

@@ -1,13 +1,14 @@
 """What an engine is given in one step, and what it gives back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from streamclust.columns.arrays import Codes
+from streamclust.columns.arrays import Codes, Ints
+from streamclust.columns.strings import Strings
 from streamclust.formats.events import Events, Rejection
 from streamclust.segments.commands import Command
-from streamclust.segments.labelling.labels import Labelled
+from streamclust.segments.labelling.labels import Labelled, Relabelled
 from streamclust.segments.model import Model
 from streamclust.segments.reconcile.job import ReconcileJob, Reconciliation
 from streamclust.sessions.batch import Sessions
@@ -17,6 +18,7 @@ from streamclust.sessions.erasures import Erasure
 from streamclust.sessions.event_time.watermarks import BEGINNING, END
 from streamclust.sessions.forwarding import Forwarded
 from streamclust.settings.features import FeatureSettings
+from streamclust.visitors.audiences import Definition, Moves
 
 
 class Arrivals(NamedTuple):
@@ -68,6 +70,8 @@ class Closed(NamedTuple):
     sessions: Sessions
     reports: Sequence[ShardReport] = ()
     features: FeatureSettings | None = None  # The worker's, which may not be the learner's.
+    # The `lasting_ids` that a worker's records have for them. With `None`, no record counts them.
+    recorded: Codes | None = None
 
 
 class Published(NamedTuple):
@@ -75,6 +79,26 @@ class Published(NamedTuple):
 
     model: Model
     features: FeatureSettings | None = None  # The learner's, which may not be the worker's.
+    audiences: Mapping[str, Definition] = {}  # All that there are.
+
+
+class Unrecorded(NamedTuple):
+    """Sessions that closed before there were any records, for their visitors' records."""
+
+    sessions: Sessions
+
+    @property
+    def visitors(self) -> Strings:
+        return self.sessions.visitors
+
+    def take(self, rows: Ints) -> Unrecorded:
+        return Unrecorded(self.sessions.take(rows))
+
+
+class Define(NamedTuple):
+    """Adds or changes audiences, or removes those that are given as `None`."""
+
+    audiences: Mapping[str, Definition | None]
 
 
 class Tick(NamedTuple):
@@ -104,6 +128,8 @@ class EndOfInput(NamedTuple):
 
 
 type ShardInput = Arrivals | Routed | CaughtUp | Tick  # What `Shard.step` takes.
+type Change = Command | Define | Erase  # What an operator may ask for.
+type Correction = Relabelled | Unrecorded  # What the learner tells the records.
 type Input = (
     ShardInput
     | Forwarded
@@ -111,9 +137,9 @@ type Input = (
     | Closed
     | Published
     | Reconciled
-    | Erase
+    | Correction
     | EndOfInput
-    | Command
+    | Change
 )
 
 
@@ -125,5 +151,7 @@ class Outputs:
     closed: list[Labelled] = field(default_factory=list)
     changes: list[Labelled] = field(default_factory=list)  # Sessions whose visitor's label changed.
     rejected: list[Rejection] = field(default_factory=list)  # Malformed, or too late.
+    moves: list[Moves] = field(default_factory=list)  # Into and out of audiences.
+    corrections: list[Correction] = field(default_factory=list)  # For the shards, in roles.
     forwarded: list[Clicks] = field(default_factory=list)  # For a worker to send to their shards.
     job: ReconcileJob | None = None  # To be run on any thread, and answered with `Reconciled`.

@@ -5,17 +5,22 @@ An engine reads no clock, socket or file, so equal inputs in equal order give eq
 
 import logging
 from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from streamclust.columns.arrays import Codes
+from streamclust.columns.strings import Strings
+from streamclust.engine.audience_review import review
 from streamclust.engine.change_feed import ChangeFeed
 from streamclust.engine.feature_changes import FeatureChange
 from streamclust.engine.inputs import (
     Arrivals,
     CaughtUp,
     Closed,
+    Correction,
+    Define,
     EndOfInput,
     Erase,
     Input,
@@ -26,14 +31,17 @@ from streamclust.engine.inputs import (
     Routed,
     ShardReport,
     Tick,
+    Unrecorded,
 )
-from streamclust.engine.shard import Sessionized, Shard, WorkerShard
+from streamclust.engine.shard import NO_SLOTS, Sessionized, Shard, WorkerShard
 from streamclust.errors import UserError
-from streamclust.segments.learner import Learner, Learnt, unerased
+from streamclust.segments.labelling.labels import UNASSIGNED, Labelled, Relabelled, lasting_ids
+from streamclust.segments.learner import Learner, Learnt, is_unerased
 from streamclust.segments.learner_kinds import FrozenLearner
 from streamclust.segments.model import Model
+from streamclust.segments.queries import retained_view
 from streamclust.segments.reconcile.job import ReconcileJob
-from streamclust.sessions.batch import Sessions
+from streamclust.sessions.batch import Sessions, slices
 from streamclust.sessions.blocks import Admitted, SenderErasures
 from streamclust.sessions.erasures import Erasure, Erasures
 from streamclust.sessions.event_time.clocks import Clocks
@@ -41,13 +49,13 @@ from streamclust.sessions.forwarding import Forwarded
 from streamclust.settings import Settings
 from streamclust.settings.features import BUILT_IN
 from streamclust.state.encoding import State
+from streamclust.visitors.audiences import Definition, Moves
 
 log = logging.getLogger(__name__)
 
 type Role = Literal["all", "worker", "learner"]
 
 _NOT_STORED = {"input", "kafka", "privacy", "server"}
-_NO_SLOTS = np.empty(0, np.int32)
 
 
 class Engine:
@@ -58,6 +66,7 @@ class Engine:
     def __init__(self, shard: Shard, learner: Learner) -> None:
         self.settings, self.shard, self.learner = shard.settings, shard, learner
         self.key_fingerprint = shard.intake.visitor_name("streamclust")
+        shard.roster.check_rules(self._configured())
 
     @property
     def erasures(self) -> Erasures:
@@ -73,6 +82,21 @@ class Engine:
         """For each worker's shard, how many of its closed sessions have arrived here."""
         return {}
 
+    def configured_audiences(self) -> Define | None:
+        """The input that brings the audiences into line with the settings, if they are not."""
+        known, wanted = self.shard.roster.definitions, self._configured()
+        changes: dict[str, Definition | None] = {
+            name: None for name, it in known.items() if it.is_configured and name not in wanted
+        }
+        changes |= {name: it for name, it in wanted.items() if it != known.get(name)}
+        return Define(changes) if changes else None
+
+    def _configured(self) -> dict[str, Definition]:
+        return {
+            name: Definition(it.when, it.control, it.public, is_configured=True)
+            for name, it in self.settings.audiences.items()
+        }
+
     def step(self, given: Input) -> Outputs:
         if isinstance(given, Arrivals | Routed | CaughtUp | Tick):
             return self._learn(self.shard.step(given))
@@ -81,37 +105,96 @@ class Engine:
                 assert isinstance(self.shard, WorkerShard)
                 return self._learn(self.shard.take_forwarded(given))
             case Ordered():
-                return self.step(self.shard.sessionize(given))
+                return self._learn(self.shard.sessionize(given))
             case Closed(sessions):
-                return self._outputs(self.learner.learn([sessions]))
-            case Published(model, features):
-                if features is not None:
-                    model = FeatureChange(features, self.settings.features).model(model)
-                # If a Model doesn't say what its counters are, they must at least be named as ours.
-                traits = model.behaviour and model.behaviour.space.traits
-                if features or not traits or traits.feature_names == self.shard.features.names:
-                    self.learner.publisher.model = model
-                return Outputs()
+                return self._outputs(self.learner.learn(self._recorded([sessions])))
+            case Published():
+                return self._take_published(given)
             case Reconciled(result):
                 return self._outputs(self.learner.adopt(result))
+            case Relabelled():
+                return self._outputs(Learnt([], [], None, [given]))
+            case Unrecorded(sessions):
+                self.shard.roster.records.add(sessions)
+                return self._review(Outputs(), [sessions.visitors])
+            case Define(audiences):
+                self.shard.roster.check(audiences)
+                return self._define(audiences)
             case Erase(erasures):
-                self.shard.erase(erasures)
-                return self._outputs(self.learner.erase(self.erasures))
+                moves = self.shard.erase(erasures)
+                return self._outputs(self.learner.erase(self.erasures), moves=moves)
             case EndOfInput(close_sessions):
                 rest = self.shard.close_all() if close_sessions else ()
-                return self._outputs(self.learner.learn(rest, last=True))
+                return self._outputs(self.learner.learn(self._recorded(rest), last=True))
             case _:
                 return self._outputs(self.learner.obey(given))
 
+    def _take_published(self, published: Published) -> Outputs:
+        model, features, audiences = published
+        if features is not None:
+            model = FeatureChange(features, self.settings.features).model(model)
+        # If a Model doesn't say what its counters are, they must at least be named as ours.
+        traits = model.behaviour and model.behaviour.space.traits
+        if features or not traits or traits.feature_names == self.shard.features.names:
+            self.learner.publisher.model = model
+        known = self.shard.roster.definitions
+        changed = (
+            name for name in {**known, **audiences} if known.get(name) != audiences.get(name)
+        )
+        return self._define({name: audiences.get(name) for name in changed})
+
+    def _define(self, audiences: Mapping[str, Definition | None]) -> Outputs:
+        moves = self.shard.roster.define(audiences, self.shard.now)
+        return self._outputs(Learnt([], [], None), moves=moves)
+
     def _learn(self, sessionized: Sessionized) -> Outputs:
         closed, changed, rejected, forwarded = sessionized
-        outputs = self._outputs(self.learner.learn(closed), changed)
+        outputs = self._outputs(self.learner.learn(self._recorded(closed)), changed)
         outputs.rejected, outputs.forwarded = list(rejected), list(forwarded)
         return outputs
 
-    def _outputs(self, learnt: Learnt, changed: Codes = _NO_SLOTS) -> Outputs:
-        changes = self.shard.changes(learnt.labelled, changed, self.learner.model)
-        return Outputs(learnt.models, learnt.labelled, changes, job=learnt.job)
+    def _recorded(self, closed: Iterable[Sessions]) -> Iterator[Sessions]:
+        """The same sessions, each counted in its visitor's record and given its history."""
+        for sessions in closed:
+            if len(sessions) and self.settings.visitors.max_records:
+                self.shard.roster.records.add(sessions)
+            yield sessions
+
+    def _outputs(
+        self, learnt: Learnt, changed: Codes = NO_SLOTS, moves: Iterable[Moves] = ()
+    ) -> Outputs:
+        outputs = Outputs(learnt.models, learnt.labelled, moves=list(moves), job=learnt.job)
+        touched = self._note_labels(learnt, outputs) + self.shard.sessions.take_vanished()
+        shard, model, still_open = self.shard, self.learner.model, []
+        if shard.feed is not None:
+            outputs.changes = list(map(shard.feed.select, learnt.labelled))
+        for part in slices(len(changed) * bool(shard.feed or shard.roster.audiences)):
+            labelled = shard.label_open(model, changed[part])
+            outputs.changes += [shard.feed.select(labelled)] if shard.feed else []
+            still_open += [labelled] if shard.roster.audiences else []
+        return self._review(outputs, touched, changed, still_open)
+
+    def _note_labels(self, learnt: Learnt, outputs: Outputs) -> list[Strings]:
+        """Put the labels of closed sessions in their visitors' records. Returns those visitors."""
+        news = [Relabelled.first(it.sessions, it.labels) for it in learnt.labelled]
+        news = [it for it in (*learnt.relabelled, *news) if it.visitors.size]
+        for relabelled in news:
+            self.shard.roster.records.relabel(relabelled)
+        return [relabelled.visitors for relabelled in news]
+
+    def _review(
+        self,
+        outputs: Outputs,
+        touched: Sequence[Strings],
+        changed: Codes = NO_SLOTS,
+        still_open: Sequence[Labelled] = (),
+    ) -> Outputs:
+        """Add the moves into and out of audiences that the step has brought about."""
+        shard = self.shard
+        if shard.now:
+            outputs.moves += shard.roster.pass_time(shard.now, shard.are_visiting)
+        outputs.moves += review(shard, self.learner.model, touched, changed, still_open)
+        return outputs
 
     def tally(self) -> Counter[str]:
         return self.shard.tally()
@@ -142,6 +225,7 @@ class Engine:
         change = FeatureChange(stored.features, self.settings.features)
         self.shard.restore(state)
         job = self.learner.restore(change.learner_state(state["learner"]))
+        self._restore_visitors(state["visitors"], change)
         if len(self.learner.retained):
             if change:
                 log.warning("the retained sessions had other features; %s", change)
@@ -149,6 +233,26 @@ class Engine:
             if change or is_reweighted:
                 self.learner.note_other_features()
         return job
+
+    def _restore_visitors(self, state: State | None, change: FeatureChange) -> None:
+        """Without a `state`, the records are made from the retained sessions."""
+        roster = self.shard.roster
+        if state is None:
+            for correction in self._records_of_retained():
+                self.step(correction)
+            return
+        roster.absorb(change.visitors_state(state))
+        for batch in retained_view(self.learner).batches() if change.new_counters else ():
+            roster.records.recount(batch.sessions, change.new_counters)
+        if change:
+            roster.judge_again()
+
+    def _records_of_retained(self) -> Iterator[Correction]:
+        retained = self.learner.retained
+        for batch in retained_view(self.learner).batches():
+            yield Unrecorded(batch.sessions)
+        retained.labels[:] = UNASSIGNED
+        yield retained.relabel(self.learner.model.label(retained.table))
 
     def start_from(self, state: State) -> None:
         """Begin a new engine with only the Model, ids and erasures of another's `to_state`."""
@@ -170,6 +274,28 @@ class Engine:
             )
 
 
+class ReplayEngine(Engine):
+    """For sorted files, whose sessions are closed on another thread while this one learns.
+
+    Nobody could act on what visitors did in the middle of a file. So it leaves the audiences to be
+    judged once, by the `Engine` that takes its halves over at the end.
+    """
+
+    def _review(
+        self,
+        outputs: Outputs,
+        touched: Sequence[Strings],
+        changed: Codes = NO_SLOTS,
+        still_open: Sequence[Labelled] = (),
+    ) -> Outputs:
+        roster = self.shard.roster
+        roster.judge_again()
+        if ends := [batch.sessions.rows["end"] for batch in outputs.closed if len(batch.labels)]:
+            now = int(np.median(np.concatenate(ends)))
+            outputs.moves += roster.pass_time(now, lambda names: np.zeros(names.size, np.bool_))
+        return outputs
+
+
 class WorkerEngine(Engine):
     """The role "worker": one shard, which is sent blocks of clicks and the learner's Models."""
 
@@ -184,6 +310,9 @@ class WorkerEngine(Engine):
     def erasures_completed(self) -> int:
         return min(len(self.erasures), self.sender_erasures.known_to_all, self.shard.holds.erasures)
 
+    def _configured(self) -> dict[str, Definition]:
+        return {}  # The learner's settings count, and it sends its audiences with each Model.
+
     def admit(self, arrivals: Arrivals, clocks: Clocks) -> Admitted:
         """Like `Shard.admit`, but drops erased visitors' clicks before they are sent to a topic."""
         admitted = self.shard.admit(arrivals, clocks)
@@ -197,8 +326,8 @@ class WorkerEngine(Engine):
         if isinstance(given, Erase):
             # The learner sends every erasure again whenever this shard seems to lack some.
             known = set(self.erasures.entries)
-            self.shard.erase(erasure for erasure in given.erasures if erasure not in known)
-            return Outputs()
+            news = (erasure for erasure in given.erasures if erasure not in known)
+            return Outputs(moves=self.shard.erase(news))
         for block in given.blocks if isinstance(given, Routed) else ():
             self.shard.holds.announce(
                 block.announced, self.shard.watermarks.watermark, self.sender_erasures.known_to_all
@@ -217,8 +346,8 @@ class WorkerEngine(Engine):
 class LearnerEngine(Engine):
     """The role "learner": it is sent the closed sessions of every worker's shard.
 
-    Its own shard never has an open session. That only holds the erasures, and the counts from
-    before the group was split into roles.
+    Its own shard never has an open session. That only holds the erasures, the definitions of the
+    audiences, and the counts from before the group was split into roles.
     """
 
     role = "learner"
@@ -227,6 +356,7 @@ class LearnerEngine(Engine):
         super().__init__(shard, learner)
         self.reports: dict[int, ShardReport] = {}  # The latest from each shard.
         self._changes_logged: set[str] = set()
+        self._owes_records = False  # Whether the shards' records lack the retained sessions.
 
     @property
     def erasures_completed(self) -> int:
@@ -238,13 +368,39 @@ class LearnerEngine(Engine):
         return {shard: report.closed for shard, report in self.reports.items()}
 
     def step(self, given: Input) -> Outputs:
-        if isinstance(given, Closed):
-            # A new dict, since `closed_by_shard` is read without the lock.
-            self.reports = self.reports | {report.shard: report for report in given.reports}
-            given = Closed(self._with_own_features(given))
-            if self.erasures:  # A worker may not have heard of the latest erasure yet.
-                given = Closed(unerased(given.sessions, self.erasures))
-        return super().step(given)
+        owed = list(self._records_of_retained()) if self._owes_records else []
+        self._owes_records = False
+        outputs = self._take(given) if isinstance(given, Closed) else super().step(given)
+        outputs.corrections[:0] = owed
+        return outputs
+
+    def _take(self, closed: Closed) -> Outputs:
+        """Learn workers' sessions. A worker's Model may be older, so its labels are corrected."""
+        # A new dict, since `closed_by_shard` is read without the lock.
+        self.reports = self.reports | {report.shard: report for report in closed.reports}
+        sessions, recorded = self._with_own_features(closed), closed.recorded
+        if self.erasures:  # A worker may not have heard of the latest erasure yet.
+            kept = is_unerased(sessions, self.erasures)
+            sessions, recorded = sessions.take(kept), None if recorded is None else recorded[kept]
+        outputs = self._outputs(self.learner.learn([sessions]))
+        for labelled in outputs.closed:
+            given = Relabelled.first(sessions, labelled.labels)
+            if recorded is None:
+                outputs.corrections += Unrecorded(labelled.sessions), given
+            else:
+                differs = (recorded != lasting_ids(labelled.labels)).any(axis=1)
+                outputs.corrections += [
+                    given._replace(before=recorded).take(np.flatnonzero(differs))
+                ]
+        return outputs
+
+    def _note_labels(self, learnt: Learnt, outputs: Outputs) -> list[Strings]:
+        outputs.corrections += learnt.relabelled
+        return []
+
+    def _restore_visitors(self, state: State | None, change: FeatureChange) -> None:
+        if state is not None:
+            self.shard.roster.absorb(change.visitors_state(state))
 
     def _with_own_features(self, closed: Closed) -> Sessions:
         sessions, own = closed.sessions, self.settings.features
@@ -264,10 +420,12 @@ class LearnerEngine(Engine):
         return tally
 
     def to_state(self) -> State:
-        return super().to_state() | {"reports": list(self.reports.values())}
+        reports = list(self.reports.values())
+        return super().to_state() | {"reports": reports, "owes_records": self._owes_records}
 
     def restore(self, state: State) -> ReconcileJob | None:
         self.reports = {report[0]: ShardReport(*report) for report in state["reports"]}
+        self._owes_records = state["owes_records"]
         return super().restore(state)
 
 

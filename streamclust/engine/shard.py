@@ -1,19 +1,21 @@
-"""The shard half of the engine: it turns events into sessions, and labels those still open.
+"""The shard half of the engine: it turns events into sessions, and knows its visitors.
 
 A shard needs only the events of its own visitors and users, so a group can run many side by side.
 The other half is `segments.learner.Learner`, and `roles.py` puts the two together.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from streamclust.columns.arrays import Bools, Codes, Ints
+from streamclust.columns.strings import Strings
+from streamclust.columns.vocabulary import MISSING, Vocabulary
 from streamclust.engine.change_feed import ChangeFeed
-from streamclust.engine.inputs import Arrivals, CaughtUp, Closed, Ordered, Routed, ShardInput, Tick
+from streamclust.engine.inputs import Arrivals, CaughtUp, Ordered, Routed, ShardInput, Tick
 from streamclust.formats.events import Rejection
 from streamclust.segments.labelling.labels import Labelled
 from streamclust.segments.model import Model
@@ -33,8 +35,13 @@ from streamclust.sessions.open_sessions import OpenSessions
 from streamclust.sessions.repeats import fingerprints
 from streamclust.settings import Settings
 from streamclust.state.encoding import State
+from streamclust.visitors.audiences import Moves
+from streamclust.visitors.profiles import Profiles
+from streamclust.visitors.roster import Roster
 
 _TOO_LATE = "too far behind the watermark to tell whether it has been counted already"
+NO_SLOTS = np.empty(0, np.int32)
+_PROFILES_AT_ONCE = 1 << 16
 _NO_WATERMARKS = np.empty(0, np.int64)
 
 
@@ -52,7 +59,7 @@ class Sessionized(NamedTuple):
 
 
 class Shard:
-    """Filters events, keeps track of event time, and holds the open sessions.
+    """Filters events, keeps track of event time, and holds the open sessions and the visitors.
 
     Without a `feed`, as in a replay, it publishes no changes of label.
     """
@@ -69,6 +76,12 @@ class Shard:
             self.sessions.sessionizer, settings.retention.age, settings.sessions.max_open_events
         )
         self.counts = Counts()
+        self.roster = Roster(settings.visitors, self.features.names, self.no_sessions)
+
+    @property
+    def now(self) -> int:
+        """The event time that the input has reached. It runs on while the input is idle."""
+        return max(self.watermarks.closing_time + self.settings.sessions.lateness, 0)
 
     def new_sessions(self) -> OpenSessions:
         bots = self.settings.bots if self.settings.filters.enabled else None
@@ -97,20 +110,22 @@ class Shard:
         none, now = Clicks.empty(), self.watermarks.closing_time
         return self._advance(self._decide(none, _NO_WATERMARKS, none, now), capped=False)
 
-    def sessionize(self, ordered: Ordered) -> Closed:
-        """Add sorted clicks, and return the sessions that close.
+    def sessionize(self, ordered: Ordered) -> Sessionized:
+        """Add sorted clicks. The sessions that close come as one batch, which is a copy.
 
-        It does not touch the learner, so it may run while the learner takes the batch before.
+        It touches neither the learner nor the visitors, so it may run while those take the batch
+        before.
         """
         clicks, newest, complete_before = ordered
         times = np.minimum(np.append(clicks.rows["time"], newest), newest)
         found = self.watermarks.observe(np.zeros(len(times), np.int32), times)
         now = self.watermarks.watermark
         clicks, found, _ = self._decide(clicks, found[:-1], links_among(clicks), now)
-        closed, _ = self.sessions.add(clicks, found, now)
+        closed, changed = self.sessions.add(clicks, found, now)
         batches = list(closed)
         late = self.sessions.close_late(min(complete_before, now))
-        return Closed(Sessions.concat([*filter(len, late), *batches]))
+        sessions = Sessions.concat([*filter(len, late), *batches])
+        return Sessionized(iter([sessions]), self.sessions.sessionizer.still_open(changed))
 
     def admit(self, arrivals: Arrivals, clocks: Clocks) -> Admitted:
         """Filter the events, and give those dated in the future their time of arrival.
@@ -169,22 +184,51 @@ class Shard:
         closed = self.sessions.add(clicks, watermarks, BEGINNING)[0] if len(clicks) else ()
         return chain(closed, self.sessions.close_all(int(self.watermarks.newest.max())))
 
-    def erase(self, erasures: Iterable[Erasure]) -> None:
+    def erase(self, erasures: Iterable[Erasure]) -> list[Moves]:
         self.sessions.erase(erasures)
         self.sessions.discarded += Counter(erased=self.decider.erase(self.sessions.erased))
         if self.feed is not None:
             self.feed.erase(self.sessions.erasures)
+        return self.roster.erase(self.sessions.erasures, self.now)
 
-    def changes(self, closed: Sequence[Labelled], changed: Codes, model: Model) -> list[Labelled]:
-        """The changes of label to publish, for the `closed` sessions and `changed` open ones."""
-        if self.feed is None:
-            return []
-        still_open = (label_open(self.sessions, model, changed[it]) for it in slices(len(changed)))
-        return list(map(self.feed.select, chain(closed, still_open)))
+    def label_open(self, model: Model, slots: Codes) -> Labelled:
+        sessions = self.sessions.describe(slots)
+        self.roster.records.write_history(sessions)
+        return label_open(sessions, model)
+
+    def profiles(
+        self,
+        ids: Vocabulary,
+        model: Model,
+        fields: Collection[str] = (),
+        slots: Codes = NO_SLOTS,
+        labelled: Sequence[Labelled] = (),
+    ) -> Profiles:
+        """These visitors' profiles. Their open sessions at `slots` have been `labelled` already."""
+        rest = self.sessions.sessionizer.slots_of(ids.names)
+        rest = rest[np.isin(rest, slots, invert=True)] if len(slots) else rest
+        batches = [*labelled, self.label_open(model, rest)] if len(rest) else labelled
+        still_open = Labelled.concat(batches) if batches else self.roster.no_sessions
+        return self.roster.profiles(ids, still_open, model, fields)
+
+    def all_profiles(self, model: Model, fields: Collection[str] = ()) -> Iterator[Profiles]:
+        """The profiles of everyone with a record or an open session, in at least one batch."""
+        records, sessionizer = self.roster.records, self.sessions.sessionizer
+        visiting = Vocabulary(sessionizer.visitors_at(sessionizer.open_slots())).names
+        unrecorded = visiting.take(records.visitors.find(visiting) == MISSING)
+        for names in (records.visitors.names, unrecorded):
+            for part in slices(names.size, _PROFILES_AT_ONCE):
+                yield self.profiles(Vocabulary(names.take(part)), model, fields)
+
+    def are_visiting(self, visitors: Strings) -> Bools:
+        """Which of these visitors have an open session."""
+        sessionizer = self.sessions.sessionizer
+        visiting = Vocabulary(sessionizer.visitors_at(sessionizer.open_slots()))
+        return np.asarray(visiting.find(visitors) != MISSING)
 
     def no_sessions(self) -> Labelled:
         """An empty batch, which still has every column."""
-        return label_open(self.new_sessions(), Model(), np.empty(0, np.int32))
+        return label_open(self.new_sessions().describe(NO_SLOTS), Model())
 
     def tally(self) -> Counter[str]:
         """Counts every record so far, under "accepted" or the reason why it was dropped."""
@@ -200,6 +244,7 @@ class Shard:
             "shard": self.sessions.to_state(),
             "decider": self.decider.to_state(),
             "feed": self.feed and self.feed.to_state(),
+            "visitors": self.roster.only(True),
         }
 
     def restore(self, state: State) -> None:
@@ -246,8 +291,8 @@ class WorkerShard(Shard):
         self.holds.restore(state["holds"])
 
 
-def label_open(open_sessions: OpenSessions, model: Model, slots: Codes) -> Labelled:
-    sessions = open_sessions.describe(slots)
+def label_open(sessions: Sessions, model: Model) -> Labelled:
+    """Those of these open sessions that are visits, with their labels."""
     if not sessions.rows["is_visit"].all():
         sessions = sessions.take(sessions.rows["is_visit"])
     return Labelled.without_components(sessions, model.label_open(sessions))

@@ -13,10 +13,10 @@ from typing import NamedTuple, Protocol
 import polars as pl
 
 from streamclust.engine.inputs import Outputs
-from streamclust.output.schema import assignment_frame, labelled_table
+from streamclust.output.schema import assignment_frame, labelled_table, moves_frame
 from streamclust.output.tables import Rows
 from streamclust.segments.labelling.labels import Labelled
-from streamclust.sessions.batch import parts
+from streamclust.sessions.batch import parts, slices
 
 
 class RowKind(NamedTuple):
@@ -58,14 +58,20 @@ def _assignments(outputs: Sequence[Outputs], _: Sequence[str]) -> Iterator[Rows]
     return map(assignment_frame, _in_parts([batch for each in outputs for batch in each.changes]))
 
 
+def _moves(outputs: Sequence[Outputs], _: Sequence[str]) -> Iterator[Rows]:
+    for moves in (moves for each in outputs for moves in each.moves):
+        yield from (moves_frame(moves.take(part)) for part in slices(len(moves.entered)))
+
+
 MODELS = RowKind("models", _models)  # A folder has only the latest, as `segments.json`.
 SESSIONS = RowKind("sessions", _sessions, key="visitor_id", identity=("session_id", "events"))
 ASSIGNMENTS = RowKind("assignments", _assignments, key="visitor_id")
+AUDIENCES = RowKind("audiences", _moves, key="anonymousId", identity=("messageId",))
 # Only the reader of the input can say where a record was, so it writes these to the sink itself.
 REJECTED = RowKind("rejected", lambda *_: (), identity=("file", "line", "reason", "detail"))
 
 # In the order in which they are written: a Model comes before the labels that name it.
-ROW_KINDS = (MODELS, SESSIONS, ASSIGNMENTS, REJECTED)
+ROW_KINDS = (MODELS, SESSIONS, ASSIGNMENTS, AUDIENCES, REJECTED)
 
 
 def row_files(sessions: Path) -> dict[RowKind, Path]:

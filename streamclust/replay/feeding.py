@@ -65,7 +65,8 @@ class Feeder:
                     self._engine.shard.sessionize, Ordered(clicks, min(last, horizon), last)
                 )
                 # The lock would keep the learner waiting, and only HTTP readers need it.
-                return self._service.change(step) if self._is_served else step()
+                [closed] = (self._service.change(step) if self._is_served else step()).closed
+                return Closed(closed)
 
             for closed in one_ahead(map(sessionize, one_ahead(sorter.batches()))):
                 yield from self._driver.step(closed)

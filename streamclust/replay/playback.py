@@ -7,9 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from consumers.files.chunks import Chunk
 from consumers.files.inputs import Inputs
-from streamclust.engine.inputs import EndOfInput, Outputs
+from streamclust.engine.inputs import Define, EndOfInput, Outputs
+from streamclust.engine.roles import ReplayEngine
 from streamclust.output.schema import labelled_table
 from streamclust.output.sinks import Sink, publish
 from streamclust.output.summary import reported_traits
@@ -20,7 +23,7 @@ from streamclust.replay.scratch import Scratch
 from streamclust.report.wording import counted
 from streamclust.runner.driver import Driver
 from streamclust.runner.rejections import Rejections
-from streamclust.segments.labelling.labels import Labelled
+from streamclust.segments.labelling.labels import Labelled, Relabelled
 from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.learner_kinds import FrozenLearner
 from streamclust.sessions.batch import Sessions
@@ -71,6 +74,8 @@ class Playback:
         learns = not isinstance(self._engine.learner, FrozenLearner)
         size = sum(path.stat().st_size for path in files.paths if path.is_file())
         chunks = _chunks(files, progress("Reading", size or None))
+        if not self._as_recorded:
+            self._service.replace(ReplayEngine(self._engine.shard, self._engine.learner), {})
         feeder = Feeder(self._driver, sink, self._rejections, is_served=self._is_served)
         if self._as_recorded:
             steps = feeder.as_recorded(chunks)
@@ -79,8 +84,11 @@ class Playback:
             steps = feeder.in_time_order(chunks, partial(self._scratch, share=1), stage)
         closed = self._closed(steps, sink)
         if learns and not self._as_recorded:
-            return self._relabelled(closed, progress)
-        return map_in_order(lambda pair: self._batch(*pair), one_ahead(closed))
+            yield from self._relabelled(closed, progress)
+        else:
+            yield from map_in_order(lambda pair: self._batch(*pair), one_ahead(closed))
+        self._service.replace(self._engine, {})
+        publish(self._driver.step(Define({})), self._engine.shard.features.names, sink)
 
     def log_unchecked(self) -> None:
         """Warn of the events that came too late to be recognized as repeats."""
@@ -135,7 +143,16 @@ class Playback:
             advance = progress("Writing", serial - first)
             for batch in map_in_order(partial(relabel, reported_traits(learner)), held):
                 advance(len(batch.rows))
+                self._label_records(batch.labelled, first)
+                first += len(batch.rows)
                 yield batch
+
+    def _label_records(self, labelled: Labelled, first_serial: int) -> None:
+        """The last reconcile gave the records its labels, but only those of retained sessions."""
+        serials, count = self._engine.learner.retained.table.serials, len(labelled.labels)
+        retained = serials[slice(*np.searchsorted(serials, [first_serial, first_serial + count]))]
+        if len(expired := np.delete(np.arange(count), retained - first_serial)):
+            self._driver.step(Relabelled.first(labelled.sessions, labelled.labels).take(expired))
 
     def _batch(self, labelled: Labelled, traits: Traits) -> Batch:
         return Batch(labelled_table(labelled, self._engine.shard.features.names), labelled, traits)

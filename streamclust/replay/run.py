@@ -90,6 +90,9 @@ class Replay:
             # Only a later run could repeat these clicks, and without state there is none.
             sessions = settings.sessions.model_copy(update={"remembered_events": 0})
             settings = settings.model_copy(update={"sessions": sessions})
+        if options.sessions_only and not (folder or options.serve or settings.audiences):
+            visitors = settings.visitors.model_copy(update={"max_records": 0})
+            settings = settings.model_copy(update={"visitors": visitors})
         self._engine = Engine(Shard(settings), options.learner(settings))
         job = self._engine.restore(self._stored["engine"]) if self._stored else None
         if options.frozen and options.state:

@@ -11,14 +11,22 @@ import polars as pl
 from streamclust.columns.durations import wall_time
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary
-from streamclust.engine.inputs import Erase
+from streamclust.engine.inputs import Change, Erase
 from streamclust.engine.roles import Engine
-from streamclust.output.export import Control, Export, ExportKind
-from streamclust.runner.service import Service, View
-from streamclust.segments.commands import Command, Kind, Pin, ReconcileNow, Rename, Unpin
+from streamclust.output.export import (
+    ExportKind,
+    Selection,
+    ShardExport,
+    finished,
+    session_frames,
+    with_components,
+)
+from streamclust.runner.service import Service
+from streamclust.segments.commands import Kind, Pin, ReconcileNow, Rename, Unpin
 from streamclust.segments.queries import retained_view
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.erasures import Erasure
+from streamclust.visitors.control import Control
 
 
 class ErasureStatus(TypedDict):
@@ -29,7 +37,7 @@ class ErasureStatus(TypedDict):
 
 
 class ErasureReceipt(ErasureStatus):
-    """`known` is how many of the ids had an open or retained session."""
+    """`known` is how many of the ids had a session or a record."""
 
     known: int
 
@@ -37,7 +45,7 @@ class ErasureReceipt(ErasureStatus):
 class Activity(NamedTuple):
     """What one engine knows of the visitor or user ids that are about to be erased."""
 
-    known: list[int]  # The indexes of the ids that have an open or retained session.
+    known: list[int]  # The indexes of the ids that have a session or a record.
     times: list[tuple[str, int]]  # The visitor and time of each of their clicks and sessions.
     newest: int  # The newest event time that the engine has seen, from any visitor.
 
@@ -48,7 +56,7 @@ class Actions:
     `apply` carries out a change and returns once it is durable, or raises `UserError` to refuse it.
     """
 
-    def __init__(self, service: Service, apply: Callable[[Command | Erase], None]) -> None:
+    def __init__(self, service: Service, apply: Callable[[Change], None]) -> None:
         self._service, self._apply = service, apply
 
     def describe(self) -> dict[str, Any]:
@@ -73,14 +81,24 @@ class Actions:
         self,
         table: ExportKind,
         control: Control | None,
-        open_elsewhere: Iterable[pl.DataFrame] = (),
+        selection: Selection = Selection(),  # noqa: B008
+        elsewhere: Iterable[pl.DataFrame] = (),
     ) -> Iterator[pl.DataFrame]:
-        def begin(view: View) -> Export:
-            # The view's Model is the last that was committed. A crash may undo the engine's.
-            retained = replace(retained_view(view.engine.learner), model=view.model)
-            return Export(view.engine, retained, table, control)
+        """The table, as one or more frames with the same columns.
 
-        return self._service.read(begin).frames(open_elsewhere)
+        In the role "learner" the visitors are `elsewhere`: pass each shard's `ShardExport.frame`.
+        """
+        read = self._service.read
+        if table == "sessions":
+            # The view's Model is the last that was committed. A crash may undo the engine's.
+            closed = read(lambda it: replace(retained_view(it.engine.learner), model=it.model))
+            return session_frames(
+                self._service.engine.shard, closed.batches(), closed.model, control
+            )
+        model, own = read(lambda it: (it.model, ShardExport(it.engine.shard, it.model, selection)))
+        visitors = pl.concat([own.frame(), *elsewhere], how="diagonal").sort("visitor_id")
+        visitors = read(lambda it: with_components(visitors, it.engine.learner.retained))
+        return iter([finished(visitors, model, control)])
 
     def erase(self, ids: Sequence[str]) -> ErasureReceipt:
         """Erase all that these visitors or users have done so far, including unread events."""
@@ -116,28 +134,30 @@ class Actions:
 
 
 def find_activity(engine: Engine, names: Strings) -> Activity:
-    _, retained = engine.learner.retained.rows_of(names, 1)
-    waiting = engine.shard.decider.waiting()
-    is_waiting = Vocabulary(waiting.names.take(waiting.rows["visitor"])).find(names) != MISSING
-    is_open = engine.shard.sessions.sessionizer.latest(names) >= 0
-    known = np.flatnonzero(is_open | is_waiting | (retained > 0))
-    times = list(_visitor_times(engine, Vocabulary(names)))
-    return Activity(known.tolist(), times, int(engine.shard.watermarks.newest.max()))
+    """Erasing a user also erases the visitors who logged in as that user.
 
-
-def _visitor_times(engine: Engine, ids: Vocabulary) -> Iterator[tuple[str, int]]:
-    """The visitor and time of each click, link and retained session with one of these ids.
-
-    Erasing a user also erases the visitors who logged in as that user. The times are needed because
-    a wrong clock may have dated their events in the future, past the erasure's cutoff.
+    The times are needed because a wrong clock may have dated events in the future, past the
+    erasure's cutoff.
     """
-    shard, table = engine.shard, engine.learner.retained.table
+    ids, shard, table = Vocabulary(), engine.shard, engine.learner.retained.table
+    codes, times = ids.add(names), list[tuple[str, int]]()
+    is_known = np.zeros(ids.size + 1, np.bool_)  # The last place is that of `MISSING`.
     waiting, links = shard.decider.waiting(), shard.decider.links()
     clicks = Clicks.concat([shard.sessions.sessionizer.open_clicks(), waiting, links])
-    rows = clicks.rows
-    for names, visitors, user_names, users, times in [
+    records, rows = shard.roster.records, clicks.rows
+    everyone = np.arange(records.size)
+    recorded = records.rows[: records.size]
+    for visitor_names, visitors, user_names, users, ends in [
         (clicks.names, rows["visitor"], clicks.names, rows["user"], rows["time"]),
         (table.visitor_names, table.visitors, table.user_names, table.users, table.rows["end"]),
+        (records.visitors.names, everyone, records.users.names, recorded["user"], recorded["end"]),
     ]:
-        named = (ids.find(names)[visitors] != MISSING) | (ids.find(user_names)[users] != MISSING)
-        yield from zip(names.take(visitors[named]).to_list(), times[named].tolist(), strict=True)
+        found = np.stack([ids.find(visitor_names)[visitors], ids.find(user_names)[users]])
+        if visitors is table.visitors:
+            found[:, table.erased] = MISSING
+        named, is_known[found] = (found != MISSING).any(axis=0), True
+        times += zip(
+            visitor_names.take(visitors[named]).to_list(), ends[named].tolist(), strict=True
+        )
+    newest = int(shard.watermarks.newest.max())
+    return Activity(np.flatnonzero(is_known[codes]).tolist(), times, newest)

@@ -19,15 +19,16 @@ class Driver:
         self.service = service
         self._running: Future[Reconciled] | None = None
         self._last_failed = False
+        self._is_configured = False
         self._start(job)
 
     def step(self, given: Input) -> list[Outputs]:
         """The outputs of `given`, followed by those of `poll`."""
-        return [self._step(given), *self.poll()]
+        return [*self._configure(), self._step(given), *self.poll()]
 
     def poll(self) -> list[Outputs]:
         """Apply a reconcile that has ended. This blocks only if the learner is waiting for it."""
-        return list(self._adopt(wait=False))
+        return [*self._configure(), *self._adopt(wait=False)]
 
     def settle(self, *, must_fit: bool = True) -> list[Outputs]:
         """Wait until no reconcile is running. With `must_fit`, the last must not have failed."""
@@ -35,6 +36,12 @@ class Driver:
         if must_fit and self._last_failed:
             raise UserError("the last reconcile failed, so the labels would be out of date")
         return outputs
+
+    def _configure(self) -> list[Outputs]:
+        """Before anything else, give the engine the audiences that its settings now have."""
+        was_configured, self._is_configured = self._is_configured, True
+        define = None if was_configured else self.service.engine.configured_audiences()
+        return [self._step(define)] if define else []
 
     def _adopt(self, wait: bool) -> Iterator[Outputs]:
         learner = self.service.engine.learner

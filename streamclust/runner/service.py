@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamclust.engine import answers
-from streamclust.engine.inputs import Erase, Input, Outputs
+from streamclust.engine.inputs import Change, Input, Outputs
 from streamclust.engine.roles import Engine
 from streamclust.errors import UserError
 from streamclust.formats.events import Events
 from streamclust.runner.checks.observer import InputChecks
-from streamclust.segments.commands import Command
 from streamclust.segments.model import Model
 
 log = logging.getLogger(__name__)
@@ -30,7 +29,7 @@ MAX_WAITING_REQUESTS = 10_000
 class ChangeRequest(NamedTuple):
     """A change from another thread. The loop completes `done` once it is durable or refused."""
 
-    change: Command | Erase
+    change: Change
     done: Future[None]
 
 
@@ -154,7 +153,7 @@ class Service:
             yield self.requests.get_nowait()
 
     def carry_out_requests(
-        self, carry_out: Callable[[Command | Erase], T]
+        self, carry_out: Callable[[Change], T]
     ) -> Iterator[tuple[Future[None], T]]:
         """Apply each waiting change, and yield its future with the result of `carry_out`.
 

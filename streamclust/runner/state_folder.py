@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from streamclust.engine.inputs import Erase, Outputs
+from streamclust.engine.inputs import Change, Erase, Outputs
 from streamclust.engine.roles import Engine, live_engine, stored_settings
 from streamclust.errors import UserError
 from streamclust.output.appends import without_erased
@@ -16,7 +16,7 @@ from streamclust.output.durable import write_durably
 from streamclust.output.summary import csv_header
 from streamclust.runner.driver import Driver
 from streamclust.runner.service import Service
-from streamclust.segments.commands import Command, ReconcileNow
+from streamclust.segments.commands import ReconcileNow
 from streamclust.segments.reconcile.job import ReconcileJob
 from streamclust.settings.loader import overlay
 from streamclust.state.encoding import PIECE_BYTES, DamagedStateError, State, decode, encode
@@ -95,7 +95,7 @@ def _snapshots(folder: Path) -> list[Path]:
 @contextmanager
 def open_engine(
     path: Path, changes: Mapping[str, Any], *, names_visitors: bool
-) -> Iterator[tuple[Service, Callable[[Command | Erase], None]]]:
+) -> Iterator[tuple[Service, Callable[[Change], None]]]:
     """Lock a state folder, and yield its engine and a function that applies and saves a change.
 
     The engine has its stored settings, overridden by `changes`. The privacy key is checked only for
@@ -115,7 +115,7 @@ def open_engine(
         job = engine.restore(state["engine"])
         service.mark_durable()
 
-        def commit(change: Command | Erase) -> None:
+        def commit(change: Change) -> None:
             nonlocal job
             apply(service, change, job)
             job = None
@@ -125,7 +125,7 @@ def open_engine(
         yield service, commit
 
 
-def apply(service: Service, change: Command | Erase, job: ReconcileJob | None = None) -> None:
+def apply(service: Service, change: Change, job: ReconcileJob | None = None) -> None:
     """Carry out a change on an engine that has no input, with any reconcile that it needs.
 
     `job` is the unfinished reconcile that `Engine.restore` returned, if any.
@@ -133,7 +133,7 @@ def apply(service: Service, change: Command | Erase, job: ReconcileJob | None = 
     carry_out(Driver(service, job), change)
 
 
-def carry_out(driver: Driver, change: Command | Erase) -> list[Outputs]:
+def carry_out(driver: Driver, change: Change) -> list[Outputs]:
     """Like `apply`, for an engine that has a driver already."""
     outputs = driver.step(change) + driver.settle(must_fit=isinstance(change, ReconcileNow))
     progress = driver.service.engine.learner.progress

@@ -2,7 +2,7 @@
 
 - `learner.py`: the learner half of the engine. `learner_kinds.py` has its variants.
 - `model.py`: the Model, which labels sessions with the parts in `labelling/`.
-- `retained.py` and `owners.py`: the sessions that the learner keeps, and whose they are.
+- `retained.py`: the sessions that the learner keeps.
 - `bursts.py`: floods of sessions, which no fit may rest on.
 - `schedule.py`: when a reconcile is due. `reconcile/` runs it.
 - `profiles/`: describes and names what was found.

@@ -1,7 +1,7 @@
 """The learner half of the engine: it learns from closed sessions. Only one thread changes it."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from streamclust.cluster.mixture.fit import OnlineMixture
 from streamclust.columns.arrays import Bools, Ints, Records
 from streamclust.segments.commands import KINDS, Command, Kind, Pin, ReconcileNow, Unpin
 from streamclust.segments.labelling.interests import without_common
-from streamclust.segments.labelling.labels import UNASSIGNED, Labelled
+from streamclust.segments.labelling.labels import UNASSIGNED, Labelled, Relabelled, lasting_ids
 from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
 from streamclust.segments.publisher import Publisher
@@ -39,6 +39,7 @@ class Learnt(NamedTuple):
     labelled: list[Labelled]
     models: list[Model]  # Those that it published.
     job: ReconcileJob | None  # A reconcile for the caller to run, and to give back to `adopt`.
+    relabelled: Sequence[Relabelled] = ()  # Earlier sessions that a new Model labels otherwise.
 
 
 @dataclass
@@ -140,13 +141,12 @@ class Learner:
             self.progress.failed_reconciles += 1
         else:
             self.progress.reconciles += 1
-        if result is not None:
-            self._swap(job, result)
+        relabelled = [] if result is None else self._swap(job, result)
         seen = len(self.retained) - (self.learnt - self.progress.reconciled)
         if self.progress.proposed and not job.proposed:
             seen //= 12  # New evidence gets an early second look.
         self._schedule.plan_reconcile(self.progress.reconciled, seen, self.rules.settings.retention)
-        return self._proceed()
+        return self._proceed()._replace(relabelled=relabelled)
 
     def obey(self, command: Command) -> Learnt:
         before = self.model
@@ -214,17 +214,19 @@ class Learner:
         if done < len(ends):
             self._queue.appendleft(sessions.take(slice(done, None)))
             sessions = sessions.take(slice(done))
-        rows, labels, components = map(np.concatenate, zip(*pieces, strict=True))
-        return Labelled(replace(sessions, rows=rows).without_early(), labels, components)
+        labels, components = map(np.concatenate, zip(*pieces, strict=True))
+        return Labelled(sessions.without_early(), labels, components)
 
-    def _learn(self, sessions: Sessions) -> tuple[Records, Records, Ints]:
-        """The sessions' rows with their visitors' history, their labels and their components."""
+    def _learn(self, sessions: Sessions) -> tuple[Records, Ints]:
+        """The sessions' labels and their components."""
         first_row, serials = len(self.retained), self.learnt + np.arange(len(sessions))
-        rows, components = self._retain(sessions, serials)
+        components = self._retain(sessions, serials)
         self.progress.learnt += len(sessions)
-        return rows, self._learn_online(replace(sessions, rows=rows), first_row), components
+        labels = self._learn_online(sessions, first_row)
+        self.retained.labels[first_row:] = lasting_ids(labels)
+        return labels, components
 
-    def _retain(self, sessions: Sessions, serials: Ints) -> tuple[Records, Ints]:
+    def _retain(self, sessions: Sessions, serials: Ints) -> Ints:
         return self.retained.add(sessions, serials)
 
     def _label(self, sessions: Sessions) -> Records:
@@ -316,9 +318,9 @@ class Learner:
             is_draft,
         )
 
-    def _swap(self, job: ReconcileJob, result: Reconciliation) -> None:
+    def _swap(self, job: ReconcileJob, result: Reconciliation) -> list[Relabelled]:
         """Switch to a reconcile's result, and learn again the sessions that came while it ran."""
-        old = self.retained.table
+        old, old_labels = self.retained.table, self.retained.labels
         since = np.arange(job.table.size, old.size)
         if result.retained is not None:
             self.retained = result.retained
@@ -326,12 +328,14 @@ class Learner:
                 self.retained.add(old.sessions(since[part], early=True), old.serials[since[part]])
             is_erased = np.isin(self.retained.table.serials, old.serials[old.erased])
             self.retained.hide(np.flatnonzero(is_erased))
+            stays = np.isin(old.serials, self.retained.table.serials)
+            self.retained.labels[:] = old_labels.compress(stays, axis=0)
         model, events, self.progress.proposed, failed = result.fitted
         kept = len(self.retained) - len(since)
         if self.progress.is_overruled:
             self._start_online(None)
             self.progress.is_wanted = True
-            return
+            return []
         if model.behaviour and not model.behaviour.measures_like(self.model.behaviour):
             self._schedule.distances = []
         if model.behaviour and (job.is_erasing or not failed):
@@ -341,8 +345,11 @@ class Learner:
             self.progress.erasures_completed = job.erasures
         # If the Model was not fitted to these sessions, learning from them would erode it.
         self._start_online(result.tree if events and model.fitted_on == kept else None)
+        relabelled = [] if result.labels is None else [self.retained.relabel(result.labels)]
         for part in slices(len(since)):
-            self._learn_online(old.sessions(since[part]), kept + part.start)
+            labels = self._learn_online(old.sessions(since[part]), kept + part.start)
+            relabelled.append(self.retained.relabel(labels, kept + part.start))
+        return relabelled
 
     def _start_online(self, tree: CFTree | None) -> None:
         """Restart online learning from the current Model, with `tree` as its CF-tree.

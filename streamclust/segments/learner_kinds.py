@@ -67,7 +67,7 @@ class DraftingLearner(PacedLearner):
     which only carry the segments and their ids on.
     """
 
-    def _retain(self, sessions: Sessions, serials: Ints) -> tuple[Records, Ints]:
+    def _retain(self, sessions: Sessions, serials: Ints) -> Ints:
         return self.retained.add(sessions, serials, join=False)
 
     def _label(self, sessions: Sessions) -> Records:

@@ -21,6 +21,7 @@ from streamclust.segments.labelling.labels import LABEL, REASONS, UNASSIGNED
 from streamclust.segments.profiles import describe as profiles
 from streamclust.segments.profiles.meanings import Claim, Meaning
 from streamclust.sessions.batch import Sessions
+from streamclust.sessions.recount import Measured
 from streamclust.state.encoding import State
 
 _NO_MODEL, _BOUNCE, _NEAREST_LEAF, _FITS_NOTHING, _FORECAST = range(len(REASONS))
@@ -61,11 +62,11 @@ class Model:
         """Whether its ids may have been published. Those of drafts alone have not."""
         return self.interests is not None
 
-    def label(self, sessions: Sessions) -> Records:
-        """The `LABEL` of each closed session."""
+    def label(self, sessions: Measured, clusters: Ints | None = None) -> Records:
+        """The `LABEL` of each closed session, given their `clusters` if those are known already."""
         labels = self._common_labels(sessions)
         if self.behaviour is not None:
-            clusters = self.behaviour.session_clusters(sessions)
+            clusters = self.behaviour.session_clusters(sessions) if clusters is None else clusters
             labels["segment"] = segments = self.behaviour.segments(clusters)
             labels["confidence"] = 1
             reasons = np.where(clusters == self.behaviour.bounce, _BOUNCE, _NEAREST_LEAF)
@@ -80,11 +81,12 @@ class Model:
             labels["segment"], labels["reason"] = self.behaviour.segments(clusters), _FORECAST
         return labels
 
-    def _common_labels(self, sessions: Sessions) -> Records:
+    def _common_labels(self, sessions: Measured) -> Records:
         """New labels, with those filled in that are the same for open and closed sessions."""
-        labels = np.zeros(len(sessions), LABEL)
+        labels = np.zeros(len(sessions.rows), LABEL)
         labels["model_version"], labels["reason"] = self.version, _NO_MODEL
         labels["segment"] = labels["interest"] = UNASSIGNED
+        labels["conversion_chance"] = np.nan
         if self.interests is not None:
             labels["interest"], labels["interest_probability"] = self.interests.assign(sessions)
         return labels

@@ -7,27 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streamclust.cluster.mixture.fit import MAX_PAGES
-from streamclust.columns.arrays import Ints, offsets_of, ranges
-from streamclust.columns.strings import Strings
+from streamclust.columns.arrays import Ints, ranges
 from streamclust.segments.labelling.labels import UNASSIGNED, Labelled
 from streamclust.segments.learner import Learner
 from streamclust.segments.model import Model
 from streamclust.segments.retained import SessionTable
 from streamclust.sessions.batch import slices
 
-MAX_MIX_SESSIONS = 200  # A visitor's mix is of at most so many of their newest sessions.
 _BATCH_SESSIONS = 1 << 16
-
-
-class Visitors(NamedTuple):
-    """What the retained sessions say of the names that were looked up."""
-
-    found: Ints  # For each name, its row of `last`, or -1.
-    last: Labelled  # The newest closed session of each visitor found.
-    # The labels of visitor `i`'s sessions are at `offsets[i]:offsets[i + 1]`, newest first.
-    offsets: Ints
-    segments: Ints
-    interests: Ints
 
 
 class Component(NamedTuple):
@@ -69,21 +56,6 @@ class RetainedView:
 def retained_view(learner: Learner) -> RetainedView:
     table = learner.retained.table
     return RetainedView(learner.model, table, learner.retained.graph.components(table.nodes))
-
-
-def find_visitors(learner: Learner, names: Strings, model: Model) -> Visitors | None:
-    """Look each name up as a visitor id, or else as a user id. `None` if no name is known."""
-    table = learner.retained.table
-    rows, counts = learner.retained.rows_of(names, MAX_MIX_SESSIONS)
-    if not len(rows):
-        return None
-    offsets = offsets_of(counts[counts > 0])
-    sessions = table.sessions(rows)
-    labels, newest = model.label(sessions), offsets[:-1]
-    components = learner.retained.graph.components(table.nodes[rows[newest]])
-    last = Labelled(sessions.take(newest), labels[newest], components)
-    found = np.where(counts > 0, np.cumsum(counts > 0) - 1, -1)
-    return Visitors(found, last, offsets, labels["segment"], labels["interest"])
 
 
 def find_component(learner: Learner, component: int) -> Component | None:

@@ -6,13 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamclust.cluster.graph.jaccard import JaccardGraph, Nodes
-from streamclust.columns.arrays import Bools, Codes, Ints, Records, as_bytes, offsets_of, ranges
+from streamclust.columns.arrays import (
+    Bools,
+    Codes,
+    Ints,
+    Records,
+    as_bytes,
+    grown,
+    offsets_of,
+    ranges,
+)
 from streamclust.columns.jit import kernel
 from streamclust.columns.strings import Strings
-from streamclust.columns.text import only
-from streamclust.columns.vocabulary import Vocabulary, by_first_use
-from streamclust.segments.owners import Owners
-from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions
+from streamclust.columns.vocabulary import MISSING, Vocabulary, by_first_use
+from streamclust.segments.labelling.labels import UNASSIGNED, Relabelled, lasting_ids
+from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions, session_ids
 from streamclust.sessions.counts import Counts
 from streamclust.sessions.erasures import Erasures
 from streamclust.sessions.features import widened
@@ -170,7 +178,7 @@ _PER_SESSION = SessionTable._fields[: SessionTable._fields.index("page_offsets")
 
 
 class Retained:
-    """The learner's sessions, with their graph and an index by visitor and by user.
+    """The learner's sessions, with their graph and the labels that they were last given.
 
     Sessions are only ever added. To remove some, a reconcile builds a new `Retained`.
     """
@@ -179,17 +187,25 @@ class Retained:
         self.graph = graph
         self.pages = Vocabulary(table.page_names)
         self._count_names = Vocabulary(table.count_names)
-        self._visitors = Owners(table.visitor_names)
-        self._users = Owners(table.user_names)
+        self._visitors = Vocabulary(table.visitor_names)
+        self._users = Vocabulary(table.user_names)
         self._buffers: dict[str, NDArray[Any]] = {}  # The table's columns, with room to grow.
         self.table = self._with_names(table)
-        self._link(self.table)
+        self._labels = np.full((table.size, 2), UNASSIGNED, np.int32)
+        self._last_row = np.empty(0, np.int32)  # By visitor, the session that ended last.
+        self._index(0)
 
     def __len__(self) -> int:
         return self.table.size
 
-    def add(self, sessions: Sessions, serials: Ints, *, join: bool = True) -> tuple[Records, Ints]:
-        """Append sessions. Returns their rows with the visitors' history, and their components."""
+    @property
+    def labels(self) -> Codes:
+        """The `lasting_ids` that the visitors' records have for the sessions. It may be written."""
+        self._labels = grown(self._labels, len(self), UNASSIGNED)
+        return self._labels[: len(self)]
+
+    def add(self, sessions: Sessions, serials: Ints, *, join: bool = True) -> Ints:
+        """Append sessions, and return their components."""
         table, first = self.table, len(self)
         pages = sessions.coded_pages(self.pages.add)
         nodes, components = self.graph.add(sessions.page_offsets, pages, serials, join=join)
@@ -197,8 +213,8 @@ class Retained:
             "rows": sessions.rows,
             "features": sessions.features,
             "serials": serials,
-            "visitors": self._visitors.vocabulary.add(sessions.visitors),
-            "users": self._users.vocabulary.add(sessions.users),
+            "visitors": self._visitors.add(sessions.visitors),
+            "users": self._users.add(sessions.users),
             "nodes": nodes,
             "erased": np.zeros(len(sessions), np.bool_),
             "page_offsets": sessions.page_offsets[1:] + len(table.pages),
@@ -208,9 +224,30 @@ class Retained:
             "early": sessions.early[-EARLY_SESSIONS:],
         }
         table = table._replace(**{name: self._extend(name, new) for name, new in added.items()})
-        self._link(table, first, are_new=True)
         self.table = self._with_names(table)
-        return table.rows[first:].copy(), components
+        self._index(first)
+        return components
+
+    def relabel(self, labels: Records, first: int = 0) -> Relabelled:
+        """Give the sessions from the row `first` on new labels. Returns those that differ."""
+        table, before, after = self.table, self.labels[first:][: len(labels)], lasting_ids(labels)
+        differs = before.view(np.int64).ravel() != after.view(np.int64).ravel()
+        rows = np.flatnonzero(differs & ~table.erased[first:][: len(labels)])
+        visitors = table.visitor_names.take(table.visitors[first + rows])
+        starts = table.rows["start"][first + rows]
+        changed = Relabelled(visitors, starts, before.take(rows, axis=0), labels.take(rows))
+        before[:] = after
+        return changed
+
+    def components(self, visitors: Strings, ids: Strings) -> Ints:
+        """The component of each visitor's last retained session, if that has this session id."""
+        codes, found = self._visitors.find(visitors), np.full(visitors.size, UNASSIGNED)
+        known = np.flatnonzero(codes != MISSING)
+        rows = self._last_row[codes[known]]
+        last_ids = session_ids(visitors.take(known), self.table.rows["start"][rows])
+        is_same = last_ids.hashes() == ids.take(known).hashes()
+        found[known[is_same]] = self.graph.components(self.table.nodes[rows[is_same]])
+        return found
 
     def make_room(self) -> None:
         """Grow the buffers now, so that the next `add` does not copy them while look-ups wait."""
@@ -239,14 +276,14 @@ class Retained:
         self._buffers[name] = buffer[dropped:]
         return buffer[dropped:length]
 
-    def _link(self, table: SessionTable, first: int = 0, *, are_new: bool = False) -> None:
-        self._visitors.link(table.rows, table.visitors, table.erased, first, write_history=are_new)
-        self._users.link(table.rows, table.users, table.erased, first)
+    def _index(self, first: int) -> None:
+        self._last_row = grown(self._last_row, self._visitors.size, -1)
+        _note_last_rows(self.table.rows, self.table.visitors, first, self._last_row)
 
     def _with_names(self, table: SessionTable) -> SessionTable:
         return table._replace(
-            visitor_names=self._visitors.vocabulary.names,
-            user_names=self._users.vocabulary.names,
+            visitor_names=self._visitors.names,
+            user_names=self._users.names,
             page_names=self.pages.names,
             count_names=self._count_names.names,
         )
@@ -268,26 +305,27 @@ class Retained:
         erased[rows] = True
         self._buffers.pop("erased", None)
         self.table = self.table._replace(erased=erased)
-        self._link(self.table)
-
-    def rows_of(self, names: Strings, limit: int) -> tuple[Ints, Ints]:
-        """The newest rows of each visitor, or else user, newest first, and how many each has."""
-        visits, visit_counts = self._visitors.newest_rows(names, limit)
-        logins, login_counts = self._users.newest_rows(only(names, visit_counts == 0), limit)
-        counts = visit_counts + login_counts
-        rows, is_visit = np.empty(counts.sum(), np.int64), np.repeat(visit_counts > 0, counts)
-        rows[is_visit], rows[~is_visit] = visits, logins
-        return rows, counts
 
     def to_state(self) -> State:
-        return {"table": self.table._asdict(), "graph": self.graph.to_state()}
+        labels = self.labels.copy()
+        return {"table": self.table._asdict(), "graph": self.graph.to_state(), "labels": labels}
 
     @staticmethod
     def from_state(state: State, threshold: float) -> Retained:
         graph = state["graph"]
         if graph["threshold"] != threshold:
             graph = {**graph, "threshold": threshold, "roots": np.full_like(graph["roots"], -1)}
-        return Retained(SessionTable(**state["table"]), JaccardGraph.from_state(graph))
+        retained = Retained(SessionTable(**state["table"]), JaccardGraph.from_state(graph))
+        retained.labels[:] = state["labels"]
+        return retained
+
+
+@kernel
+def _note_last_rows(rows: Records, visitors: Codes, first: int, last_row: Codes) -> None:
+    for row in range(first, len(rows)):
+        last = last_row[visitors[row]]
+        if last < 0 or rows[last]["end"] <= rows[row]["end"]:
+            last_row[visitors[row]] = row
 
 
 @kernel

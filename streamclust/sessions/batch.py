@@ -46,8 +46,9 @@ SESSION = np.dtype(
         ("ending", np.int8),  # An index of `ENDINGS`.
         ("converted", np.bool_),  # Whether the outcome happened.
         ("is_visit", np.bool_),  # Whether it has a view or an action. No other is published.
-        # The visitor's history, which is zero until the learner fills it in.
+        # The visitor's history, which is zero until it is filled in from their record.
         ("visits_before", np.int32),
+        ("conversions_before", np.int32),
         ("days_away", np.float32),  # Since the last of those visits.
         ("value_before", np.float32),
     ]
@@ -73,10 +74,7 @@ class Sessions:
 
     @property
     def ids(self) -> Strings:
-        """32 hex digits each, a function of the visitor and the start time alone."""
-        hashes = self.visitors.hashes(seed=1), self.visitors.hashes(seed=2)
-        digits = _spell_ids(*hashes, np.ascontiguousarray(self.rows["start"]))
-        return Strings.packed(digits, 32 * np.arange(len(self) + 1))
+        return session_ids(self.visitors, self.rows["start"])
 
     def coded_pages(self, code: Callable[[Strings], Codes]) -> Codes:
         """`pages`, translated to the codes of another vocabulary.
@@ -132,6 +130,13 @@ class Sessions:
     def from_state(state: State) -> Sessions:
         others = {key: column for key, column in state.items() if key not in _COUNT_KEYS}
         return Sessions(**others, counts=Counts(*(state[key] for key in _COUNT_KEYS)))
+
+
+def session_ids(visitors: Strings, starts: Ints) -> Strings:
+    """32 hex digits each, a function of the visitor and the start time alone."""
+    hashes = visitors.hashes(seed=1), visitors.hashes(seed=2)
+    digits = _spell_ids(*hashes, np.ascontiguousarray(starts))
+    return Strings.packed(digits, 32 * np.arange(visitors.size + 1))
 
 
 def slices(count: int, size: int | None = None) -> Iterator[slice]:

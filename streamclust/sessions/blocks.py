@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamclust.columns.arrays import Codes, Ints, offsets_of
 from streamclust.columns.jit import kernel
@@ -166,7 +167,11 @@ def by_shard(clicks: Clicks, count: int, field: str = "visitor") -> list[Clicks]
 
 
 def rows_by_shard(clicks: Clicks, count: int, field: str = "visitor") -> list[Ints]:
-    shards = shard_of(clicks.names, count).astype(np.int16)[clicks.rows[field]]
+    return rows_of_each(shard_of(clicks.names, count).astype(np.int16)[clicks.rows[field]], count)
+
+
+def rows_of_each(shards: NDArray[np.integer[Any]], count: int) -> list[Ints]:
+    """For each of `count` shards, the rows that have its number."""
     ends = offsets_of(np.bincount(shards, minlength=count))[1:-1]
     return np.split(np.argsort(shards, kind="stable"), ends)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from streamclust.columns.arrays import Codes, Ints, Records
 from streamclust.columns.jit import inlined, kernel
+from streamclust.formats.catalog.usual import Kind
 from streamclust.sessions.clicks import NO_NAME
 from streamclust.sessions.event_time.watermarks import END
 
@@ -41,6 +42,9 @@ TALLY = np.dtype([("chains", np.int64), ("closed", np.int64), ("touched", np.int
 # Labelling takes time in proportion to a chain's length. So beyond this length, a chain is
 # labelled again only when it has grown by a certain share.
 _ALWAYS_LABELLED = 64
+# An action may move a visitor into or out of an audience, so it is labelled at once up to this one.
+_ACTIONS_LABELLED = 2048
+_ACTION, _REQUEST = int(Kind.ACTION), int(Kind.REQUEST)
 # Every click walks through its visitor's open chains, so their number must be bounded. When a
 # visitor has more late chains than this, those that were begun first are closed.
 _MAX_LATE_CHAINS = 64
@@ -162,8 +166,10 @@ def _enrol(store: Store, slot: int, visitor: int) -> None:
 
 
 @inlined
-def _is_milestone(length: int) -> bool:
-    """Whether a chain of this length is due to be labelled again."""
+def _is_milestone(length: int, kind: int) -> bool:
+    """Whether a chain is due to be labelled again, now that a click has given it this length."""
+    if _ACTION <= kind <= _REQUEST and length <= _ACTIONS_LABELLED:
+        return True
     stride = 1
     while stride * _ALWAYS_LABELLED < length:
         stride *= 2
@@ -182,7 +188,7 @@ def add_clicks(store: Store, step: Step, first: int, watermarks: Ints) -> None:
         chain = store.chains[slot]
         _append(store, chain, click)
         chain["delay"] = max(watermarks[click - first] - chain["end"], 0)
-        chain["changed"] |= _is_milestone(chain["length"])
+        chain["changed"] |= _is_milestone(chain["length"], store.clicks[click]["kind"])
         if not chain["touched"]:
             chain["touched"] = True
             step.touched[step.tally[0]["touched"]] = slot
@@ -248,24 +254,14 @@ def enrol_chains(store: Store, count: int) -> None:
         _enrol(store, slot, store.clicks[store.chains[slot]["head"]]["visitor"])
 
 
-@inlined
-def _latest_chain(store: Store, visitor: int) -> int:
-    latest, slot = NONE, store.first_chain[visitor]
-    while slot != NONE:
-        chain = store.chains[slot]
-        if chain["length"] and (latest == NONE or chain["end"] > store.chains[latest]["end"]):
-            latest = slot
-        slot = chain["sibling"]
-    return latest
-
-
 @kernel
-def latest_chains(store: Store, names: Codes, visitor_of_user: Codes) -> Codes:
-    """For each name, the latest open chain of that visitor, or else of that user's visitor."""
-    slots = np.full(len(names), NONE, np.int32)
-    for row, name in enumerate(names):
-        if name > NO_NAME:
-            slots[row] = _latest_chain(store, name)
-            if slots[row] == NONE:
-                slots[row] = _latest_chain(store, visitor_of_user[name])
-    return slots
+def open_chains(store: Store, visitors: Codes) -> Codes:
+    """The slots of all the open chains of these visitors."""
+    slots = [np.int32(slot) for slot in range(0)]
+    for visitor in visitors:
+        slot = store.first_chain[visitor] if visitor > NO_NAME else NONE
+        while slot != NONE:
+            if store.chains[slot]["length"]:
+                slots.append(np.int32(slot))
+            slot = store.chains[slot]["sibling"]
+    return np.array(slots, np.int32)

@@ -115,6 +115,11 @@ class Features:
         return _Rules(*matches, has_outcome, pages.same_view_within)
 
 
+def feature_column(name: str, values: Floats) -> NDArray[Any]:
+    """A feature as it is published. All but the two times are counts."""
+    return values if name in ("duration", "dwell") else values.astype(np.int64)
+
+
 def non_bounces(features: NDArray[Any]) -> Ints:
     """The rows of the sessions that are not bounces, given their `Sessions.features`."""
     return np.flatnonzero(features[:, BOUNCE] == 0)

@@ -21,8 +21,6 @@ from streamclust.sessions.visits import Visits
 from streamclust.settings.sessions import BotSettings, SessionSettings
 from streamclust.state.encoding import State
 
-_NAME_BUCKETS = 1 << 14
-
 
 class OpenSessions:
     """Leaves out erased and repeated clicks on the way in, and on the way out the sessions of bots
@@ -39,7 +37,7 @@ class OpenSessions:
         self.orders = SeenOrders()
         self.discarded: Counter[str] = Counter()  # Clicks that ended up in no session, by reason.
         self.closed: Counter[str] = Counter()  # Sessions, by how they ended.
-        self._closed_when = np.zeros(_NAME_BUCKETS, np.int64)
+        self._vanished: list[Strings] = []
 
     def advance(
         self, clicks: Clicks, watermarks: Ints, now: int, ending: str = "gap", capped: bool = False
@@ -87,13 +85,10 @@ class OpenSessions:
         visits = self.sessionizer.visits(slots)
         return self._features.describe(visits, self.orders.repeats(visits.clicks, remember=False))
 
-    def closed_when(self, names: Strings) -> Ints:
-        """For each visitor or user, how many sessions had closed here by the time their last did.
-
-        A learner that has that many of this shard's sessions has all of theirs. Names share
-        buckets, so the count may be higher than needed.
-        """
-        return self._closed_when[names.hashes() % _NAME_BUCKETS]
+    def take_vanished(self) -> list[Strings]:
+        """The visitors whose open session has turned out to be a bot's since the last call."""
+        vanished, self._vanished = self._vanished, []
+        return vanished
 
     def erase(self, erasures: Iterable[Erasure]) -> None:
         for erasure in erasures:
@@ -129,8 +124,8 @@ class OpenSessions:
             human &= ~is_bot
         endings = np.bincount(sessions.rows["ending"][human]).tolist()
         self.closed.update(dict(zip(ENDINGS, endings, strict=False)))
-        for names in sessions.visitors, sessions.users:
-            self._closed_when[names.hashes() % _NAME_BUCKETS] = self.closed.total()
+        if (is_bot := sessions.rows["is_visit"] & ~human).any():
+            self._vanished.append(sessions.visitors.take(is_bot).compact())
         return sessions if human.all() else sessions.take(human)
 
     def _discard(self, reason: str, clicks: int) -> None:
@@ -163,4 +158,3 @@ class OpenSessions:
         for entry in state["erasures"]:
             self.erasures.add(Erasure(*entry))
         self.discarded, self.closed = Counter(state["discarded"]), Counter(state["closed"])
-        self._closed_when[:] = self.closed.total()

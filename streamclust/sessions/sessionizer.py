@@ -23,7 +23,7 @@ from streamclust.sessions.chains import (
     close_up,
     deadlines_of,
     enrol_chains,
-    latest_chains,
+    open_chains,
 )
 from streamclust.sessions.clicks import CLICK, NO_NAME, Clicks, new_vocabulary, renumber_by_use
 from streamclust.sessions.event_time.watermarks import BEGINNING, END
@@ -145,9 +145,17 @@ class Sessionizer:
         self._deadlines.clear()
         self._file(self.open_slots())
 
-    def latest(self, names: Strings) -> Codes:
-        """The latest open session of each visitor id, or else user id; `NONE` if there is none."""
-        return latest_chains(self._store, self._vocabulary.find(names), self._visitor_of_user)
+    def slots_of(self, visitors: Strings) -> Codes:
+        """All the open sessions of these distinct visitors."""
+        return open_chains(self._store, self._vocabulary.find(visitors))
+
+    def visitors_at(self, slots: Codes) -> Strings:
+        return self._vocabulary.names.take(self._store.chains["visitor"][slots])
+
+    def visitors_of(self, users: Strings) -> Strings:
+        """For each user, the visitor of their last open click, or the empty name."""
+        codes = np.maximum(self._vocabulary.find(users), NO_NAME)
+        return self._vocabulary.names.take(self._visitor_of_user[codes] * (codes != NO_NAME))
 
     def visits(self, slots: Codes) -> Visits:
         """The open sessions at `slots`, as they stand."""

@@ -19,6 +19,7 @@ from streamclust.settings.learner import LearnerSettings
 from streamclust.settings.section import Section
 from streamclust.settings.server import ServerSettings
 from streamclust.settings.sessions import BotSettings, SessionSettings
+from streamclust.settings.visitors import AudienceName, AudienceSettings, VisitorSettings
 
 
 class OutputSettings(Section):
@@ -40,6 +41,10 @@ class Settings(LearnerSettings):
     privacy: PrivacySettings = PrivacySettings()
     sessions: SessionSettings = SessionSettings()
     features: FeatureSettings = FeatureSettings()
+    visitors: VisitorSettings = VisitorSettings()
+    audiences: dict[AudienceName, AudienceSettings] = Field({})
+    """Named rules over a visitor: `{left_cart = {when = "cart > 0", control = 0.1}}`."""
+
     replay: ReplaySettings = ReplaySettings()
     output: OutputSettings = OutputSettings()
     kafka: KafkaSettings = KafkaSettings()

@@ -8,12 +8,13 @@ import pytest
 from click.testing import CliRunner
 
 from streamclust.cli.main import streamclust
+from streamclust.columns.strings import Strings
 from streamclust.engine import answers
 from streamclust.errors import UserError
-from streamclust.output.export import Control, Export
 from streamclust.output.tables import with_text_times
+from streamclust.runner.actions import Actions
 from streamclust.runner.state_folder import StateFolder
-from streamclust.segments.queries import retained_view
+from streamclust.visitors.control import Control
 from tests.daemon.http.daemons import clicks, daemon, new_service, send
 
 
@@ -128,20 +129,17 @@ def test_erased_visitors_are_in_no_export_and_no_stored_file(run, tmp_path):
 
 
 def test_a_control_group_only_grows_with_its_share_and_differs_by_experiment():
-    ids = pl.Series([f"v{number}" for number in range(20_000)])
+    ids = Strings.of(f"v{number}" for number in range(20_000))
     small, large, other = (c.holds(ids) for c in (Control(0.1), Control(0.3), Control(0.1, "b")))
     assert (small <= large).all()
     assert (small & other).mean() == pytest.approx(0.01, abs=0.003)
     # Experiments outlast releases, so the draw can never change.
-    assert small.arg_true()[:4].to_list() == [16, 36, 56, 58]
+    assert small.nonzero()[0][:4].tolist() == [16, 36, 56, 58]
 
 
 @pytest.mark.parametrize("table", ["visitors", "sessions"])
 def test_an_empty_engine_exports_the_columns(table):
-    service = new_service()
-    (frame,) = Export(
-        service.engine, retained_view(service.engine.learner), table, Control(0.5)
-    ).frames()
+    (frame,) = Actions(new_service(), None).export(table, Control(0.5))
     assert frame.is_empty()
     assert {"visitor_id", "segment_name", "control"} <= set(frame.columns)
 

@@ -16,7 +16,7 @@ from streamclust.segments.commands import Pin, ReconcileNow, Rename, Unpin
 from streamclust.segments.learner import Learner
 from streamclust.segments.learner_kinds import DraftingLearner, PacedLearner
 from streamclust.segments.model import Model
-from streamclust.segments.queries import find_visitors, retained_view, stats
+from streamclust.segments.queries import retained_view, stats
 from streamclust.sessions.erasures import Erasure, Erasures
 from streamclust.shop import SETTINGS
 from streamclust.state.encoding import pack, unpack
@@ -110,8 +110,8 @@ def test_an_erased_visitor_is_hidden_at_once_and_then_nowhere_in_the_state(sessi
     assert b"/secret-page" in pack(learner.model.to_state())
 
     learner.erase(erasures_of("secret-visitor"))
-    found = find_visitors(learner, Strings.of(["secret-visitor", "v1"]), learner.model).found
-    assert (found.tolist(), learner.erasures_completed) == ([-1, 0], 0)
+    [shown] = retained_view(learner).batches()
+    assert (len(shown.sessions), learner.erasures_completed) == (588, 0)
     list(settle(learner, learner.adopt(running.run())))
     assert (learner.erasures_completed, stats(learner).retained) == (1, 588)
     assert b"secret" not in pack(learner.to_state())

@@ -13,6 +13,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from streamclust.daemon.http.access import OPEN_PATHS, AccessControl, ResponseCounts
+from streamclust.daemon.http.lookups import ShardedLookups, UnshardedLookups
 from streamclust.daemon.http.metrics import new_registry
 from streamclust.daemon.http.peer_queries import PEER_QUERIES
 from streamclust.daemon.http.peers import NotActive, Peers
@@ -26,6 +27,7 @@ def create_app(service: Service) -> FastAPI:
     settings = service.settings.server
     responses: ResponseCounts = Counter()
     peers = Peers(service)
+    lookups = (UnshardedLookups if service.role == "all" else ShardedLookups)(service, peers)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -40,7 +42,7 @@ def create_app(service: Service) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         routes=[
-            *visitor_routes(service, peers).routes,
+            *visitor_routes(service, peers, lookups).routes,
             *model_routes(service, peers).routes,
             *change_routes(service, peers).routes,
             *_operator_routes(service, peers, responses).routes,

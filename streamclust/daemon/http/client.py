@@ -16,9 +16,10 @@ if TYPE_CHECKING:  # These would load the engine, and a command starts much soon
     from aiohttp import ClientResponse
     from pydantic import SecretStr
 
-    from streamclust.output.export import Control, ExportKind
+    from streamclust.output.export import ExportKind
     from streamclust.runner.actions import ErasureReceipt, ErasureStatus
     from streamclust.segments.commands import Kind
+    from streamclust.visitors.control import Control
 
 _TIMEOUT_SECONDS = 120
 _IDS_PER_REQUEST = 2000

@@ -1,10 +1,12 @@
 """The queries that a Kafka group's instances send each other. Each answers from its own state."""
 
 import io
+import json
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 from fastapi import HTTPException
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from starlette.concurrency import run_in_threadpool
@@ -13,9 +15,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from streamclust.columns.strings import Strings
-from streamclust.engine.answers import Assignment, Visitor, find, find_closed, find_open
+from streamclust.engine.answers import Visitor, find
 from streamclust.engine.roles import Engine, Role
-from streamclust.output.export import open_frame
+from streamclust.output.export import Selection, ShardExport
 from streamclust.runner.actions import Activity, find_activity
 from streamclust.runner.service import Service, View
 from streamclust.segments.model import Model
@@ -53,21 +55,6 @@ class PeerQuery[T]:
         return Route(self.path, reply, methods=["POST"], max_body_size=_MAX_QUERY_BYTES)
 
 
-class OpenAnswer(NamedTuple):
-    """What a shard knows of one name."""
-
-    session: Assignment | None
-    # The learner has all of this name's closed sessions once it has taken this many from the shard.
-    closed_when: int
-
-
-class RetainedAnswer(NamedTuple):
-    """What the learner knows of one name."""
-
-    visitor: Visitor | None
-    taken: dict[int, int]  # How many closed sessions it had taken from each shard when it answered.
-
-
 def require_ready(service: Service) -> None:
     """Raise a 503 unless ready. An empty engine would wrongly answer that an id is unknown."""
     if reason := service.status.not_ready:
@@ -91,23 +78,18 @@ def _visitors(service: Service, names: Strings, view: View) -> list[Visitor | No
     return find(view.engine, view.model, names)
 
 
-def _retained(service: Service, names: Strings, view: View) -> list[RetainedAnswer]:
+def _components(service: Service, names: Strings, view: View) -> list[int]:
+    """`names` has the visitors, and then the id of each one's session."""
     _require_active(service, "learner")
-    counts = view.engine.closed_by_shard
-    found = find_closed(view.engine.learner, view.model, names)
-    return [RetainedAnswer(visitor, counts) for visitor in found]
+    visitors, ids = map(names.take, np.split(np.arange(names.size // 2 * 2), 2))
+    found: list[int] = view.engine.learner.retained.components(visitors, ids).tolist()
+    return found
 
 
-def _opened(engine: Engine, model: Model, names: Strings) -> list[OpenAnswer]:
-    counts = engine.shard.sessions.closed_when(names).tolist()
-    return list(
-        map(OpenAnswer, find_open(engine.shard.sessions, model, names), counts, strict=True)
-    )
-
-
-def _open_table(engine: Engine, model: Model, _: Strings) -> bytes:
+def _table(engine: Engine, model: Model, selection: Strings) -> bytes:
     table = io.BytesIO()
-    open_frame(engine.shard.sessions, model).write_ipc_stream(table, compression="lz4")
+    export = ShardExport(engine.shard, model, Selection(*json.loads(selection.text(0))))
+    export.frame().write_ipc_stream(table, compression="lz4")
     return table.getvalue()
 
 
@@ -123,11 +105,11 @@ def _shard_query[T](
 
 
 VISITORS = PeerQuery("visitors", list[Visitor | None], _visitors)
-RETAINED = PeerQuery("retained", list[RetainedAnswer], _retained)
-OPENED = _shard_query("opened", list[OpenAnswer], _opened)
-OPEN_TABLE = _shard_query("open-table", bytes, _open_table)
+COMPONENTS = PeerQuery("components", list[int], _components)
+SHARD_VISITORS = _shard_query("shard-visitors", list[Visitor | None], find)
+TABLE = _shard_query("table", bytes, _table)
 ACTIVITY = _shard_query("traces", Activity, lambda engine, _, names: find_activity(engine, names))
 CLOSED = _shard_query("closed", int, lambda engine, *_: engine.shard.sessions.closed.total())
 ERASURES = _shard_query("erasures", int, lambda engine, *_: len(engine.erasures))
 
-PEER_QUERIES = (VISITORS, RETAINED, OPENED, OPEN_TABLE, ACTIVITY, CLOSED, ERASURES)
+PEER_QUERIES = (VISITORS, COMPONENTS, SHARD_VISITORS, TABLE, ACTIVITY, CLOSED, ERASURES)

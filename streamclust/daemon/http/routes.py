@@ -20,17 +20,18 @@ from pydantic_core import to_json
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from streamclust.daemon.http.batcher import Batcher
-from streamclust.daemon.http.lookups import ShardedLookups, UnshardedLookups
-from streamclust.daemon.http.peer_queries import ACTIVITY, OPEN_TABLE, require_ready
+from streamclust.daemon.http.lookups import Lookups
+from streamclust.daemon.http.peer_queries import ACTIVITY, TABLE, require_ready
 from streamclust.daemon.http.peers import Peers
 from streamclust.engine import answers
-from streamclust.engine.inputs import Erase
+from streamclust.engine.inputs import Change
 from streamclust.formats.values import ValueDecoder
-from streamclust.output.export import Control, ExportKind
+from streamclust.output.export import ExportKind, Selection
 from streamclust.runner.actions import Actions, ErasureReceipt, ErasureStatus
 from streamclust.runner.service import ChangeRequest, Service
-from streamclust.segments.commands import Command, Kind
+from streamclust.segments.commands import Kind
 from streamclust.segments.queries import find_component
+from streamclust.visitors.control import Control
 
 CHANGE_TIMEOUT_SECONDS = 30
 ARROW_STREAM = "application/vnd.apache.arrow.stream"
@@ -72,9 +73,8 @@ def _router(tag: str, *checks: Callable[[], Awaitable[None]]) -> APIRouter:
     )
 
 
-def visitor_routes(service: Service, peers: Peers) -> APIRouter:
+def visitor_routes(service: Service, peers: Peers, lookups: Lookups) -> APIRouter:
     router = _router("visitors")
-    lookups = (UnshardedLookups if service.role == "all" else ShardedLookups)(service, peers)
     max_events = service.settings.server.max_body_bytes // _MIN_EVENT_BYTES
     assigning = asyncio.Semaphore(_ASSIGNS_AT_ONCE)
 
@@ -87,7 +87,7 @@ def visitor_routes(service: Service, peers: Peers) -> APIRouter:
         """The labels of a visitor or user id, which is percent-encoded. 404 if it is unknown."""
         visitor = await lookups.find(id)
         if visitor is None:
-            raise HTTPException(404, "no open or retained session has this visitor or user id")
+            raise HTTPException(404, "no visitor or user has this id")
         return Response(to_json(visitor), media_type="application/json")
 
     @router.post("/assign", dependencies=[Depends(require_model)])
@@ -143,9 +143,10 @@ def model_routes(service: Service, peers: Peers) -> APIRouter:
         """An Arrow stream of the table. `control` is the share of visitors in a control group."""
         require_ready(service)
         group = None if control is None else Control(control, experiment)
-        tables = await peers.survey(OPEN_TABLE, []) if table == "visitors" else []
+        selection = Selection()
+        tables = await peers.survey(TABLE, [json.dumps(selection)]) if table == "visitors" else []
         elsewhere = map(pl.read_ipc_stream, tables)
-        frames = await run_in_threadpool(actions.export, table, group, elsewhere)
+        frames = await run_in_threadpool(actions.export, table, group, selection, elsewhere)
         return StreamingResponse(_arrow_stream(frames), media_type=ARROW_STREAM)
 
     return router
@@ -222,7 +223,7 @@ async def _erase(
     return receipts
 
 
-def _submit(service: Service, change: Command | Erase) -> None:
+def _submit(service: Service, change: Change) -> None:
     """Hand a change to the loop, and wait until it is durable."""
     require_ready(service)
     request = ChangeRequest(change, Future())

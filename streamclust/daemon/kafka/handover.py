@@ -6,6 +6,7 @@ One transaction moves every open session, so none is ever in both the learner an
 import logging
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
+from functools import partial
 
 from consumers.kafka.client import Batch
 from streamclust.daemon.kafka.durable.commit import Committer, TaskCommit
@@ -66,11 +67,14 @@ def gather_in(context: Context, member: GroupMember, committer: Committer, learn
         log.info("gathering the open sessions of %d shards", context.shared.shards)
         shard_committer, tasks = take_shards(context, clients, workers, workers.partitions)
         shards = list(tasks.values())
-        with closing(ShardStream(context, workers, shard_committer, shards)) as stream:
-            stream.drain()
+        stream = partial(ShardStream, context, workers, shard_committer, shards)
+        with closing(stream()) as closing_sessions:
+            closing_sessions.drain()
         with closing(LearnerStream(context, member, committer, learner)) as learning:
             learning.drain()
             learning.settle()
+        with closing(stream()) as correcting_records:
+            correcting_records.drain()
         learner.engine = as_whole(learner.engine, [task.engine for task in shards])
         offsets = {n: at for task in shards for n, at in task.position.offsets.items()}
         learner.position = learner.position._replace(offsets=dict(sorted(offsets.items())), inbox=0)

@@ -13,9 +13,8 @@ from streamclust.cluster.projected import ProjectedFit
 from streamclust.columns.arrays import Floats, Ints, Records
 from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.labelling.traits import Traits
-from streamclust.sessions.batch import Sessions
 from streamclust.sessions.features import non_bounces
-from streamclust.sessions.recount import Recount
+from streamclust.sessions.recount import Measured, Recount
 from streamclust.state.encoding import State
 
 CLIP = 3.0  # Standard deviations.
@@ -97,7 +96,7 @@ class Behaviour:
         within = np.einsum("pa,pa->p", gaps, gaps) <= reach**2
         return np.where(within, self.leaf_clusters[leaves], UNASSIGNED)
 
-    def session_clusters(self, sessions: Sessions) -> Ints:
+    def session_clusters(self, sessions: Measured) -> Ints:
         rows, features = sessions.rows, self.space.traits.features_of(sessions)
         clusters, chosen = np.full(len(rows), self.bounce), non_bounces(features)
         clusters[chosen] = self.clusters(self.space.points(rows, features, chosen))

@@ -79,7 +79,7 @@ class Forecast:
         """The likeliest cluster of each open session, and its chance."""
         stages = np.searchsorted(STAGES, sessions.rows["events"], side="right") - 1
         features = behaviour.space.traits.features_of(sessions)
-        placed, points = _points(behaviour, sessions.rows.copy(), features, stages)
+        placed, points = _points(behaviour, sessions.rows, features, stages)
         cells = _cells(behaviour, self._nearest, stages, placed, points)
         places = np.searchsorted(self.cells[:-1], cells)
         seen = self.cells[places] == cells
@@ -107,12 +107,7 @@ class Forecast:
 def _points(
     behaviour: Behaviour, rows: Records, features: NDArray[Any], stages: Ints
 ) -> tuple[Ints, Floats]:
-    """Which sessions are past the first stage and no bounces so far, and their points.
-
-    It clears the visitor's history in `rows`. Only the learner knows that history, and a forecast
-    must come out the same in a worker.
-    """
-    rows["visits_before"] = rows["value_before"] = 0
+    """Which sessions are past the first stage and no bounces so far, and their points."""
     placed = non_bounces(features)
     placed = placed[stages[placed] > 0]
     return placed, behaviour.space.points(rows, features, placed)

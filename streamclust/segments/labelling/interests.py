@@ -82,16 +82,18 @@ class Interests:
     def _ids_or_none(self) -> Ints:
         return np.append(self.ids, UNASSIGNED)
 
-    def session_clusters(self, sessions: Measured) -> tuple[Ints, Floats]:
-        """Each session's cluster, or -1, and its probability."""
-        found, probabilities = self.clusters.assign(sessions)
-        is_sure = (probabilities >= MIN_PROBABILITY) & (self._ids_or_none[found] != UNASSIGNED)
-        return np.where(is_sure, found, np.int64(UNASSIGNED)), probabilities * is_sure
+    def clusters_with(self, ids: Ints) -> Ints:
+        """The cluster that has each of these ids, or -1 for `UNASSIGNED`."""
+        by_id = np.empty(self.ids.max(initial=0) + 2, np.int64)
+        by_id[self.ids] = np.arange(len(self.ids))
+        by_id[UNASSIGNED] = -1
+        return by_id[ids]
 
     def assign(self, sessions: Measured) -> tuple[Ints, Floats]:
         """Each session's interest and its probability."""
-        found, probabilities = self.session_clusters(sessions)
-        return self._ids_or_none[found], probabilities
+        found, probabilities = self.clusters.assign(sessions)
+        is_sure = (probabilities >= MIN_PROBABILITY) & (self._ids_or_none[found] != UNASSIGNED)
+        return np.where(is_sure, self._ids_or_none[found], UNASSIGNED), probabilities * is_sure
 
     def online(self, pages: Vocabulary) -> Mixture | None:
         """The mixture to go on learning from, if any. Sections place a new page by its folder."""

@@ -5,20 +5,17 @@ look-ups, the OpenAPI document, the topics, the files and the exports are all ma
 """
 
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple, TypedDict
+from typing import Annotated, NamedTuple, TypedDict
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamclust.columns.arrays import Ints, Records
+from streamclust.columns.arrays import Codes, Ints, Records
+from streamclust.columns.arrow import Column
 from streamclust.columns.strings import Strings
 from streamclust.sessions.batch import Sessions
 
 UNASSIGNED = -1
 REASONS = ("no_model", "bounce", "nearest_leaf", "fits_nothing", "forecast")
-
-# The values of one published field. Empty text, `UNASSIGNED` and NaN are published as null.
-type Column = NDArray[Any] | Strings
 
 
 class Label(NamedTuple):
@@ -43,6 +40,8 @@ class Labels(TypedDict):
     interest: Annotated[int | None, Label(np.int32)]
     interest_name: str | None
     interest_probability: Annotated[float, Label(np.float32, in_sessions=False)]
+    # The chance that an open session ends with the outcome.
+    conversion_chance: Annotated[float | None, Label(np.float32, in_sessions=False)]
     component: Annotated[int | None, Label(np.int64)]
     model_version: Annotated[int, Label(np.int64)]
 
@@ -69,6 +68,8 @@ class Labelled(NamedTuple):
 
     @staticmethod
     def concat(batches: Sequence[Labelled]) -> Labelled:
+        if len(batches) == 1:
+            return batches[0]
         sessions, *arrays = zip(*batches, strict=True)
         return Labelled(Sessions.concat(sessions), *map(np.concatenate, arrays))
 
@@ -77,7 +78,38 @@ class Labelled(NamedTuple):
 
     def column(self, name: str) -> Column:
         """The published values of one of `LABELS`."""
-        values = self.components if name == "component" else self.labels[name]
-        if words := LABELS[name].words:
-            return words.take(values)
-        return values.astype(np.float64).round(3) if values.dtype.kind == "f" else values
+        return self.components if name == "component" else label_column(self.labels, name)
+
+
+class Relabelled(NamedTuple):
+    """New labels for closed sessions, to be noted in their visitors' records."""
+
+    visitors: Strings
+    starts: Ints
+    before: Codes  # As from `lasting_ids`.
+    labels: Records  # Of `LABEL`.
+
+    @staticmethod
+    def first(sessions: Sessions, labels: Records) -> Relabelled:
+        """For sessions that had none."""
+        starts, none = (
+            sessions.rows["start"].copy(),
+            np.full((len(labels), 2), UNASSIGNED, np.int32),
+        )
+        return Relabelled(sessions.visitors, starts, none, labels)
+
+    def take(self, rows: Ints) -> Relabelled:
+        visitors, starts, before, labels = self
+        return Relabelled(visitors.take(rows), starts[rows], before[rows], labels.take(rows))
+
+
+def lasting_ids(labels: Records) -> Codes:
+    """A row for each of `labels`, with its segment and its interest."""
+    return np.column_stack([labels["segment"], labels["interest"]])
+
+
+def label_column(labels: Records, name: str) -> Column:
+    values = labels[name]
+    if words := LABELS[name].words:
+        return words.take(values)
+    return values.astype(np.float64).round(3) if values.dtype.kind == "f" else values

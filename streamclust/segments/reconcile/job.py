@@ -9,7 +9,7 @@ import numpy as np
 
 from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.graph.jaccard import JaccardGraph, Nodes
-from streamclust.columns.arrays import Ints
+from streamclust.columns.arrays import Ints, Records
 from streamclust.columns.threads import on_a_thread
 from streamclust.columns.vocabulary import Vocabulary
 from streamclust.segments.bursts import in_bursts, noted
@@ -55,6 +55,7 @@ class Reconciliation:
     fitted: Fitted
     retained: Retained | None  # `None` if the learner can keep the one that it has.
     tree: CFTree | None  # `None` if there is no Model yet, or the fit failed.
+    labels: Records | None = None  # Of the sessions that stay, by the Model, unless it is a draft.
 
     @property
     def fit(self) -> State:
@@ -102,11 +103,15 @@ class ReconcileJob:
                 population = self._population(table, behaviour.space.traits)
                 tree = population.tree(behaviour.space, self.rules.settings.segments.max_leaves)
         retained = rebuilt() if is_stale else None
-        if fit is None and tree is not None and table.size and not self.is_draft:
+        model = fitted.model
+        if not (model.behaviour and table.size) or self.is_draft:
+            return Reconciliation(fitted, retained, tree)
+        clusters = population.session_clusters(model.behaviour)
+        labels = model.label(table, clusters)
+        if fit is None:
             nodes = nodes if retained is None else retained.graph.nodes
-            model = self._profiled(fitted.model, population, nodes, now)
-            fitted = fitted._replace(model=model)
-        return Reconciliation(fitted, retained, tree)
+            model = self._profiled(model, population, nodes, now, clusters, labels["interest"])
+        return Reconciliation(fitted._replace(model=model), retained, tree, labels)
 
     def only_expire(self) -> Reconciliation:
         """Remove expired and erased sessions without fitting, for when `run` has failed.
@@ -220,15 +225,24 @@ class ReconcileJob:
             events = events + matching.events
         return Fitted(model, events, found.proposed), found.tree
 
-    def _profiled(self, model: Model, population: Population, nodes: Nodes, now: int) -> Model:
+    def _profiled(
+        self,
+        model: Model,
+        population: Population,
+        nodes: Nodes,
+        now: int,
+        clusters: Ints,
+        interests: Ints,
+    ) -> Model:
+        """`clusters` and `interests` are each session's segment by number, and interest by id."""
         assert model.behaviour is not None
         assert model.interests is not None
         table, meanings = population.table, updated_meanings(population, model)
         census = profiles.Census(
             table=table,
             nodes=nodes,
-            segments=population.session_clusters(model.behaviour),
-            interests=model.interests.session_clusters(table)[0],
+            segments=clusters,
+            interests=model.interests.clusters_with(interests),
             interest_ids=model.interests.ids,
             interest_titles=model.interests.titles,
             earlier_interests=model.profile["interests"],

@@ -27,7 +27,8 @@ _SESSION = np.dtype(
     [
         *[("start", "i8"), ("end", "i8"), ("value", "f8"), ("dwell", "f8"), ("events", "i4")],
         *[("device", "i1"), ("channel", "i1"), ("ending", "i1"), ("converted", "?")],
-        *[("is_visit", "?"), ("visits_before", "i4"), ("days_away", "f4"), ("value_before", "f4")],
+        *[("is_visit", "?"), ("visits_before", "i4"), ("conversions_before", "i4")],
+        *[("days_away", "f4"), ("value_before", "f4")],
     ]
 )
 _LINK = np.dtype(
@@ -50,6 +51,7 @@ def migrate(stored: Stored) -> None:
         _mend_limits(engine["settings"]["sessions"])
         _add_late_clicks(engine)
         _add_decider(engine)
+        _add_visitors(engine)
         senders = engine["sender_erasures"] = engine.pop("heeded")
         senders["known_to_all"] = senders.pop("by_all")
         _hide_private_pages(engine["learner"])
@@ -60,7 +62,7 @@ def migrate(stored: Stored) -> None:
     if block := stored.get("block"):
         block["links"], block["announced"] = _no_clicks(), np.empty(0, np.int64)
     if stored.keys() in ({"model"}, {"sessions", "reports"}):  # A message in an inbox.
-        stored["features"] = None
+        stored |= {"features": None, "audiences": {}, "recorded": None}
     for append in stored.get("appends", []):
         append["columns"] = []
     if stored.get("known"):
@@ -164,6 +166,13 @@ def _add_decider(engine: Stored) -> None:
         "decided_before": _BEGINNING,
     }
     engine["holds"] = {"by_decider": []}
+
+
+def _add_visitors(engine: Stored) -> None:
+    """Format 1 kept no records of visitors, so the engine makes them from its retained sessions."""
+    retained = engine["learner"]["retained"]
+    retained["labels"] = np.full((len(retained["table"]["rows"]), 2), -1, np.int32)
+    engine["visitors"], engine["owes_records"] = None, True
 
 
 def _no_clicks() -> list[Any]:

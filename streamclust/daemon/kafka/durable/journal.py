@@ -9,13 +9,24 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from streamclust.daemon.kafka.wire.chunks import reassemble
-from streamclust.engine.inputs import CaughtUp, EndOfInput, Erase, Input, Outputs, Reconciled, Tick
-from streamclust.segments.commands import Command, command_from_json, command_to_json
+from streamclust.engine.inputs import (
+    CaughtUp,
+    Change,
+    Define,
+    EndOfInput,
+    Erase,
+    Input,
+    Outputs,
+    Reconciled,
+    Tick,
+)
+from streamclust.segments.commands import command_from_json, command_to_json
 from streamclust.segments.reconcile.job import ReconcileJob
 from streamclust.sessions.erasures import Erasure
 from streamclust.state.encoding import DamagedStateError, State, decode
+from streamclust.visitors.audiences import Definition
 
-type StoredInput = CaughtUp | Tick | Reconciled | Erase | EndOfInput | Command
+type StoredInput = CaughtUp | Tick | Reconciled | EndOfInput | Change
 
 
 class SnapshotLocation(NamedTuple):
@@ -69,6 +80,8 @@ def input_to_state(given: StoredInput) -> State:
             return {"fit": result and result.fit}
         case Erase(erasures):
             return {"erasures": erasures}
+        case Define(audiences):
+            return {"audiences": dict(audiences)}
         case EndOfInput(close_sessions):
             return {"close_sessions": close_sessions}
         case _:
@@ -86,6 +99,8 @@ def input_from_state(stored: State, job: ReconcileJob | None) -> Input | None:
             return Reconciled(fit and job.run(fit)) if job else None
         case {"erasures": erasures}:
             return Erase(tuple(Erasure(*erasure) for erasure in erasures))
+        case {"audiences": audiences}:
+            return Define({name: it and Definition(*it) for name, it in audiences.items()})
         case {"close_sessions": close_sessions}:
             return EndOfInput(close_sessions)
         case _:

@@ -125,7 +125,9 @@ def load_snapshot(
 
 def settings_of_steps(settings: Settings) -> State:
     """The settings that a step's result depends on, by dotted key. Secrets come out masked."""
-    tables = settings.model_dump(mode="json", exclude={"kafka", "output", "replay", "server"})
+    # The audiences of the settings come into effect through a step of their own.
+    others = {"audiences", "kafka", "output", "replay", "server"}
+    tables = settings.model_dump(mode="json", exclude=others)
     del tables["input"]["schema_registry"]  # An address, which may hold a password.
     del tables["sessions"]["idle_after"]  # Its effect is in the journal's ticks.
     return {

@@ -1,12 +1,12 @@
 """The streams of the one instance that learns: in the role "all", and in the role "learner"."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 
 import numpy as np
 
-from consumers.kafka.client import Topic
+from consumers.kafka.client import Batch, Topic
 from streamclust.columns.arrays import Bools
 from streamclust.columns.durations import SECOND
 from streamclust.daemon.idleness import Idleness
@@ -17,12 +17,20 @@ from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.streams.source import InputTopic
 from streamclust.daemon.kafka.streams.stream import Stream
 from streamclust.daemon.kafka.wire.inbox import LEARNER, Message, message_batches
-from streamclust.engine.inputs import CaughtUp, EndOfInput, Erase, Published, Reconciled
+from streamclust.engine.inputs import (
+    CaughtUp,
+    Change,
+    Define,
+    EndOfInput,
+    Erase,
+    Published,
+    Reconciled,
+)
 from streamclust.engine.roles import LearnerEngine
 from streamclust.errors import UserError
 from streamclust.runner.rejections import Rejections
-from streamclust.segments.commands import Command
 from streamclust.segments.model import Model
+from streamclust.sessions.blocks import rows_of_each, shard_of
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +50,14 @@ class _Learning(Stream):
         self._requests: list[Future[None]] = []
         self._reconcile: Future[Reconciled] | None = None
         self._reconcile_begun_at = 0
+
+    def begin(self, first: Iterable[Batch] = ()) -> bool:
+        if not super().begin(first):
+            return False
+        if define := self._engine.configured_audiences():
+            self._carry_out(define)
+            self._commit()
+        return True
 
     def close(self) -> None:
         for done in self._requests:
@@ -71,7 +87,7 @@ class _Learning(Stream):
     def _take_requests(self) -> None:
         self._requests += (done for done, _ in self._service.carry_out_requests(self._carry_out))
 
-    def _carry_out(self, change: Command | Erase) -> None:
+    def _carry_out(self, change: Change) -> None:
         self._outputs += self._task.step(change)
 
     def _commit(self, *, whole: bool = False) -> None:
@@ -195,11 +211,24 @@ class LearnerStream(_Learning):
             self._outputs += self._task.step_records(batch.inputs(), {"records": batch.records})
         self._take_requests()
         self._tend_reconcile()
-        model = self._engine.learner.model
-        if model is not self._sent and self._read_at - self._sent_at >= MODEL_INTERVAL:
-            self._sent, self._sent_at = model, self._read_at
-            self._tell_shards(Published(model, self._engine.settings.features))
+        is_new = self._engine.learner.model is not self._sent
+        if is_new and self._read_at - self._sent_at >= MODEL_INTERVAL:
+            self._publish()
         self._remind_shards()
+
+    def _publish(self) -> None:
+        engine = self._engine
+        self._sent, self._sent_at = engine.learner.model, self._read_at
+        audiences = engine.shard.roster.definitions
+        self._tell_shards(Published(self._sent, engine.settings.features, audiences))
+
+    def _commit(self, *, whole: bool = False) -> None:
+        count = self._context.shared.shards
+        for correction in (each for outputs in self._outputs for each in outputs.corrections):
+            for shard, rows in enumerate(rows_of_each(shard_of(correction.visitors, count), count)):
+                if len(rows):
+                    self._tell_shards(correction.take(rows), [shard])
+        super()._commit(whole=whole)
 
     def _remind_shards(self) -> None:
         """Send the erasures again to any shard that lacks some, as after a loss of its state."""
@@ -212,11 +241,13 @@ class LearnerStream(_Learning):
                 self._reminded[shard] = report.erasures
                 self._tell_shards(Erase(tuple(erasures)), [shard])
 
-    def _carry_out(self, change: Command | Erase) -> None:
+    def _carry_out(self, change: Change) -> None:
         super()._carry_out(change)
         if isinstance(change, Erase):
             self._erased_at = self._read_at
             self._tell_shards(change)
+        elif isinstance(change, Define):
+            self._publish()
 
     def _tell_shards(self, message: Message, shards: Sequence[int] = ()) -> None:
         """Send a message to `shards`, or by default to every shard."""

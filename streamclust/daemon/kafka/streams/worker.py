@@ -20,7 +20,7 @@ from streamclust.daemon.kafka.wire.inbox import BlockMessage, InboxBatch, messag
 from streamclust.engine.inputs import Closed, Outputs, Routed, ShardReport
 from streamclust.engine.roles import WorkerEngine
 from streamclust.engine.shard import WorkerShard
-from streamclust.sessions.batch import Sessions
+from streamclust.segments.labelling.labels import Labelled, lasting_ids
 from streamclust.sessions.blocks import Admitted, by_shard, deal
 from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.event_time.clocks import Clocks
@@ -60,7 +60,7 @@ class ShardStream(Stream):
             if batch := delivered.get(task.storage.partition):
                 tick = idleness.tick(batch.blocks)
                 outputs = (task.step(tick) if tick else []) + self._deliver(task, batch)
-                closed += [b.sessions for each in outputs for b in each.closed if len(b.sessions)]
+                closed += [b for each in outputs for b in each.closed if len(b.sessions)]
                 forwarded += (clicks for each in outputs for clicks in each.forwarded)
                 # Only blocks take a decider further, so a report never prompts another.
                 is_awaited |= bool(batch.blocks and _shard(task).holds)
@@ -89,16 +89,16 @@ class ShardStream(Stream):
                 self._reject(each.rejected, partitions, offsets)
         return outputs
 
-    def _tell_learner(self, closed: Sequence[Sessions]) -> None:
+    def _tell_learner(self, closed: Sequence[Labelled]) -> None:
         now = self._runtime.monotonic()
         if not closed and now - self._reported_at < CHECK_INTERVAL:
             return
         reports, self._reported_at = list(map(_report, self._tasks)), now
         if closed or reports != self._reports:
             shard = self._tasks[0].engine.shard
-            sessions = Sessions.concat(closed) if closed else shard.no_sessions().sessions
+            sessions, labels, _ = Labelled.concat(closed or [shard.no_sessions()])
             topic, self._reports = self._context.shared.closed, reports
-            message = Closed(sessions, reports, shard.settings.features)
+            message = Closed(sessions, reports, shard.settings.features, lasting_ids(labels))
             self._batches.append(message_batches(message, self._sender, topic, 0))
 
 

@@ -1,8 +1,8 @@
 """The messages that workers and the learner send each other.
 
 Each shard and the learner has an inbox, which is one partition of an internal topic. Shards get
-blocks of clicks and forwarded clicks from workers, and Models and erasures from the learner. The
-learner gets closed sessions.
+blocks of clicks and forwarded clicks from workers, and from the learner Models, erasures and
+corrections of their records. The learner gets closed sessions.
 """
 
 import hashlib
@@ -17,7 +17,17 @@ from consumers.kafka.client import Batch, Fetched, Topic
 from consumers.kafka.cursor import Cursor
 from streamclust.columns.arrays import Bools
 from streamclust.daemon.kafka.wire.chunks import count_whole, reassemble, to_chunks
-from streamclust.engine.inputs import Closed, Erase, Input, Published, Routed, ShardReport
+from streamclust.engine.inputs import (
+    Closed,
+    Correction,
+    Erase,
+    Input,
+    Published,
+    Routed,
+    ShardReport,
+    Unrecorded,
+)
+from streamclust.segments.labelling.labels import Relabelled
 from streamclust.segments.model import Model
 from streamclust.sessions.batch import Sessions
 from streamclust.sessions.blocks import Block
@@ -26,6 +36,7 @@ from streamclust.sessions.erasures import Erasure
 from streamclust.sessions.forwarding import DeciderReport, Forwarded
 from streamclust.settings.features import FeatureSettings
 from streamclust.state.encoding import State, decode
+from streamclust.visitors.audiences import Definition
 
 LEARNER = 0xFFFF  # The learner's sender id. A worker uses the number of one of its shards.
 MAX_STEP_BYTES = 32 << 20
@@ -45,7 +56,7 @@ class BlockMessage(NamedTuple):
     checked_at: int  # When the sender last checked their ends, by its wall clock.
 
 
-type Message = BlockMessage | Forwarded | Closed | Published | Erase
+type Message = BlockMessage | Forwarded | Closed | Published | Erase | Correction
 
 
 def message_batches(
@@ -79,7 +90,7 @@ class InboxBatch(NamedTuple):
                 for _, alike in groupby(cast("Iterator[Closed]", run), _columns_of):
                     yield _joined(list(alike))
             else:
-                yield from cast("Iterator[Forwarded | Published | Erase]", run)
+                yield from cast("Iterator[Forwarded | Published | Erase | Correction]", run)
 
 
 def collect(cursor: Cursor, seconds: float) -> Mapping[int, InboxBatch]:
@@ -95,15 +106,18 @@ def collect(cursor: Cursor, seconds: float) -> Mapping[int, InboxBatch]:
 def _columns_of(closed: Closed) -> object:
     """Workers may differ in their counters, or only in the order of those."""
     features = closed.features
-    return closed.sessions.features.shape[1], features, features and list(features.counters)
+    width, is_recorded = closed.sessions.features.shape[1], closed.recorded is not None
+    return width, is_recorded, features, features and list(features.counters)
 
 
 def _joined(run: Sequence[Closed]) -> Closed:
     """The learner expects sessions in about the order of their ends."""
     sessions = Sessions.concat([closed.sessions for closed in run])
-    in_order = sessions.take(np.argsort(sessions.rows["end"], kind="stable"))
+    order = np.argsort(sessions.rows["end"], kind="stable")
+    labels = [closed.recorded for closed in run if closed.recorded is not None]
     reports = [report for closed in run for report in closed.reports]
-    return Closed(in_order, reports, run[0].features)
+    recorded = np.concatenate(labels)[order] if labels else None
+    return Closed(sessions.take(order), reports, run[0].features, recorded)
 
 
 def _to_state(message: Message) -> State:
@@ -112,12 +126,18 @@ def _to_state(message: Message) -> State:
             return {"block": message.block.to_state(), "rest": message[1:]}
         case Forwarded(clicks, reports):
             return {"forwarded": (clicks.rows, clicks.names), "reports": reports}
-        case Closed(sessions, reports):
-            return {"sessions": sessions.to_state(), "reports": reports} | _features_of(message)
+        case Closed(sessions, reports, _, recorded):
+            state = {"sessions": sessions.to_state(), "reports": reports, "recorded": recorded}
+            return state | _features_of(message)
+        case Relabelled():
+            return {"relabelled": message}
+        case Unrecorded(sessions):
+            return {"unrecorded": sessions.to_state()}
         case Erase(erasures):
             return {"erasures": erasures}
         case _:
-            return {"model": message.model.to_state()} | _features_of(message)
+            state = {"model": message.model.to_state(), "audiences": dict(message.audiences)}
+            return state | _features_of(message)
 
 
 def _features_of(message: Closed | Published) -> State:
@@ -130,13 +150,19 @@ def _decode(pieces: Sequence[memoryview]) -> Message:
             return BlockMessage(Block.from_state(block), *rest)
         case {"forwarded": clicks, "reports": reports}:
             return Forwarded(Clicks(*clicks), [DeciderReport(*report) for report in reports])
-        case {"sessions": sessions, "reports": reports, "features": features}:
+        case {"sessions": sessions, "reports": reports, "features": features, "recorded": labels}:
             reports = [ShardReport(*report) for report in reports]
             features = features and FeatureSettings(**features)
-            return Closed(Sessions.from_state(sessions), reports, features)
+            return Closed(Sessions.from_state(sessions), reports, features, labels)
+        case {"relabelled": columns}:
+            return Relabelled(*columns)
+        case {"unrecorded": sessions}:
+            return Unrecorded(Sessions.from_state(sessions))
         case {"erasures": erasures}:
             return Erase(tuple(Erasure(*erasure) for erasure in erasures))
         case state:
             key = hashlib.sha256(b"".join(pieces)).digest()
             model = _models.get(key) or _models.setdefault(key, Model.from_state(state["model"]))
-            return Published(model, state["features"] and FeatureSettings(**state["features"]))
+            features = state["features"] and FeatureSettings(**state["features"])
+            audiences = {name: Definition(*it) for name, it in state["audiences"].items()}
+            return Published(model, features, audiences)
