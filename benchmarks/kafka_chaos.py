@@ -23,6 +23,7 @@ SETTINGS = (
     "kafka.max_redo=300ms",  # So that many kills strike during a snapshot,
     "retention.sessions=8000",  # and during a reconcile.
     "sessions.idle_after=1h",  # The traffic is sped up, so a pause in it is no real silence.
+    *(f"{key}={value}" for key, value in checks.AUDIENCES.items()),
 )
 
 
@@ -92,11 +93,14 @@ def main(client, kills, seed):
                 daemon.__exit__()
         site.run_to_end(*SETTINGS)
         sessions, models = site.read("sessions"), site.read("models")
+        moves = site.read("audiences")
 
     assert checks.essentials(sessions) == checks.essentials(checks.replayed(log))
     checks.assert_ids_keep_their_meaning(models, sessions)
+    checks.assert_audiences_follow(moves, sessions)
     print(f"After {dict(Counter(blow.__name__ for blow in blows))}:")
     print(f"{len(sessions):,} sessions, each once and equal to replay's; {len(models)} Models.")
+    print(f"{len(moves):,} entries and exits, in turn for each visitor and right in the end.")
 
 
 if __name__ == "__main__":

@@ -128,11 +128,13 @@ def main(client):
                 site.send([], partitions=PARTITIONS)
                 in_roles = survive(site, lines, keys)
                 sessions, models = site.read("sessions"), site.read("models")
+                moves = site.read("audiences")
             assert checks.essentials(sessions) == expected
             checks.assert_ids_keep_their_meaning(models, sessions)
+            checks.assert_audiences_follow(moves, sessions)
             print(
                 f"{name}: {len(sessions):,} sessions ({in_roles:,} closed in roles), each once and "
-                f"equal to replay's; {len(models)} Models."
+                f"equal to replay's; {len(models)} Models; {len(moves):,} entries and exits, in turn."
             )
 
 

@@ -118,12 +118,13 @@ def find(engine: Engine, model: Model, names: Strings) -> list[Visitor | None]:
     candidates = [ids.add(each).tolist() for each in (names, *of_users)]
     profiles = shard.profiles(ids, model)
     visitors = _visitors(engine, profiles)
-    # A name is a visitor's, or else a user's: then it stands for the visitor who was seen last.
-    ends = np.where(profiles.is_known, profiles.rows["end"], BEGINNING).tolist()
-    return [
-        visitors[own] or visitors[max(others, key=ends.__getitem__)]
-        for own, *others in zip(*candidates, strict=True)
-    ]
+    ends, answers = profiles.rows["end"].tolist(), []
+    for name, own, *others in zip(_to_list(names), *candidates, strict=True):
+        # A user id stands for the visitor last seen who has not since logged in as someone else.
+        logged_in = [n for n in others if (it := visitors[n]) and it["user_id"] == (name or "")]
+        chosen = own if visitors[own] else max(logged_in, key=ends.__getitem__, default=own)
+        answers.append(visitors[chosen])
+    return answers
 
 
 def _visitors(engine: Engine, profiles: Profiles) -> list[Visitor | None]:

@@ -104,7 +104,7 @@ class Profiles:
 
     def frame(self, names: Collection[str]) -> pl.DataFrame:
         columns = [pl.Series(name, to_arrow(self.column(name))) for name in names]
-        return pl.DataFrame(columns, height=len(self))
+        return pl.DataFrame(columns) if columns else pl.DataFrame(height=len(self))
 
     def meet(self, rules: Mapping[str, Rule]) -> dict[str, Bools]:
         """For each rule, which of the visitors meet it. Its windows must have been added."""

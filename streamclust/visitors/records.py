@@ -88,6 +88,12 @@ class VisitorRecords:
         counters = sessions.features[:, len(BUILT_IN) :]
         self.daily.add_sessions(codes, sessions.rows["end"] // DAY, counters)
 
+    def log_in(self, codes: Codes, users: Strings) -> None:
+        """Note the users that these visitors' open sessions have logged in as."""
+        if len(codes):
+            self.rows["user"][codes] = self.users.add(users)
+            self._note_logins(codes)
+
     def write_history(self, sessions: Sessions) -> None:
         """Write into each open session's row the history that it began with."""
         _write_histories(self.rows, self.find(sessions.visitors), sessions.rows)

@@ -146,6 +146,9 @@ class Roster:
         for name in ("first_seen", "end"):
             self.records.rows[name][codes[new]] = profiles.rows[name][new]
         moves, users = [], profiles.users
+        # An exit names the user, and a user's erasure must find the visitor, before they leave too.
+        logins = np.flatnonzero((profiles.rows["user"] < 0) & (codes != NOBODY))
+        self.records.log_in(codes[logins], users.take(logins))
         for name, is_met in meets.items():
             rows, entered = self.audiences[name].judge(profiles, codes, is_met, self.records.size)
             if len(rows):
@@ -167,7 +170,7 @@ class Roster:
         elif records.size - 1 <= cap + self._spared:
             return []
         seen = np.ascontiguousarray(records.rows["end"][: records.size])
-        is_kept, is_spared = seen >= now - age, is_open(records.visitors.names)
+        is_kept, is_spared = seen >= self.today * DAY - age, is_open(records.visitors.names)
         if np.count_nonzero(is_kept | is_spared) > cap:
             is_kept &= newest(seen, cap - int(cap * _ROOM))
         self._spared = int(np.count_nonzero(is_spared & ~is_kept))

@@ -4,11 +4,22 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import datetime
+from itertools import compress
 from pathlib import Path
 
 from streamclust.columns.durations import SECOND
+from streamclust.columns.strings import Strings
+from streamclust.visitors.control import Control
+from streamclust.visitors.mix import ranked
+
+AUDIENCES = {
+    "audiences.browsing.when": "provisional AND pages > 1",
+    "audiences.left_early.when": "NOT provisional AND pages < 3",
+    "audiences.returning.when": "visits > 1",
+    "audiences.returning.control": 0.3,
+}
 
 
 def click(visitor, time, page="/", **more):
@@ -71,6 +82,46 @@ def assert_ids_keep_their_meaning(models, sessions):
             birth = event["version"], event["time"]
             assert births.setdefault((event["kind"], event["id"]), birth) == birth
     assert all(session["segment"] in ids[session["model_version"]] for session in sessions)
+
+
+def members_after(moves):
+    """Each audience's members. Visitors must enter and leave in turn, and no move come twice."""
+    assert len({move["messageId"] for move in moves}) == len(moves)
+    members = defaultdict(set)
+    for move in moves:
+        name, visitor = move["properties"]["audience_key"], move["anonymousId"]
+        has_entered = move["properties"][name]
+        assert move["event"] == ("Audience Entered" if has_entered else "Audience Exited")
+        assert (visitor in members[name]) != has_entered, move
+        members[name] ^= {visitor}
+    return {name: visitors for name, visitors in members.items() if visitors}
+
+
+def assert_audiences_follow(moves, sessions):
+    """The moves end with the members that `AUDIENCES` has once all these sessions have closed."""
+    by_visitor = defaultdict(list)
+    for session in sorted(sessions, key=lambda it: _microseconds(it["end"])):
+        by_visitor[session["visitor_id"]].append(session)
+    visitors = list(by_visitor)
+    is_held_out = Control(0.3, "returning").holds(Strings.of(visitors))
+    held_out = set(compress(visitors, is_held_out))
+    expected = {
+        "returning": {v for v, own in by_visitor.items() if len(own) > 1} - held_out,
+        "left_early": {v for v, own in by_visitor.items() if len(own[-1]["pages"]) < 3},
+    }
+    assert members_after(moves) == {name: members for name, members in expected.items() if members}
+    assert {move["properties"]["audience_key"] for move in moves} >= {"browsing"}
+
+
+def assert_records_have_the_learners_labels(engine):
+    """For an engine that has closed every session, and still retains them all."""
+    retained, records = engine.learner.retained, engine.shard.roster.records
+    table, ids = retained.table, engine.learner.model.ids("segment")
+    codes, segments = records.find(table.visitor_names)[table.visitors], retained.labels[:, 0]
+    for code, *mix in zip(codes, *ranked(records.mixes[codes], "segment", ids), strict=True):
+        own = segments[codes == code][table.rows["end"][codes == code].argsort()]
+        assert records.rows["segment"][code] == own[-1]
+        assert {n: count for n, count in zip(*mix, strict=True) if count} == Counter(own[own >= 0])
 
 
 def _microseconds(text):

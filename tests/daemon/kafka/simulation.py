@@ -16,12 +16,13 @@ from streamclust.columns.durations import SECOND
 from streamclust.daemon.kafka.durable.journal import read_entries
 from streamclust.daemon.kafka.loop import Daemon
 from streamclust.daemon.kafka.options import RunOptions
-from streamclust.engine.inputs import Erase
+from streamclust.engine.inputs import Define, Erase
 from streamclust.engine.roles import live_engine
 from streamclust.runner.service import ChangeRequest, Service
 from streamclust.segments.commands import Pin, ReconcileNow, Rename, Unpin
 from streamclust.sessions.erasures import Erasure
 from streamclust.settings.loader import load_settings
+from streamclust.visitors.audiences import Definition
 from tests.daemon.kafka import checks
 from tests.daemon.kafka.fake import START, FakeCluster, FakeRuntime, Log, World
 
@@ -39,7 +40,11 @@ _SETTINGS = {
     "sessions.idle_after": "3s",
     "kafka.max_redo": "9s",
     "pages.same_view_within": "0s",
+    **checks.AUDIENCES,
 }
+
+# Everyone has left it in the end, whether or not a crash lost the request.
+LATE_AUDIENCE = Define({"late": Definition("provisional AND visits = 1")})
 
 
 class Killed(BaseException):
@@ -136,10 +141,12 @@ class Traffic:
 
         self._world.at(time, send)
 
-    def check(self):
+    def check(self, engine):
         sessions = outputs(self._world, "sessions")
         assert checks.outline(sessions) == checks.naive_sessions(self._clicks, 8 * self._second)
         checks.assert_ids_keep_their_meaning(outputs(self._world, "models"), sessions)
+        checks.assert_audiences_follow(outputs(self._world, "audiences"), sessions)
+        checks.assert_records_have_the_learners_labels(engine)
         places = [(r["partition"], r["offset"]) for r in outputs(self._world, "rejected")]
         assert len(places) == len(set(places)) == self._junk
 
@@ -162,8 +169,8 @@ class Simulation:
             self._run_instance(until=self.traffic.end)
             self.world.pass_time(self.random.choice([0, SECOND, 12 * SECOND]))
         self._armed, self.world.agenda = None, []
-        Instance(self.world, self.settings, until_end=True).run()
-        self.traffic.check()
+        (last := Instance(self.world, self.settings, until_end=True)).run()
+        self.traffic.check(last.service.engine)
         return self.faults
 
     def _plan_trouble(self, seed):
@@ -177,6 +184,7 @@ class Simulation:
         changes = [
             *(ReconcileNow(), Rename("segment", 1, "renamed"), Pin(), Unpin()),
             Erase((Erasure.of("nobody", START),)),
+            LATE_AUDIENCE,
         ]
         for change in self.random.sample(changes, 2):
             self.world.at(self.traffic.some_time(), partial(self._ask, change))

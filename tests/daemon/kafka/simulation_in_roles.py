@@ -10,8 +10,10 @@ from functools import partial
 
 from streamclust.columns.durations import SECOND
 from streamclust.settings.loader import load_settings
+from tests.daemon.kafka import checks
 from tests.daemon.kafka.fake import Log, World
 from tests.daemon.kafka.simulation import (
+    LATE_AUDIENCE,
     POINTS,
     Instance,
     Killed,
@@ -24,6 +26,7 @@ from tests.daemon.kafka.simulation import (
 
 _SCALE = 20  # The instances share one clock, so each of them is slow.
 _SETTINGS = {
+    **checks.AUDIENCES,
     "sessions.gap": "160s",
     "sessions.lateness": "120s",
     "sessions.idle_after": "60s",
@@ -111,6 +114,7 @@ class Simulation:
         ):
             armed = self.random.choice(POINTS), fault
             self.world.at(self.traffic.some_time(), partial(self._armed.append, armed))
+        self.world.at(self.traffic.some_time(), self._define_an_audience)
         damage = partial(damage_newest_snapshot, self.world, "g.shard-", self.shards - 1)
         self.world.at(self.traffic.some_time(), damage)
         if self.random.random() < 0.3:
@@ -127,10 +131,15 @@ class Simulation:
             is_whole = not is_whole
         self._armed.clear()
         self.world.agenda = []
-        self.crowd.start("all", until_end=True)
+        last = self.crowd.start("all", until_end=True)
         self.crowd.run(lambda: not self.crowd.instances)
-        self.traffic.check()
+        self.traffic.check(last.service.engine)
         return self.faults
+
+    def _define_an_audience(self):
+        for instance in self.crowd.instances:
+            if instance.role != "worker":
+                instance.ask(LATE_AUDIENCE)
 
     def _staff(self, wanted):
         running = Counter(instance.role for instance in self.crowd.instances)
