@@ -134,7 +134,7 @@ def main(client):
             checks.assert_audiences_follow(moves, sessions)
             print(
                 f"{name}: {len(sessions):,} sessions ({in_roles:,} closed in roles), each once and "
-                f"equal to replay's; {len(models)} Models; {len(moves):,} entries and exits, in turn."
+                f"equal to replay's; {len(models)} Models; {len(moves):,} moves, in turn."
             )
 
 

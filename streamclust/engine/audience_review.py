@@ -1,32 +1,33 @@
 """Brings a shard's audiences up to date after a step."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from streamclust.columns.arrays import Codes
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import Vocabulary
-from streamclust.engine.shard import Shard
+from streamclust.engine.shard import Sessionized, Shard
 from streamclust.segments.labelling.labels import Labelled
 from streamclust.segments.model import Model
 from streamclust.visitors.audiences import Moves
 from streamclust.visitors.rules import Rule, fields_read
 
 
-def review(
-    shard: Shard,
-    model: Model,
-    touched: Sequence[Strings],
-    slots: Codes,
-    labelled: Sequence[Labelled],
-) -> list[Moves]:
-    """Judge the visitors whom the step changed, and everyone by the rules that have gone stale.
+class Touched(NamedTuple):
+    """The visitors whom a step has changed."""
 
-    Those are the `touched` visitors and the owners of the open sessions at `slots`, which the step
-    has `labelled` already.
-    """
-    roster, now = shard.roster, shard.now
+    visitors: Sequence[Strings]  # Those whose records have.
+    sessionized: Sessionized
+    still_open: Sequence[Labelled] = ()  # Its changed sessions, which have been labelled already.
+
+
+def review(shard: Shard, model: Model, touched: Touched) -> list[Moves]:
+    """Judge the `touched` visitors, and everyone by the rules that have gone stale."""
+    roster, now, moves = shard.roster, shard.now, []
+    visitors, (_, slots, *_, is_delivery), still_open = touched
+    if now:
+        moves += roster.pass_time(now, shard.are_visiting, is_delivery=is_delivery)
     if not roster.audiences:
-        return []
+        return moves
     roster.note_names(model)
     stale: dict[str, Rule] = {}
     fresh: dict[str, Rule] = {}
@@ -34,12 +35,12 @@ def review(
         if isinstance(audience.rule, Rule):
             (stale if audience.is_stale else fresh)[name] = audience.rule
             audience.is_stale = False
-    moves = list(_judge_everyone(shard, model, stale)) if stale else []
+    moves += _judge_everyone(shard, model, stale) if stale else ()
     ids = Vocabulary()
-    for names in (*touched, *(batch.sessions.visitors for batch in labelled)) if fresh else ():
+    for names in (*visitors, *(batch.sessions.visitors for batch in still_open)) if fresh else ():
         ids.add(names)
     if ids.size:
-        profiles = shard.profiles(ids, model, fields_read(fresh), slots, labelled)
+        profiles = shard.profiles(ids, model, fields_read(fresh), slots, still_open)
         moves += roster.judge(profiles, fresh, now)
     return moves
 

@@ -5,14 +5,13 @@ An engine reads no clock, socket or file, so equal inputs in equal order give eq
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from streamclust.columns.arrays import Codes
 from streamclust.columns.strings import Strings
-from streamclust.engine.audience_review import review
+from streamclust.engine.audience_review import Touched, review
 from streamclust.engine.change_feed import ChangeFeed
 from streamclust.engine.feature_changes import FeatureChange
 from streamclust.engine.inputs import (
@@ -35,7 +34,7 @@ from streamclust.engine.inputs import (
 )
 from streamclust.engine.shard import NO_SLOTS, Sessionized, Shard, WorkerShard
 from streamclust.errors import UserError
-from streamclust.segments.labelling.labels import UNASSIGNED, Labelled, Relabelled, lasting_ids
+from streamclust.segments.labelling.labels import UNASSIGNED, Relabelled, lasting_ids
 from streamclust.segments.learner import Learner, Learnt, is_unerased
 from streamclust.segments.learner_kinds import FrozenLearner
 from streamclust.segments.model import Model
@@ -56,6 +55,7 @@ log = logging.getLogger(__name__)
 type Role = Literal["all", "worker", "learner"]
 
 _NOT_STORED = {"input", "kafka", "privacy", "server"}
+_NO_CLICKS = Sessionized(iter(()), NO_SLOTS)
 
 
 class Engine:
@@ -116,7 +116,9 @@ class Engine:
                 return self._outputs(Learnt([], [], None, [given]))
             case Unrecorded(sessions):
                 self.shard.roster.records.add(sessions)
-                return self._review(Outputs(), [sessions.visitors])
+                return Outputs(
+                    moves=self._review(Outputs(), Touched([sessions.visitors], _NO_CLICKS))
+                )
             case Define(audiences):
                 self.shard.roster.check(audiences)
                 return self._define(audiences)
@@ -148,10 +150,8 @@ class Engine:
         return self._outputs(Learnt([], [], None), moves=moves)
 
     def _learn(self, sessionized: Sessionized) -> Outputs:
-        closed, changed, rejected, forwarded = sessionized
-        outputs = self._outputs(self.learner.learn(self._recorded(closed)), changed)
-        outputs.rejected, outputs.forwarded = list(rejected), list(forwarded)
-        return outputs
+        learnt = self.learner.learn(self._recorded(sessionized.closed))
+        return self._outputs(learnt, sessionized)
 
     def _recorded(self, closed: Iterable[Sessions]) -> Iterator[Sessions]:
         """The same sessions, each counted in its visitor's record and given its history."""
@@ -161,18 +161,21 @@ class Engine:
             yield sessions
 
     def _outputs(
-        self, learnt: Learnt, changed: Codes = NO_SLOTS, moves: Iterable[Moves] = ()
+        self, learnt: Learnt, sessionized: Sessionized = _NO_CLICKS, moves: Iterable[Moves] = ()
     ) -> Outputs:
+        _, changed, rejected, forwarded, _ = sessionized
         outputs = Outputs(learnt.models, learnt.labelled, moves=list(moves), job=learnt.job)
-        touched = self._note_labels(learnt, outputs) + self.shard.sessions.take_vanished()
+        outputs.rejected, outputs.forwarded = list(rejected), list(forwarded)
         shard, model, still_open = self.shard, self.learner.model, []
+        touched = self._note_labels(learnt, outputs) + shard.sessions.take_vanished()
         if shard.feed is not None:
             outputs.changes = list(map(shard.feed.select, learnt.labelled))
-        for part in slices(len(changed) * bool(shard.feed or shard.roster.audiences)):
+        for part in slices(len(changed)) if shard.feed or shard.roster.audiences else ():
             labelled = shard.label_open(model, changed[part])
             outputs.changes += [shard.feed.select(labelled)] if shard.feed else []
             still_open += [labelled] if shard.roster.audiences else []
-        return self._review(outputs, touched, changed, still_open)
+        outputs.moves += self._review(outputs, Touched(touched, sessionized, still_open))
+        return outputs
 
     def _note_labels(self, learnt: Learnt, outputs: Outputs) -> list[Strings]:
         """Put the labels of closed sessions in their visitors' records. Returns those visitors."""
@@ -182,19 +185,8 @@ class Engine:
             self.shard.roster.records.relabel(relabelled)
         return [relabelled.visitors for relabelled in news]
 
-    def _review(
-        self,
-        outputs: Outputs,
-        touched: Sequence[Strings],
-        changed: Codes = NO_SLOTS,
-        still_open: Sequence[Labelled] = (),
-    ) -> Outputs:
-        """Add the moves into and out of audiences that the step has brought about."""
-        shard = self.shard
-        if shard.now:
-            outputs.moves += shard.roster.pass_time(shard.now, shard.are_visiting)
-        outputs.moves += review(shard, self.learner.model, touched, changed, still_open)
-        return outputs
+    def _review(self, outputs: Outputs, touched: Touched) -> list[Moves]:
+        return review(self.shard, self.learner.model, touched)
 
     def tally(self) -> Counter[str]:
         return self.shard.tally()
@@ -281,19 +273,15 @@ class ReplayEngine(Engine):
     judged once, by the `Engine` that takes its halves over at the end.
     """
 
-    def _review(
-        self,
-        outputs: Outputs,
-        touched: Sequence[Strings],
-        changed: Codes = NO_SLOTS,
-        still_open: Sequence[Labelled] = (),
-    ) -> Outputs:
+    def _review(self, outputs: Outputs, touched: Touched) -> list[Moves]:
         roster = self.shard.roster
         roster.judge_again()
-        if ends := [batch.sessions.rows["end"] for batch in outputs.closed if len(batch.labels)]:
-            now = int(np.median(np.concatenate(ends)))
-            outputs.moves += roster.pass_time(now, lambda names: np.zeros(names.size, np.bool_))
-        return outputs
+        ends = [batch.sessions.rows["end"] for batch in outputs.closed if len(batch.labels)]
+        if not ends:
+            return []
+        # The other thread is further on, so neither its time nor its sessions may be looked at.
+        now = int(np.median(np.concatenate(ends)))
+        return roster.pass_time(now, lambda names: np.zeros(names.size, np.bool_))
 
 
 class WorkerEngine(Engine):

@@ -56,6 +56,7 @@ class Sessionized(NamedTuple):
     changed: Codes  # The slots of the open sessions that need a new label.
     rejected: Sequence[Rejection] = ()
     forwarded: Sequence[Clicks] = ()
+    is_delivery: bool = False  # Whether the input was clicks in their order of arrival.
 
 
 class Shard:
@@ -164,7 +165,7 @@ class Shard:
             clicks, watermarks = clicks.take(kept), watermarks[kept]
         self.sessions.seen.begin_delivery()
         decided = self._decide(clicks, watermarks, links, self.watermarks.closing_time)
-        return self._advance(decided, capped=True)._replace(rejected=rejected)
+        return self._advance(decided, capped=True)._replace(rejected=rejected, is_delivery=True)
 
     def _decide(self, clicks: Clicks, watermarks: Ints, links: Clicks, now: int) -> Decided:
         """Repeats are found first, so that a click is known again whoever it was given to."""

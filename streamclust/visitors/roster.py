@@ -29,6 +29,9 @@ from streamclust.visitors.rules import Rule, parse_rule
 log = logging.getLogger(__name__)
 
 _ROOM = 1 / 8  # Dropping records copies the rest, so the cap drops this share of them at once.
+# A new day costs a pass over every visitor. On a backlog each delivery may bring one, so while they
+# keep coming, the day changes only once in this many.
+_DELIVERIES_A_DAY = 32
 
 
 class Tally(NamedTuple):
@@ -55,6 +58,7 @@ class Roster:
         self.today = 0  # In event time and UTC, as a number of days since 1970.
         self._names: list[list[str]] = []  # Of the segments and interests, as last judged by.
         self._serial = 0
+        self._deliveries = _DELIVERIES_A_DAY  # Since the day last changed.
         self._spared = 0  # Records beyond the cap, which were kept for their open sessions.
 
     @property
@@ -158,14 +162,18 @@ class Roster:
                 )
         return moves
 
-    def pass_time(self, now: int, is_open: Callable[[Strings], Bools]) -> list[Moves]:
+    def pass_time(
+        self, now: int, is_open: Callable[[Strings], Bools], *, is_delivery: bool = False
+    ) -> list[Moves]:
         """Move on to the day of `now`, and forget those who are past the age or the cap.
 
         `is_open` says which visitors have an open session. They are never forgotten.
         """
         records, (age, cap) = self.records, (self._settings.age, self._settings.max_records)
-        is_new_day, self.today = now // DAY != self.today, now // DAY
-        if is_new_day:
+        self._deliveries += is_delivery
+        may_wait = is_delivery and self._deliveries < _DELIVERIES_A_DAY
+        if now // DAY != self.today and not may_wait:
+            self.today, self._deliveries = now // DAY, 0
             self._mark_stale([*BY_DATE, *self._windows])
         elif records.size - 1 <= cap + self._spared:
             return []
@@ -257,6 +265,7 @@ class Roster:
             "today": self.today,
             "label_names": self._names,
             "serial": self._serial,
+            "deliveries": self._deliveries,
             "spared": self._spared,
         }
 
@@ -277,4 +286,4 @@ class Roster:
             self.audiences[name].is_stale = stored["is_stale"]
         self.today, self._names = state["today"], state["label_names"]
         self._serial = max(self._serial, state["serial"])
-        self._spared = state["spared"]
+        self._spared, self._deliveries = state["spared"], state["deliveries"]

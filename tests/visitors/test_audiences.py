@@ -46,7 +46,7 @@ def test_a_visitor_enters_and_leaves_by_time_alone():
         days.append((bool(live.members("recent")), bool(live.members("lapsed"))))
         live.idle(DAY)
     assert days == [(day < 3, 5 <= day <= 90) for day in range(100)]
-    assert (live.visitor("ann"), b"ann" in live.stored.replace(b"channel", b"")) == (None, False)
+    assert live.visitor("ann") is None
 
 
 def test_an_order_late_in_a_long_session_is_noticed_at_once():

@@ -44,8 +44,11 @@ def assert_nothing_is_lost_misread_or_doubled(world, clicks, *counters):
 def test_one_instance_starts_again_with_other_counters(ending):
     (world, clicks), old, new = busy_world(30), ("home", "help"), ("shop", "home")
     run(world, 18 * MINUTE, "sessions.gap=1m", *counting(*old), ending=ending)
-    run(world, 5 * MINUTE, "sessions.gap=1m", *counting(*new), ending=kill)
-    run(world, 15 * MINUTE, "sessions.gap=1m", *counting(*new))
+    changed = "sessions.gap=1m", *counting(*new), "audiences.shoppers.when=shop_2d > 0"
+    run(world, 5 * MINUTE, *changed, ending=kill)
+    run(world, 15 * MINUTE, *changed)
+    shoppers = {it["visitor_id"] for it in outputs(world, "sessions") if "/shop" in it["pages"]}
+    assert checks.members_after(outputs(world, "audiences")) == {"shoppers": shoppers}
     assert_nothing_is_lost_misread_or_doubled(world, clicks, old, new)
 
 

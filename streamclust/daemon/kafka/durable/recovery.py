@@ -165,7 +165,9 @@ class Recovery:
         if not FeatureChange(old.features, new.features) and weights == new.segments.features:
             return new
         segments = new.segments.model_copy(update={"features": weights})
-        return new.model_copy(update={"features": old.features, "segments": segments})
+        # The new audiences may name the new counters.
+        earlier = {"features": old.features, "segments": segments, "audiences": old.audiences}
+        return new.model_copy(update=earlier)
 
     def _check_settings(self, snapshot: State, settings: Settings, later: Sequence[Entry]) -> None:
         """A step gives the outputs that were published only under the settings that it had."""

@@ -223,12 +223,17 @@ class LearnerStream(_Learning):
         self._tell_shards(Published(self._sent, engine.settings.features, audiences))
 
     def _commit(self, *, whole: bool = False) -> None:
-        count = self._context.shared.shards
-        for correction in (each for outputs in self._outputs for each in outputs.corrections):
-            for shard, rows in enumerate(rows_of_each(shard_of(correction.visitors, count), count)):
-                if len(rows):
-                    self._tell_shards(correction.take(rows), [shard])
+        self._send_corrections()
         super()._commit(whole=whole)
+
+    def _send_corrections(self) -> None:
+        count = self._context.shared.shards
+        for outputs in self._outputs:
+            for correction in outputs.corrections:
+                for shard, rows in enumerate(rows_of_each(shard_of(correction.visitors, count), count)):
+                    if len(rows):
+                        self._tell_shards(correction.take(rows), [shard])
+            outputs.corrections = []
 
     def _remind_shards(self) -> None:
         """Send the erasures again to any shard that lacks some, as after a loss of its state."""
@@ -242,6 +247,7 @@ class LearnerStream(_Learning):
                 self._tell_shards(Erase(tuple(erasures)), [shard])
 
     def _carry_out(self, change: Change) -> None:
+        self._send_corrections()  # No message may name a visitor after their erasure's.
         super()._carry_out(change)
         if isinstance(change, Erase):
             self._erased_at = self._read_at
