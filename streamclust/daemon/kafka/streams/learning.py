@@ -230,7 +230,9 @@ class LearnerStream(_Learning):
         count = self._context.shared.shards
         for outputs in self._outputs:
             for correction in outputs.corrections:
-                for shard, rows in enumerate(rows_of_each(shard_of(correction.visitors, count), count)):
+                for shard, rows in enumerate(
+                    rows_of_each(shard_of(correction.visitors, count), count)
+                ):
                     if len(rows):
                         self._tell_shards(correction.take(rows), [shard])
             outputs.corrections = []
