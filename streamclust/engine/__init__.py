@@ -8,6 +8,7 @@
 - `change_feed.py`: decides which changes of label are published.
 - `audience_review.py`: decides who enters or leaves an audience.
 - `answers.py`: the answers to look-ups.
+- `standings.py`: only the audiences of a look-up, for feature flags and pages.
 
 Nothing here reads a clock, a socket or a file. It may import `visitors`, `segments` and the layers
 below them, but not `report`, `output` or anything that runs an engine.

@@ -2,9 +2,10 @@
 
 - `server` and `connections`: the socket, the server's thread and the limits on connections.
 - `app`, `routes` and `metrics`: the application, the routes under `/v1`, and Prometheus metrics.
-- `access`: the token and the other checks on every request.
+- `ofrep` and `public`: audiences as feature flags, and for scripts in a page.
+- `access`: the tokens and the other checks on every request.
 - `lookups` and `batcher`: visitor look-ups, answered in batches.
-- `peers` and `peer_queries`: requests between the instances of a Kafka group.
+- `peers`, `peer_queries` and `standing_queries`: requests between the instances of a Kafka group.
 - `client`: what the commands use with `--url`.
 
 It may import `runner` and the layers below it. It reaches engines only through `Service`'s methods.

@@ -12,12 +12,21 @@ from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, Res
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
-from streamclust.daemon.http.access import OPEN_PATHS, AccessControl, ResponseCounts
+from streamclust.daemon.http.access import (
+    OPEN_PATHS,
+    PUBLIC_PATH,
+    AccessControl,
+    ResponseCounts,
+    only_reads,
+)
 from streamclust.daemon.http.lookups import ShardedLookups, UnshardedLookups
 from streamclust.daemon.http.metrics import new_registry
+from streamclust.daemon.http.ofrep import EvaluationError, evaluation_failed, flag_routes
 from streamclust.daemon.http.peer_queries import PEER_QUERIES
 from streamclust.daemon.http.peers import NotActive, Peers
+from streamclust.daemon.http.public import public_routes
 from streamclust.daemon.http.routes import change_routes, model_routes, visitor_routes
+from streamclust.daemon.http.standing_queries import STANDING_QUERIES
 from streamclust.errors import UserError
 from streamclust.report.page import render
 from streamclust.runner.service import Service
@@ -42,14 +51,18 @@ def create_app(service: Service) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         routes=[
+            # These need no token, and come first so that no other route can match their paths.
+            *(public_routes(lookups).routes if settings.public_origins else ()),
             *visitor_routes(service, peers, lookups).routes,
+            *flag_routes(lookups).routes,
             *model_routes(service, peers).routes,
             *change_routes(service, peers).routes,
             *_operator_routes(service, peers, responses).routes,
-            *(query.route(service) for query in PEER_QUERIES),
+            *(query.route(service) for query in (*PEER_QUERIES, *STANDING_QUERIES)),
         ],
         exception_handlers={
             NotActive: peers.forward,
+            EvaluationError: evaluation_failed,
             UserError: _refused,
             RequestValidationError: _malformed,
         },
@@ -58,7 +71,7 @@ def create_app(service: Service) -> FastAPI:
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=settings.max_body_bytes)
     app.add_middleware(AccessControl, service=service, responses=responses)
     if settings.token:
-        _document_token(app.openapi())
+        _document_tokens(app.openapi(), has_read_token=settings.read_token is not None)
     return app
 
 
@@ -101,8 +114,19 @@ async def _malformed(request: Request, error: RequestValidationError) -> Respons
     return JSONResponse({"detail": f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"}, 422)
 
 
-def _document_token(schema: dict[str, Any]) -> None:
-    schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+def _document_tokens(schema: dict[str, Any], *, has_read_token: bool) -> None:
+    """Each operation lists the tokens that it takes, by the same rule that checks its requests."""
+    tokens = {"token": "`server.token`, which allows everything."}
+    if has_read_token:
+        tokens["read_token"] = "`server.read_token`, which changes nothing: a change gets 403."
+    schema["components"]["securitySchemes"] = {
+        name: {"type": "http", "scheme": "bearer", "description": description}
+        for name, description in tokens.items()
+    }
     schema["security"] = [{"token": []}]
-    for path in OPEN_PATHS:
-        schema["paths"][path]["get"]["security"] = []
+    for path, operations in schema["paths"].items():
+        for method, operation in operations.items():
+            if path in OPEN_PATHS or path.startswith(PUBLIC_PATH):
+                operation["security"] = []
+            elif only_reads(method.upper(), path):
+                operation["security"] = [{name: []} for name in tokens]

@@ -1,8 +1,11 @@
-"""Answers visitor look-ups. Concurrent ones share one pass over an engine, or one peer request."""
+"""Answers questions about one visitor: a look-up, their standing, or their public audiences.
+
+Concurrent ones of a kind share one pass over an engine, or one request to a peer.
+"""
 
 import asyncio
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from functools import lru_cache, partial
 
@@ -23,9 +26,18 @@ from streamclust.daemon.http.peers import (
     Peers,
     from_owners,
 )
-from streamclust.engine.answers import Visitor, look_up
+from streamclust.daemon.http.standing_queries import (
+    PUBLIC,
+    SHARD_PUBLIC,
+    SHARD_STANDINGS,
+    STANDINGS,
+)
+from streamclust.engine.answers import Visitor, find
+from streamclust.engine.roles import Engine
+from streamclust.engine.standings import Standing, find_public, find_standings, is_known
 from streamclust.runner.service import Service
 from streamclust.segments.labelling.labels import UNASSIGNED
+from streamclust.segments.model import Model
 from streamclust.sessions.blocks import shard_of
 
 _MAX_WORKERS = 1024
@@ -34,31 +46,25 @@ _LEARNER_PAUSE_SECONDS = 2.0  # After it has failed to answer, the learner is le
 
 
 class UnshardedLookups:
-    """For the role "all", whose engine has all the visitors.
-
-    A standby passes the look-up on to the active instance.
-    """
+    """For the role "all", whose engine has all the visitors."""
 
     def __init__(self, service: Service, peers: Peers) -> None:
         self._service = service
-        self._batches = Batcher(self._answer)
-        self._active = Batcher(partial(_ask_active, peers, VISITORS))
+        self._visitors = _AskActive(service, peers, VISITORS, find)
+        self._standings = _AskActive(service, peers, STANDINGS, find_standings)
+        self._public = _AskActive(
+            service, peers, PUBLIC, lambda engine, _, names: find_public(engine, names)
+        )
 
     async def find(self, visitor_id: str) -> Visitor | None:
-        if not is_active(self._service):
-            return await self._active.ask(self._service.stored_name(visitor_id))
-        visitor = await self._batches.ask(visitor_id)
-        if visitor is None:
-            require_ready(self._service)
-        return visitor
+        return await self._visitors.ask(self._service.stored_name(visitor_id), bool)
 
-    async def _answer(self, ids: list[str]) -> list[Visitor | None]:
-        if self._service.is_busy:  # Waiting for the lock here would block the probes too.
-            return await asyncio.to_thread(self._look_up, ids)
-        return self._look_up(ids)
+    async def standing(self, visitor_id: str) -> Standing:
+        return await self._standings.ask(self._service.stored_name(visitor_id), is_known)
 
-    def _look_up(self, ids: list[str]) -> list[Visitor | None]:
-        return self._service.read(lambda view: look_up(view.engine, view.model, ids))
+    async def public_audiences(self, visitor_id: str) -> list[str]:
+        # An instance that is not ready answers for nobody, or its errors would show who is known.
+        return await self._public.ask(self._service.stored_name(visitor_id), lambda _: False)
 
 
 class ShardedLookups:
@@ -66,38 +72,31 @@ class ShardedLookups:
 
     def __init__(self, service: Service, peers: Peers) -> None:
         self._service, self._peers = service, peers
+        self._visitors = _AskShards(peers, SHARD_VISITORS)
+        self._standings = _AskShards(peers, SHARD_STANDINGS)
+        self._public = _AskShards(peers, SHARD_PUBLIC)
         self._components = Batcher(self._ask_learner)
         self._learner_retry_at = 0.0
-        # Each worker has its own batches, so a slow one delays only the look-ups that need it.
-        self._worker = lru_cache(_MAX_WORKERS)(lambda url: Batcher(partial(self._ask_worker, url)))
 
     async def find(self, visitor_id: str) -> Visitor | None:
-        visitor = await self._ask_shards(self._service.stored_name(visitor_id))
+        name = self._service.stored_name(visitor_id)
+        answers = await self._visitors.ask(
+            name, lambda it: it is not None and it["visitor_id"] == name
+        )
+        found = filter(None, answers)
+        visitor = max(found, key=lambda it: datetime.fromisoformat(it["last_seen"]), default=None)
         if visitor and not visitor["provisional"]:
             visitor["component"] = await self._components.ask(visitor)
         return visitor
 
-    async def _ask_shards(self, name: str) -> Visitor | None:
-        """A visitor id determines its shard, so that one is asked first.
+    async def standing(self, visitor_id: str) -> Standing:
+        name = self._service.stored_name(visitor_id)
+        answers = await self._standings.ask(name, lambda it: it["is_visitor"])
+        return max(answers, key=lambda it: it["user_last_seen"])
 
-        If it has no such visitor, the name may be a user id, whose visitors can be in any shard.
-        """
-
-        def ask(url: str) -> Awaitable[dict[int, Visitor | None]]:
-            return self._worker(url).ask(name)
-
-        owners = dict(enumerate(self._peers.owners()))
-        own_shard = int(shard_of(Strings.of([name]), len(owners))[0])
-        shards = await from_owners({own_shard: owners[own_shard]}, ask)
-        if (visitor := shards[own_shard]) and visitor["visitor_id"] == name:
-            return visitor
-        others = {shard: url for shard, url in owners.items() if shard not in shards}
-        found = filter(None, (shards | await from_owners(others, ask)).values())
-        return max(found, key=lambda it: datetime.fromisoformat(it["last_seen"]), default=None)
-
-    async def _ask_worker(self, url: str, names: list[str]) -> list[dict[int, Visitor | None]]:
-        shards = await self._peers.ask(url, SHARD_VISITORS, names, LOOK_UP_SECONDS)
-        return [{shard: shards[shard][row] for shard in shards} for row in range(len(names))]
+    async def public_audiences(self, visitor_id: str) -> list[str]:
+        [audiences] = await self._public.ask(self._service.stored_name(visitor_id), lambda _: True)
+        return audiences
 
     async def _ask_learner(self, visitors: list[Visitor]) -> list[int | None]:
         """A look-up must not fail for want of a component, so it has none without a learner."""
@@ -117,5 +116,66 @@ class ShardedLookups:
 type Lookups = UnshardedLookups | ShardedLookups
 
 
-async def _ask_active[T](peers: Peers, query: PeerQuery[list[T]], names: list[str]) -> list[T]:
-    return await peers.ask(peers.learner(), query, names, LOOK_UP_SECONDS)
+class _AskActive[T]:
+    """Puts one kind of question to this instance's engine, or from a standby to the active one."""
+
+    def __init__(
+        self,
+        service: Service,
+        peers: Peers,
+        query: PeerQuery[list[T]],
+        answer: Callable[[Engine, Model, Strings], list[T]],
+    ) -> None:
+        self._service, self._answer = service, answer
+        self._here = Batcher(self._answer_here)
+        self._active: Batcher[str, T] = Batcher(
+            lambda names: peers.ask(peers.learner(), query, names, LOOK_UP_SECONDS)
+        )
+
+    async def ask(self, name: str, is_found: Callable[[T], bool]) -> T:
+        """An engine that is not ready may lack visitors, so only what it has found is given out."""
+        if not is_active(self._service):
+            return await self._active.ask(name)
+        answer = await self._here.ask(name)
+        if not is_found(answer):
+            require_ready(self._service)
+        return answer
+
+    async def _answer_here(self, names: list[str]) -> list[T]:
+        if self._service.is_busy:  # Waiting for the lock here would block the probes too.
+            return await asyncio.to_thread(self._read, names)
+        return self._read(names)
+
+    def _read(self, names: list[str]) -> list[T]:
+        stored = Strings.of(names)
+        return self._service.read(lambda view: self._answer(view.engine, view.model, stored))
+
+
+class _AskShards[T]:
+    """Puts one kind of question to the workers' shards."""
+
+    def __init__(self, peers: Peers, query: PeerQuery[dict[int, list[T]]]) -> None:
+        self._peers, self._query = peers, query
+        # Each worker has its own batches, so a slow one delays only the questions that need it.
+        self._worker = lru_cache(_MAX_WORKERS)(lambda url: Batcher(partial(self._ask_worker, url)))
+
+    async def ask(self, name: str, is_final: Callable[[T], bool]) -> list[T]:
+        """The answer of the name's own shard if that is final, and else those of all the shards.
+
+        A visitor id determines its shard, but a user's visitors can be in any.
+        """
+
+        def ask(url: str) -> Awaitable[dict[int, T]]:
+            return self._worker(url).ask(name)
+
+        owners = dict(enumerate(self._peers.owners()))
+        own_shard = int(shard_of(Strings.of([name]), len(owners))[0])
+        shards = await from_owners({own_shard: owners[own_shard]}, ask)
+        if is_final(shards[own_shard]):
+            return [shards[own_shard]]
+        others = {shard: url for shard, url in owners.items() if shard not in shards}
+        return list((shards | await from_owners(others, ask)).values())
+
+    async def _ask_worker(self, url: str, names: list[str]) -> list[dict[int, T]]:
+        shards = await self._peers.ask(url, self._query, names, LOOK_UP_SECONDS)
+        return [{shard: shards[shard][row] for shard in shards} for row in range(len(names))]

@@ -15,6 +15,7 @@ from streamclust.daemon.http.app import create_app
 from streamclust.daemon.http.connections import Server
 from streamclust.errors import UserError
 from streamclust.runner.service import Service
+from streamclust.settings.server import ServerSettings
 
 _SHUTDOWN_SECONDS = 2
 
@@ -22,11 +23,23 @@ _SHUTDOWN_SECONDS = 2
 @contextmanager
 def serve(service: Service, listen: str) -> Iterator[str]:
     """Answer at `listen`, which is HOST:PORT, until the block ends. Yields the URL."""
+    _check_tokens(service.settings.server)
     with (
         bind(listen, has_token=service.settings.server.token is not None) as listener,
         serve_app(create_app(service), listener) as url,
     ):
         yield url
+
+
+def _check_tokens(settings: ServerSettings) -> None:
+    """The settings allow both of these, since a command that only reads has just the read token."""
+    if settings.read_token and not settings.token:
+        raise UserError(
+            "server.read_token needs server.token too: without that, "
+            "a request with no token could change anything"
+        )
+    if settings.read_token and settings.read_token == settings.token:
+        raise UserError("server.read_token must differ from server.token, which allows changes")
 
 
 def bind(listen: str, *, has_token: bool) -> socket.socket:

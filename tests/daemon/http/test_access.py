@@ -1,4 +1,5 @@
 import socket
+from collections import defaultdict
 
 import pytest
 
@@ -26,9 +27,11 @@ def guarded():
 def operations(client):
     """A method and a path for everything that the server offers."""
     schema = client.get("/openapi.json", headers={"authorization": f"Bearer {TOKEN}"}).json()
-    filled = {"id": 1, "ticket": 1, "kind": "segment", "table": "visitors"}
+    filled = defaultdict(lambda: 1, kind="segment", table="visitors")
     found = [
-        (method, path.format(**filled)) for path, item in schema["paths"].items() for method in item
+        (method, path.format_map(filled))
+        for path, item in schema["paths"].items()
+        for method in item
     ]
     assert len(found) > 15
     return [*found, ("get", "/openapi.json"), ("get", "/unknown")]

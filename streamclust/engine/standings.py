@@ -1,0 +1,86 @@
+"""Which audiences visitors are in. That is stored, so it costs far less than a look-up."""
+
+from itertools import compress
+from typing import TypedDict
+
+import numpy as np
+
+from streamclust.columns.arrays import Codes, Ints
+from streamclust.columns.strings import Strings
+from streamclust.columns.vocabulary import MISSING, Vocabulary
+from streamclust.engine.roles import Engine
+from streamclust.engine.shard import Shard
+from streamclust.segments.model import Model
+from streamclust.sessions.event_time.watermarks import BEGINNING
+
+
+class Standing(TypedDict):
+    """Where a visitor or a user stands in one shard. An unknown one is in no audience."""
+
+    is_visitor: bool
+    # For a user, when their latest visitor was last seen, so that shards' answers can be compared.
+    user_last_seen: int
+    defined: list[str]  # Every audience that there is.
+    audiences: list[str]
+    held_out: list[str]
+
+
+def is_known(standing: Standing) -> bool:
+    return standing["is_visitor"] or standing["user_last_seen"] != BEGINNING
+
+
+def find_standings(engine: Engine, model: Model, names: Strings) -> list[Standing]:
+    """The standing of each stored name. It is of the visitor whom a look-up would give."""
+    shard, roster = engine.shard, engine.shard.roster
+    records, sessionizer = roster.records, shard.sessions.sessionizer
+    codes = records.find(names)
+    visiting = Vocabulary(sessionizer.visitors_at(sessionizer.slots_of(Vocabulary(names).names)))
+    is_visitor = (records.rows["visits"][codes] > 0) | (visiting.find(names) != MISSING)
+    user_last_seen = np.full(names.size, BEGINNING)
+    if len(rest := np.flatnonzero(~is_visitor)):
+        codes[rest], user_last_seen[rest] = _latest_visitors(shard, model, names.take(rest))
+    defined = list(roster.audiences)
+    among = roster.standings(codes)
+    columns = is_visitor, user_last_seen, among["audiences"], among["held_out"]
+    return [
+        {
+            "is_visitor": is_own,
+            "user_last_seen": seen,
+            "defined": defined,
+            "audiences": list(compress(defined, is_member)),
+            "held_out": list(compress(defined, is_held_out)),
+        }
+        for is_own, seen, is_member, is_held_out in zip(
+            *(column.tolist() for column in columns), strict=True
+        )
+    ]
+
+
+def _latest_visitors(shard: Shard, model: Model, users: Strings) -> tuple[Codes, Ints]:
+    """For each user, the record of the visitor who was seen last, and when that was."""
+    records = shard.roster.records
+    recorded = records.find_users(users)
+    visiting = shard.sessions.sessionizer.visitors_of(users)
+    if not (recorded.any() or visiting.lengths.any()):
+        return recorded, np.full(users.size, BEGINNING)
+    ids = Vocabulary()
+    candidates = np.array([ids.add(visiting), ids.add(records.visitors.names.take(recorded))])
+    profiles = shard.profiles(ids, model)
+    ends = np.where(profiles.is_known, profiles.rows["end"], BEGINNING)
+    latest = np.choose(ends[candidates].argmax(axis=0), candidates)
+    return profiles.codes[latest], ends[latest]
+
+
+def find_public(engine: Engine, names: Strings) -> list[list[str]]:
+    """The public audiences of each anonymous visitor, by stored name.
+
+    Someone whose events have only a user id has that as their visitor id too. User ids can be
+    guessed, so a name that is known as a user's is in no audience here.
+    """
+    roster, sessionizer = engine.shard.roster, engine.shard.sessions.sessionizer
+    is_user = roster.records.users.find(names) != MISSING
+    is_user |= sessionizer.visitors_of(names).lengths > 0
+    is_public = np.array([it.public for it in roster.definitions.values()], np.bool_)
+    is_member = roster.standings(roster.records.find(names))["audiences"]
+    shown = is_member & is_public & ~is_user[:, None]
+    return [list(compress(roster.audiences, row)) for row in shown.tolist()]
