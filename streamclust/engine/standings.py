@@ -34,8 +34,9 @@ def find_standings(engine: Engine, model: Model, names: Strings) -> list[Standin
     shard, roster = engine.shard, engine.shard.roster
     records, sessionizer = roster.records, shard.sessions.sessionizer
     codes = records.find(names)
-    visiting = Vocabulary(sessionizer.visitors_at(sessionizer.slots_of(Vocabulary(names).names)))
-    is_visitor = (records.rows["visits"][codes] > 0) | (visiting.find(names) != MISSING)
+    is_visitor = records.rows["visits"][codes] > 0
+    if not is_visitor.all() and len(slots := sessionizer.slots_of(Vocabulary(names).names)):
+        is_visitor |= Vocabulary(sessionizer.visitors_at(slots)).find(names) != MISSING
     user_last_seen = np.full(names.size, BEGINNING)
     if len(rest := np.flatnonzero(~is_visitor)):
         codes[rest], user_last_seen[rest] = _latest_visitors(shard, model, names.take(rest))

@@ -5,7 +5,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import JSONResponse, Response
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from streamclust.daemon.http.access import FLAGS_PATH
 from streamclust.daemon.http.lookups import Lookups
@@ -70,7 +70,7 @@ def flag_routes(lookups: Lookups) -> APIRouter:
         standing = await standing_of(request)
         if key not in standing["defined"]:
             raise EvaluationError("FLAG_NOT_FOUND", "no audience has this name")
-        return JSONResponse(_flag(key, standing))
+        return Response(to_json(_flag(key, standing)), media_type="application/json")
 
     unchanged = {"description": "`If-None-Match` has the `ETag` of the present answer"}
 
@@ -78,12 +78,12 @@ def flag_routes(lookups: Lookups) -> APIRouter:
     async def evaluate_flags(request: Request) -> Response:
         """Every audience as a flag."""
         standing = await standing_of(request)
-        response = JSONResponse({"flags": [_flag(key, standing) for key in standing["defined"]]})
+        body = to_json({"flags": [_flag(key, standing) for key in standing["defined"]]})
         # It depends on the answer alone, so it holds on every instance and after a restart.
-        tag = response.headers["etag"] = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
+        tag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
         if _is_listed(tag, request.headers.getlist("if-none-match")):
             return Response(status_code=304, headers={"etag": tag})
-        return response
+        return Response(body, headers={"etag": tag}, media_type="application/json")
 
     return router
 

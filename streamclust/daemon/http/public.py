@@ -3,7 +3,8 @@
 from typing import TypedDict
 
 from fastapi import APIRouter, HTTPException
-from fastapi.responses import JSONResponse, Response
+from fastapi.responses import Response
+from pydantic_core import to_json
 
 from streamclust.daemon.http.access import PUBLIC_PATH
 from streamclust.daemon.http.lookups import Lookups
@@ -29,7 +30,7 @@ def public_routes(lookups: Lookups) -> APIRouter:
         except HTTPException:
             # The cause would name the group's shards and addresses.
             raise HTTPException(503, "try again later") from None
-        return JSONResponse({"audiences": found})
+        return Response(to_json({"audiences": found}), media_type="application/json")
 
     @router.get(PUBLIC_PATH, include_in_schema=False, name="get_public_audiences")
     async def without_id() -> Response:
