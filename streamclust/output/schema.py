@@ -3,7 +3,7 @@
 Their label columns are declared in `segments/labelling/labels.py`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
@@ -61,6 +61,25 @@ def assignment_frame(labelled: Labelled) -> pl.DataFrame:
     return as_frame(pa.table({name: to_arrow(column) for name, column in columns.items()}))
 
 
+def plain_moves(batches: Iterable[Moves]) -> pl.DataFrame:
+    """A row for each entry or exit, in order. Every audience has the same columns here."""
+    nobody = Strings.of([])
+    no_moves = Moves("", nobody, nobody, np.empty(0, np.bool_), np.empty(0, np.int64), 0)
+    tables = (
+        pa.table(
+            {
+                "audience": _repeated(moves.audience, len(moves.entered)),
+                "visitor_id": moves.visitors.to_arrow(),
+                "user_id": to_arrow(moves.users),
+                "entered": to_arrow(moves.entered),
+                "time": times(moves.times),
+            }
+        )
+        for moves in (no_moves, *batches)
+    )
+    return as_frame(pa.concat_tables(tables))
+
+
 def moves_frame(moves: Moves) -> pl.DataFrame:
     """A row for each entry or exit, in the shape of a `track` call of Segment's specification."""
     name, visitors, users, entered, when, serial = moves
@@ -80,3 +99,7 @@ def moves_frame(moves: Moves) -> pl.DataFrame:
         ),
     }
     return as_frame(pa.table(columns))
+
+
+def _repeated(text: str, count: int) -> pa.Array:
+    return Strings.of([text]).take(np.zeros(count, np.int8)).to_arrow()

@@ -14,12 +14,14 @@ from consumers.files.chunks import Position
 from consumers.files.inputs import Inputs
 from streamclust.errors import UserError
 from streamclust.formats.events import Rejection
+from streamclust.output.schema import plain_moves
 from streamclust.output.sinks import REJECTED, RowKind
 from streamclust.output.tables import Rows, as_frame
 from streamclust.replay.paths import input_files
 from streamclust.replay.playback import Playback
 from streamclust.runner.driver import Driver
 from streamclust.segments.labelling.labels import Labelled
+from streamclust.visitors.audiences import Moves
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +31,7 @@ class Read(NamedTuple):
     batches: list[Labelled]  # The same sessions.
     rejected: list[Rejection]
     known: list[Any]  # How far each file has been read, as a state folder stores it.
+    moves: pl.DataFrame  # Into and out of audiences, as from `plain_moves`.
 
 
 def read_files(
@@ -40,7 +43,9 @@ def read_files(
         raise UserError("there is nothing to read: give at least one file or folder")
     positions = [Position(*position) for position in known]
     files = Inputs(input_files(named), driver.service.settings.input, positions)
-    playback, sink = Playback(driver, Path(tempfile.gettempdir()), final=final), _RejectionSink()
+    moves: list[Moves] = []
+    playback = Playback(driver, Path(tempfile.gettempdir()), moves.extend, final=final)
+    sink = _RejectionSink()
     tables, batches, _ = zip(*playback.sessions(files, sink), strict=True)
     playback.log_unchecked()
     driver.service.checks.log_new(is_complete=True)
@@ -48,7 +53,8 @@ def read_files(
         log.warning("%s", warning)
     if known and not playback.records_read:
         log.warning("these files hold nothing new; sessions() has what was read before")
-    return Read(pl.concat(map(as_frame, tables)), list(batches), sink.rejected, files.known or [])
+    rows = pl.concat(map(as_frame, tables))
+    return Read(rows, list(batches), sink.rejected, files.known or [], plain_moves(moves))
 
 
 def _matches(path: Path) -> Iterator[Path]:

@@ -28,6 +28,7 @@ from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.learner_kinds import FrozenLearner
 from streamclust.sessions.batch import Sessions
 from streamclust.state.encoding import State
+from streamclust.visitors.audiences import Moves
 
 log = logging.getLogger(__name__)
 
@@ -46,19 +47,21 @@ class Playback:
     """One pass over some files, for the command `replay` or for `Segmenter.read`.
 
     What doesn't fit in memory goes to a nameless file in `scratch_folder`. The other options are
-    the command's `--final`, `--as-recorded` and `--serve`.
+    the command's `--final`, `--as-recorded` and `--serve`. `on_moves` sees the entries into
+    audiences and the exits, before they are made into rows.
     """
 
     def __init__(
         self,
         driver: Driver,
         scratch_folder: Path,
+        on_moves: Callable[[list[Moves]], None],
         *,
         final: bool,
         as_recorded: bool = False,
         is_served: bool = False,
     ) -> None:
-        self._driver, self._scratch_folder = driver, scratch_folder
+        self._driver, self._scratch_folder, self._on_moves = driver, scratch_folder, on_moves
         self._final, self._as_recorded, self._is_served = final, as_recorded, is_served
         self._service, self._engine = driver.service, driver.service.engine
         self._before, self._rejections = replace(self._engine.shard.counts), Rejections()
@@ -88,7 +91,8 @@ class Playback:
         else:
             yield from map_in_order(lambda pair: self._batch(*pair), one_ahead(closed))
         self._service.replace(self._engine, {})
-        publish(self._driver.step(Define({})), self._engine.shard.features.names, sink)
+        for outputs in self._driver.step(Define({})):  # A sorted replay is judged only now.
+            self._publish(outputs, sink)
 
     def log_unchecked(self) -> None:
         """Warn of the events that came too late to be recognized as repeats."""
@@ -108,12 +112,16 @@ class Playback:
         earlier, traits = [learner.model, *learner.publisher.kept], reported_traits(learner)
         for outputs in self._to_the_end(steps):
             self._service.model = learner.model
-            publish([replace(outputs, closed=[])], self._engine.shard.features.names, sink)
+            self._publish(outputs, sink)
             if outputs.models:  # The learner may be further on by now, and by how much varies.
                 traits = reported_traits(learner, [outputs.models[-1], *earlier])
             yield from ((labelled, traits) for labelled in outputs.closed)
         # Even with no sessions, a file gets its header or schema.
         yield self._engine.shard.no_sessions(), traits
+
+    def _publish(self, outputs: Outputs, sink: Sink) -> None:
+        self._on_moves(outputs.moves)
+        publish([replace(outputs, closed=[])], self._engine.shard.features.names, sink)
 
     def _to_the_end(self, steps: Iterator[Outputs]) -> Iterator[Outputs]:
         yield from steps

@@ -101,6 +101,7 @@ class Replay:
         self._playback = Playback(
             Driver(self.service, job),
             options.out,
+            lambda moves: None,
             final=options.final or not folder,
             as_recorded=options.as_recorded,
             is_served=options.serve,
