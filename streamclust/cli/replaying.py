@@ -1,14 +1,17 @@
-"""A replay as the terminal shows it: progress bars, then the segments and the site's totals."""
+"""A replay as the terminal shows it: progress bars, then the segments, totals and audiences."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rich.console import Console
+from rich.table import Column
 
 from streamclust.cli.figures import overview, print_groups
+from streamclust.cli.tables import print_table
 from streamclust.daemon.live import answer_requests
 from streamclust.errors import UserError
+from streamclust.output.sinks import AUDIENCES_FILE
 from streamclust.replay.feeding import Progress, no_progress
 from streamclust.replay.run import Replay, ReplayOptions, ReplayResult
 from streamclust.report.wording import counted
@@ -59,11 +62,19 @@ def show_result(result: ReplayResult, out: Path) -> None:
     if description and description["segments"]:
         print_groups(description, "segment")
         console.print(overview(description), end="\n\n", soft_wrap=True)
+    if result.audiences:
+        headings = ("Members", "Held out", "Entered", "Left")
+        print_table(
+            ["Audience", *(Column(heading, justify="right") for heading in headings)],
+            ((name, *(f"{n:,}" for n in figures)) for name, figures in result.audiences.items()),
+        )
     dropped = ", ".join(f"{count:,} {reason}" for reason, count in summary["dropped"].items())
     lines = [
         f"{counted(summary['read'], 'record')} read, {summary['accepted']:,} accepted, "
         f"{counted(summary['sessions'], 'session')}.",
         dropped and f"Left out: {dropped}.",
+        result.waited
+        and f"{AUDIENCES_FILE} also got {counted(result.waited, 'row')} from the state's outbox.",
         f"Results are in {out}" + (f"; open {out / 'report.html'}" if description else ""),
         *result.findings,
         result.warning,

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
@@ -13,6 +14,8 @@ from streamclust.daemon.live import POLL_SECONDS, run_live, stop_on_signals
 from streamclust.engine.roles import live_engine
 from streamclust.formats.events import Events
 from streamclust.formats.values import ValueDecoder
+from streamclust.output.outbox import append_rows
+from streamclust.output.sinks import AUDIENCES_FILE, move_rows
 from streamclust.runner.driver import Driver
 from streamclust.runner.service import Service
 from streamclust.settings import Settings
@@ -40,13 +43,19 @@ def write_events(shop: Shop, file: BinaryIO, live: bool) -> None:
             time.sleep(POLL_SECONDS)
 
 
-def serve_shop(shop: Shop, settings: Settings, listen: str) -> None:
+def serve_shop(shop: Shop, settings: Settings, listen: str, out: Path) -> None:
+    """Of all the outputs, only the moves between audiences are written, since no route has them."""
     from streamclust.daemon.http.server import serve
 
-    service = Service(live_engine(settings))
+    service, has_moved = Service(live_engine(settings)), False
     with serve(service, listen) as url:
         log.info("serving %s until interrupted", url)
         for turn in run_live(Driver(service), _decoded(_live(shop)), stop_on_signals()):
+            if not has_moved and any(outputs.moves for outputs in turn.outputs):
+                out.mkdir(parents=True, exist_ok=True)
+                (out / AUDIENCES_FILE).unlink(missing_ok=True)  # It is of another run's visitors.
+                has_moved = True
+            append_rows(out / AUDIENCES_FILE, move_rows(turn.outputs))
             service.mark_durable()  # The demo stores nothing, so there is no save to wait for.
             for done in turn.requests:
                 done.set_result(None)

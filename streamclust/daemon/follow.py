@@ -4,9 +4,10 @@ import io
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from consumers.files.chunks import Chunk, Position
 from consumers.files.tail import Follower
@@ -20,8 +21,9 @@ from streamclust.formats.events import Events
 from streamclust.output.appends import finish_appends, new_append
 from streamclust.output.ledger import Ledger
 from streamclust.output.merging import refuse_other_columns
+from streamclust.output.outbox import ensure_file
 from streamclust.output.realigning import realigned_text, widen
-from streamclust.output.sinks import REJECTED, SESSIONS, RowKind, publish
+from streamclust.output.sinks import AUDIENCES, AUDIENCES_FILE, REJECTED, SESSIONS, RowKind, publish
 from streamclust.output.summary import (
     csv_header,
     rejection_frame,
@@ -59,7 +61,7 @@ def follow(path: Path, state: Path, out: Path, settings: Settings, listen: str) 
         source = _Source(Follower(path, settings.input, known), known, service.checks)
         commits = _Commits(service, folder, stored, out)
         rejections, read_before = Rejections(), engine.shard.counts.read
-        with serve(service, listen) as url:
+        with serve(service, listen) as url, commits:
             warm_up(settings)
             log.info("following %s and serving %s", path, url)
             for turn in run_live(Driver(service, job), source.events(), stopping):
@@ -93,19 +95,26 @@ class _Source:
 
 
 class _AppendSink:
-    """Holds rows as text, until a commit takes them as appends to the ledger's files."""
+    """Holds rows until a commit takes them: as appends to the ledger's files, or for the outbox."""
 
     def __init__(self, ledger: Ledger, csv_header: Callable[[], bytes]) -> None:
         self._ledger, self._csv_header = ledger, csv_header
         self._held = {kind: io.BytesIO() for kind in ledger.files}
+        self._moves: list[Rows] = []
 
     @property
     def is_full(self) -> bool:
         return sum(held.tell() for held in self._held.values()) > _MAX_HELD_BYTES
 
     def write(self, kind: RowKind, batches: Iterable[Rows]) -> None:
+        if kind is AUDIENCES:
+            self._moves += batches
         for rows in batches if kind in self._held else ():
             write_text(as_frame(rows), self._ledger.files[kind].suffix[1:], self._held[kind], False)
+
+    def take_moves(self) -> list[Rows]:
+        moves, self._moves = self._moves, []
+        return moves
 
     def take(self) -> list[State]:
         appends, added, ends = [], {}, {}
@@ -127,7 +136,8 @@ class _AppendSink:
 class _Commits:
     """Stores a snapshot that has the held rows in it, and only then appends them to their files.
 
-    A reader of the files therefore never sees a line that a crash could take back or repeat.
+    A reader of the files therefore never sees a line that a crash could take back or repeat. The
+    rows of audiences are stored beside the snapshot, in the outbox.
     """
 
     def __init__(self, service: Service, folder: StateFolder, stored: State, out: Path) -> None:
@@ -147,6 +157,13 @@ class _Commits:
         self._erased = self._reported_version = -1
         self._writing: Future[None] | None = None
         self._due = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Even after a failure, the state folder must not be given up in the middle of a commit."""
+        wait([self._writing] if self._writing else [])
 
     def hold(self, turn: Turn, source: str) -> None:
         self._requests += turn.requests
@@ -181,22 +198,27 @@ class _Commits:
     def _commit(self, positions: list[Position]) -> None:
         engine, started = self._service.engine, time.monotonic()
         model, tally, requests = engine.learner.model, engine.tally(), self._requests
-        appends = self._sink.take()
+        appends, moves = self._sink.take(), self._sink.take_moves()
         # An erasure is complete one commit later: this one may still hold the visitor's output.
         erased, self._erased = max(self._erased, 0), engine.learner.erasures_completed
         news = positions, model.version, tally, len(appends), erased, self._erased
         self._due = started + _MIN_COMMIT_SECONDS
-        if news == self._saved and not appends and not requests:
+        if news == self._saved and not (appends or moves or requests):
             return
         self._ledger.tally.update(tally)
         self._ledger.tally.subtract(self._tally)
         self._saved, self._tally, self._requests = news, tally, []
         stored, summary = self._service.read(lambda _: (engine.to_state(), engine.summary()))
         state = {"engine": stored, "known": positions, "appends": appends} | self._ledger.to_state()
+        outbox, moves_file = self._folder.outbox, self._out / AUDIENCES_FILE
+        if engine.shard.roster.audiences:
+            ensure_file(moves_file)
 
         def write() -> None:
+            outbox.add(moves)
             self._folder.save(state, erased)
             finish_appends(appends, self._out, self._header)
+            outbox.deliver(moves_file, self._ledger.key)
             self._service.model, self._service.status.erasures_completed = model, erased
             for done in requests:
                 done.set_result(None)

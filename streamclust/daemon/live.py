@@ -17,7 +17,7 @@ from streamclust.engine.inputs import Arrivals, CaughtUp, Outputs
 from streamclust.formats.events import Events
 from streamclust.runner.driver import Driver
 from streamclust.runner.service import Service
-from streamclust.runner.state_folder import apply
+from streamclust.runner.state_folder import carry_out
 
 POLL_SECONDS = 0.05
 
@@ -73,13 +73,13 @@ def run_live(
             stopping.wait(POLL_SECONDS)
 
 
-def answer_requests(service: Service, save: Callable[[], None]) -> None:
+def answer_requests(service: Service, save: Callable[[list[Outputs]], None]) -> None:
     """Carry out the changes asked of an engine that has no more input, until a signal."""
-    stopping = stop_on_signals()
+    stopping, driver = stop_on_signals(), Driver(service)
     service.mark_durable()
     service.status.not_ready = None
     while not stopping.wait(POLL_SECONDS):
-        for done, _ in service.carry_out_requests(partial(apply, service)):
-            save()
+        for done, outputs in service.carry_out_requests(partial(carry_out, driver)):
+            save(outputs)
             service.mark_durable()
             done.set_result(None)

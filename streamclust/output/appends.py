@@ -41,14 +41,19 @@ def finish_appends(appends: list[State], out: Path, csv_header: Callable[[], byt
             if path.suffix == ".csv" and append["start"] and not file.tell():
                 # The file that had the header has been rotated away.
                 file.write(header_line(columns) if columns else csv_header())
-            written = _bytes_written(file, append["start"], content)
-            file.seek(0, io.SEEK_END)
-            if written < len(content) and content[:written][-1:] in (b"", b"\n"):
-                end_line(file)
-            file.write(content[written:])
+            add_missing(file, append["start"], content)
         sync(path)
     if appends:
         sync(out)
+
+
+def add_missing(file: BinaryIO, start: int, content: bytes) -> None:
+    """Append whatever the file still lacks of `content`, which was to begin at `start`."""
+    written = _bytes_written(file, start, content)
+    file.seek(0, io.SEEK_END)
+    if written < len(content) and content[:written][-1:] in (b"", b"\n"):
+        end_line(file)
+    file.write(content[written:])
 
 
 def is_finished(append: State) -> bool:

@@ -14,7 +14,7 @@ from streamclust.errors import UserError
 from streamclust.output.appends import finish_appends, is_finished
 from streamclust.output.durable import sync, write_durably
 from streamclust.output.merging import merge, time_span
-from streamclust.output.sinks import REJECTED, row_files
+from streamclust.output.sinks import AUDIENCES_FILE, REJECTED, row_files
 from streamclust.output.tables import length_of
 from streamclust.segments.profiles.totals import Totals
 from streamclust.state.encoding import State
@@ -45,6 +45,7 @@ class Ledger:
         """First writes the rows that a killed `run --follow` has left in `stored`."""
         self.files = row_files(sessions)
         self.sessions, self.rejected = sessions, self.files[REJECTED]
+        self.has_unknown_rows = False  # Whether `adding` found rows that the state does not know.
         self._marker_path = _marker_path(sessions)
         self._entries: dict[str, State] = stored.get("ledgers", {})
         marker = _read_marker(self._marker_path)
@@ -69,7 +70,7 @@ class Ledger:
             self._begin(None, {})
 
     def _begin(self, key: str | None, entry: State) -> None:
-        self._key = key or uuid.uuid4().hex
+        self.key = key or uuid.uuid4().hex
         self.tally: Counter[str] = Counter(entry.get("tally"))
         self.totals = Totals.from_state(entry.get("totals", {}))
         # How many sessions were written while no totals were kept for the folder.
@@ -93,7 +94,8 @@ class Ledger:
             yield staging
             found, rejected_length = length_of(self.sessions), length_of(self.rejected)
             added = length_of(staging / self.sessions.name)
-            may_repeat = dict.fromkeys(self.files, self._is_ahead or found != self._sessions_length)
+            self.has_unknown_rows = self._is_ahead or found != self._sessions_length
+            may_repeat = dict.fromkeys(self.files, self.has_unknown_rows)
             # Different nights can reject the same line, so only a killed run's are superseded.
             may_repeat[REJECTED] = self._is_ahead and rejected_length != self._rejected_before
             joined = {
@@ -120,7 +122,7 @@ class Ledger:
                 f"{self.sessions} has rows of a replay that this state folder does not know, as "
                 "after a kill: give that replay again with this --state, or move the file away"
             )
-        if not marker or marker.ledger != self._key:
+        if not marker or marker.ledger != self.key:
             self._note_foreign_rows(added=0)
             self._write_marker(length_of(self.rejected))
 
@@ -141,8 +143,8 @@ class Ledger:
             "labels": {"sessions": self.uncounted + self.totals.sessions},
             "totals": self.totals.to_state(),
         }
-        others = [pair for pair in self._entries.items() if pair[0] != self._key]
-        entries = dict([*others, (self._key, entry)][-MAX_REMEMBERED_FOLDERS:])
+        others = [pair for pair in self._entries.items() if pair[0] != self.key]
+        entries = dict([*others, (self.key, entry)][-MAX_REMEMBERED_FOLDERS:])
         for key in list(entries)[:-MAX_FOLDERS_WITH_TOTALS]:
             entries[key] = entries[key] | {"totals": {}}
         return {"ledgers": entries}
@@ -155,7 +157,7 @@ class Ledger:
             )
 
     def _write_marker(self, rejected_length: int) -> None:
-        marker = _Marker(self._key, self._progress, rejected_length)
+        marker = _Marker(self.key, self._progress, rejected_length)
         write_durably(self._marker_path, json.dumps(marker._asdict()).encode() + b"\n")
 
 
@@ -180,8 +182,9 @@ def replacing(sessions: Path, gap_seconds: float) -> Iterator[Path]:
                 f"{sessions} has sessions that runs with --state gathered at other times than this "
                 "input covers, and this run would replace them: choose another --out"
             )
-        for path in row_files(sessions).values():
-            (staging / path.name).replace(path)
+        for path in (*row_files(sessions).values(), out / AUDIENCES_FILE):
+            if (staging / path.name).exists():
+                (staging / path.name).replace(path)
 
 
 @contextmanager

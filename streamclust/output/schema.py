@@ -21,7 +21,7 @@ from streamclust.visitors.audiences import Moves
 
 _SESSION_LABELS = [name for name, label in LABELS.items() if label.in_sessions]
 _ENDINGS, _DEVICES, _CHANNELS = map(Strings.of, (ENDINGS, DEVICES, CHANNELS))
-_TRACK, _MOVES = Strings.of(["track"]), Strings.of(["Audience Exited", "Audience Entered"])
+_MOVES = Strings.of(["Audience Exited", "Audience Entered"])
 _SERIALS = 1_000_003  # Keeps a later move at an earlier time from getting the same id.
 
 
@@ -81,24 +81,28 @@ def plain_moves(batches: Iterable[Moves]) -> pl.DataFrame:
 
 
 def moves_frame(moves: Moves) -> pl.DataFrame:
-    """A row for each entry or exit, in the shape of a `track` call of Segment's specification."""
+    """A row for each entry or exit: the `track` call that an audience of Segment's Engage sends."""
     name, visitors, users, entered, when, serial = moves
+    names = _repeated(name, len(entered))
+    # Receivers drop a row whose id they have seen, so two jobs' audiences must never share one.
+    salt = Strings.of([name]).hashes().view(np.int64)
+    # Many of Segment's destinations for audiences refuse a call that lacks these two.
+    personas = {"computation_class": _repeated("audience", len(entered)), "computation_key": names}
     columns = {
-        "type": _TRACK.take(np.zeros(len(entered), np.int8)).to_arrow(),
+        "type": _repeated("track", len(entered)),
         "event": _MOVES.take(entered.view(np.int8)).to_arrow(),
-        "messageId": session_ids(visitors, when * _SERIALS + serial).to_arrow(),
+        "messageId": session_ids(visitors, when * _SERIALS + serial + salt).to_arrow(),
         "anonymousId": visitors.to_arrow(),
         "userId": to_arrow(users),
         "timestamp": times(when),
-        "properties": pa.StructArray.from_arrays(
-            [
-                Strings.of([name]).take(np.zeros(len(entered), np.int8)).to_arrow(),
-                to_arrow(entered),
-            ],
-            ["audience_key", name],
-        ),
+        "properties": _struct({name: to_arrow(entered), "audience_key": names}),
+        "context": _struct({"personas": _struct(personas)}),
     }
     return as_frame(pa.table(columns))
+
+
+def _struct(fields: dict[str, pa.Array]) -> pa.Array:
+    return pa.StructArray.from_arrays(list(fields.values()), list(fields))
 
 
 def _repeated(text: str, count: int) -> pa.Array:

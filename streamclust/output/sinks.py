@@ -27,7 +27,8 @@ class RowKind(NamedTuple):
     rows: Callable[[Sequence[Outputs], Sequence[str]], Iterable[Rows]]
     # The column that picks a row's Kafka partition. Without one, the topic has one partition.
     key: str | None = None
-    # The columns by which a repeated replay knows a row that its file has. Without any, no file.
+    # The columns by which a repeated replay knows a row that its file has. Without any, it is not
+    # one of the `row_files`.
     identity: tuple[str, ...] = ()
 
 
@@ -58,7 +59,7 @@ def _assignments(outputs: Sequence[Outputs], _: Sequence[str]) -> Iterator[Rows]
     return map(assignment_frame, _in_parts([batch for each in outputs for batch in each.changes]))
 
 
-def _moves(outputs: Sequence[Outputs], _: Sequence[str]) -> Iterator[Rows]:
+def move_rows(outputs: Sequence[Outputs], _: Sequence[str] = ()) -> Iterator[Rows]:
     for moves in (moves for each in outputs for moves in each.moves):
         yield from (moves_frame(moves.take(part)) for part in slices(len(moves.entered)))
 
@@ -66,16 +67,18 @@ def _moves(outputs: Sequence[Outputs], _: Sequence[str]) -> Iterator[Rows]:
 MODELS = RowKind("models", _models)  # A folder has only the latest, as `segments.json`.
 SESSIONS = RowKind("sessions", _sessions, key="visitor_id", identity=("session_id", "events"))
 ASSIGNMENTS = RowKind("assignments", _assignments, key="visitor_id")
-AUDIENCES = RowKind("audiences", _moves, key="anonymousId", identity=("messageId",))
+# A repeated run may make other moves than the killed one, so these reach their file by the outbox.
+AUDIENCES = RowKind("audiences", move_rows, key="anonymousId")
 # Only the reader of the input can say where a record was, so it writes these to the sink itself.
 REJECTED = RowKind("rejected", lambda *_: (), identity=("file", "line", "reason", "detail"))
 
 # In the order in which they are written: a Model comes before the labels that name it.
 ROW_KINDS = (MODELS, SESSIONS, ASSIGNMENTS, AUDIENCES, REJECTED)
+AUDIENCES_FILE = f"{AUDIENCES.name}.jsonl"
 
 
 def row_files(sessions: Path) -> dict[RowKind, Path]:
-    """The files of rows in the folder of a sessions file. The others are always JSON Lines."""
+    """The files that a run merges its rows into. Only the sessions may be other than JSON Lines."""
     files = {kind: sessions.with_name(f"{kind.name}.jsonl") for kind in ROW_KINDS if kind.identity}
     return files | {SESSIONS: sessions}
 

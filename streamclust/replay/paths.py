@@ -18,13 +18,14 @@ _OUTPUT_WORDS = {
     "sessions.jsonl": b'"ended_by"',
     "sessions.csv": b",ended_by,",
     "sessions.parquet": b"ended_by",
+    "audiences.jsonl": b'"audience_key"',
     "rejected.jsonl": b'"detail"',
     "summary.json": b'"accepted"',
     "segments.json": b'"model_version"',
     "report.html": b"streamclust",
 }
 _SEARCHED_BYTES = 1 << 16
-_SNAPSHOT = re.compile(r"snapshot-\d{12}\.state")
+_STORED = re.compile(r"snapshot-\d{12}\.state|outbox-\d{12}\.jsonl")
 
 
 def input_files(paths: Sequence[Path], own_folders: Iterable[Path | None] = ()) -> list[Path]:
@@ -40,7 +41,7 @@ def input_files(paths: Sequence[Path], own_folders: Iterable[Path | None] = ()) 
 
     def is_left_out(file: FoundPath) -> bool:
         real = file.resolve()
-        if _is_ours(real):
+        if is_ours(real):
             return True
         for folder in folders.keys() & set(real.parents):
             if file.folder.resolve() in folder.parents:
@@ -57,7 +58,8 @@ def run_outputs(out: Path, state: Path | None, sessions_format: str) -> list[Pat
     """The files that `replay` and `run --follow` may write or remove."""
     names = [name for name in _OUTPUT_WORDS if not name.startswith("sessions.")]
     files = [out / name for name in (f"sessions.{sessions_format}", *names)]
-    return [*files, *([state / "lock", *state.glob("snapshot-*.state")] if state else [])]
+    stored = [path for path in state.glob("*") if _STORED.fullmatch(path.name)] if state else []
+    return [*files, *stored, *([state / "lock"] if state else [])]
 
 
 def written_input(inputs: Iterable[Path], outputs: Iterable[Path]) -> tuple[Path, Path] | None:
@@ -84,11 +86,12 @@ def _identity(path: Path) -> tuple[int, int] | None:
     return None
 
 
-def _is_ours(path: Path) -> bool:
+def is_ours(path: Path) -> bool:
+    """Whether streamclust wrote this file, as far as its name and content tell."""
     if path.name == "lock":
         return not path.stat().st_size
     if path.name not in _OUTPUT_WORDS:
-        return bool(_SNAPSHOT.fullmatch(path.name))
+        return bool(_STORED.fullmatch(path.name))
     with path.open("rb") as file:
         ends = file.read(_SEARCHED_BYTES)
         # Parquet names its columns last.

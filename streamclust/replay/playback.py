@@ -79,6 +79,8 @@ class Playback:
         chunks = _chunks(files, progress("Reading", size or None))
         if not self._as_recorded:
             self._service.replace(ReplayEngine(self._engine.shard, self._engine.learner), {})
+        # This reads the shard's time, so it must come before another thread begins to move that.
+        self._driver.configure()
         feeder = Feeder(self._driver, sink, self._rejections, is_served=self._is_served)
         if self._as_recorded:
             steps = feeder.as_recorded(chunks)

@@ -3,7 +3,7 @@
 - `service`: the engine behind a lock, which is how other threads read and change it.
 - `driver` and `reconciler`: step the engine, and run its reconciles in the background.
 - `delivery`: filters and sorts the events of a replay or a `Segmenter`.
-- `state_folder`: the snapshots in a `--state` folder.
+- `state_folder`: the snapshots and the outbox in a `--state` folder.
 - `actions`: what the `segments`, `export` and `erase` commands do.
 - `archive`: the sessions that a `Segmenter` keeps, to label them again.
 - `rejections`: the warning when many records are rejected.

@@ -1,10 +1,10 @@
-"""The `--state` folder: it holds the two newest snapshots, and one process at a time owns it."""
+"""The `--state` folder: the two newest snapshots and the outbox. One process at a time owns it."""
 
 import fcntl
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,17 +13,22 @@ from streamclust.engine.roles import Engine, live_engine, stored_settings
 from streamclust.errors import UserError
 from streamclust.output.appends import without_erased
 from streamclust.output.durable import write_durably
+from streamclust.output.outbox import Outbox
+from streamclust.output.sinks import AUDIENCES_FILE, move_rows
 from streamclust.output.summary import csv_header
+from streamclust.report.wording import counted
 from streamclust.runner.driver import Driver
 from streamclust.runner.service import Service
 from streamclust.segments.commands import ReconcileNow
-from streamclust.segments.reconcile.job import ReconcileJob
 from streamclust.settings.loader import overlay
 from streamclust.state.encoding import PIECE_BYTES, DamagedStateError, State, decode, encode
 
 log = logging.getLogger(__name__)
 
 _SNAPSHOTS = "snapshot-" + "[0-9]" * 12 + ".state"
+_WAITING = (
+    "%s for %s will wait in %s, with the visitors' ids, until the next replay or run --follow"
+)
 
 
 class StateFolder:
@@ -39,15 +44,25 @@ class StateFolder:
         except BlockingIOError:
             self._lock.close()
             raise UserError(f"{path} is in use by another streamclust process") from None
+        self.outbox = Outbox(path)
+        self.outbox.drop_after(max(map(_number, _snapshots(path)), default=0))
 
     def load(self) -> State | None:
-        return read_state(self._path) if _snapshots(self._path) else None
+        if not _snapshots(self._path):
+            return None
+        number, state = _newest_undamaged(self._path)
+        self.outbox.drop_after(number)
+        return state
 
     def save(self, state: State, erasures_completed: int = 0) -> None:
-        """Add a snapshot. After an erasure it is written twice, to displace both older ones."""
+        """Add a snapshot, which also commits the rows that were added to the outbox.
+
+        After an erasure it is written twice, to displace both older ones.
+        """
         for _ in range(2 if erasures_completed > self._erasures_purged else 1):
             older = _snapshots(self._path)
-            number = int(older[0].stem.removeprefix("snapshot-")) + 1 if older else 1
+            number = _number(older[0]) + 1 if older else 1
+            self.outbox.seal(number)
             write_durably(self._path / f"snapshot-{number:012}.state", encode(state))
             for path in older[1:]:
                 path.unlink()
@@ -67,18 +82,23 @@ class StateFolder:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._lock.close()
+        with self._lock:
+            self.outbox.drop_unsealed()
 
 
 def read_state(folder: Path) -> State:
     """The newest undamaged snapshot. Its "engine" entry is from `Engine.to_state`."""
+    return _newest_undamaged(folder)[1]
+
+
+def _newest_undamaged(folder: Path) -> tuple[int, State]:
     snapshots = _snapshots(folder)
     if not snapshots:
         raise _no_state(folder)
     for path in snapshots:
         try:
             with path.open("rb", buffering=0) as file:
-                return decode(iter(lambda: file.read(PIECE_BYTES), b""))
+                return _number(path), decode(iter(lambda: file.read(PIECE_BYTES), b""))
         except DamagedStateError as error:
             log.warning("%s: %s", path, error)
     raise UserError(f"every snapshot in {folder} is damaged: restore a backup, or replay anew")
@@ -92,6 +112,10 @@ def _snapshots(folder: Path) -> list[Path]:
     return sorted(folder.glob(_SNAPSHOTS), reverse=True)
 
 
+def _number(snapshot: Path) -> int:
+    return int(snapshot.stem.removeprefix("snapshot-"))
+
+
 @contextmanager
 def open_engine(
     path: Path, changes: Mapping[str, Any], *, names_visitors: bool
@@ -99,12 +123,13 @@ def open_engine(
     """Lock a state folder, and yield its engine and a function that applies and saves a change.
 
     The engine has its stored settings, overridden by `changes`. The privacy key is checked only for
-    a command that `names_visitors`, since no other needs it.
+    a command that `names_visitors`, since no other needs it. The entries into audiences and the
+    exits that a change brings about are left in the outbox.
     """
     if not _snapshots(path):
         raise _no_state(path)
     with StateFolder(path) as folder:
-        state = read_state(path)
+        state = folder.load() or {}
         engine = live_engine(overlay(stored_settings(state["engine"]), changes))
         stored_key = {"key_fingerprint": state["engine"]["key_fingerprint"]}
         if not names_visitors:
@@ -114,29 +139,28 @@ def open_engine(
         # and exported without ever being stored.
         job = engine.restore(state["engine"])
         service.mark_durable()
+        driver = cache(partial(Driver, service, job))
 
         def commit(change: Change) -> None:
-            nonlocal job
-            apply(service, change, job)
-            job = None
+            folder.outbox.add(move_rows(carry_out(driver(), change)))
             folder.save_engine(engine, state, stored_key)
             service.mark_durable()
+            if waiting := folder.outbox.count():
+                log.info(_WAITING, counted(waiting, "row"), AUDIENCES_FILE, path / "outbox-*.jsonl")
 
         yield service, commit
 
 
-def apply(service: Service, change: Change, job: ReconcileJob | None = None) -> None:
-    """Carry out a change on an engine that has no input, with any reconcile that it needs.
-
-    `job` is the unfinished reconcile that `Engine.restore` returned, if any.
-    """
-    carry_out(Driver(service, job), change)
+def apply(service: Service, change: Change) -> list[Outputs]:
+    """Like `carry_out`, for an engine that has no driver."""
+    return carry_out(Driver(service), change)
 
 
 def carry_out(driver: Driver, change: Change) -> list[Outputs]:
-    """Like `apply`, for an engine that has a driver already."""
-    outputs = driver.step(change) + driver.settle(must_fit=isinstance(change, ReconcileNow))
+    """Carry out a change on an engine that has no input, with any reconcile that it needs."""
+    driver.give(change)
+    driver.wait(must_fit=isinstance(change, ReconcileNow))
     progress = driver.service.engine.learner.progress
     if isinstance(change, Erase) and progress.erasures_completed < progress.erasures:
         raise UserError("the erasure could not be completed")
-    return outputs
+    return driver.poll()

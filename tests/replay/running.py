@@ -41,6 +41,17 @@ def sessions_in(*outs):
     return sorted(([row[key] for key in UNLABELLED] for row in rows), key=lambda row: row[0])
 
 
+def members_by(*files):
+    """The visitors and audiences that files of moves end with. Entries and exits must alternate."""
+    rows, members = [row for path in files for row in read_lines(path)], set()
+    assert len({row["messageId"] for row in rows}) == len(rows)
+    for row in rows:
+        pair = row["anonymousId"], row["properties"]["audience_key"]
+        assert row["event"] == ("Audience Exited" if pair in members else "Audience Entered"), pair
+        members ^= {pair}
+    return members
+
+
 def summary_in(out):
     return json.loads((out / "summary.json").read_text())
 

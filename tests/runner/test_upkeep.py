@@ -140,7 +140,7 @@ def test_a_served_replay_calls_an_erasure_completed_only_once_it_is_saved(monkey
     service, stopping, when_saving = Service(live_engine(Settings())), threading.Event(), []
     monkeypatch.setattr(live, "stop_on_signals", lambda: stopping)
 
-    def save():
+    def save(outputs):
         when_saving.append(service.status.erasures_completed)
         stopping.set()
 
