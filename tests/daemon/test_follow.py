@@ -76,7 +76,7 @@ def test_a_visitor_is_served_then_closed_by_silence_then_erased_for_good(tmp_pat
     sessions = tmp_path / "out/sessions.jsonl"
     (tmp_path / "access.log").touch()
     quick = "sessions.gap=2s", "sessions.lateness=0", "sessions.idle_after=500ms"
-    with following(tmp_path, *quick) as (_, client):
+    with following(tmp_path, *quick, 'audiences.gone.when="NOT provisional"') as (_, client):
         append(tmp_path / "access.log", [click("erase-me", datetime.now(UTC).isoformat())])
         eventually(lambda: client.get("/v1/visitors/erase-me").is_success)
         eventually(lambda: sessions.exists() and sessions.read_bytes())
@@ -86,6 +86,8 @@ def test_a_visitor_is_served_then_closed_by_silence_then_erased_for_good(tmp_pat
         eventually(lambda: client.get(progress).json()["completed"])
         assert client.get("/v1/visitors/erase-me").status_code == 404
     assert not any(b"erase-me" in path.read_bytes() for path in (tmp_path / "state").iterdir())
+    moves = [row["event"] for row in read_lines(tmp_path / "out/audiences.jsonl")]
+    assert moves == ["Audience Entered", "Audience Exited"]
 
 
 def test_a_copy_of_a_killed_job_goes_on_and_leaves_the_original_alone(shop_lines, tmp_path):

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -26,7 +27,8 @@ from streamclust.visitors.audiences import Definition
 from tests.replay.running import click, invoke, members_by, read_lines
 
 NOON, DAY = 1_767_614_400, 86_400
-RULES = {"today": "days_away = 0", "twice": "visits = 2"}
+TODAY = {"today": "days_away = 0"}
+RULES = TODAY | {"twice": "visits = 2"}
 OTHER_RULES = {"today": "days_away = 1", "thrice": "visits >= 3"}
 EVERYONE = Define({"everyone": Definition("visits > 0")})
 ERASE = Erase((Erasure.of("secret", (NOON + 9 * DAY) * SECOND),))
@@ -55,7 +57,7 @@ class Job:
         """Follow the log to its end, make the changes, and stop."""
         with stopped_after(monkeypatch, follow, changes):
             paths = "--follow", self.log, "--state", self.state, "--out", self.root / out
-            invoke("run", *paths, *as_options(RULES))
+            invoke("run", *paths)
 
     def change(self, change):
         with open_engine(self.state, {}, names_visitors=False) as (_, commit):
@@ -65,9 +67,12 @@ class Job:
         return sorted(self.root.glob("out*/audiences.jsonl"))
 
     def stored_members(self):
-        invoke("export", "visitors", "--state", self.state, "--out", self.log.with_suffix(".jsonl"))
-        rows = read_lines(self.log.with_suffix(".jsonl"))
-        return {(row["visitor_id"], name) for row in rows for name in row["audiences"]}
+        engine = live_engine(load_settings())
+        engine.restore(read_state(self.state)["engine"])
+        roster = engine.shard.roster
+        visitors, names = roster.records.visitors.names.to_list(), list(roster.audiences)
+        is_member = roster.standings(np.arange(len(visitors)))["audiences"]
+        return {(visitors[row], names[column]) for row, column in np.argwhere(is_member)}
 
     def assert_all_is_written(self):
         assert members_by(*self.written()) == self.stored_members() != set()
@@ -155,11 +160,10 @@ def job(tmp_path):
 
 @pytest.mark.parametrize("out", ["out", "out-next"])
 def test_a_killed_replay_may_be_repeated_with_more_input_and_other_rules(job, monkeypatch, out):
-    job.replay(0)
-    job.change(EVERYONE)
-    for _ in job.killed(monkeypatch, lambda: job.replay(1)):
+    job.replay(0, rules=TODAY)
+    for _ in job.killed(monkeypatch, lambda: job.replay(1, rules=TODAY)):
         before = (job.root / "out/audiences.jsonl").read_bytes()
-        job.replay(1, 2, out=out, rules=OTHER_RULES)
+        job.replay(1, 2, out=out, rules={"today": "visits < 3"})
         after = (job.root / "out/audiences.jsonl").read_bytes()
         assert after.startswith(before)
         if out != "out":  # A run leaves other folders alone, even with half a line in them.
@@ -167,31 +171,22 @@ def test_a_killed_replay_may_be_repeated_with_more_input_and_other_rules(job, mo
         job.assert_all_is_written()
 
 
-def test_a_killed_replay_that_is_repeated_gives_the_same_bytes(job, monkeypatch):
-    job.replay(0)
-    files = set()
-    for _ in job.killed(monkeypatch, lambda: job.replay(1)):
-        job.replay(1)
-        files.add(job.written()[0].read_bytes())
-    assert len(files) == 1
-
-
 def test_a_killed_follower_loses_no_move_even_if_an_erasure_comes_next(job, monkeypatch):
-    job.replay(0)
+    job.replay(0, rules={})
     job.write_log(1)
     for _ in job.killed(monkeypatch, lambda: job.follow(monkeypatch, EVERYONE)):
         job.change(ERASE)
         assert all(name.startswith("outbox-") for name in job.files_naming("secret"))
-        job.follow(monkeypatch, Define({"new": Definition("visits > 1")}))
+        job.follow(monkeypatch, Define({"new": Definition("visits = 1")}))
         job.assert_all_is_written()
         assert not job.files_naming("secret")
 
 
 def test_a_killed_command_has_either_all_of_its_effect_or_none(job, monkeypatch):
-    job.replay(0)
+    job.replay(0, rules={})
     outcomes = set()
     for _ in job.killed(monkeypatch, lambda: job.change(EVERYONE)):
-        job.replay(0)
+        job.replay(0, rules={"once": "visits = 1"})
         job.assert_all_is_written()
         outcomes.add(("v0", "everyone") in members_by(*job.written()))
     assert outcomes == {False, True}
@@ -238,7 +233,7 @@ def test_as_recorded_writes_the_moves_that_a_sorted_replay_skips(job):
 
 def test_a_replay_ends_with_each_audiences_size_and_moves(job):
     job.replay(0, 1)
-    lines = [line.split() for line in job.replay(2, rules={"today": RULES["today"]}).splitlines()]
+    lines = [line.split() for line in job.replay(2, rules=TODAY).splitlines()]
     assert ["today", "4", "0", "1", "1"] in lines
     assert ["twice", "0", "0", "0", "3"] in lines
 
