@@ -52,7 +52,7 @@ def demo(
     if write:
         shop_demo.write_events(shop, write, live)
     elif serve:
-        shop_demo.serve_shop(shop, settings, listen)
+        shop_demo.serve_shop(shop, settings, listen, out)
     else:
         out.mkdir(parents=True, exist_ok=True)
         with (out / "clicks.jsonl").open("wb") as file:
