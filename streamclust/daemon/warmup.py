@@ -16,9 +16,11 @@ from streamclust.runner.service import Service
 from streamclust.sessions.blocks import deal
 from streamclust.sessions.event_time.clocks import Clocks
 from streamclust.settings import Settings
+from streamclust.settings.features import Match
 from streamclust.settings.input import InputSettings
 from streamclust.shop import Shop, json_lines
 from streamclust.state.encoding import pack, unpack
+from streamclust.visitors.audiences import Definition
 
 # Records that need kernels which the generated shop traffic never reaches.
 _ODD_VALUES = [
@@ -29,13 +31,23 @@ _ODD_VALUES = [
     b'{"batch": [{"visitor_id": "v", "url": "/"}, {"log": "\\n"}], "timestamp": 1767571200}',
     b"10.0.0.1:1 [05/Jan/2026:00:00:00.000] web app/s1 0/0/1 1 -- 0/0/0/0/0 0/0",
 ]
+_AUDIENCE = Definition("warm_up_7d > 0 OR conversion_chance > 0.1 OR main_segment = 1", control=0.1)
+
+
+def _for_the_shop(settings: Settings) -> Settings:
+    """With the shop's orders as the outcome, so that a chance is fitted, and a counter to sum."""
+    counters = settings.features.counters | {"warm_up": Match(event=("add_to_cart",))}
+    features = settings.features.model_copy(update={"counters": counters, "outcome": Match()})
+    return settings.model_copy(update={"features": features})
 
 
 def warm_up(settings: Settings) -> None:
     """Run a little generated traffic through an engine that is then thrown away."""
     lines = _ODD_VALUES + json_lines(pl.concat(Shop(sessions=1000).events())).splitlines()
+    settings = _for_the_shop(settings)
     engine = live_engine(settings)
     driver = Driver(Service(engine))
+    engine.shard.roster.define({"warm_up": _AUDIENCE}, now=0)
     for part in np.array_split(np.arange(len(lines)), 3):
         events = ValueDecoder(InputSettings()).decode([lines[row] for row in part])
         arrivals = Arrivals(events, np.zeros(len(events), np.int32))
@@ -47,6 +59,7 @@ def warm_up(settings: Settings) -> None:
                 labelled_frame(closed, engine.shard.features.names)
                 assignment_frame(closed)
         look_up(engine, engine.learner.model, events.visitor.to_list()[:10])
+    engine.shard.roster.tallies()
     engine.shard.sessions.sessionizer.reclaim()
     live_engine(settings).restore(unpack(pack(engine.to_state())))
     driver.step(EndOfInput(close_sessions=True))

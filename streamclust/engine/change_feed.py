@@ -21,6 +21,10 @@ MIN_CONFIDENCE = 0.6
 _OPEN = ENDINGS.index("open")
 _SPARE_ENTRIES = 10_000
 _MAX_SENT = 6  # An open session is given at most so many segments, and as many interests.
+# A chance has moved materially if it has by this much, and its odds have by one of these factors.
+# A fall takes more than a rise, so a chance that wavers after a rise is not published again.
+_MIN_MOVE, _RISE, _FALL = 0.05, 2, 3
+MAX_MOVES = 8  # So many moves are published for a session, besides the one to certainty.
 
 _SENT = np.dtype(
     [
@@ -30,15 +34,18 @@ _SENT = np.dtype(
         ("segments", np.int32, (_MAX_SENT,)),
         ("interests", np.int32, (_MAX_SENT,)),
         ("user", np.int32),  # A code of the visitors' vocabulary, which holds user ids too.
+        ("chance", np.float32),  # The last that was published, or 0.
+        ("moves", np.int32),  # How many times it was the only news.
     ]
 )
 
 
 class ChangeFeed:
-    """Remembers which segments and interests have been published for each visitor's session.
+    """Remembers which labels have been published for each visitor's session.
 
     While a session is open, a label is published when it is confident enough, and never twice.
-    When the session closes, its final labels are published if they differ from the last ones.
+    Its chance of converting is published when it has moved materially. When the session closes,
+    its final labels are published if they differ from the last ones, or to withdraw a chance.
     """
 
     _sent: Records  # A row for each of `_visitors`.
@@ -104,9 +111,9 @@ class ChangeFeed:
 
 
 def _is_live(sent: Records) -> Bools:
-    """Which entries have a published segment or interest."""
-    is_live: Bools = sent["segments"][:, 0] | sent["interests"][:, 0] != 0
-    return is_live
+    """Which entries have something published."""
+    has_ids = sent["segments"][:, 0] | sent["interests"][:, 0] != 0
+    return np.asarray(has_ids | (sent["chance"] > 0) | (sent["moves"] > 0))
 
 
 @inlined
@@ -126,6 +133,26 @@ def _add_if_new(label: int, confidence: float, sent: Codes) -> bool:
         sent[place] = sent[place - 1]
     sent[0] = label + 1
     return True
+
+
+@inlined
+def _has_moved(before: float, now: float) -> bool:
+    up, down = now * (1 - before), before * (1 - now)  # Their ratio is that of the odds.
+    return abs(now - before) >= _MIN_MOVE and (up >= _RISE * down or down >= _FALL * up)
+
+
+@inlined
+def _sift_chance(sent: Any, chance: float, is_news: bool) -> bool:
+    """Whether an open session is published, given whether its other labels are news."""
+    if np.isnan(chance):
+        return is_news
+    if not is_news and sent["moves"] < MAX_MOVES and _has_moved(sent["chance"], chance):
+        sent["moves"] += 1
+        is_news = True
+    is_news |= chance == 1 and sent["chance"] < 1
+    if is_news:
+        sent["chance"] = chance
+    return is_news
 
 
 @inlined
@@ -150,13 +177,18 @@ def _sift(entries: Records, visitors: Codes, sessions: Records, labels: Records)
     for row in range(len(labels)):
         sent, label = entries[visitors[row]], labels[row]
         last = _last(sent["segments"]), _last(sent["interests"])
-        if max(last) != UNASSIGNED and sessions[row]["end"] < sent["start"]:
+        is_live = max(last) != UNASSIGNED or sent["chance"] > 0 or sent["moves"] > 0
+        if is_live and sessions[row]["end"] < sent["start"]:
             is_news[row] = False  # The visitor is back already, and this session is the one before.
             continue
+        if sessions[row]["start"] > sent["start"]:
+            sent["moves"] = 0
         sent["start"] = sessions[row]["start"]
         if sessions[row]["ending"] == _OPEN:
-            is_news[row] = _sift_open(sent, label)
+            is_news[row] = _sift_chance(sent, label["conversion_chance"], _sift_open(sent, label))
         else:
             is_news[row] = (label["segment"], label["interest"]) != last
+            is_news[row] |= sent["chance"] >= _MIN_MOVE
+            sent["chance"] = sent["moves"] = 0
             sent["segments"][:] = sent["interests"][:] = 0
     return is_news

@@ -14,6 +14,7 @@ from streamclust.segments.model import Model
 from streamclust.segments.retained import SessionTable
 from streamclust.sessions.batch import Sessions
 from streamclust.sessions.recount import Measured, Recount
+from streamclust.sessions.steps import Steps
 from streamclust.settings.features import BUILT_IN, FeatureSettings
 from streamclust.state.encoding import State
 
@@ -45,10 +46,14 @@ class FeatureChange:
         return "; ".join(said) or "they have every count that is needed"
 
     def sessions(self, sessions: Sessions) -> Sessions:
-        return replace(sessions, **self._columns(sessions)) if self else sessions
+        if not self:
+            return sessions
+        return replace(sessions, **self._columns(sessions), steps=self._steps(sessions))
 
     def model(self, model: Model) -> Model:
-        """The same Model, for sessions with the new columns."""
+        """The same Model, for sessions with the new columns. A new outcome voids its chance."""
+        if self._old.outcome != self._new.outcome:
+            model = replace(model, chance=None)
         if model.behaviour is None or self._recount.changes_nothing:
             return model
         space = model.behaviour.space
@@ -63,8 +68,11 @@ class FeatureChange:
         if job := state["job"]:
             early = self._recount.early(table.first(job["sessions"])._replace(early=job["early"]))
             job = job | {"early": early, "model": self._model_state(job["model"])}
+        offsets, steps = self._steps(table)
+        table = table._replace(**self._columns(table), step_offsets=offsets, step_entries=steps)
         return state | {
-            "retained": state["retained"] | {"table": table._asdict() | self._columns(table)},
+            "retained": state["retained"] | {"table": table._asdict()},
+            "scorecard": state["scorecard"] if self._old.outcome == self._new.outcome else None,
             "queue": [self.sessions(Sessions.from_state(it)).to_state() for it in state["queue"]],
             "model": self._model_state(state["model"]),
             "kept": list(map(self._model_state, state["kept"])),
@@ -97,6 +105,9 @@ class FeatureChange:
             "features": self._recount.features(sessions),
             "early": self._recount.early(sessions),
         }
+
+    def _steps(self, sessions: Measured) -> Steps:
+        return self._recount.steps(sessions, self._old.outcome, self._new.outcome)
 
     def _model_state(self, state: State) -> State:
         return self.model(Model.from_state(state)).to_state()

@@ -15,9 +15,11 @@ from streamclust.columns.vocabulary import Vocabulary
 from streamclust.segments.bursts import burst_text
 from streamclust.segments.commands import KINDS, Kind
 from streamclust.segments.labelling.behaviour import Behaviour
+from streamclust.segments.labelling.chance import Chance
 from streamclust.segments.labelling.forecast import Forecast
 from streamclust.segments.labelling.interests import Interests
 from streamclust.segments.labelling.labels import LABEL, REASONS, UNASSIGNED
+from streamclust.segments.labelling.moments import last_moments
 from streamclust.segments.profiles import describe as profiles
 from streamclust.segments.profiles.meanings import Claim, Meaning
 from streamclust.sessions.batch import Sessions
@@ -44,6 +46,7 @@ class Model:
     behaviour: Behaviour | None = None
     forecast: Forecast | None = None
     interests: Interests | None = None
+    chance: Chance | None = None  # There is none while there are too few outcomes.
     fitted_on: int = 0  # How many sessions the segments rest on.
     pinned: bool = False
     profile: dict[str, Any] = field(default_factory=profiles.empty)
@@ -79,6 +82,9 @@ class Model:
         if self.behaviour is not None and self.forecast is not None:
             clusters, labels["confidence"] = self.forecast.predict(self.behaviour, sessions)
             labels["segment"], labels["reason"] = self.behaviour.segments(clusters), _FORECAST
+        if self.chance is not None:
+            labels["conversion_chance"] = self.chance.at(sessions, last_moments(sessions))
+        labels["conversion_chance"][sessions.rows["converted"]] = 1
         return labels
 
     def _common_labels(self, sessions: Measured) -> Records:
@@ -133,13 +139,14 @@ class Model:
     def _json(self) -> str:
         return json.dumps({**self.profile, "lineage": self.lineage}, allow_nan=False)
 
-    def limited_to(self, pages: Vocabulary, categories: Strings) -> Self:
-        """The same Model, with no mention of any page or category that is not among these."""
-        interests = self.interests and self.interests.limited_to(pages, categories)
+    def limited_to(self, pages: Vocabulary, names: Strings) -> Self:
+        """The same Model, with no mention of any other page, or other category or event name."""
+        interests = self.interests and self.interests.limited_to(pages, names)
         return replace(
             self,
             forecast=self.forecast and self.forecast.limited_to(pages),
             interests=interests,
+            chance=self.chance and self.chance.limited_to(pages, names),
             profile=profiles.limited_to(self.profile, pages, interests.titles if interests else {}),
         )
 
@@ -149,6 +156,7 @@ class Model:
             "behaviour": self.behaviour and self.behaviour.to_state(),
             "forecast": self.forecast and self.forecast.to_state(),
             "interests": self.interests and self.interests.to_state(),
+            "chance": self.chance and self.chance.to_state(),
             "fitted_on": self.fitted_on,
             "pinned": self.pinned,
             "profile": self._json,
@@ -165,6 +173,7 @@ class Model:
             behaviour=state["behaviour"] and Behaviour.from_state(state["behaviour"]),
             forecast=state["forecast"] and Forecast(**state["forecast"]),
             interests=state["interests"] and Interests.from_state(state["interests"]),
+            chance=state["chance"] and Chance(**state["chance"]),
             fitted_on=state["fitted_on"],
             pinned=state["pinned"],
             lineage=tuple(profile.pop("lineage")),

@@ -24,6 +24,7 @@ from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions, session_
 from streamclust.sessions.counts import Counts
 from streamclust.sessions.erasures import Erasures
 from streamclust.sessions.features import widened
+from streamclust.sessions.steps import Steps
 from streamclust.state.encoding import State
 
 EARLY_SESSIONS = 32_768  # Only this many of the last sessions keep their early features.
@@ -53,10 +54,16 @@ class SessionTable(NamedTuple):
     count_offsets: Ints  # This and the next two are `counts`.
     count_entries: Records
     count_names: Strings
+    step_offsets: Ints  # This and the next are `steps`.
+    step_entries: Records
 
     @property
     def counts(self) -> Counts:
         return Counts(self.count_offsets, self.count_entries, self.count_names)
+
+    @property
+    def steps(self) -> Steps:
+        return Steps(self.step_offsets, self.step_entries)
 
     @property
     def size(self) -> int:
@@ -76,9 +83,11 @@ class SessionTable(NamedTuple):
             np.empty((0, len(EARLY_EVENTS), width), np.float32),
             *(names, names, names),
             *Counts.empty(),
+            *Steps.unknown(),
         )
 
     def sessions(self, chosen: Ints, *, early: bool = False) -> Sessions:
+        """Unless `early` is set, they are as from `Sessions.without_early`."""
         rows, (offsets, pages) = self.rows.take(chosen), self._pages_of(chosen)
         return Sessions(
             rows=rows,
@@ -90,6 +99,7 @@ class SessionTable(NamedTuple):
             pages=pages,
             page_names=self.page_names,
             counts=self.counts.take(chosen),
+            steps=self.steps.take(chosen) if early else Steps.unknown(len(rows)),
         )
 
     def public_pages(self) -> Bools:
@@ -106,6 +116,8 @@ class SessionTable(NamedTuple):
             pages=self.pages[: self.page_offsets[count]],
             count_offsets=self.count_offsets[: count + 1],
             count_entries=self.count_entries[: self.count_offsets[count]],
+            step_offsets=self.step_offsets[: count + 1],
+            step_entries=self.step_entries[: self.step_offsets[count]],
         )
 
     def only(self, kept: Ints, nodes: Nodes) -> tuple[SessionTable, Nodes]:
@@ -117,7 +129,7 @@ class SessionTable(NamedTuple):
         nodes, session_nodes = nodes.retain(self.nodes[kept])
         new_codes = np.empty(self.page_names.size, np.int32)
         new_codes[used_pages] = np.arange(len(used_pages))
-        counts = self.counts.take(kept).compact()
+        counts, steps = self.counts.take(kept).compact(), self.steps.take(kept)
         table = SessionTable(
             rows=_taken(self.rows, kept),
             features=_taken(self.features, kept),
@@ -135,6 +147,8 @@ class SessionTable(NamedTuple):
             count_offsets=counts.offsets,
             count_entries=counts.entries,
             count_names=counts.names,
+            step_offsets=steps.offsets,
+            step_entries=steps.entries,
         )
         return table, nodes.renumbered(new_codes)
 
@@ -175,6 +189,7 @@ def _taken(column: NDArray[Any], rows: Ints) -> NDArray[Any]:
 
 
 _PER_SESSION = SessionTable._fields[: SessionTable._fields.index("page_offsets")]
+_RAGGED = "page_offsets", "pages", "count_offsets", "count_entries", "step_offsets", "step_entries"
 
 
 class Retained:
@@ -221,6 +236,8 @@ class Retained:
             "pages": pages,
             "count_offsets": sessions.counts.offsets[1:] + len(table.count_entries),
             "count_entries": sessions.counts.coded(self._count_names.add),
+            "step_offsets": sessions.steps.offsets[1:] + len(table.step_entries),
+            "step_entries": sessions.steps.entries,
             "early": sessions.early[-EARLY_SESSIONS:],
         }
         table = table._replace(**{name: self._extend(name, new) for name, new in added.items()})
@@ -251,7 +268,7 @@ class Retained:
 
     def make_room(self) -> None:
         """Grow the buffers now, so that the next `add` does not copy them while look-ups wait."""
-        for name in (*_PER_SESSION, "page_offsets", "pages", "count_offsets", "count_entries"):
+        for name in (*_PER_SESSION, *_RAGGED):
             length = len(getattr(self.table, name))
             self.table = self.table._replace(**{name: self._buffer(name, length + 1)[:length]})
         self.graph.make_room()

@@ -21,6 +21,7 @@ from streamclust.columns.jit import kernel
 from streamclust.columns.strings import Strings, mix, u64
 from streamclust.columns.vocabulary import Vocabulary, by_first_use
 from streamclust.sessions.counts import Counts
+from streamclust.sessions.steps import Steps
 from streamclust.state.encoding import State
 
 # A session keeps its features as they were after this many events, to learn early labels from.
@@ -32,6 +33,7 @@ ENDINGS = ("open", "gap", "max_duration", "idle", "capacity", "end_of_input", "l
 PART = 20_000  # Sessions are handled at most this many at a time, to bound the working memory.
 
 _COUNT_KEYS = ("count_offsets", "count_entries", "count_names")
+_STEP_KEYS = ("step_offsets", "step_entries")
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 SESSION = np.dtype(
@@ -68,6 +70,7 @@ class Sessions:
     pages: Codes  # Codes of `page_names`, in order of viewing.
     page_names: Strings  # Distinct. Their order, and any unused ones, must not affect a result.
     counts: Counts
+    steps: Steps
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -97,11 +100,13 @@ class Sessions:
             pages=self.pages[ranges(starts, ends)],
             page_names=self.page_names,
             counts=self.counts.take(rows),
+            steps=self.steps.take(rows),
         )
 
     def without_early(self) -> Sessions:
-        """Drop `early`, which only the learner needs. That halves the memory."""
-        return replace(self, early=np.empty((len(self), 0, 0), np.float32))
+        """Drop `early` and `steps`, which only the learner needs. That halves the memory."""
+        early = np.empty((len(self), 0, 0), np.float32)
+        return replace(self, early=early, steps=Steps.unknown(len(self)))
 
     @staticmethod
     def concat(batches: Sequence[Sessions]) -> Sessions:
@@ -119,17 +124,20 @@ class Sessions:
             pages=np.concatenate(pages),
             page_names=vocabulary.names,
             counts=Counts.concat([batch.counts for batch in batches]),
+            steps=Steps.concat([batch.steps for batch in batches]),
         )
 
     def to_state(self) -> State:
         """A column under each key, as a replay's scratch file needs."""
         state = {field.name: getattr(self, field.name) for field in fields(self)}
-        return dict(zip(_COUNT_KEYS, state.pop("counts"), strict=True)) | state
+        nested = *state.pop("counts"), *state.pop("steps")
+        return dict(zip(_COUNT_KEYS + _STEP_KEYS, nested, strict=True)) | state
 
     @staticmethod
     def from_state(state: State) -> Sessions:
-        others = {key: column for key, column in state.items() if key not in _COUNT_KEYS}
-        return Sessions(**others, counts=Counts(*(state[key] for key in _COUNT_KEYS)))
+        others = dict(state)
+        counts, steps = Counts(*map(others.pop, _COUNT_KEYS)), Steps(*map(others.pop, _STEP_KEYS))
+        return Sessions(**others, counts=counts, steps=steps)
 
 
 def session_ids(visitors: Strings, starts: Ints) -> Strings:

@@ -12,10 +12,11 @@ from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import Vocabulary, by_first_use
 from streamclust.formats.catalog.usual import Kind
 from streamclust.sessions.clicks import NO_NAME
+from streamclust.sessions.steps import MOST
 
 CATEGORY = len(Kind)  # In place of a `Kind`, it says that the name is a category's.
 ALL_EVENTS = 0  # As a number of first events, it stands for the whole session.
-_MOST = np.iinfo(np.uint16).max
+_MOST_COUNTED = np.iinfo(np.uint16).max
 _EARLY_BITS = 16
 
 COUNT = np.dtype(
@@ -43,13 +44,16 @@ class Counts(NamedTuple):
         return Counts(np.zeros(sessions + 1, np.int64), np.empty(0, COUNT), Strings.blank(0))
 
     @staticmethod
-    def of(clicks: Records, offsets: Ints, names: Strings) -> Counts:
-        """The counts of the sessions whose clicks lie between these `offsets`."""
+    def of(clicks: Records, offsets: Ints, names: Strings, steps: Records) -> Counts:
+        """The counts of the sessions whose clicks lie between these `offsets`.
+
+        It also fills in the `entry` of each click's row of `steps`.
+        """
         room = np.count_nonzero(clicks["event"]) + np.count_nonzero(clicks["category"])
         if not room:
             return Counts.empty(len(offsets) - 1)
         entries = np.zeros(room, COUNT)
-        ends = _tally(clicks, offsets, entries, np.full((2, names.size), -1))
+        ends = _tally(clicks, offsets, entries, np.full((2, names.size), -1), steps)
         return Counts(ends, entries[: ends[-1]], names).compact()
 
     @staticmethod
@@ -95,13 +99,15 @@ class Counts(NamedTuple):
 def _note(entry: Any, name: int, kind: int, place: int) -> None:
     if not entry["count"]:
         entry["name"], entry["kind"] = name, kind
-    entry["count"] = min(entry["count"] + 1, _MOST)
+    entry["count"] = min(entry["count"] + 1, _MOST_COUNTED)
     if place < _EARLY_BITS:
         entry["early"] |= 1 << place
 
 
 @kernel
-def _tally(clicks: Records, offsets: Ints, entries: Records, last_entry: Ints) -> Ints:
+def _tally(
+    clicks: Records, offsets: Ints, entries: Records, last_entry: Ints, steps: Records
+) -> Ints:
     """Fill `entries`, and return their offsets. `last_entry` is by event or category, and name."""
     ends, filled = np.zeros(len(offsets), np.int64), 0
     for session in range(len(offsets) - 1):
@@ -114,6 +120,8 @@ def _tally(clicks: Records, offsets: Ints, entries: Records, last_entry: Ints) -
                     last_entry[side, name], filled = filled, filled + 1
                 kind = CATEGORY if side else click["kind"]
                 _note(entries[last_entry[side, name]], name, kind, index - offsets[session])
+                if not side and last_entry[side, name] - ends[session] < MOST:
+                    steps[index]["entry"] = last_entry[side, name] - ends[session] + 1
         ends[session + 1] = filled
     return ends
 

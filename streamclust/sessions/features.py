@@ -16,6 +16,16 @@ from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions
 from streamclust.sessions.clicks import NO_NAME
 from streamclust.sessions.counts import Counts
 from streamclust.sessions.patterns import fits, page_spellings
+from streamclust.sessions.steps import (
+    IS_OUTCOME,
+    IS_SIMULTANEOUS,
+    IS_VIEW,
+    KNOWS_CHANNEL,
+    KNOWS_DEVICE,
+    MOST,
+    STEP,
+    Steps,
+)
 from streamclust.sessions.visits import Visits
 from streamclust.settings import Settings
 from streamclust.settings.features import BUILT_IN, Match
@@ -62,6 +72,7 @@ class _Columns(NamedTuple):
     early: NDArray[np.float32]
     page_offsets: Ints
     pages: Codes
+    steps: Records
 
 
 class Features:
@@ -84,6 +95,7 @@ class Features:
             early=np.zeros((count, len(EARLY_EVENTS), width), np.float32),
             page_offsets=np.zeros(count + 1, np.int64),
             pages=np.empty(len(clicks), np.int32),
+            steps=np.zeros(len(clicks), STEP),
         )
         _describe(clicks, visits.offsets, repeated_orders, self._match(names), columns)
         columns.rows["ending"] = visits.endings
@@ -98,7 +110,8 @@ class Features:
             page_offsets=columns.page_offsets,
             pages=pages,
             page_names=names.take(page_codes),
-            counts=Counts.of(clicks, visits.offsets, names),
+            counts=Counts.of(clicks, visits.offsets, names, columns.steps),
+            steps=Steps(visits.offsets, columns.steps),
         )
 
     def _match(self, names: Strings) -> _Rules:
@@ -233,11 +246,22 @@ def _note_view(page: int, time: int, was_viewed: bool, walk: Any, features: Floa
 
 
 @inlined
-def _count(met: np.uint64, click: Any, is_repeated_order: bool, row: Any, features: Floats) -> None:
+def _note_step(step: Any, time: int, row: Any, is_view: bool, is_outcome: bool) -> None:
+    """`row` must not count the click yet."""
+    flags = IS_VIEW * is_view | IS_OUTCOME * is_outcome
+    flags |= KNOWS_DEVICE * (row["device"] != 0) | KNOWS_CHANNEL * (row["channel"] != 0)
+    if row["events"]:
+        step["pause"] = min(u64(time - row["end"] + SECOND // 2) // u64(SECOND), u64(MOST))
+        flags |= IS_SIMULTANEOUS * (time == row["end"])
+    step["flags"] = flags
+
+
+@inlined
+def _count(met: np.uint64, click: Any, is_outcome: bool, row: Any, features: Floats) -> None:
     """Add a click, which meets the rules in `met`, to its session's counters and outcome."""
     row["events"] += 1
     row["end"] = click["time"]
-    if met & _OUTCOME and not is_repeated_order:
+    if is_outcome:
         row["converted"] = row["is_visit"] = True
         row["value"] += click["value"]
     for counter in range(len(features) - _FIRST_COUNTER):
@@ -272,7 +296,10 @@ def _describe(
             row["is_visit"] |= kind <= _ORDER and not repeated_orders[index]
             if click["user"] != NO_NAME:
                 columns.users[visit] = click["user"]
-            _count(_rules_met(rules, click, is_view), click, repeated_orders[index], row, features)
+            met = _rules_met(rules, click, is_view)
+            is_outcome = bool(met & _OUTCOME) and not repeated_orders[index]
+            _note_step(columns.steps[index], click["time"], row, is_view, is_outcome)
+            _count(met, click, is_outcome, row, features)
             if stage < len(EARLY_EVENTS) and row["events"] == EARLY_EVENTS[stage]:
                 _derive(features, walk, row)
                 for feature in range(len(features)):

@@ -17,6 +17,7 @@ from streamclust.sessions.batch import EARLY_EVENTS
 from streamclust.sessions.counts import CATEGORY, Counts
 from streamclust.sessions.features import PAGES
 from streamclust.sessions.patterns import fits, page_spellings
+from streamclust.sessions.steps import IS_OUTCOME, IS_VIEW, UNNAMED, Steps
 from streamclust.settings.features import BUILT_IN, Match
 from streamclust.state.encoding import State
 
@@ -42,6 +43,8 @@ class Measured(Protocol):
     def page_names(self) -> Strings: ...
     @property
     def counts(self) -> Counts: ...
+    @property
+    def steps(self) -> Steps: ...
 
 
 class Recount(NamedTuple):
@@ -85,6 +88,31 @@ class Recount(NamedTuple):
         rows["value"] = np.where(rows["converted"] & is_kept, rows["value"], 0)
         return rows
 
+    def steps(self, sessions: Measured, old: Match, new: Match) -> Steps:
+        """Their steps with the outcome `new` in place of `old`.
+
+        Steps show only pages and event names. If those don't say when the outcome came, no session
+        keeps its steps: to drop only those that converted would make the outcome seem rarer.
+        """
+        if old == new:
+            return sessions.steps
+        if _fields(new) not in ({"page"}, {"event"}, set()):
+            return Steps.unknown(len(sessions.rows))
+        offsets, steps = sessions.steps
+        lengths, is_view = np.diff(offsets), steps["flags"] & IS_VIEW != 0
+        is_met = np.zeros(len(steps), np.bool_)
+        if new.page:
+            pages = sessions.pages[np.repeat(lengths > 0, np.diff(sessions.page_offsets))]
+            is_met[is_view] = fits(sessions.page_names, page_spellings(new.page))[pages]
+        else:
+            is_named = steps["entry"] != UNNAMED
+            entries = np.repeat(sessions.counts.offsets[:-1] - 1, lengths) + steps["entry"]
+            is_met[is_named] = _Span(sessions, sessions.features).events(new)[entries[is_named]]
+            is_met |= is_view & ~is_named & _names_views(new)
+        steps = steps.copy()
+        steps["flags"] = steps["flags"] & ~np.uint8(IS_OUTCOME) | is_met * np.uint8(IS_OUTCOME)
+        return Steps(offsets, steps)
+
     def _rebuilt(self, span: _Span) -> NDArray[Any]:
         columns = [self._column(span, rule) for rule in self.new.values()]
         built_in = span.features[:, : len(BUILT_IN)]
@@ -105,6 +133,11 @@ class Recount(NamedTuple):
 
 def _fields(rule: Match) -> set[str]:
     return {name for name, patterns in rule if patterns}
+
+
+def _names_views(rule: Match) -> bool:
+    """Whether views without an event name meet the rule's event names."""
+    return bool(rule.event and fits(Strings.of(["page_view"]), rule.event)[0])
 
 
 class _Span:
@@ -133,7 +166,7 @@ class _Span:
             met, every = self.sum(is_category & self._fit(rule.category)), self.sum(is_category)
             return np.ceil(met * np.minimum(self._views, every) / np.maximum(every, 1))
         found = self.sum(self.events(rule))
-        if rule.event and fits(Strings.of(["page_view"]), rule.event)[0]:  # As unnamed views do.
+        if _names_views(rule):
             events = self._first_events or self._sessions.rows["events"][self._first :]
             found += np.minimum(events - self.sum(~is_category), self._views)
         return found

@@ -101,6 +101,7 @@ def test_sessions_come_out_as_if_they_had_closed_under_the_new_settings(sessions
     assert expected.rows["converted"].any()
     np.testing.assert_array_equal(found.features, expected.features)
     np.testing.assert_array_equal(found.early, expected.early)
+    np.testing.assert_array_equal(found.steps.entries, expected.steps.entries)
     np.testing.assert_array_equal(found.rows["converted"], expected.rows["converted"])
     if "page" not in new.get("outcome", {}):
         np.testing.assert_array_equal(found.rows["value"], expected.rows["value"])

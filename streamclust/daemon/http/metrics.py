@@ -6,7 +6,7 @@ does.
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -29,9 +29,11 @@ from streamclust.formats.events import REJECTION_REASONS
 from streamclust.runner.checks.findings import CHECKS
 from streamclust.runner.service import MAX_WAITING_REQUESTS, Histogram, Service, View
 from streamclust.segments.queries import Stats, stats
+from streamclust.segments.scorecard import Scorecard
 from streamclust.sessions.batch import ENDINGS
 from streamclust.sessions.event_time.watermarks import BEGINNING
 from streamclust.sessions.intake.requests import FILTER_REASONS
+from streamclust.visitors.roster import Roster
 
 
 def new_registry(service: Service, responses: ResponseCounts) -> CollectorRegistry:
@@ -65,14 +67,18 @@ def _engines(service: Service, view: View) -> Iterator[Metric]:
             for sample in family.samples:
                 sample.labels["shard"] = str(shard)
             yield family
+    if view.shards:
+        yield from _visitors([engine.shard.roster for engine in view.shards.values()], service)
     is_on_kafka = service.directory.own is not None
     # A standby reports nothing, or its counters would jump from zero when it takes over.
     if service.role == "worker" or (is_on_kafka and service.status.not_ready):
         return
     if service.role == "all":
         yield from chain(_events(view.engine), _sessions(view.engine))
+        yield from _visitors([view.engine.shard.roster], service)
     learnt = stats(view.engine.learner)
     yield from chain(_retained(service, learnt), _model(service, learnt))
+    yield from _chance(service, view.engine.learner.scorecard)
 
 
 def _events(engine: Engine) -> Iterator[Metric]:
@@ -113,6 +119,20 @@ def _sessions(engine: Engine) -> Iterator[Metric]:
         open_sessions=(sessionizer.open_sessions, settings.max_open),
         open_events=(sessionizer.open_events, settings.max_open_events),
     )
+
+
+def _visitors(rosters: Sequence[Roster], service: Service) -> Iterator[Metric]:
+    """Sums over an instance's shards, so that an audience does not have a series for each."""
+    records = sum(roster.records.size - 1 for roster in rosters)
+    yield from _caps(
+        visitor_records=(records, len(rosters) * service.settings.visitors.max_records)
+    )
+    members, held_out = Counter[str](), Counter[str]()
+    for name, tally in chain.from_iterable(roster.tallies().items() for roster in rosters):
+        members[name] += tally.members
+        held_out[name] += tally.held_out
+    yield _gauge("audience_members", "Visitors in each audience.", audience=members)
+    yield _gauge("audience_held_out", "Visitors in each control group.", audience=held_out)
 
 
 def _retained(service: Service, learnt: Stats) -> Iterator[Metric]:
@@ -169,6 +189,26 @@ def _model(service: Service, learnt: Stats) -> Iterator[Metric]:
         learnt.agreement,
     )
     yield _counter("drifts", "Changes in behaviour that called for a reconcile.", learnt.drifts)
+
+
+def _chance(service: Service, scorecard: Scorecard) -> Iterator[Metric]:
+    is_fitted, scores = service.model.chance is not None, scorecard.scores().items()
+    yield _gauge("chance_fitted", "1 while the Model gives a chance of converting.", is_fitted)
+    yield _gauge(
+        "chance_auc",
+        "How well the chance after so many views ranked the latest sessions.",
+        views={views: score.auc for views, score in scores if score.auc is not None},
+    )
+    yield _gauge(
+        "chance_calibration_ratio",
+        "Their conversions over the sum of their chances.",
+        views={views: it.converted / it.expected for views, it in scores if it.auc is not None},
+    )
+    yield _gauge(
+        "chance_scored_sessions",
+        "How many sessions those two rest on.",
+        views={views: score.sessions for views, score in scores},
+    )
 
 
 def _caps(**caps: tuple[int, int]) -> Iterator[Metric]:

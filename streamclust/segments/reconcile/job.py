@@ -18,6 +18,7 @@ from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
 from streamclust.segments.profiles import describe as profiles
 from streamclust.segments.reconcile.actions import choose_actions
+from streamclust.segments.reconcile.chance import fit_chance
 from streamclust.segments.reconcile.interests import refit_interests
 from streamclust.segments.reconcile.lineage import LineageEvent
 from streamclust.segments.reconcile.population import Population
@@ -201,6 +202,7 @@ class ReconcileJob:
         if not self.is_draft:
             is_usual = population.is_usual
             fitting = on_a_thread(lambda: refit_interests(table, is_usual, old, settings))
+            chance = on_a_thread(lambda: fit_chance(table, is_usual))
         found = refit_behaviour(population, old, settings, self.proposed)
         events = found.matching.events
         run = {
@@ -221,7 +223,13 @@ class ReconcileJob:
             forecast = refit_forecast(population, found.behaviour, old)
             interests, matching = fitting.result()
             next_ids: dict[Kind, int] = {**model.next_ids, "interest": matching.next_id}
-            model = replace(model, forecast=forecast, interests=interests, next_ids=next_ids)
+            model = replace(
+                model,
+                forecast=forecast,
+                interests=interests,
+                next_ids=next_ids,
+                chance=chance.result(),
+            )
             events = events + matching.events
         return Fitted(model, events, found.proposed), found.tree
 

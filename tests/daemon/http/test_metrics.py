@@ -1,11 +1,14 @@
 import re
 import socket
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from streamclust.engine.inputs import Define
 from streamclust.segments.commands import ReconcileNow, Rename
+from streamclust.visitors.audiences import Definition
 from tests.daemon.http.daemons import (
     clicks,
     daemon,
@@ -81,6 +84,32 @@ def test_rejected_records_are_counted_once_in_any_role_and_filtered_ones_are_not
             service.engine.shard.counts
         )  # As the workers' blocks bring them.
         assert rejected(*group.clients.values()) == [("empty", 1), ("malformed", 1)]
+
+
+def test_visitors_and_audiences_add_up_to_the_same_in_any_role(service, client):
+    def totals(*clients):
+        found = Counter()
+        for series in map(scrape, clients):
+            found.update({key: n for key, n in series.items() if key[-1] in names})
+        return found
+
+    names = "everyone", "visitor_records"
+    step(service, Define({"everyone": Definition("visits >= 0", control=0.2)}))
+    whole = totals(client)
+    inside, held_out = whole["audience_members", "everyone"], whole["audience_held_out", "everyone"]
+    assert 0 < held_out < inside
+    assert inside + held_out == whole["cap_used", "visitor_records"]
+    with split(service) as group:
+        whole["cap_limit", "visitor_records"] *= len(group.shards)
+        assert totals(*group.clients.values()) == whole
+
+
+def test_the_scores_of_the_chance_are_published(service, client):
+    series, score = scrape(client), service.engine.learner.scorecard.scores()[3]
+    assert series["chance_fitted",] == 1
+    assert series["chance_scored_sessions", "3"] == score.sessions
+    assert series["chance_auc", "3"] == score.auc
+    assert series["chance_calibration_ratio", "3"] == score.converted / score.expected
 
 
 def test_reaching_a_cap_shows():
