@@ -71,11 +71,12 @@ def table_of(sessions):
 
 def rivals_chances(begun, converted, is_earlier):
     """Each rival is fitted for this number of views alone, and tuned by cross-validation."""
-    table = DictVectorizer().fit_transform(table_of(begun))
-    is_common = np.asarray((table[is_earlier] != 0).sum(axis=0)).ravel() >= 10
-    table = table[:, is_common].toarray()
+    whole = DictVectorizer().fit_transform(table_of(begun))
+    uses = np.asarray((whole[is_earlier] != 0).sum(axis=0)).ravel()
+    # Boosting needs a dense table, and could hardly split on a rarer column.
+    tables = whole, whole[:, uses >= 40].toarray()
     folds = StratifiedKFold(3, shuffle=True, random_state=0)
-    for name, (model, grid) in RIVALS.items():
+    for (name, (model, grid)), table in zip(RIVALS.items(), tables, strict=True):
         search = GridSearchCV(model, grid, scoring="roc_auc", cv=folds)
         search.fit(table[is_earlier], converted[is_earlier])
         yield name, search.predict_proba(table[~is_earlier])[:, 1]

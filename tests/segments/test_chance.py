@@ -28,7 +28,7 @@ from streamclust.segments.retained import Retained, SessionTable
 from streamclust.segments.scorecard import Scorecard
 from streamclust.sessions.erasures import Erasure, Erasures
 from streamclust.sessions.event_time.watermarks import BEGINNING
-from streamclust.sessions.steps import Steps
+from streamclust.sessions.steps import UNNAMED, Steps
 from streamclust.settings.loader import load_settings
 from streamclust.state.encoding import pack, unpack
 from streamclust.visitors.records import VisitorRecords
@@ -303,6 +303,14 @@ def test_the_scores_are_those_of_the_chances_that_were_given(chance):
     for low, high, *figures in card.reliability():
         at = (low <= chances) & (chances < high)
         assert figures == pytest.approx([at.sum(), chances[at].mean(), truth[at].mean()])
+
+
+def test_a_session_with_more_names_than_a_step_can_hold_still_has_its_outcome():
+    names = [*(f"event {n}" for n in range(300)), "purchase"]
+    events = pl.DataFrame({"visitor_id": "a", "event": names, "url": "/"})
+    steps = describe(visits_of(events.with_row_index("timestamp", START // SECOND))).steps
+    assert steps.entries["entry"].tolist() == [*range(1, 256), *46 * [UNNAMED]]
+    assert moments_before_outcome(steps)["converts"].tolist() == 300 * [True]
 
 
 def test_the_solver_agrees_with_scipy():

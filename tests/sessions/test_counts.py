@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import Vocabulary
 from streamclust.sessions.counts import ALL_EVENTS, Counts
+from streamclust.sessions.steps import STEP
 from tests.sessions.naive import Hit, clicks_of
 
 NAMES = ["cart", "search", "é"]
@@ -16,7 +17,8 @@ sessions = st.lists(st.lists(st.sampled_from(["", *NAMES]), min_size=1, max_size
 def counts_of(sessions):
     clicks = clicks_of([Hit(0, "a", event=name) for names in sessions for name in names])
     clicks.rows["category"] = clicks.rows["event"][::-1]  # A category may have an event's name.
-    return Counts.of(clicks.rows, np.cumsum([0, *map(len, sessions)]), clicks.names)
+    offsets = np.cumsum([0, *map(len, sessions)])
+    return Counts.of(clicks.rows, offsets, clicks.names, np.zeros(len(clicks), STEP))
 
 
 @given(sessions, sessions, st.sampled_from([ALL_EVENTS, 1, 3, 16]))
