@@ -8,7 +8,14 @@ import numpy as np
 from streamclust.columns.arrays import Floats, Records
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary
-from streamclust.segments.labelling.moments import GROUPS, WIDTH, Inputs, chances_of
+from streamclust.segments.labelling.moments import (
+    GROUPS,
+    OF_EVENTS,
+    OF_PAGES,
+    WIDTH,
+    Inputs,
+    chances_of,
+)
 from streamclust.sessions.batch import Sessions
 from streamclust.state.encoding import State
 
@@ -49,9 +56,8 @@ class Chance:
         kept_events = np.flatnonzero(Vocabulary(events).find(self.events) != MISSING)
         coefficients, first = np.zeros((WIDTH, 2)), 0
         for group, width in GROUPS.items():
-            kept = np.arange(width)
-            if "event" in group or "page" in group:
-                kept = kept_events if group.startswith("event") else kept_pages
+            kept = kept_pages if group in OF_PAGES else np.arange(width)
+            kept = kept_events if group in OF_EVENTS else kept
             coefficients[first : first + len(kept)] = self.coefficients[first + kept]
             first += width
         names = self.pages.take(kept_pages).compact(), self.events.take(kept_events).compact()

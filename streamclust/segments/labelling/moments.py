@@ -36,6 +36,8 @@ _LENGTHS = np.array([1, 2, 3, 4, 6, 9, 14, 22, 35, 55, 90])  # Views, at which a
 _BAND = np.searchsorted(_LENGTHS, np.arange(_LENGTHS[-1] + 1), side="right")
 
 # The columns of the inputs, in groups. A group for events or pages has a column for each.
+OF_EVENTS = "event_count", "event_had", "event_on_this_page"
+OF_PAGES = "page_seen", "first_page", "last_page"
 GROUPS = {
     "constant": 1,
     "era": ERAS,
@@ -45,12 +47,8 @@ GROUPS = {
     "history": 4,
     "size": 5,
     "length": len(_LENGTHS) + 1,
-    "event_count": MAX_EVENTS,
-    "event_had": MAX_EVENTS,
-    "event_on_this_page": MAX_EVENTS,
-    "page_seen": MAX_PAGES,
-    "first_page": MAX_PAGES,
-    "last_page": MAX_PAGES,
+    **dict.fromkeys(OF_EVENTS, MAX_EVENTS),
+    **dict.fromkeys(OF_PAGES, MAX_PAGES),
 }
 (
     CONSTANT, _ERA, _DEVICE, _CHANNEL, _TIME_OF_DAY, _HISTORY, _SIZE, _LENGTH,

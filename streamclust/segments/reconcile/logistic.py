@@ -1,4 +1,4 @@
-"""Fits a logistic regression to sparse inputs.
+"""Fits a logistic regression to sparse inputs, and calibrates it.
 
 SciPy and scikit-learn have solvers, but take longer to import than this takes to run.
 """
