@@ -6,9 +6,9 @@ import sys
 
 BENCHMARKS = (
     "replay", "growth", "formats", "cftree", "graph", "dbscan", "lookups", "kafka", "kafka_roles",
-    "kafka_recovery", "soak", "sizing", "segments", "interests", "audiences", "flags",
+    "kafka_recovery", "soak", "sizing", "segments", "interests", "audiences", "flags", "conversion",
 )  # fmt: skip
-NEED_PUBLIC_DATA = {"graph", "interests"}
+NEED_PUBLIC_DATA = {"graph", "interests", "conversion"}
 
 failed = []
 for name in sys.argv[1:] or BENCHMARKS:

@@ -7,6 +7,7 @@
 - `schedule.py`: when a reconcile is due. `reconcile/` runs it.
 - `profiles/`: describes and names what was found.
 - `publisher.py` and `commands.py`: versions of the Model, and renaming and pinning.
+- `scorecard.py`: how well the chance of converting has foretold later sessions.
 - `queries.py`: reads the learner for look-ups, exports and metrics.
 
 It may import `sessions` and the layers below, but not `engine` or anything above that.

@@ -21,6 +21,7 @@ from streamclust.segments.publisher import Publisher
 from streamclust.segments.reconcile.job import ReconcileJob, Reconciliation, Rules
 from streamclust.segments.retained import Retained, SessionTable
 from streamclust.segments.schedule import NEVER, Schedule
+from streamclust.segments.scorecard import Scorecard
 from streamclust.sessions.batch import Sessions, slices
 from streamclust.sessions.erasures import Erasures
 from streamclust.sessions.features import non_bounces
@@ -85,6 +86,7 @@ class Learner:
         self.retained = Retained(table, JaccardGraph(settings.graph.threshold))
         self.publisher = Publisher()
         self.progress = LearningState()
+        self.scorecard = Scorecard()
         self.tree: CFTree | None = None
         self._mixture: OnlineMixture | None = None
         self._schedule = Schedule()
@@ -220,6 +222,7 @@ class Learner:
     def _learn(self, sessions: Sessions) -> tuple[Records, Ints]:
         """The sessions' labels and their components."""
         first_row, serials = len(self.retained), self.learnt + np.arange(len(sessions))
+        self.scorecard.add(self.model.chance, sessions)
         components = self._retain(sessions, serials)
         self.progress.learnt += len(sessions)
         labels = self._learn_online(sessions, first_row)
@@ -372,6 +375,7 @@ class Learner:
             **self.publisher.to_state(),
             "retained": self.retained.to_state(),
             "progress": deepcopy(vars(self.progress)),
+            "scorecard": self.scorecard.to_state(),
             "schedule": deepcopy(vars(self._schedule)),
             "tree": None if self.tree is None else self.tree.to_state(),
             "mixture": None if self._mixture is None else self._mixture.to_state(),
@@ -385,6 +389,7 @@ class Learner:
         self.retained = Retained.from_state(state["retained"], self.rules.settings.graph.threshold)
         sizes = {kind: Counter(state["progress"]["sizes"][kind]) for kind in KINDS}
         self.progress = LearningState(**{**state["progress"], "sizes": sizes})
+        self.scorecard = Scorecard(state["scorecard"])
         self._schedule = Schedule(**state["schedule"])
         self.tree = state["tree"] and CFTree.from_state(state["tree"])
         self._mixture = state["mixture"] and OnlineMixture.from_state(state["mixture"])

@@ -9,7 +9,8 @@
 - `features.py`: measures them, and defines what a view and a bounce are.
 - `blocks.py` and `forwarding.py`: clicks on their way from one worker to another.
 - `orders.py`: knows an order that is reported again.
-- `batch.py`: `Sessions`, the result, with their `counts.py` of events by name.
+- `batch.py`: `Sessions`, the result, with their `counts.py` of events by name
+  and their `steps.py`, which keep the order of those events.
 - `recount.py`: other counters, or another outcome, for sessions that have closed.
 
 It may import `formats`, `settings` and the layers below them, but not `segments` or `engine`.

@@ -77,8 +77,8 @@ def test_predictions_leave_the_model_as_it_was_and_it_survives_storage(sessions)
     for _ in range(100):
         labels, forecasts = model.label(batch), model.label_open(batch)
     assert pack(model.to_state()) == before
-    assert loaded.label(batch).tolist() == labels.tolist()
-    assert loaded.label_open(batch).tolist() == forecasts.tolist()
+    assert loaded.label(batch).tobytes() == labels.tobytes()
+    assert loaded.label_open(batch).tobytes() == forecasts.tobytes()
 
 
 def test_after_expiry_components_are_those_of_the_sessions_left(sessions):

@@ -35,6 +35,7 @@ _LINK = np.dtype(
     [("time", "i8"), ("rank", "u8"), ("user", "i4"), ("visitor", "i4"), ("earlier", "i4")]
 )
 _COUNT = np.dtype([("name", "i4"), ("count", "u2"), ("early", "u2"), ("kind", "i1")])
+_STEP = np.dtype([("entry", "u1"), ("pause", "u1"), ("flags", "u1")])
 _MARK = np.dtype([("id", "i8"), ("hash", "u8")])
 _ACTION, _ORDER, _AUTOMATIC = 1, 2, 4
 _KINDS = {
@@ -42,7 +43,12 @@ _KINDS = {
     _AUTOMATIC: "heartbeat pageping pageleave sessionstart firstvisit userengagement scroll "
     "identify webvitals viewitem viewitemlist viewpromotion viewsearchresults refund",
 }
-_SAID = np.dtype([("start", np.int64), ("segments", _IDS), ("interests", _IDS), ("user", np.int32)])
+_SAID = np.dtype(
+    [
+        *[("start", "i8"), ("segments", _IDS), ("interests", _IDS), ("user", "i4")],
+        *[("chance", "f4"), ("moves", "i4")],
+    ]
+)
 
 
 def migrate(stored: Stored) -> None:
@@ -55,6 +61,7 @@ def migrate(stored: Stored) -> None:
         senders = engine["sender_erasures"] = engine.pop("heeded")
         senders["known_to_all"] = senders.pop("by_all")
         _hide_private_pages(engine["learner"])
+        engine["learner"]["scorecard"] = None
         if engine["feed"]:
             _list_published_ids(engine["feed"])
     if "step" in stored and "settings" in stored:
@@ -86,8 +93,10 @@ def _add_fields(stored: Any) -> None:
             sessions["is_visit"] = True
             stored["count_offsets"] = np.zeros(len(rows) + 1, np.int64)
             stored["count_entries"], stored["count_names"] = np.empty(0, _COUNT), Strings.blank(0)
+            stored["step_offsets"] = np.zeros(len(rows) + 1, np.int64)
+            stored["step_entries"] = np.empty(0, _STEP)
         case {"behaviour": _, "interests": interests, "profile": profile}:  # A Model.
-            stored["meanings"] = {}
+            stored["meanings"], stored["chance"] = {}, None
             if stored["behaviour"]:
                 stored["behaviour"]["recount"] = None
             stored["profile"] = json.dumps(json.loads(profile) | {"bursts": []})

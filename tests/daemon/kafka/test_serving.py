@@ -86,8 +86,8 @@ def test_workers_and_a_learner_answer_as_one_instance_while_a_worker_dies(site, 
             f"sum(streamclust_closed_sessions_total) == {sessions.closed.total()}",
             "sum(streamclust_owned_shards) == 4",
         }
-        # A histogram has quantiles only while events come.
-        queries = {query for query in deployed_queries() if "histogram_quantile" not in query}
+        # A histogram has quantiles only while events come, and a chance has scores only after more.
+        queries = {it for it in deployed_queries() if "quantile" not in it and "chance" not in it}
         await_data(list(map(address, group)), totals | queries, tmp_path)
 
         victim.kill()
