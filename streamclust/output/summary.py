@@ -14,12 +14,14 @@ from streamclust.output.durable import write_durably
 from streamclust.output.schema import labelled_frame
 from streamclust.output.tables import write_text
 from streamclust.report.page import render
+from streamclust.report.periods import Periods
+from streamclust.segments.daily_totals import HeldTotals
 from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.learner import Learner
 from streamclust.segments.model import Model
-from streamclust.segments.profiles.figures import with_figures
-from streamclust.segments.profiles.totals import Totals
+from streamclust.segments.profiles.totals import Measures, Totals
 from streamclust.sessions.recount import Recount
+from streamclust.settings import Settings
 
 _REJECTION = pl.Schema({"line": pl.Int64, "reason": pl.String, "detail": pl.String})
 
@@ -37,10 +39,10 @@ def csv_header(shard: Shard) -> bytes:
     return header.getvalue()
 
 
-def reported_traits(learner: Learner, models: Sequence[Model] = ()) -> Traits:
-    """The traits whose means a report may show: the chosen ones, and those of these Models.
+def reported_measures(learner: Learner, models: Sequence[Model] = ()) -> Measures:
+    """What a report may show: the first Model's funnel, and the chosen traits with all of theirs.
 
-    By default they are the learner's current and earlier Models.
+    By default the `models` are the learner's current and earlier ones.
     """
     chosen, models = learner.rules.traits, models or [learner.model, *learner.publisher.kept]
     earlier = [model.behaviour.space.traits for model in models if model.behaviour]
@@ -49,27 +51,36 @@ def reported_traits(learner: Learner, models: Sequence[Model] = ()) -> Traits:
     recounts = [traits.recount for traits in reversed(earlier) if traits.recount]
     gone = {name: rule for it in recounts for name, rule in it.new.items() if name not in counters}
     recount = Recount(counters, counters | gone) if gone else None
-    return Traits(dict.fromkeys(names, 1), (*chosen.feature_names, *gone), recount)
+    traits = Traits(dict.fromkeys(names, 1), (*chosen.feature_names, *gone), recount)
+    return Measures(traits, learner.rules.measures(models[0]).funnel)
 
 
-def describe_file(model: Model, totals: Totals, uncounted: int) -> dict[str, Any]:
-    """A Model's description with the figures of a sessions file, whose rows are in `totals`.
+def file_periods(
+    model: Model,
+    totals: Totals,
+    settings: Settings,
+    uncounted: int = 0,
+    source: str = "the sessions file",
+) -> Periods:
+    """A Model with the figures of a sessions file, whose rows but `uncounted` are in `totals`."""
+    about = {"uncounted_sessions": uncounted, "source": source}
+    return Periods(model, [totals], about | {"currency": settings.output.currency})
 
-    The Model's own figures are of the sessions that it retained. A long input has more than those,
-    and the input of a frozen Model has others.
-    """
-    description = model.describe()
-    return with_figures(description, totals) | {
-        "uncounted_sessions": uncounted,
-        "profiled_sessions": description["sessions"],
-        "profiled_period": description.get("period"),
-    }
+
+def stream_periods(model: Model, held: HeldTotals, settings: Settings) -> Periods:
+    """A Model with the figures of its learner's daily totals."""
+    about = {"uncounted_sessions": 0, "source": "the visits that have ended"}
+    return Periods(model, held.parts(), about | {"currency": settings.output.currency})
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     write_durably(path, json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n")
 
 
-def write_report(out: Path, description: dict[str, Any], summary: dict[str, Any]) -> None:
+def write_report(out: Path, periods: Periods, summary: dict[str, Any]) -> dict[str, Any]:
+    """Returns the content of `segments.json`."""
+    description = periods.describe()
     write_json(out / "segments.json", description)
-    write_durably(out / "report.html", render(description, summary, live=False).encode())
+    page = render(description, summary, live=False, periods=periods.saved())
+    write_durably(out / "report.html", page.encode())
+    return description

@@ -4,10 +4,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from streamclust.report.charts import Json
-from streamclust.report.wording import action_text, amount, count, counted, moment, percent
+from streamclust.report.wording import action_text, amount, count, counted, moment, money, percent
 from streamclust.segments.labelling.wording import ACTION
-
-_SHOWS_CENTS_BELOW = 10_000
 
 
 class Figure(NamedTuple):
@@ -32,7 +30,7 @@ def site_figures(description: Json) -> list[Figure]:
         label = "Buyers" if totals["value"] else "Conversions"
         figures.append(Figure(label, count(converted), f"{percent(converted / visits)} of visits"))
     if value := totals["value"]:
-        revenue = f"{value:,.2f}" if abs(value) < _SHOWS_CENTS_BELOW else count(value)
+        revenue = money(value, description.get("currency", ""))
         figures.append(Figure("Revenue", revenue, f"{value / visits:,.2f} a visit"))
     if totals["devices"]["unknown"] < visits:
         devices = Counter(totals["devices"]).most_common()
@@ -52,7 +50,7 @@ def coverage(description: Json) -> str:
             f"These figures cover {visits}. They leave out {counted(uncounted, 'more visit')} "
             "in the sessions file, for which earlier runs kept no totals."
         )
-    return f"These figures cover {description.get('source', 'the sessions file')}: {visits}."
+    return f"These figures cover {description['source']}: {visits}."
 
 
 def told_apart_by(description: Json) -> str:

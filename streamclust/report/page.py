@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -14,10 +15,11 @@ from streamclust.report.lineage import lives
 _FOLDER = Path(__file__).with_name("templates")
 
 
-def render(description: Json, summary: Json, *, live: bool) -> str:
+def render(description: Json, summary: Json, *, live: bool, periods: Sequence[Json] = ()) -> str:
     """The page for the contents of `segments.json` and `summary.json`.
 
     A `live` page keeps itself up to date and looks visitors up, through the server it came from.
+    A saved one carries the figures of the `periods` that its reader may choose.
     """
     segments = {segment["id"]: segment for segment in description["segments"]}
     interests = {interest["id"]: interest for interest in description["interests"]}
@@ -25,6 +27,7 @@ def render(description: Json, summary: Json, *, live: bool) -> str:
     return _template().render(
         model=description,
         summary=summary,
+        periods=periods,
         figures=overview.site_figures(description),
         coverage=overview.coverage(description),
         told_apart_by=overview.told_apart_by(description),
@@ -60,4 +63,5 @@ def _template() -> jinja2.Template:
     )
     for name in ("amount", "count", "counted", "day", "moment", "percent", "sentence"):
         environment.filters[name] = getattr(wording, name)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("page.html")

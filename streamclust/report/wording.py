@@ -4,6 +4,7 @@ from datetime import datetime
 
 from streamclust.segments.labelling.wording import deed_of
 
+_SHOWS_CENTS_BELOW = 10_000
 _TIME_UNITS = (("days", 86_400), ("h", 3600), ("min", 60))
 
 DROP_REASONS = {
@@ -65,6 +66,15 @@ def amount(value: float, unit: str = "") -> str:
         name, size = next((each for each in _TIME_UNITS if value >= each[1]), ("s", 1))
         return f"{_short(value / size)} {name}"
     return _short(value)
+
+
+def money(value: float, currency: str) -> str:
+    """
+    >>> money(12.5, ""), money(28_589.4, "USD")
+    ('12.50', '28,589 USD')
+    """
+    number = f"{value:,.2f}" if abs(value) < _SHOWS_CENTS_BELOW else count(value)
+    return f"{number} {currency}".rstrip()
 
 
 def day(time: str) -> str:

@@ -3,6 +3,7 @@
 - `learner.py`: the learner half of the engine. `learner_kinds.py` has its variants.
 - `model.py`: the Model, which labels sessions with the parts in `labelling/`.
 - `retained.py`: the sessions that the learner keeps.
+- `daily_totals.py`: its sums for each day, which outlast those sessions.
 - `bursts.py`: floods of sessions, which no fit may rest on.
 - `schedule.py`: when a reconcile is due. `reconcile/` runs it.
 - `profiles/`: describes and names what was found.

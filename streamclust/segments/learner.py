@@ -13,10 +13,12 @@ from streamclust.cluster.graph.jaccard import JaccardGraph
 from streamclust.cluster.mixture.fit import OnlineMixture
 from streamclust.columns.arrays import Bools, Ints, Records
 from streamclust.segments.commands import KINDS, Command, Kind, Pin, ReconcileNow, Unpin
+from streamclust.segments.daily_totals import DailyTotals
 from streamclust.segments.labelling.interests import without_common
 from streamclust.segments.labelling.labels import UNASSIGNED, Labelled, Relabelled, lasting_ids
 from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
+from streamclust.segments.profiles.totals import Counted, Totals
 from streamclust.segments.publisher import Publisher
 from streamclust.segments.reconcile.job import ReconcileJob, Reconciliation, Rules
 from streamclust.segments.retained import Retained, SessionTable
@@ -52,6 +54,7 @@ class LearningState:
 
     learnt: int = 0  # Sessions so far. A session's serial number is how many came before it.
     reconciled: int = 0  # What `learnt` was when the latest reconcile began.
+    labelled_by: int = 0  # The version of the Model that last labelled all the retained sessions.
 
     # Why a reconcile should start, outside the schedule, as soon as none is running.
     is_wanted: bool = False  # A command or an erasure asked for one.
@@ -85,6 +88,7 @@ class Learner:
         table = SessionTable.empty(len(BUILT_IN) + len(features.counters))
         self.retained = Retained(table, JaccardGraph(settings.graph.threshold))
         self.publisher = Publisher()
+        self.daily = DailyTotals(self.rules.measures(self.model))
         self.progress = LearningState()
         self.scorecard = Scorecard()
         self.tree: CFTree | None = None
@@ -165,10 +169,32 @@ class Learner:
 
     def erase(self, erasures: Erasures) -> Learnt:
         """Hide the erased sessions at once, and ask for a reconcile, which removes them."""
+        was_erased = self.retained.table.erased
         self.retained.erase(erasures)
+        self.daily.take_back(
+            self.retained, np.flatnonzero(self.retained.table.erased & ~was_erased)
+        )
         self._queue = deque(filter(len, (unerased(batch, erasures) for batch in self._queue)))
         self.progress.erasures, self.progress.is_wanted = len(erasures), True
         return self._proceed()
+
+    def label_retained(self) -> Relabelled:
+        """Give every retained session the Model's labels, as if it had never had any."""
+        self.retained.labels[:] = UNASSIGNED
+        relabelled = self.retained.relabel(self.model.label(self.retained.table))
+        self.progress.labelled_by = self.model.version
+        self._count_anew()
+        return relabelled
+
+    def _count_anew(self, counted: Counted | None = None) -> None:
+        """Start the retained sessions' totals again, from those that a reconcile has `counted`."""
+        self.daily.restart(
+            self.retained, counted or Counted(self.rules.measures(self.model), Totals())
+        )
+        self._count_new()
+
+    def _count_new(self) -> None:
+        self.daily.catch_up(self.retained)
 
     def note_other_features(self) -> None:
         """Have a reconcile take in the features or weights that the settings now give."""
@@ -227,6 +253,7 @@ class Learner:
         self.progress.learnt += len(sessions)
         labels = self._learn_online(sessions, first_row)
         self.retained.labels[first_row:] = lasting_ids(labels)
+        self._count_new()
         return labels, components
 
     def _retain(self, sessions: Sessions, serials: Ints) -> Ints:
@@ -325,18 +352,24 @@ class Learner:
         """Switch to a reconcile's result, and learn again the sessions that came while it ran."""
         old, old_labels = self.retained.table, self.retained.labels
         since = np.arange(job.table.size, old.size)
+        # After a pin, the sessions keep their labels, so the result's totals are of no use.
+        counted = None if self.progress.is_overruled else result.counted
         if result.retained is not None:
-            self.retained = result.retained
+            before, self.retained = self.retained, result.retained
             for part in slices(len(since)):
                 self.retained.add(old.sessions(since[part], early=True), old.serials[since[part]])
             is_erased = np.isin(self.retained.table.serials, old.serials[old.erased])
             self.retained.hide(np.flatnonzero(is_erased))
             stays = np.isin(old.serials, self.retained.table.serials)
             self.retained.labels[:] = old_labels.compress(stays, axis=0)
+            measures = counted.measures if counted else self.daily.measures
+            gone = np.flatnonzero(~stays)
+            self.daily.keep_expired(before, gone, measures, self.progress.labelled_by)
         model, events, self.progress.proposed, failed = result.fitted
         kept = len(self.retained) - len(since)
         if self.progress.is_overruled:
             self._start_online(None)
+            self._count_anew()
             self.progress.is_wanted = True
             return []
         if model.behaviour and not model.behaviour.measures_like(self.model.behaviour):
@@ -352,6 +385,9 @@ class Learner:
         for part in slices(len(since)):
             labels = self._learn_online(old.sessions(since[part]), kept + part.start)
             relabelled.append(self.retained.relabel(labels, kept + part.start))
+        if counted:
+            self.progress.labelled_by = self.model.version
+        self._count_anew(counted)
         return relabelled
 
     def _start_online(self, tree: CFTree | None) -> None:
@@ -374,6 +410,7 @@ class Learner:
         return {
             **self.publisher.to_state(),
             "retained": self.retained.to_state(),
+            "expired": self.daily.expired.to_state(),
             "progress": deepcopy(vars(self.progress)),
             "scorecard": self.scorecard.to_state(),
             "schedule": deepcopy(vars(self._schedule)),
@@ -394,6 +431,8 @@ class Learner:
         self.tree = state["tree"] and CFTree.from_state(state["tree"])
         self._mixture = state["mixture"] and OnlineMixture.from_state(state["mixture"])
         self._queue = deque(map(Sessions.from_state, state["queue"]))
+        self.daily.expired = Totals.from_state(state["expired"])
+        self._count_anew()
         job = state["job"]
         self._job = job and ReconcileJob.from_state(job, self.rules, self.retained)
         return self._job

@@ -73,6 +73,9 @@ class DraftingLearner(PacedLearner):
     def _label(self, sessions: Sessions) -> Records:
         return _NO_MODEL.label(sessions)
 
+    def _count_new(self) -> None:
+        """The last reconcile counts all the retained sessions, so none need be counted before."""
+
     def _start_scheduled_reconcile(self) -> None:
         self._start_reconcile(is_draft=not self.progress.is_wanted)
 

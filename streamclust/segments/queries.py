@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamclust.cluster.mixture.fit import MAX_PAGES
-from streamclust.columns.arrays import Ints, ranges
+from streamclust.columns.arrays import Codes, Ints, ranges
+from streamclust.segments.daily_totals import HeldTotals
 from streamclust.segments.labelling.labels import UNASSIGNED, Labelled
 from streamclust.segments.learner import Learner
 from streamclust.segments.model import Model
@@ -45,17 +46,29 @@ class RetainedView:
     model: Model
     table: SessionTable
     components: Ints
+    labels: Codes  # Those that the daily totals and the visitors' records have, as `lasting_ids`.
+    latest: Model  # The learner's, whose reconcile gave the `labels`.
 
     def batches(self) -> Iterator[Labelled]:
         shown = np.flatnonzero(~self.table.erased)
         for part in slices(len(shown), _BATCH_SESSIONS):
             sessions = self.table.sessions(shown[part])
-            yield Labelled(sessions, self.model.label(sessions), self.components[shown[part]])
+            labels = self.model.label(sessions)
+            # A Model that was learnt online would move a few sessions that all other figures have
+            # elsewhere. But the Model of an earlier reconcile may not know the latest ids.
+            if self.model.profile is self.latest.profile:
+                labels["segment"], labels["interest"] = self.labels[shown[part]].T
+            yield Labelled(sessions, labels, self.components[shown[part]])
 
 
 def retained_view(learner: Learner) -> RetainedView:
-    table = learner.retained.table
-    return RetainedView(learner.model, table, learner.retained.graph.components(table.nodes))
+    retained, model = learner.retained, learner.model
+    components = retained.graph.components(retained.table.nodes)
+    return RetainedView(model, retained.table, components, retained.labels.copy(), model)
+
+
+def held_totals(learner: Learner) -> HeldTotals:
+    return learner.daily.held(learner.retained)
 
 
 def find_component(learner: Learner, component: int) -> Component | None:

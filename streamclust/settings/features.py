@@ -1,14 +1,27 @@
 """Settings that define session features."""
 
-from typing import Self
+from typing import Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from streamclust.settings.section import OneOrMore, Section
 
 BUILT_IN = ("pages", "distinct_pages", "duration", "dwell", "revisits", "bounce")
 HISTORY = ("recency", "frequency", "past_value")
 MAX_COUNTERS = 32
+MAX_FUNNEL_STEPS = 10
+
+type StepKind = Literal["event", "page", "counter", "outcome"]
+
+
+class Step(NamedTuple):
+    """One step of a funnel."""
+
+    kind: StepKind
+    name: str
+
+
+CONVERTED = Step("outcome", "converted")
 
 
 class Match(Section):
@@ -35,9 +48,35 @@ class FeatureSettings(Section):
     outcome: Match = Match()
     """What counts as a conversion: `{event = "sign_up"}`. Unset, it is an order event."""
 
+    funnel: OneOrMore = ()
+    """The funnel's steps, in order: `["view_item", "cart", "/checkout/*", "converted"]`. Each is
+    a counter, `converted` for the outcome, a page if it has a `/`, or else an event. `*` stands for
+    any text. Unset, they are the outcome's usual steps."""
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """Those that `funnel` lists."""
+        return tuple(map(self._step, self.funnel))
+
+    def _step(self, name: str) -> Step:
+        if name in self.counters:
+            return Step("counter", name)
+        return (
+            CONVERTED if name == CONVERTED.name else Step("page" if "/" in name else "event", name)
+        )
+
     @property
     def has_outcome(self) -> bool:
         return self.outcome != Match()
+
+    @field_validator("funnel")
+    @classmethod
+    def _steps_are_usable(cls, steps: tuple[str, ...]) -> tuple[str, ...]:
+        if steps and not 2 <= len(steps) <= MAX_FUNNEL_STEPS:
+            raise ValueError(f"a funnel is a list of 2 to {MAX_FUNNEL_STEPS} steps")
+        if not all(steps) or len(set(steps)) < len(steps):
+            raise ValueError("each step needs a name of its own")
+        return steps
 
     @model_validator(mode="after")
     def _counters_are_usable(self) -> Self:

@@ -23,7 +23,17 @@ from tests.daemon.http.daemons import (
 )
 
 MARKUP = "<img src=x onerror=alert(1)></style></script>\"'"
-SECTIONS = ["segments", "sizes", "scatter", "relevance", "interests", "paths", "lineage", "dropped"]
+SECTIONS = [
+    "segments",
+    "funnel",
+    "sizes",
+    "scatter",
+    "relevance",
+    "interests",
+    "paths",
+    "lineage",
+    "dropped",
+]
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 

@@ -13,12 +13,14 @@ from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary
 from streamclust.segments.labelling.behaviour import Behaviour
 from streamclust.segments.labelling.labels import UNASSIGNED
-from streamclust.segments.profiles.figures import Json, time_text, with_figures
+from streamclust.segments.profiles.figures import Json, sums_for, time_text, with_figures
+from streamclust.segments.profiles.funnel import found_steps
 from streamclust.segments.profiles.highlights import highlights, nameable_pages
 from streamclust.segments.profiles.interest_names import name_interests
 from streamclust.segments.profiles.meanings import Meaning
 from streamclust.segments.profiles.paths import Paths
 from streamclust.segments.profiles.segment_names import name_segments
+from streamclust.segments.profiles.sums import Sums
 from streamclust.segments.profiles.totals import Totals
 from streamclust.segments.retained import SessionTable
 
@@ -35,6 +37,7 @@ class Census(NamedTuple):
     nodes: Nodes
     segments: Ints
     interests: Ints
+    totals: Totals
     interest_ids: Ints
     interest_titles: dict[int, str]  # As `Interests.titles`.
     earlier_interests: list[Json]  # Their entries in the profile before, whose names may last.
@@ -56,24 +59,22 @@ def empty() -> Json:
         "segments": [],
         "interests": [],
         "features": [],
+        "usual_steps": [],
         "scatter": {"features": [], "points": [], "segments": []},
     }
-    return with_figures(nothing, Totals())
+    return _without_sessions(nothing)
 
 
 def profile(census: Census, behaviour: Behaviour) -> Json:
     """Describe the site, each segment and each interest, as JSON values."""
-    table, traits, totals = census.table, behaviour.space.traits, Totals()
-    interest_ids = np.append(census.interest_ids, UNASSIGNED)[census.interests]
-    segment_ids = behaviour.segments(census.segments)
-    totals.add(table.rows, traits.features_of(table), segment_ids, interest_ids, traits)
-    may_name, typical = nameable_pages(table), totals.means(totals.bounces.of(0))
+    table, traits = census.table, behaviour.space.traits
+    may_name, sums = nameable_pages(table), Sums([census.totals], list(traits.weights))
     entries = partial(highlights, Paths.of(table, census.nodes, may_name), may_name)
     *segments, unassigned = entries(census.segments, len(behaviour.ids) + 1)
     *interests, _ = entries(census.interests, len(census.interest_ids) + 1, by_size=True)
     for cluster, entry in enumerate(segments):
-        means = totals.means(totals.segments.of(int(behaviour.ids[cluster])))
-        entry.update(_character(behaviour, cluster, [*means.values()], [*typical.values()]))
+        means = sums.of("segment", int(behaviour.ids[cluster])).means
+        entry.update(_character(behaviour, cluster, means, sums.typical.means))
     without_figures = {
         "reconciled_at": time_text(census.now),
         "has_outcome": census.has_outcome,
@@ -87,7 +88,7 @@ def profile(census: Census, behaviour: Behaviour) -> Json:
         ],
         "scatter": _scatter(census, behaviour),
     }
-    described = with_figures(without_figures, totals)
+    described = with_figures(without_figures, sums)
     name_segments(described["segments"], census.meanings)
     name_interests(described["interests"], census.interest_titles, census.earlier_interests)
     return described
@@ -105,9 +106,15 @@ def limited_to(profile: Json, pages: Vocabulary, interest_titles: dict[int, str]
         entry["pages"] = [page for page in entry["pages"] if known([page["page"]])]
         entry["paths"] = [path for path in entry["paths"] if known(path["pages"])]
     name_interests(profile["interests"], interest_titles, profile["interests"])
-    if pages.size:
-        return profile
-    return with_figures(profile | {"scatter": empty()["scatter"]}, Totals())
+    if not known([step.name for step in found_steps(profile) if step.kind == "page"]):
+        profile["usual_steps"] = []
+        for entry in (profile, *groups):
+            entry["funnel"] = None
+    return profile if pages.size else _without_sessions(profile | {"scatter": empty()["scatter"]})
+
+
+def _without_sessions(profile: Json) -> Json:
+    return with_figures(profile, sums_for(profile, [Totals()]))
 
 
 def _with_ids(entries: list[Json], ids: Ints) -> list[Json]:

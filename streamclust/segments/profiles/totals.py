@@ -1,201 +1,252 @@
-"""Sums over labelled sessions, from which every figure of a profile is worked out.
+"""Sums over labelled sessions by day, from which every figure of a description is worked out.
 
-They take the same room however many sessions are added, so they can follow a whole sessions file
-from night to night as well as the retained sessions.
+Their size depends on the days and the labels, and not on how many sessions are added. So they can
+follow a whole sessions file or a stream as well as the retained sessions. A session counts on the
+UTC day on which it ended.
 """
 
-from copy import deepcopy
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamclust.columns.arrays import Floats, Ints, Records
+from streamclust.columns.arrays import Codes, Floats, Ints, Records
 from streamclust.columns.durations import DAY, HOUR, MINUTE
 from streamclust.columns.jit import kernel
-from streamclust.segments.labelling.labels import UNASSIGNED, Labelled
+from streamclust.segments.labelling.labels import Labelled, lasting_ids
 from streamclust.segments.labelling.traits import Traits
+from streamclust.segments.profiles.cells import Cells
+from streamclust.segments.profiles.funnel import Funnel, steps_from
 from streamclust.sessions.batch import slices
 from streamclust.sessions.clicks import DEVICES
 from streamclust.sessions.features import BOUNCE, PAGES
+from streamclust.sessions.recount import Measured
+from streamclust.settings.features import Step
 from streamclust.state.encoding import State
 
-# The columns of `Groups.sums`. Those of the devices begin at `DEVICE`, and the traits' at `TRAIT`.
-SESSIONS, VIEWS, CONVERTED, VALUE, VALUE_SQUARED, DEVICE = range(6)
-TRAIT = DEVICE + len(DEVICES)
+# The columns of a group's sums. Those of the devices begin at `DEVICE`. From `STEP` on come the
+# sessions that reached each step of a `Layout`, and then the sum of each of its traits.
+SESSIONS, VIEWS, BOUNCES, CONVERTED, VALUE, VALUE_SQUARED, DEVICE = range(7)
+STEP = DEVICE + len(DEVICES)
 
-# Time is counted in the shortest step that leaves at most `MAX_STEPS` with a session in them. Each
-# step is a multiple of the one before, so the counts can move on to it. After a day they double.
-MAX_STEPS = 500
-_STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, DAY)
+# Within days, time is counted in the shortest interval that leaves at most `MAX_TIMES` with a
+# session in them. Each is a multiple of the one before, so the counts can move on to it.
+MAX_TIMES = 1000
+_INTERVALS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, DAY)
+
+CURRENT = 2**62  # In place of a Model's version, for labels that follow every reconcile.
+
+# The first number of every key is the time at which its day or its interval begins.
+# These tables go on with a label and a layout. In "bounce", a bounce has label 1 and the rest 0.
+GROUPINGS = ("segment", "interest", "bounce")
+# These count sessions: by interval and label, and by day, segment and interest.
+TIMELINES, CROSSTAB = {"segment": "segment_times", "interest": "interest_times"}, "crosstab"
 
 
-class Groups(NamedTuple):
-    """The sums for one way of dividing the sessions. Row `id - UNASSIGNED` is of the label `id`."""
+class Layout(NamedTuple):
+    """What the later columns of a group's sums are of. It changes with the Model."""
 
-    sums: Floats
-    unmeasured: Floats  # For each trait, how many of the sessions came before it was chosen.
-    by_time: Ints  # How many sessions ended in each of `Totals.times`.
+    steps: tuple[Step, ...] = ()
+    traits: tuple[str, ...] = ()
 
-    @staticmethod
-    def empty() -> Groups:
-        return Groups(np.zeros((1, TRAIT)), np.zeros((1, 0)), np.zeros((1, 0), int))
 
-    def of(self, label: int) -> Groups:
-        """The one row of a label, which is all zeros if no session had it."""
-        return self.together(slice(label - UNASSIGNED, label - UNASSIGNED + 1))
+class Measures(NamedTuple):
+    """What to sum up, beyond the figures that every session has."""
 
-    def together(self, rows: slice = slice(None)) -> Groups:
-        """The sum of these rows, which are by default those of all the sessions."""
-        return Groups._make(table[rows].sum(axis=0) for table in self)
+    traits: Traits
+    funnel: Funnel = Funnel()
 
-    def labels(self) -> list[int]:
-        """Those that some session had."""
-        return [row + UNASSIGNED for row in np.flatnonzero(self.sums[:, SESSIONS]).tolist()]
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.funnel.steps, tuple(self.traits.weights))
+
+
+class Day(NamedTuple):
+    first_start: int
+    last_end: int
+    oldest_version: int  # Of the Models that labelled its sessions.
+
+    def joined(self, other: Day) -> Day:
+        return Day(min(self[0], other[0]), max(self[1], other[1]), min(self[2], other[2]))
+
+
+def _no_tables() -> dict[str, Cells]:
+    tables = {name: Cells.empty(3) for name in (*GROUPINGS, CROSSTAB)}
+    return tables | {name: Cells.empty(2) for name in TIMELINES.values()}
 
 
 @dataclass
 class Totals:
     """Sessions are added one after another, so no sum depends on how they were cut into batches."""
 
-    trait_names: list[str] = field(default_factory=list)
-    first_start: int = np.iinfo(np.int64).max
-    last_end: int = np.iinfo(np.int64).min
-    step: int = _STEPS[0]
-    times: Ints = field(default_factory=lambda: np.zeros(0, int))  # Where each step starts, sorted.
-    segments: Groups = field(default_factory=Groups.empty)
-    interests: Groups = field(default_factory=Groups.empty)
-    bounces: Groups = field(default_factory=Groups.empty)  # A bounce has label 1, and the rest 0.
-    crosstab: Ints = field(default_factory=lambda: np.zeros((1, 1), int))  # Segments by interests.
+    tables: dict[str, Cells] = field(default_factory=_no_tables)
+    days: dict[int, Day] = field(default_factory=dict)  # By the number of days since 1970.
+    layouts: dict[int, Layout] = field(default_factory=dict)  # By their numbers in the keys.
+    steps: tuple[Step, ...] = ()  # Those of the latest `add`.
+    interval: int = _INTERVALS[0]
 
     @property
     def sessions(self) -> int:
-        return int(self.bounces.sums[:, SESSIONS].sum())
+        return int(self.tables["bounce"].sums[:, SESSIONS].sum())
 
-    def add_labelled(self, labelled: Labelled, traits: Traits) -> None:
+    def add_labelled(self, labelled: Labelled, measures: Measures) -> None:
         sessions, labels, _ = labelled
-        features = traits.features_of(sessions)
-        self.add(sessions.rows, features, labels["segment"], labels["interest"], traits)
+        self.add(sessions, lasting_ids(labels), measures, labels["model_version"])
 
     def add(
-        self, rows: Records, features: NDArray[Any], segments: Ints, interests: Ints, traits: Traits
+        self,
+        sessions: Measured,
+        ids: Codes,
+        measures: Measures,
+        versions: Ints | int = CURRENT,
+        weight: float = 1.0,
     ) -> None:
-        """Add sessions with these ids and `traits.features_of`. From now on the means are its."""
-        if list(traits.weights) != self.trait_names:
-            self._change_traits(list(traits.weights))
-        for part in slices(len(rows)):
-            plain = traits.plain(rows[part], features[part])
-            labels = segments[part], interests[part], features[part, BOUNCE]
-            places = [label.astype(np.int64) - UNASSIGNED for label in labels]
-            self._add(np.require(rows[part], None, ["C", "W"]), features[part], plain, places)
+        """Add sessions with these `lasting_ids`, which Models of these `versions` gave them.
 
-    def _add(
-        self, rows: Records, features: NDArray[Any], plain: Floats, places: list[Ints]
-    ) -> None:
-        self.first_start = min(self.first_start, int(rows["start"].min()))
-        self.last_end = max(self.last_end, int(rows["end"].max()))
-        steps, views = self._steps_of(rows["end"]), features[:, PAGES].astype(np.float64)
-        self._groups = [
-            Groups(*(_grown(table, int(own.max()) + 1, 0) for table in groups))
-            for groups, own in zip(self._groups, places, strict=True)
-        ]
-        for groups, own in zip(self._groups, places, strict=True):
-            _add_up(rows, views, plain, own, steps, groups.sums, groups.by_time)
-        self.crosstab = _grown(self.crosstab, len(self.segments.sums), len(self.interests.sums))
-        cells = np.ravel_multi_index(places[:2], self.crosstab.shape)
-        self.crosstab += np.bincount(cells, minlength=self.crosstab.size).reshape(
-            self.crosstab.shape
+        A `weight` of -1 takes back sessions that were added with the same ids and measures.
+        """
+        self.steps, traits = measures.funnel.steps, measures.traits
+        if not len(ids):
+            return
+        layout, versions = self._number_of(measures.layout), np.broadcast_to(versions, len(ids))
+        features, reached = traits.features_of(sessions), measures.funnel.reached(sessions)
+        for part in slices(len(ids)):
+            rows = np.require(sessions.rows[part], None, ["C", "W"])
+            keys = [rows["end"] // self.interval * self.interval, ids[part], features[part, BOUNCE]]
+            # The tables have few of these finest cells, so each is looked up once.
+            finest = Cells.empty(4)
+            cells = finest.rows_of(np.concat([_column(key) for key in keys], axis=1))
+            self._count(finest.keys, weight * np.bincount(cells)[:, None].astype(np.float64))
+            self._note_days(finest.keys[:, 0] // DAY, cells, rows, versions[part])
+            plain = traits.plain(rows, features[part])
+            views = features[part][:, [PAGES, BOUNCE]].astype(np.float64, order="C")
+            added = _Added(rows, views, reached[part], len(self.steps), plain, weight)
+            group_keys = np.full((len(finest), 3), layout)
+            group_keys[:, 0] = finest.keys[:, 0] // DAY * DAY
+            for column, name in enumerate(GROUPINGS, 1):
+                table, group_keys[:, 1] = self.tables[name], finest.keys[:, column]
+                places = table.rows_of(group_keys, STEP + len(self.steps) + plain.shape[1])
+                _add_up(added, places[cells], table.sums)
+
+    def _number_of(self, layout: Layout) -> int:
+        numbers = (number for number, known in self.layouts.items() if known == layout)
+        number = next(numbers, max(self.layouts, default=0) + 1)
+        self.layouts[number] = layout
+        return number
+
+    def _count(self, finest: Ints, counts: Floats) -> None:
+        """`finest` has an interval's time, a segment and an interest for each of `counts`."""
+        times = self.tables[TIMELINES["segment"]]
+        known = len(times)
+        for column, name in enumerate(TIMELINES.values(), 1):
+            self.tables[name].add(finest[:, [0, column]], counts)
+        by_day = np.column_stack([finest[:, 0] // DAY * DAY, finest[:, 1:3]])
+        self.tables[CROSSTAB].add(by_day, counts)
+        if len(times) > max(known, MAX_TIMES):
+            interval = fitting_interval(times.keys[:, 0], self.interval)
+            for name in TIMELINES.values() if interval > self.interval else ():
+                keys = self.tables[name].keys.copy()
+                keys[:, 0] -= keys[:, 0] % interval
+                self.tables[name] = Cells.summed(keys, self.tables[name].sums)
+            self.interval = interval
+
+    def _note_days(self, days: Ints, cells: Codes, rows: Records, versions: Ints) -> None:
+        """`days` has the day of each of the cells that the sessions are in."""
+        days, places = np.unique(days, return_inverse=True)
+        edges, places = np.full((3, len(days)), CURRENT), places[cells]
+        for least, column in zip(edges, (rows["start"], -rows["end"], versions), strict=True):
+            np.minimum.at(least, places, column)
+        for day, start, end, version in zip(days.tolist(), *edges.tolist(), strict=True):
+            new = Day(start, -end, version)
+            self.days[day] = new.joined(self.days.get(day, new))
+
+    def between(self, first_day: int, last_day: int) -> Totals:
+        """The part that lies in these days. It may share its arrays with the whole."""
+        start, end = first_day * DAY, (last_day + 1) * DAY
+        tables = {
+            name: cells.where((cells.keys[:, 0] >= start) & (cells.keys[:, 0] < end))
+            for name, cells in self.tables.items()
+        }
+        used = np.unique(tables["bounce"].keys[:, 2]).tolist()
+        return replace(
+            self,
+            tables=tables,
+            days={day: it for day, it in self.days.items() if first_day <= day <= last_day},
+            layouts={number: self.layouts[number] for number in used},
         )
 
-    @property
-    def _groups(self) -> list[Groups]:
-        return [self.segments, self.interests, self.bounces]
-
-    @_groups.setter
-    def _groups(self, groups: list[Groups]) -> None:
-        self.segments, self.interests, self.bounces = groups
-
-    def _steps_of(self, ends: Ints) -> Ints:
-        """Make room for these times, and give each one's place in `times`."""
-        times = np.union1d(self.times, ends // self.step * self.step)
-        if len(times) > len(self.times):
-            while len(times) > MAX_STEPS:
-                self.step = next((step for step in _STEPS if step > self.step), 2 * self.step)
-                times = np.unique(times // self.step * self.step)
-            moved = np.searchsorted(times, self.times, "right") - 1
-            self.times = times
-            self._groups = [
-                groups._replace(by_time=regrouped(groups.by_time, moved, len(times)))
-                for groups in self._groups
-            ]
-        return np.searchsorted(self.times, ends, "right") - 1
-
-    def _change_traits(self, names: list[str]) -> None:
-        """A new trait can't be measured in the sessions so far, so its mean will leave them out."""
-        kept = [name for name in names if name in self.trait_names]
-        old, new = (np.array([*map(it.index, kept)], int) for it in (self.trait_names, names))
-
-        def changed(groups: Groups) -> Groups:
-            sums = np.pad(groups.sums[:, :TRAIT], ((0, 0), (0, len(names))))
-            unmeasured = np.repeat(groups.sums[:, [SESSIONS]], len(names), axis=1)
-            sums[:, TRAIT + new] = groups.sums[:, TRAIT + old]
-            unmeasured[:, new] = groups.unmeasured[:, old]
-            return Groups(sums, unmeasured, groups.by_time)
-
-        self.trait_names, self._groups = names, [*map(changed, self._groups)]
-
-    def means(self, group: Groups) -> dict[str, float]:
-        """The mean of each trait in one row of `Groups`."""
-        means = group.sums[TRAIT:] / np.maximum(group.sums[SESSIONS] - group.unmeasured, 1)
-        return dict(zip(self.trait_names, means.tolist(), strict=True))
+    def copy(self) -> Totals:
+        tables = {name: Cells(it.keys, it.sums.copy()) for name, it in self.tables.items()}
+        return replace(self, tables=tables, days=dict(self.days), layouts=dict(self.layouts))
 
     def to_state(self) -> State:
-        return deepcopy(vars(self))
+        copied = self.copy()
+        tables = {name: [cells.keys, cells.sums] for name, cells in copied.tables.items()}
+        return vars(copied) | {"tables": tables, "days": dict(sorted(self.days.items()))}
 
     @staticmethod
     def from_state(state: State) -> Totals:
-        totals = Totals(**deepcopy(state))
-        totals._groups = [Groups(*tables) for tables in totals._groups]
-        return totals
+        """An empty `state` gives empty totals."""
+        if not state:
+            return Totals()
+        return Totals(
+            tables={name: Cells(*arrays) for name, arrays in state["tables"].items()},
+            days={day: Day(*edges) for day, edges in state["days"].items()},
+            layouts={
+                number: Layout(steps_from(steps), tuple(traits))
+                for number, (steps, traits) in state["layouts"].items()
+            },
+            steps=steps_from(state["steps"]),
+            interval=state["interval"],
+        ).copy()
 
 
-def regrouped(by_time: Ints, columns: Ints, count: int) -> Ints:
-    """A table of `count` columns, in which each of `by_time` is added to the one `columns` names.
+class Counted(NamedTuple):
+    """The totals of a table's first `rows`, and the measures that they were taken with."""
 
-    >>> regrouped(np.array([[1, 2, 4]]), np.array([0, 2, 2]), 3).tolist()
-    [[1, 0, 6]]
-    """
-    table = np.zeros((len(by_time), count), np.int64)
-    np.add.at(table.T, columns, by_time.T)
-    return table
+    measures: Measures
+    totals: Totals
+    rows: int = 0
 
 
-def _grown(table: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:
-    """The table, with zeros added if it has fewer rows or columns than these."""
-    lacks = max(rows - table.shape[0], 0), max(columns - table.shape[1], 0)
-    return np.pad(table, [(0, lack) for lack in lacks]) if any(lacks) else table
+def fitting_interval(times: Ints, least: int) -> int:
+    """The shortest interval from `least` on in which these times are few enough, or else a day."""
+    times = np.unique(times)
+    fitting = (
+        interval
+        for interval in _INTERVALS
+        if interval >= least and np.count_nonzero(np.diff(times // interval)) < MAX_TIMES
+    )
+    return next(fitting, DAY)
+
+
+def _column(values: np.ndarray) -> Ints:
+    return values.astype(np.int64).reshape(len(values), -1)
+
+
+class _Added(NamedTuple):
+    rows: Records  # Of `SESSION`.
+    views_and_bounce: Floats
+    reached: Ints  # How many of the `steps` each session reached.
+    steps: int
+    plain: Floats  # A column for each trait.
+    weight: float
 
 
 @kernel
-def _add_up(
-    rows: Records,
-    views: Floats,
-    plain: Floats,
-    places: Ints,
-    steps: Ints,
-    sums: Floats,
-    by_time: Ints,
-) -> None:
-    """Add each session to its row, `places[at]`, of `sums` and of `by_time`."""
+def _add_up(added: _Added, places: Codes, sums: Floats) -> None:
+    """Add each session to its row, `places[at]`, of `sums`."""
+    rows, views_and_bounce, reached, steps, plain, weight = added
     for at in range(len(rows)):
         place, value = places[at], min(max(rows[at]["value"], -1e15), 1e15)
-        by_time[place, steps[at]] += 1
-        sums[place, SESSIONS] += 1
-        sums[place, VIEWS] += views[at]
-        sums[place, CONVERTED] += rows[at]["converted"]
-        sums[place, VALUE] += value
-        sums[place, VALUE_SQUARED] += value * value
-        sums[place, DEVICE + rows[at]["device"]] += 1
+        sums[place, SESSIONS] += weight
+        sums[place, VIEWS] += weight * views_and_bounce[at, 0]
+        sums[place, BOUNCES] += weight * views_and_bounce[at, 1]
+        sums[place, CONVERTED] += weight * rows[at]["converted"]
+        sums[place, VALUE] += weight * value
+        sums[place, VALUE_SQUARED] += weight * value * value
+        sums[place, DEVICE + rows[at]["device"]] += weight
+        for step in range(reached[at]):
+            sums[place, STEP + step] += weight
         for trait in range(plain.shape[1]):
-            sums[place, TRAIT + trait] += plain[at, trait]
+            sums[place, STEP + steps + trait] += weight * plain[at, trait]
