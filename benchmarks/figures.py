@@ -62,7 +62,7 @@ def main():
 
     stored = len(pack(learner.daily.expired.to_state())) / 1e6
     print(f"{len(learner.retained):,} retained sessions; {MAX_DAYS} days take {stored:.1f} MB.")
-    print(f"With the lock: {milliseconds(lambda: held_totals(learner)):.1f} ms")
+    print(f"With the lock: {milliseconds(lambda: held_totals(learner)):.2f} ms")
     last = shop.start.date() + timedelta(6)
     for days in None, 1, 7, 28, 180:
         period = (last - timedelta(days - 1), last) if days else ()

@@ -4,7 +4,6 @@ from calendar import monthrange
 from collections.abc import Sequence
 from datetime import date, timedelta
 from functools import cached_property
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +27,6 @@ from streamclust.segments.profiles.sums import Sums, held_days, sessions_by_day
 from streamclust.segments.profiles.totals import Totals
 
 _EPOCH = date(1970, 1, 1).toordinal()
-_OFFERED_DAYS, _OFFERED_WEEKS, _OFFERED_MONTHS = 14, 8, 12
 # If ids that began or ended have more of the visits than this, they have moved the others' too.
 _MOST_REDRAWN = 0.02
 
@@ -151,21 +149,19 @@ class Periods:
         # A stray date must not decide which days are the last.
         usual = without_strays(numbers * DAY, np.array([*counts.values()])) // DAY
         first, last = usual[[0, -1]].tolist()
-        dates = [date.fromordinal(_EPOCH + day) for day in np.unique(usual)[::-1].tolist()]
         offered = [("all", "All", _Days(min(counts), max(counts)))]
         offered += [
             ("last", f"Last {length} days", _Days(last - length + 1, last))
             for length in (7, 28)
             if last - first >= length
         ]
-        for kind, most in (
-            ("month", _OFFERED_MONTHS),
-            ("week", _OFFERED_WEEKS),
-            ("day", _OFFERED_DAYS),
-        ):
-            found = dict(_CALENDAR[kind](each) for each in dates)
-            if len(found) > 1:
-                offered += [(kind, label, days) for label, days in islice(found.items(), most)]
+        for kind, (around, most) in _CALENDAR.items():
+            found, left = list[tuple[str, str, _Days]](), np.unique(usual)
+            while len(left) and len(found) < most:
+                label, days = around(date.fromordinal(_EPOCH + int(left[-1])))
+                found.append((kind, label, days))
+                left = left[left < days.first]
+            offered += found if len(found) > 1 else []
         return [
             ({"kind": kind, "label": label} | it.described(), it) for kind, label, it in offered
         ]
@@ -191,7 +187,8 @@ def _month_of(day: date) -> tuple[str, _Days]:
     )
 
 
-_CALENDAR = {"day": _day_of, "week": _week_of, "month": _month_of}
+# With how many of each are offered. A saved report grows by some 30 kB for each period.
+_CALENDAR = {"month": (_month_of, 12), "week": (_week_of, 8), "day": (_day_of, 14)}
 
 
 def _varying(described: Json) -> Json:

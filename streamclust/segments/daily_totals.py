@@ -34,6 +34,26 @@ class HeldTotals(NamedTuple):
         return [self.expired, totals]
 
 
+class Expiry(NamedTuple):
+    """What it takes to count the sessions that a reconcile removes, on the reconcile's thread."""
+
+    expired: Totals
+    table: SessionTable
+    labels: Codes  # They change only when the learner takes a reconcile's result.
+    version: int
+    first_withheld: int
+
+    def totals(self, staying: SessionTable, measures: Measures) -> Totals:
+        """`expired` and the sessions that are not `staying`, with the labels that they had last."""
+        serials = self.table.serials
+        is_gone = ~np.isin(serials, staying.serials) & (serials < self.first_withheld)
+        if not len(rows := np.flatnonzero(is_gone & ~self.table.erased)):
+            return self.expired
+        expired = self.expired.copy()
+        _add(expired, self.table, rows, self.labels[rows], measures, self.version)
+        return _newest_days(expired)
+
+
 class DailyTotals:
     """Has two parts, of which only that of the expired sessions is stored.
 
@@ -49,10 +69,6 @@ class DailyTotals:
         self.first_withheld = NEVER
         self._counted = Counted(measures, Totals())
         self._published: Totals | None = None
-
-    @property
-    def measures(self) -> Measures:
-        return self._counted.measures
 
     def held(self, retained: Retained) -> HeldTotals:
         table, (measures, totals, rows) = retained.table, self._counted
@@ -85,20 +101,13 @@ class DailyTotals:
         rows, self._published = erased[erased < counted], None
         _add(totals, retained.table, rows, retained.labels[rows], measures, weight=-1.0)
 
-    def keep_expired(
-        self, retained: Retained, gone: Ints, measures: Measures, version: int
-    ) -> None:
-        """Count these rows for good, with the labels that they have under the Model `version`."""
-        table = retained.table
-        rows = gone[~table.erased[gone] & (table.serials[gone] < self.first_withheld)]
-        if len(rows):
-            expired = self.expired.copy()
-            _add(expired, table, rows, retained.labels[rows], measures, version)
-            self.expired = _newest_days(expired)
+    def expiry(self, retained: Retained, version: int) -> Expiry:
+        """`version` is that of the Model which last labelled all the retained sessions."""
+        return Expiry(self.expired, retained.table, retained.labels, version, self.first_withheld)
 
     def add_expired(self, labelled: Labelled) -> None:
         expired = self.expired.copy()
-        expired.add_labelled(labelled, self.measures)
+        expired.add_labelled(labelled, self._counted.measures)
         self.expired = _newest_days(expired)
 
 

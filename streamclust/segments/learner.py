@@ -346,6 +346,7 @@ class Learner:
             progress.erasures > progress.erasures_completed,
             progress.proposed,
             is_draft,
+            self.daily.expiry(retained, progress.labelled_by),
         )
 
     def _swap(self, job: ReconcileJob, result: Reconciliation) -> list[Relabelled]:
@@ -362,9 +363,7 @@ class Learner:
             self.retained.hide(np.flatnonzero(is_erased))
             stays = np.isin(old.serials, self.retained.table.serials)
             self.retained.labels[:] = old_labels.compress(stays, axis=0)
-            measures = counted.measures if counted else self.daily.measures
-            gone = np.flatnonzero(~stays)
-            self.daily.keep_expired(before, gone, measures, self.progress.labelled_by)
+            self._keep_expired(job, result, before)
         model, events, self.progress.proposed, failed = result.fitted
         kept = len(self.retained) - len(since)
         if self.progress.is_overruled:
@@ -389,6 +388,15 @@ class Learner:
             self.progress.labelled_by = self.model.version
         self._count_anew(counted)
         return relabelled
+
+    def _keep_expired(self, job: ReconcileJob, result: Reconciliation, before: Retained) -> None:
+        """The job has counted what expired, unless it was restored or an erasure came since."""
+        if result.expired is not None and job.erasures == self.progress.erasures:
+            self.daily.expired = result.expired
+        else:
+            expiry = self.daily.expiry(before, self.progress.labelled_by)
+            measures = self.rules.measures(result.fitted.model)
+            self.daily.expired = expiry.totals(self.retained.table, measures)
 
     def _start_online(self, tree: CFTree | None) -> None:
         """Restart online learning from the current Model, with `tree` as its CF-tree.

@@ -135,12 +135,15 @@ class Sums:
                 yield layout, cells.where(cells.keys[:, 2] == number)
 
     def _summed(self, grouping: str) -> dict[int, Group]:
-        whole = Cells.empty(1)
+        rows: dict[int, Floats] = {}
         for layout, cells in self._by_layout(grouping):
-            own = Cells.summed(cells.keys[:, 1:2], cells.sums)
-            whole.add(own.keys, self._aligned(own.sums, layout, self._width))
-        pairs = zip(whole.keys[:, 0].tolist(), whole.sums, strict=True)
-        return {label: self._group(row) for label, row in pairs if row[SESSIONS]}
+            labels, places = np.unique(cells.keys[:, 1], return_inverse=True)
+            sums = np.zeros((len(labels), cells.sums.shape[1]))
+            add_rows(sums, places.astype(np.int32), cells.sums)
+            aligned = self._aligned(sums, layout, self._width)
+            for label, row in zip(labels.tolist(), aligned, strict=True):
+                rows[label] = rows.get(label, 0) + row
+        return {label: self._group(row) for label, row in rows.items() if row[SESSIONS]}
 
     def _aligned(self, sums: Floats, layout: Layout, width: int) -> Floats:
         """Rows of `layout`, as the first `width` columns of a `Group`'s arrays end to end."""

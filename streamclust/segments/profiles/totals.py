@@ -153,12 +153,10 @@ class Totals:
     def _note_days(self, days: Ints, cells: Codes, rows: Records, versions: Ints) -> None:
         """`days` has the day of each of the cells that the sessions are in."""
         days, places = np.unique(days, return_inverse=True)
-        edges, places = np.full((3, len(days)), CURRENT), places[cells]
-        for least, column in zip(edges, (rows["start"], -rows["end"], versions), strict=True):
-            np.minimum.at(least, places, column)
-        for day, start, end, version in zip(days.tolist(), *edges.tolist(), strict=True):
-            new = Day(start, -end, version)
-            self.days[day] = new.joined(self.days.get(day, new))
+        edges = np.tile([CURRENT, -CURRENT, CURRENT], (len(days), 1))
+        _find_edges(rows, np.array(versions, np.int64), places[cells], edges)
+        for day, own in zip(days.tolist(), map(Day._make, edges.tolist()), strict=True):
+            self.days[day] = own.joined(self.days.get(day, own))
 
     def between(self, first_day: int, last_day: int) -> Totals:
         """The part that lies in these days. It may share its arrays with the whole."""
@@ -250,3 +248,13 @@ def _add_up(added: _Added, places: Codes, sums: Floats) -> None:
             sums[place, STEP + step] += weight
         for trait in range(plain.shape[1]):
             sums[place, STEP + steps + trait] += weight * plain[at, trait]
+
+
+@kernel
+def _find_edges(rows: Records, versions: Ints, places: Ints, edges: Ints) -> None:
+    """Take each session into its row, `places[at]`, of `edges`, whose columns are a `Day`'s."""
+    for at in range(len(rows)):
+        place = places[at]
+        edges[place, 0] = min(edges[place, 0], rows[at]["start"])
+        edges[place, 1] = max(edges[place, 1], rows[at]["end"])
+        edges[place, 2] = min(edges[place, 2], versions[at])
