@@ -30,8 +30,8 @@ _EPOCH = date(1970, 1, 1).toordinal()
 # If ids that began or ended have more of the visits than this, they have moved the others' too.
 _MOST_REDRAWN = 0.02
 
-# The large parts of a description and of its groups that no period changes.
-_CONSTANT = {"scatter", "lineage", "features", "pages", "paths", "relevance"}
+# Parts of a description and of its groups that no period changes, and a page needs only once.
+_CONSTANT = {"scatter", "lineage", "features", "source", "pages", "paths", "relevance"}
 
 
 class _Days(NamedTuple):

@@ -55,9 +55,10 @@ def _assert_group(group, rows, everyone):
         "converted": rows["converted"].sum(),
         "value": pytest.approx(rows["value"].sum(), abs=0.01),
     }
+    if group["conversion"]:
+        assert group["conversion"]["rate"] == close_to(rows["converted"].mean())
     if len(rows) > 1 and group["value"]:
         mean, error = rows["value"].mean(), rows["value"].std() / len(rows) ** 0.5
-        assert group["conversion"]["rate"] == close_to(rows["converted"].mean())
         assert group["value"]["mean"] == close_to(mean)
         assert group["value"]["high"] == close_to(mean + 1.96 * error)
     if group["funnel"] and group["funnel"]["sessions"] == len(rows):
