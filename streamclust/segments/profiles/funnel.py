@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamclust.columns.arrays import Codes, Ints
+from streamclust.columns.arrays import Codes, Ints, Records
+from streamclust.columns.jit import kernel
 from streamclust.columns.strings import Strings
 from streamclust.segments.labelling.wording import deed_of
-from streamclust.sessions.counts import ALL_EVENTS
+from streamclust.sessions.counts import CATEGORY
 from streamclust.sessions.features import PAGES
 from streamclust.sessions.patterns import fits, page_spellings
 from streamclust.sessions.recount import Measured
@@ -45,10 +46,8 @@ class Funnel(NamedTuple):
                 reached[sessions.features[:, PAGES] > 0] = number
         kinds = {step.kind for step in self.steps}
         if "event" in kinds:
-            counts, whole = sessions.counts, np.full(len(reached), ALL_EVENTS)
-            columns = self._numbers("event", counts.names) - 1
-            owners, steps = np.nonzero(counts.of_events(columns, len(self.steps), whole))
-            np.maximum.at(reached, owners, steps + 1)
+            offsets, entries, names = sessions.counts
+            _reach_by_events(offsets, entries, self._numbers("event", names), reached)
         if "page" in kinds:
             names, pages = sessions.page_names, sessions.pages
             if names.size > len(pages):  # A few sessions may carry all the names of a large table.
@@ -90,3 +89,12 @@ def step_labels(steps: Iterable[Step]) -> list[str]:
         label = deed_of(name) if kind == "event" else name
         labels.append(name.replace("_", " ") if label in labels else label)
     return labels
+
+
+@kernel
+def _reach_by_events(offsets: Ints, entries: Records, numbers: Codes, reached: Ints) -> None:
+    """Raise each session's `reached` to the highest of the `numbers` of its events' names."""
+    for session in range(len(reached)):
+        for at in range(offsets[session], offsets[session + 1]):
+            if entries[at]["kind"] != CATEGORY:
+                reached[session] = max(reached[session], numbers[entries[at]["name"]])

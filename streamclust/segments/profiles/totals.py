@@ -112,10 +112,11 @@ class Totals:
         features, reached = traits.features_of(sessions), measures.funnel.reached(sessions)
         for part in slices(len(ids)):
             rows = np.require(sessions.rows[part], None, ["C", "W"])
-            keys = [rows["end"] // self.interval * self.interval, ids[part], features[part, BOUNCE]]
             # The tables have few of these finest cells, so each is looked up once.
-            finest = Cells.empty(4)
-            cells = finest.rows_of(np.concat([_column(key) for key in keys], axis=1))
+            finest, keys = Cells.empty(4), np.empty((len(rows), 4), np.int64)
+            keys[:, 0] = rows["end"] // self.interval * self.interval
+            keys[:, 1], keys[:, 2], keys[:, 3] = *ids[part].T, features[part, BOUNCE]
+            cells = finest.rows_of(keys)
             self._count(finest.keys, weight * np.bincount(cells)[:, None].astype(np.float64))
             self._note_days(finest.keys[:, 0] // DAY, cells, rows, versions[part])
             plain = traits.plain(rows, features[part])
@@ -216,10 +217,6 @@ def fitting_interval(times: Ints, least: int) -> int:
         if interval >= least and np.count_nonzero(np.diff(times // interval)) < MAX_TIMES
     )
     return next(fitting, DAY)
-
-
-def _column(values: np.ndarray) -> Ints:
-    return values.astype(np.int64).reshape(len(values), -1)
 
 
 class _Added(NamedTuple):
