@@ -20,11 +20,13 @@ from streamclust.errors import UserError
 from streamclust.formats.events import Events, Rejection
 from streamclust.formats.values import ValueDecoder, events_from_frame
 from streamclust.output.export import ExportKind, session_frames, with_current_labels
+from streamclust.output.funnel import funnel_frame
 from streamclust.output.groups import groups_frame
 from streamclust.output.schema import labelled_frame
-from streamclust.output.summary import describe_file, reported_traits
+from streamclust.output.summary import file_periods, reported_measures
 from streamclust.report.notebook import Report
 from streamclust.report.page import render
+from streamclust.report.periods import Periods
 from streamclust.report.wording import counted
 from streamclust.runner.actions import Actions
 from streamclust.runner.archive import Archive
@@ -198,15 +200,22 @@ class Segmenter:
 
     def segments(self) -> pl.DataFrame:
         """A row for each segment, with its size, conversion, value and means in `sessions`."""
-        return groups_frame(self._figures()[0], "segment")
+        return groups_frame(self._figures()[0].describe(), "segment")
 
     def interests(self) -> pl.DataFrame:
         """A row for each interest, as in `segments`."""
-        return groups_frame(self._figures()[0], "interest")
+        return groups_frame(self._figures()[0].describe(), "interest")
+
+    def funnel(self, *, by_segment: bool = False) -> pl.DataFrame:
+        """A row for each step of the funnel, with how many of `sessions` reached it."""
+        return funnel_frame(self._figures()[0].describe(), by_segment=by_segment)
 
     def report(self, *, height: int = 800) -> Report:
         """The page about `sessions`. A notebook shows it `height` pixels high."""
-        return Report(render(*self._figures(), live=False), height)
+        periods, summary = self._figures()
+        return Report(
+            render(periods.describe(), summary, live=False, periods=periods.saved()), height
+        )
 
     def history(self) -> list[dict[str, Any]]:
         """The Models that `rollback` can go back to, oldest first."""
@@ -347,16 +356,16 @@ class Segmenter:
             session_frames(service.engine.shard, closed.batches(), closed.model, control)
         )
 
-    def _figures(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The description and the summary that a replay of `sessions` would write."""
+    def _figures(self) -> tuple[Periods, dict[str, Any]]:
+        """The figures and the summary that a replay of `sessions` would write."""
         with self._lock:
             learner, summary = self._engine.learner, self._engine.summary()
-            closed, traits = self._archive.view(learner), reported_traits(learner)
+            closed, measures = self._archive.view(learner), reported_measures(learner)
         totals = Totals()
         for batch in closed.batches():
-            totals.add_labelled(batch, traits)
-        source = {"source": "the Segmenter's sessions"}
-        return describe_file(closed.model, totals, uncounted=0) | source, summary
+            totals.add_labelled(batch, measures)
+        source = "the Segmenter's sessions"
+        return file_periods(closed.model, totals, self._settings, source=source), summary
 
     def _decode(self, events: EventsLike) -> tuple[Events, Iterable[str]]:
         """The events, and the names of their fields."""

@@ -40,6 +40,36 @@ def list_(target: Target, as_json: bool) -> str:
 
 
 @segments.command()
+@click.option("--by-segment", is_flag=True, help="Give each segment's steps.")
+@acts_on_target()
+def funnel(target: Target, by_segment: bool) -> str:
+    """Show how many visits reach each step on the way to the outcome."""
+    from streamclust.cli.tables import print_table
+    from streamclust.output.funnel import funnel_frame
+    from streamclust.report.overview import coverage
+
+    model = target.describe()
+    steps = funnel_frame(model, by_segment=by_segment).drop("kind")
+    if steps.is_empty():
+        return "There is no funnel yet: it needs ten converting visitors, or features.funnel."
+    print_table(
+        [
+            *["Id", "Segment"] * by_segment,
+            "Step",
+            "Name",
+            "Sessions",
+            "Share",
+            "Of the step before",
+        ],
+        [
+            (*named, f"{sessions:,}", *("" if it is None else f"{it:.1%}" for it in (share, rate)))
+            for *named, sessions, share, rate in steps.iter_rows()
+        ],
+    )
+    return coverage(model)
+
+
+@segments.command()
 @_json_option
 @acts_on_target()
 def history(target: Target, as_json: bool) -> str | None:

@@ -27,7 +27,8 @@ from streamclust.output.sinks import AUDIENCES, AUDIENCES_FILE, REJECTED, SESSIO
 from streamclust.output.summary import (
     csv_header,
     rejection_frame,
-    reported_traits,
+    reported_measures,
+    stream_periods,
     write_json,
     write_report,
 )
@@ -39,6 +40,7 @@ from streamclust.runner.driver import Driver
 from streamclust.runner.rejections import Rejections
 from streamclust.runner.service import Service
 from streamclust.runner.state_folder import StateFolder
+from streamclust.segments.queries import held_totals
 from streamclust.settings import Settings
 from streamclust.state.encoding import State
 
@@ -149,7 +151,7 @@ class _Commits:
         if sessions.suffix == ".csv" and length_of(sessions):
             refuse_other_columns(sessions, csv_fields(self._header()))
         self._ledger.mark_folder()
-        self._traits = reported_traits(service.engine.learner)
+        self._measures = reported_measures(service.engine.learner)
         self._sink = _AppendSink(self._ledger, self._header)
         self._requests: list[Future[None]] = []
         self._tally = service.engine.tally()
@@ -170,9 +172,9 @@ class _Commits:
         publish(turn.outputs, self._service.engine.shard.features.names, self._sink)
         for outputs in turn.outputs:
             if outputs.models:  # A new Model may have chosen other actions.
-                self._traits = reported_traits(self._service.engine.learner)
+                self._measures = reported_measures(self._service.engine.learner)
             for closed in outputs.closed:
-                self._ledger.totals.add_labelled(closed, self._traits)
+                self._ledger.totals.add_labelled(closed, self._measures)
             if outputs.rejected:
                 self._sink.write(REJECTED, [rejection_frame(source, outputs.rejected)])
 
@@ -209,6 +211,7 @@ class _Commits:
         self._ledger.tally.subtract(self._tally)
         self._saved, self._tally, self._requests = news, tally, []
         stored, summary = self._service.read(lambda _: (engine.to_state(), engine.summary()))
+        held = held_totals(engine.learner)
         state = {"engine": stored, "known": positions, "appends": appends} | self._ledger.to_state()
         outbox, moves_file = self._folder.outbox, self._out / AUDIENCES_FILE
         if engine.shard.roster.audiences:
@@ -224,7 +227,7 @@ class _Commits:
                 done.set_result(None)
             write_json(self._out / "summary.json", summary)
             if model.version != self._reported_version:
-                write_report(self._out, model.describe(), summary)
+                write_report(self._out, stream_periods(model, held, engine.settings), summary)
                 self._reported_version = model.version
             self._due = max(self._due, started + (time.monotonic() - started) / _COMMIT_SHARE)
 

@@ -34,7 +34,7 @@ from streamclust.engine.inputs import (
 )
 from streamclust.engine.shard import NO_SLOTS, Sessionized, Shard, WorkerShard
 from streamclust.errors import UserError
-from streamclust.segments.labelling.labels import UNASSIGNED, Relabelled, lasting_ids
+from streamclust.segments.labelling.labels import Relabelled, lasting_ids
 from streamclust.segments.learner import Learner, Learnt, is_unerased
 from streamclust.segments.learner_kinds import FrozenLearner
 from streamclust.segments.model import Model
@@ -222,7 +222,7 @@ class Engine:
             if change:
                 log.warning("the retained sessions had other features; %s", change)
             is_reweighted = stored.segments.features != self.settings.segments.features
-            if change or is_reweighted:
+            if change or is_reweighted or stored.features.funnel != self.settings.features.funnel:
                 self.learner.note_other_features()
         return job
 
@@ -240,11 +240,9 @@ class Engine:
             roster.judge_again()
 
     def _records_of_retained(self) -> Iterator[Correction]:
-        retained = self.learner.retained
         for batch in retained_view(self.learner).batches():
             yield Unrecorded(batch.sessions)
-        retained.labels[:] = UNASSIGNED
-        yield retained.relabel(self.learner.model.label(retained.table))
+        yield self.learner.label_retained()
 
     def start_from(self, state: State) -> None:
         """Begin a new engine with only the Model, ids and erasures of another's `to_state`."""

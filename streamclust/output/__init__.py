@@ -3,6 +3,7 @@
 - `schema.py`: the columns of sessions, of assignments and of moves between audiences.
 - `sinks.py`: the kinds of row, and the `Sink` interface that files and topics implement.
 - `export.py`: the tables of `streamclust export`. `groups.py`: segments and interests as tables.
+- `funnel.py`: the funnel as a table.
 - `summary.py`: `summary.json`, `segments.json` and the report.
 - `tables.py`: JSON Lines, CSV and Parquet writers. `durable.py`: writes that outlast a power cut.
 - `ledger.py`, `merging.py` and `appends.py`: adding to earlier runs' files, each row exactly once.

@@ -15,7 +15,7 @@ from streamclust.engine.inputs import Define, EndOfInput, Outputs
 from streamclust.engine.roles import ReplayEngine
 from streamclust.output.schema import labelled_table
 from streamclust.output.sinks import Sink, publish
-from streamclust.output.summary import reported_traits
+from streamclust.output.summary import reported_measures
 from streamclust.output.tables import Rows
 from streamclust.replay.feeding import Feeder, Progress, no_progress
 from streamclust.replay.pipeline import map_in_order, one_ahead
@@ -24,8 +24,9 @@ from streamclust.report.wording import counted
 from streamclust.runner.driver import Driver
 from streamclust.runner.rejections import Rejections
 from streamclust.segments.labelling.labels import Labelled, Relabelled
-from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.learner_kinds import FrozenLearner
+from streamclust.segments.profiles.totals import Measures
+from streamclust.segments.schedule import NEVER
 from streamclust.sessions.batch import Sessions
 from streamclust.state.encoding import State
 from streamclust.visitors.audiences import Moves
@@ -40,7 +41,7 @@ class Batch(NamedTuple):
 
     rows: Rows
     labelled: Labelled
-    traits: Traits  # Those to sum up for a report. They follow the actions that reconciles choose.
+    measures: Measures  # What to sum up for a report. They follow what reconciles choose.
 
 
 class Playback:
@@ -108,18 +109,18 @@ class Playback:
     def rejection_warning(self) -> str | None:
         return self._rejections.warning(self.records_read)
 
-    def _closed(self, steps: Iterator[Outputs], sink: Sink) -> Iterator[tuple[Labelled, Traits]]:
+    def _closed(self, steps: Iterator[Outputs], sink: Sink) -> Iterator[tuple[Labelled, Measures]]:
         """Publish all but the closed sessions, which are yielded: they may be labelled again."""
         learner = self._engine.learner
-        earlier, traits = [learner.model, *learner.publisher.kept], reported_traits(learner)
+        earlier, measures = [learner.model, *learner.publisher.kept], reported_measures(learner)
         for outputs in self._to_the_end(steps):
             self._service.model = learner.model
             self._publish(outputs, sink)
             if outputs.models:  # The learner may be further on by now, and by how much varies.
-                traits = reported_traits(learner, [outputs.models[-1], *earlier])
-            yield from ((labelled, traits) for labelled in outputs.closed)
+                measures = reported_measures(learner, [outputs.models[-1], *earlier])
+            yield from ((labelled, measures) for labelled in outputs.closed)
         # Even with no sessions, a file gets its header or schema.
-        yield self._engine.shard.no_sessions(), traits
+        yield self._engine.shard.no_sessions(), measures
 
     def _publish(self, outputs: Outputs, sink: Sink) -> None:
         self._on_moves(outputs.moves)
@@ -131,18 +132,18 @@ class Playback:
         yield from self._driver.step(ending) + self._driver.settle()
 
     def _relabelled(
-        self, closed: Iterator[tuple[Labelled, Traits]], progress: Progress
+        self, closed: Iterator[tuple[Labelled, Measures]], progress: Progress
     ) -> Iterator[Batch]:
         """Hold all the sessions back, then label them by the final Model."""
         learner = self._engine.learner
-        first = serial = learner.learnt
+        first = serial = learner.daily.first_withheld = learner.learnt
 
-        def relabel(traits: Traits, held: tuple[int, Callable[[], State]]) -> Batch:
+        def relabel(measures: Measures, held: tuple[int, Callable[[], State]]) -> Batch:
             serial, ticket = held
             sessions = Sessions.from_state(ticket())
             components = self._service.read(lambda _: learner.components(serial, len(sessions)))
             labelled = Labelled(sessions, learner.model.label(sessions), components)
-            return self._batch(labelled, traits)
+            return self._batch(labelled, measures)
 
         # These are read back only once, in order, so most of the memory is left to the learner.
         with self._scratch(share=1 / 8) as scratch:
@@ -151,21 +152,25 @@ class Playback:
                 held.append((serial, scratch.keep(sessions.to_state())))
                 serial += len(sessions)
             advance = progress("Writing", serial - first)
-            for batch in map_in_order(partial(relabel, reported_traits(learner)), held):
+            for batch in map_in_order(partial(relabel, reported_measures(learner)), held):
                 advance(len(batch.rows))
                 self._label_records(batch.labelled, first)
                 first += len(batch.rows)
                 yield batch
+        learner.daily.first_withheld = NEVER
 
     def _label_records(self, labelled: Labelled, first_serial: int) -> None:
-        """The last reconcile gave the records its labels, but only those of retained sessions."""
+        """The last reconcile labelled the records and totals of only the retained sessions."""
         serials, count = self._engine.learner.retained.table.serials, len(labelled.labels)
         retained = serials[slice(*np.searchsorted(serials, [first_serial, first_serial + count]))]
         if len(expired := np.delete(np.arange(count), retained - first_serial)):
             self._driver.step(Relabelled.first(labelled.sessions, labelled.labels).take(expired))
+            self._service.change(self._engine.learner.daily.add_expired, labelled.take(expired))
 
-    def _batch(self, labelled: Labelled, traits: Traits) -> Batch:
-        return Batch(labelled_table(labelled, self._engine.shard.features.names), labelled, traits)
+    def _batch(self, labelled: Labelled, measures: Measures) -> Batch:
+        return Batch(
+            labelled_table(labelled, self._engine.shard.features.names), labelled, measures
+        )
 
     def _scratch(self, share: float) -> Scratch:
         memory_mb = self._engine.settings.replay.memory_mb

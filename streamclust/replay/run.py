@@ -27,7 +27,7 @@ from streamclust.output.sinks import (
 )
 from streamclust.output.summary import (
     csv_header,
-    describe_file,
+    file_periods,
     write_json,
     write_report,
 )
@@ -183,12 +183,12 @@ class Replay:
             paths[AUDIENCES] = into / AUDIENCES_FILE
         with ExitStack() as stack:
             sink = _FileSink(paths, self._folder.outbox if self._folder else None, stack)
-            for table, labelled, traits in self._playback.sessions(files, sink, progress):
+            for table, labelled, measures in self._playback.sessions(files, sink, progress):
                 sink.write(SESSIONS, [table])
                 if options.sessions_only and not self._folder:  # No report will need the totals.
                     self._uncounted += len(table)
                 else:
-                    self._totals.add_labelled(labelled, traits)
+                    self._totals.add_labelled(labelled, measures)
         self._tally.update(self._engine.tally())
         self._tally.subtract(before)
 
@@ -228,6 +228,6 @@ class Replay:
             for stale in ("segments.json", "report.html"):
                 (out / stale).unlink(missing_ok=True)
             return summary, None
-        description = describe_file(learner.model, self._totals, self._uncounted)
-        write_report(out, description, summary)
-        return summary, description
+        self.service.change(learner.daily.show_instead, self._totals)
+        periods = file_periods(learner.model, self._totals, self._settings, self._uncounted)
+        return summary, write_report(out, periods, summary)

@@ -5,6 +5,7 @@
 - `delivery`: filters and sorts the events of a replay or a `Segmenter`.
 - `state_folder`: the snapshots and the outbox in a `--state` folder.
 - `actions`: what the `segments`, `export` and `erase` commands do.
+- `periods`: reads the page's figures from the engine.
 - `archive`: the sessions that a `Segmenter` keeps, to label them again.
 - `rejections`: the warning when many records are rejected.
 - `checks`: the warnings when the input can't be what was meant.

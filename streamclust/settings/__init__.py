@@ -26,6 +26,9 @@ class OutputSettings(Section):
     format: Literal["jsonl", "parquet", "csv"] = "jsonl"
     """The format of the sessions file."""
 
+    currency: str = Field("", max_length=8)
+    """The currency of the values, such as `EUR`, for the page to show. Nothing is converted."""
+
 
 class ReplaySettings(Section):
     memory_mb: int = Field(256, ge=1)

@@ -19,6 +19,7 @@ from streamclust.daemon.http.access import (
     ResponseCounts,
     only_reads,
 )
+from streamclust.daemon.http.figures import figure_routes
 from streamclust.daemon.http.lookups import ShardedLookups, UnshardedLookups
 from streamclust.daemon.http.metrics import new_registry
 from streamclust.daemon.http.ofrep import EvaluationError, evaluation_failed, flag_routes
@@ -29,6 +30,7 @@ from streamclust.daemon.http.routes import change_routes, model_routes, visitor_
 from streamclust.daemon.http.standing_queries import STANDING_QUERIES
 from streamclust.errors import UserError
 from streamclust.report.page import render
+from streamclust.runner.periods import read_periods
 from streamclust.runner.service import Service
 
 
@@ -56,6 +58,7 @@ def create_app(service: Service) -> FastAPI:
             *visitor_routes(service, peers, lookups).routes,
             *flag_routes(lookups).routes,
             *model_routes(service, peers).routes,
+            *figure_routes(service, peers).routes,
             *change_routes(service, peers).routes,
             *_operator_routes(service, peers, responses).routes,
             *(query.route(service) for query in (*PEER_QUERIES, *STANDING_QUERIES)),
@@ -83,7 +86,7 @@ def _operator_routes(service: Service, peers: Peers, responses: ResponseCounts) 
     def page() -> str:
         """The segments, for a person."""
         summary = service.read(lambda view: view.engine.summary())
-        return render(service.model.describe(), summary, live=True)
+        return render(read_periods(service).describe(), summary, live=True)
 
     @router.get("/metrics", response_class=PlainTextResponse)
     def metrics() -> Response:

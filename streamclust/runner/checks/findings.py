@@ -3,7 +3,16 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-CHECKS = ("outcome", "counter", "field", "bad_value", "no_views", "one_visitor", "equal_times")
+CHECKS = (
+    "outcome",
+    "counter",
+    "funnel",
+    "field",
+    "bad_value",
+    "no_views",
+    "one_visitor",
+    "equal_times",
+)
 
 _LONGEST_QUOTE = 80
 

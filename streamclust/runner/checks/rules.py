@@ -1,4 +1,4 @@
-"""Finds the counters and the outcome that match no event."""
+"""Finds the counters, the outcome and the funnel's steps that match no event."""
 
 from collections.abc import Iterable, Iterator
 
@@ -22,7 +22,7 @@ from streamclust.sessions.features import Features
 from streamclust.sessions.patterns import fits, page_spellings
 from streamclust.sessions.visits import Visits
 from streamclust.settings import Settings
-from streamclust.settings.features import FeatureSettings, Match
+from streamclust.settings.features import FeatureSettings, Match, Step
 
 _UNNAMED = {"event": "page_view"}  # By field, what a rule calls the empty name.
 
@@ -40,6 +40,8 @@ class UnmatchedRules:
     def __init__(self, settings: FeatureSettings, features: Features) -> None:
         rules = [_Rule(name, match) for name, match in settings.counters.items()]
         self._rules = [_Rule(None, settings.outcome)] * settings.has_outcome + rules
+        steps = enumerate(settings.steps, 1)
+        self._rules += [_Step(step, n) for n, step in steps if step.kind in ("event", "page")]
         self._features, self._clicks = features, 0
         self._names = {field: SeenNames(field, _UNNAMED.get(field, "")) for field, _ in Match()}
 
@@ -83,7 +85,7 @@ class UnmatchedRules:
             f"{rule.setting} ({wanted}) matches none of {counted(self._clicks, 'event')}: {hint}. "
             "Correct it, or have those events sent."
         )
-        return Finding("counter" if rule.counter else "outcome", message, rule.setting, respelt)
+        return Finding(rule.check, message, rule.setting, respelt)
 
 
 class UnmatchedOrders:
@@ -117,6 +119,7 @@ class UnmatchedOrders:
 class _Rule:
     def __init__(self, counter: str | None, match: Match) -> None:
         self.counter, self.match = counter, match
+        self.check = "counter" if counter else "outcome"
         self.setting = f"features.counters.{counter}" if counter else "features.outcome"
         # The parts of the rule that no click has met, even alone.
         self.unmet: dict[str, tuple[str, ...]] = {field: each for field, each in match if each}
@@ -135,6 +138,17 @@ class _Rule:
             if met.any():
                 return True
         return False
+
+
+class _Step(_Rule):
+    """An event or a page that `features.funnel` lists. It is enough that the name occurs."""
+
+    def __init__(self, step: Step, number: int) -> None:
+        super().__init__(None, Match.model_validate({step.kind: step.name}))
+        self.check, self.setting = "funnel", f"step {number} of features.funnel"
+
+    def matches(self, clicks: Clicks, features: Features) -> bool:
+        return any(_meets(clicks, field, each).any() for field, each in self.unmet.items())
 
 
 def _respelt(patterns: tuple[str, ...], names: Iterable[str]) -> tuple[str, ...]:

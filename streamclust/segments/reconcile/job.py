@@ -14,9 +14,14 @@ from streamclust.columns.threads import on_a_thread
 from streamclust.columns.vocabulary import Vocabulary
 from streamclust.segments.bursts import in_bursts, noted
 from streamclust.segments.commands import Kind
+from streamclust.segments.daily_totals import Expiry
+from streamclust.segments.labelling.labels import lasting_ids
 from streamclust.segments.labelling.traits import Traits
 from streamclust.segments.model import Model
 from streamclust.segments.profiles import describe as profiles
+from streamclust.segments.profiles.funnel import Funnel, found_steps
+from streamclust.segments.profiles.totals import Counted, Measures, Totals
+from streamclust.segments.profiles.usual_steps import usual_steps
 from streamclust.segments.reconcile.actions import choose_actions
 from streamclust.segments.reconcile.chance import fit_chance
 from streamclust.segments.reconcile.interests import refit_interests
@@ -39,6 +44,11 @@ class Rules(NamedTuple):
     settings: Settings
     traits: Traits
 
+    def measures(self, model: Model) -> Measures:
+        """What the figures of a Model's segments are worked out from."""
+        traits = model.behaviour.space.traits if model.behaviour else self.traits
+        return Measures(traits, Funnel.of(model.profile, self.settings.features))
+
 
 class Fitted(NamedTuple):
     """The part of a reconcile's result that is costly to find, and small enough to store."""
@@ -57,6 +67,8 @@ class Reconciliation:
     retained: Retained | None  # `None` if the learner can keep the one that it has.
     tree: CFTree | None  # `None` if there is no Model yet, or the fit failed.
     labels: Records | None = None  # Of the sessions that stay, by the Model, unless it is a draft.
+    counted: Counted | None = None  # The totals of those sessions, with those labels.
+    expired: Totals | None = None  # Those of all that have expired, if the job had an `expiry`.
 
     @property
     def fit(self) -> State:
@@ -76,12 +88,15 @@ class ReconcileJob:
     is_erasing: bool  # Whether some of those erasures are yet to be completed.
     proposed: bool  # The reconcile before saw evidence for other segments.
     is_draft: bool  # Nobody will read its Model, so only the segments and their ids are fitted.
+    expiry: Expiry | None = None
 
     def run(self, fit: State | None = None) -> Reconciliation:
         """Reconcile. Given the `fit` of an earlier run, repeat that one without fitting."""
         result = self.only_expire() if fit and fit["failed"] else self._run(fit)
         if result.retained is not None:
             result.retained.make_room()  # Only now, when the fit has let go of its memory.
+            measures = self.rules.measures(result.fitted.model)
+            result.expired = self.expiry and self.expiry.totals(result.retained.table, measures)
         return result
 
     def _run(self, fit: State | None) -> Reconciliation:
@@ -110,9 +125,20 @@ class ReconcileJob:
         clusters = population.session_clusters(model.behaviour)
         labels = model.label(table, clusters)
         if fit is None:
+            model = self._with_usual_steps(model, table)
+        counted = Counted(self.rules.measures(model), Totals(), table.size)
+        counted.totals.add(table, lasting_ids(labels), counted.measures)
+        if fit is None:
             nodes = nodes if retained is None else retained.graph.nodes
-            model = self._profiled(model, population, nodes, now, clusters, labels["interest"])
-        return Reconciliation(fitted._replace(model=model), retained, tree, labels)
+            model = self._profiled(model, population, nodes, now, clusters, labels, counted.totals)
+        return Reconciliation(fitted._replace(model=model), retained, tree, labels, counted)
+
+    def _with_usual_steps(self, model: Model, table: SessionTable) -> Model:
+        outcome = self.rules.settings.features.outcome
+        steps = usual_steps(table, outcome, found_steps(model.profile))
+        return replace(
+            model, profile=model.profile | {"usual_steps": [it._asdict() for it in steps]}
+        )
 
     def only_expire(self) -> Reconciliation:
         """Remove expired and erased sessions without fitting, for when `run` has failed.
@@ -240,9 +266,10 @@ class ReconcileJob:
         nodes: Nodes,
         now: int,
         clusters: Ints,
-        interests: Ints,
+        labels: Records,
+        totals: Totals,
     ) -> Model:
-        """`clusters` and `interests` are each session's segment by number, and interest by id."""
+        """`clusters` are each session's segment by number, where `labels` has its id."""
         assert model.behaviour is not None
         assert model.interests is not None
         table, meanings = population.table, updated_meanings(population, model)
@@ -250,7 +277,8 @@ class ReconcileJob:
             table=table,
             nodes=nodes,
             segments=clusters,
-            interests=model.interests.clusters_with(interests),
+            interests=model.interests.clusters_with(labels["interest"]),
+            totals=totals,
             interest_ids=model.interests.ids,
             interest_titles=model.interests.titles,
             earlier_interests=model.profile["interests"],

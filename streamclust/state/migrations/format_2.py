@@ -58,6 +58,7 @@ def migrate(stored: Stored) -> None:
         _add_late_clicks(engine)
         _add_decider(engine)
         _add_visitors(engine)
+        engine["learner"]["expired"] = {}  # The daily totals start from the retained sessions.
         senders = engine["sender_erasures"] = engine.pop("heeded")
         senders["known_to_all"] = senders.pop("by_all")
         _hide_private_pages(engine["learner"])
@@ -99,7 +100,7 @@ def _add_fields(stored: Any) -> None:
             stored["meanings"], stored["chance"] = {}, None
             if stored["behaviour"]:
                 stored["behaviour"]["recount"] = None
-            stored["profile"] = json.dumps(json.loads(profile) | {"bursts": []})
+            stored["profile"] = json.dumps(json.loads(profile) | {"bursts": [], "usual_steps": []})
             if interests:
                 interests["marks"] = np.empty(0, _MARK)
         case dict() | list():
