@@ -4,7 +4,8 @@ import json
 import logging
 import operator
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
 from os import PathLike
 from pathlib import Path
@@ -13,16 +14,16 @@ from typing import Any, Self
 import polars as pl
 
 from streamclust.engine import answers
-from streamclust.engine.inputs import Change, EndOfInput, Erase, Input, Ordered, Outputs
+from streamclust.engine.inputs import Change, Define, EndOfInput, Erase, Input, Ordered, Outputs
 from streamclust.engine.roles import Engine
 from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
 from streamclust.formats.events import Events, Rejection
 from streamclust.formats.values import ValueDecoder, events_from_frame
-from streamclust.output.export import ExportKind, session_frames, with_current_labels
+from streamclust.output.export import session_frames, with_current_labels
 from streamclust.output.funnel import funnel_frame
 from streamclust.output.groups import groups_frame
-from streamclust.output.schema import labelled_frame
+from streamclust.output.schema import labelled_frame, plain_moves
 from streamclust.output.summary import file_periods, reported_measures
 from streamclust.report.notebook import Report
 from streamclust.report.page import render
@@ -30,6 +31,7 @@ from streamclust.report.periods import Periods
 from streamclust.report.wording import counted
 from streamclust.runner.actions import Actions
 from streamclust.runner.archive import Archive
+from streamclust.runner.audiences import AudienceStatus
 from streamclust.runner.checks.fields import fields_of_json
 from streamclust.runner.delivery import SortedDelivery, prepare
 from streamclust.runner.driver import Driver
@@ -41,9 +43,11 @@ from streamclust.segments.labelling.labels import Labelled
 from streamclust.segments.learner import Learner
 from streamclust.segments.learner_kinds import DraftingLearner, FrozenLearner, PacedLearner
 from streamclust.segments.profiles.totals import Totals
+from streamclust.segments.reconcile.job import ReconcileJob
 from streamclust.settings.loader import load_settings
 from streamclust.state.encoding import State, decode, encode
 from streamclust.visitors.control import Control
+from streamclust.visitors.selection import Selection
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +88,7 @@ class Segmenter:
             self._settings = load_settings(base=settings or {})
         else:
             self._settings = load_settings(Path(settings).expanduser())
-        self._driver = Driver(Service(self._new_engine(PacedLearner)))
+        self._begin(self._new_engine(PacedLearner))
         self._archive = Archive(keep_sessions)
         self._known: list[Any] = []  # How far each file has been read.
         self._lock = threading.Lock()
@@ -110,7 +114,7 @@ class Segmenter:
                 "name hides: rename yours, or give the events to process"
             ) from error
         listed = [paths] if isinstance(paths, str | PathLike) else paths
-        with self._lock:
+        with self._changing():
             kind = type(self._engine.learner)
             # A replay has a learner of its own kind, so it works on a copy of the engine.
             replaying = self._copy(self._engine, kind if self.is_frozen else DraftingLearner)
@@ -118,6 +122,7 @@ class Segmenter:
             driver = self._copy(replaying.service.engine, kind)
             driver.service.checks = replaying.service.checks
             self._driver, self._known, self.rejected = driver, read.known, read.rejected
+            self._new_moves.append(read.moves)
             self._archive.add(read.batches, self._engine.learner)
         return read.rows
 
@@ -126,7 +131,7 @@ class Segmenter:
         decoded, fields = self._decode(events)
         if len(decoded.rejected) > 1 and not len(decoded):
             raise UserError(f"no event could be read; the first: {decoded.rejected[0].detail}")
-        with self._lock:
+        with self._changing():
             prepared, delivery = prepare(decoded, self._engine), SortedDelivery(self._engine)
             self.rejected = prepared.rejected
             delivery.add(prepared)
@@ -148,7 +153,7 @@ class Segmenter:
 
     def finish(self) -> pl.DataFrame:
         """Close and return the open sessions, and reconcile over all that are retained."""
-        with self._lock:
+        with self._changing():
             self._driver.service.checks.log_new(is_complete=True)
             return self._step(EndOfInput(close_sessions=True))
 
@@ -177,11 +182,63 @@ class Segmenter:
 
         `control` marks that share of the visitors as a control group, drawn for each `experiment`.
         """
-        return self._export("sessions", control, experiment)
+        group = _control_group(control, experiment)
+        with self._lock:
+            shard, closed = self._engine.shard, self._archive.view(self._engine.learner)
+        return pl.concat(session_frames(shard, closed.batches(), closed.model, group))
 
-    def visitors(self, *, control: float | None = None, experiment: str = "") -> pl.DataFrame:
-        """Each visitor's latest labels and the mix of their `sessions`, as `export` has them."""
-        return self._export("visitors", control, experiment)
+    def visitors(
+        self,
+        *,
+        audience: str | None = None,
+        segment: int | None = None,
+        interest: int | None = None,
+        where: str | None = None,
+        control: float | None = None,
+        experiment: str = "",
+    ) -> pl.DataFrame:
+        """Each visitor's latest labels, record and audiences, as `export` has them.
+
+        Visitors must meet all that is given: be members of the `audience`, have that `segment` or
+        `interest` in their latest session, and meet the rule `where`.
+        """
+        selection = Selection(audience, segment, interest, where)
+        group = _control_group(control, experiment)
+        with self._lock:
+            return pl.concat(self._actions.export("visitors", group, selection))
+
+    def count(self, where: str) -> int:
+        """How many visitors meet a rule now. It saves nothing."""
+        with self._lock:
+            return self._actions.count(Selection(where=where))["matching"]
+
+    def audiences(self) -> list[AudienceStatus]:
+        """Each audience with its size and its lift, as in `GET /v1/audiences`."""
+        with self._lock:
+            return self._actions.audiences()
+
+    def define_audience(
+        self, name: str, when: str, *, control: float = 0, public: bool = False
+    ) -> None:
+        """Add or replace an audience, whose rule applies at once to the visitors already known.
+
+        `control` is the share to hold out. Another rule or share starts the lift afresh.
+        """
+        with self._changing():
+            self._actions.define_audience(name, when, control, public)
+
+    def remove_audience(self, name: str) -> None:
+        """Remove an audience with its lift. All its members leave it."""
+        with self._changing():
+            self._actions.remove_audience(name)
+
+    @property
+    def moves(self) -> pl.DataFrame:
+        """Who entered or left an audience in the last call that gave input or made a change.
+
+        `load` counts as such a call, and `save` does not.
+        """
+        return pl.concat(self._moves or [plain_moves([])])
 
     def label(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Rows that earlier calls returned, with the ids and names of the current Model.
@@ -251,13 +308,12 @@ class Segmenter:
         """
         listed = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
         chosen = list(dict.fromkeys(filter(None, (str(it) for it in listed if it is not None))))
-        with self._lock:
+        with self._changing():
             self._refuse_if_frozen()
             if not chosen:
                 return 0
-            service = self._driver.service
-            archived = self._archive.activity([*map(service.stored_name, chosen)])
-            return Actions(service, self._apply).erase_together([chosen], [archived])[0]["known"]
+            archived = self._archive.activity([*map(self._driver.service.stored_name, chosen)])
+            return self._actions.erase_together([chosen], [archived])[0]["known"]
 
     @property
     def is_frozen(self) -> bool:
@@ -295,9 +351,8 @@ class Segmenter:
         if frozen:
             segmenter._freeze(state["engine"])
             return segmenter
-        engine = segmenter._engine
-        job = engine.restore(state["engine"])
-        segmenter._driver = Driver(segmenter._driver.service, job)
+        engine = segmenter._new_engine(PacedLearner)
+        segmenter._begin(engine, engine.restore(state["engine"]))
         segmenter._archive = Archive(keep_sessions, engine.learner.learnt)
         segmenter._known = state.get("known", [])
         return segmenter
@@ -309,6 +364,26 @@ class Segmenter:
     def _new_engine(self, learner: type[Learner]) -> Engine:
         return Engine(Shard(self._settings), learner(self._settings))
 
+    @property
+    def _actions(self) -> Actions:
+        """Nothing here can be undone by a crash, so the engine's own Model is the one to show."""
+        self._driver.service.model = self._engine.learner.model
+        return Actions(self._driver.service, self._apply)
+
+    def _begin(self, engine: Engine, job: ReconcileJob | None = None) -> None:
+        """Take over an engine, and bring its audiences into line with the settings."""
+        outputs = engine.step(engine.configured_audiences() or Define({}))
+        self._driver = Driver(Service(engine), job)
+        self._moves = [plain_moves(outputs.moves)]
+        self._new_moves: list[pl.DataFrame] = []  # Those that `moves` has yet to show.
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Hold the lock, and set `moves`. Any that a failed call made go with the next call's."""
+        with self._lock:
+            yield
+            self._moves, self._new_moves = self._new_moves, []
+
     def _copy(self, engine: Engine, learner: type[Learner]) -> Driver:
         """A driver for an engine that goes on from this one, with that kind of learner."""
         copied = self._new_engine(learner)
@@ -319,8 +394,8 @@ class Segmenter:
         """Begin again, with only the Model and the erasures of an engine's state."""
         engine = self._new_engine(FrozenLearner)
         engine.start_from(state)
-        self._driver, self._archive = Driver(Service(engine)), Archive(self._archive.limit)
-        self._known, self.rejected = [], []
+        self._begin(engine)
+        self._archive, self._known, self.rejected = Archive(self._archive.limit), [], []
 
     def _refuse_if_frozen(self) -> None:
         if self.is_frozen:
@@ -330,7 +405,7 @@ class Segmenter:
 
     def _obey(self, command: Command) -> None:
         self._refuse_if_frozen()
-        with self._lock:
+        with self._changing():
             self._apply(command)
 
     def _apply(self, change: Change) -> None:
@@ -339,22 +414,6 @@ class Segmenter:
         finally:
             if isinstance(change, Erase):
                 self._archive.erase(self._engine.erasures)
-
-    def _export(self, table: ExportKind, share: float | None, experiment: str) -> pl.DataFrame:
-        if share is not None and not 0 < share < 1:
-            raise UserError("control takes a share between 0 and 1, such as 0.1")
-        if experiment and share is None:
-            raise UserError("experiment needs control")
-        control = Control(share, experiment) if share else None
-        with self._lock:
-            service = self._driver.service
-            service.model = self._engine.learner.model
-            if table == "visitors":
-                return pl.concat(Actions(service, self._apply).export(table, control))
-            closed = self._archive.view(self._engine.learner)
-        return pl.concat(
-            session_frames(service.engine.shard, closed.batches(), closed.model, control)
-        )
 
     def _figures(self) -> tuple[Periods, dict[str, Any]]:
         """The figures and the summary that a replay of `sessions` would write."""
@@ -382,10 +441,20 @@ class Segmenter:
         batches = closed or [shard.no_sessions()]
         return pl.concat(labelled_frame(batch, shard.features.names) for batch in batches)
 
-    def _keep(self, outputs: Iterable[Outputs]) -> list[Labelled]:
+    def _keep(self, outputs: list[Outputs]) -> list[Labelled]:
+        if moves := [moves for each in outputs for moves in each.moves]:
+            self._new_moves.append(plain_moves(moves))
         closed = [batch for each in outputs for batch in each.closed]
         self._archive.add(closed, self._engine.learner)
         return closed
+
+
+def _control_group(share: float | None, experiment: str) -> Control | None:
+    if share is not None and not 0 < share < 1:
+        raise UserError("control takes a share between 0 and 1, such as 0.1")
+    if experiment and share is None:
+        raise UserError("experiment needs control")
+    return Control(share, experiment) if share else None
 
 
 def _state_of(engine: Engine) -> State:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streamclust.cli.options import PATH
+from streamclust.cli.options import PATH, selection_options
 from streamclust.cli.target import Target, acts_on_target
+from streamclust.visitors.selection import Selection
 
 if TYPE_CHECKING:
     from streamclust.output.export import ExportKind
@@ -24,9 +25,15 @@ if TYPE_CHECKING:
     help="Mark this share of the visitors, such as 0.1, as a control group.",
 )
 @click.option("--experiment", default="", metavar="NAME", help="Each name draws its own group.")
+@selection_options
 @acts_on_target()
 def export(
-    target: Target, table: ExportKind, out: Path, control: float | None, experiment: str
+    target: Target,
+    table: ExportKind,
+    out: Path,
+    selection: Selection,
+    control: float | None,
+    experiment: str,
 ) -> str:
     """Write visitors or sessions with their current labels."""
     from streamclust.output.tables import TableWriter
@@ -37,9 +44,9 @@ def export(
         raise click.UsageError("--control takes a share between 0 and 1, such as 0.1.")
     if experiment and control is None:
         raise click.UsageError("--experiment needs --control.")
-    rows = 0
+    rows, group = 0, Control(control, experiment) if control else None
     with TableWriter(out) as writer:
-        for frame in target.export(table, Control(control, experiment) if control else None):
+        for frame in target.export(table, group, selection):
             writer.write(frame)
             rows += len(frame)
     return f"Wrote {counted(rows, table.removesuffix('s'))} to {out}."

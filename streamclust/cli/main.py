@@ -10,7 +10,10 @@ import click
 from streamclust.errors import UserError
 
 # Each command is a function in the module of the same name.
-COMMANDS = ("demo", "replay", "run", "produce", "inspect", "cluster", "segments", "export", "erase")
+COMMANDS = (
+    *("demo", "replay", "run", "produce", "inspect", "cluster"),
+    *("segments", "audiences", "export", "erase"),
+)
 
 
 class _Commands(click.Group):

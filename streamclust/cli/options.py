@@ -7,7 +7,35 @@ from typing import Any
 
 import click
 
+from streamclust.visitors.selection import Selection
+
 PATH = click.Path(path_type=Path)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class ListsByDefault(click.Group):
+    """A command that runs its subcommand `list` when it is given only options."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0].startswith("-") and args[0] not in ctx.help_option_names:
+            args = ["list", *args]
+        return super().parse_args(ctx, args)
+
+
+def selection_options[T](command: Callable[..., T]) -> Callable[..., T]:
+    """Add the options that choose visitors, and pass the command their `selection`."""
+
+    @click.option("--audience", metavar="NAME", help="Only its members, without those held out.")
+    @click.option("--segment", type=int, metavar="ID", help="Only those whose last visit has it.")
+    @click.option("--interest", type=int, metavar="ID", help="Likewise, for an interest.")
+    @click.option("--where", metavar="RULE", help="Only those who meet an SQL condition.")
+    @wraps(command)
+    def with_selection(**options: Any) -> T:
+        selection = Selection(*map(options.pop, Selection._fields))
+        return command(selection=selection, **options)
+
+    return with_selection
 
 
 def changes_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -4,25 +4,17 @@ import json
 
 import click
 
+from streamclust.cli.options import ListsByDefault, json_option
 from streamclust.cli.target import Target, acts_on_target
 
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
-
-class _ListsByDefault(click.Group):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if args and args[0].startswith("-") and args[0] not in ctx.help_option_names:
-            args = ["list", *args]
-        return super().parse_args(ctx, args)
-
-
-@click.group(cls=_ListsByDefault)
+@click.group(cls=ListsByDefault)
 def segments() -> None:
     """List, rename, reconcile, pin or roll back segments."""
 
 
 @segments.command("list")
-@_json_option
+@json_option
 @acts_on_target()
 def list_(target: Target, as_json: bool) -> str:
     """Show the segments and interests. This is the default."""
@@ -70,7 +62,7 @@ def funnel(target: Target, by_segment: bool) -> str:
 
 
 @segments.command()
-@_json_option
+@json_option
 @acts_on_target()
 def history(target: Target, as_json: bool) -> str | None:
     """Show how the ids came and went, and the Models to roll back to."""

@@ -1,6 +1,6 @@
 """Tables of visitors or sessions with their current labels, for campaigns and warehouses."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from typing import Literal, NamedTuple
 
@@ -10,6 +10,7 @@ import polars as pl
 from streamclust.columns.arrays import Bools, offsets_of
 from streamclust.columns.arrow import lists, to_arrow
 from streamclust.columns.strings import Strings
+from streamclust.columns.vocabulary import Vocabulary
 from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
 from streamclust.output.schema import labelled_frame
@@ -18,73 +19,120 @@ from streamclust.segments.commands import KINDS
 from streamclust.segments.labelling.labels import Labelled, Labels
 from streamclust.segments.model import Model
 from streamclust.segments.retained import Retained
+from streamclust.sessions.batch import slices
 from streamclust.visitors.control import Control
 from streamclust.visitors.profiles import OF_THE_MIX, PUBLISHED, Profiles
+from streamclust.visitors.rules import Rule
+from streamclust.visitors.selection import Selection
 
 type ExportKind = Literal["visitors", "sessions"]
 
+_ROWS_AT_ONCE = 1 << 16
+# Programs may read these by position, so the columns that have come since stand after them.
+_FIRST_COLUMNS = (
+    *("visitor_id", "user_id", "session_id", "provisional", "last_event", "events"),
+    *("segment", "confidence", "reason", "interest", "interest_probability", "model_version"),
+    *OF_THE_MIX,
+)
+_LATER_COLUMNS = tuple(name for name in PUBLISHED if name not in _FIRST_COLUMNS)
 
-class Selection(NamedTuple):
-    """Which visitors to export. They must meet all that is given."""
 
-    audience: str | None = None  # Its members, and not those who are held out.
-    segment: int | None = None  # That of their latest session.
-    where: str | None = None  # A condition, written like an audience's rule.
+class VisitorBatch(NamedTuple):
+    """Some of a shard's visitors. It holds copies, so it may be read while the shard goes on."""
 
+    profiles: Profiles
+    audiences: list[str]
+    standings: dict[str, Bools]  # As from `Roster.standings`.
+    selection: Selection
+    rule: Rule | None
 
-class ShardExport:
-    """One shard's visitors. Only the constructor reads the shard, so `frame` needs no lock."""
-
-    def __init__(self, shard: Shard, model: Model, selection: Selection) -> None:
-        roster, self._selection = shard.roster, selection
-        self._audiences = list(roster.audiences)
-        if selection.audience is not None and selection.audience not in self._audiences:
-            known = ", ".join(self._audiences) or "none"
-            raise UserError(f"there is no audience {selection.audience}; there are: {known}")
-        if selection.segment is not None and selection.segment not in model.names("segment"):
-            known = ", ".join(map(str, model.names("segment"))) or "none"
-            raise UserError(f"there is no segment {selection.segment}; there are: {known}")
-        self._rule = None if selection.where is None else roster.parse(selection.where)
-        everyone = shard.all_profiles(model, self._rule.names if self._rule else ())
-        self._parts = [(profiles, roster.standings(profiles.codes)) for profiles in everyone]
-
-    def frame(self) -> pl.DataFrame:
-        """The table, as yet without components, names and order."""
-        return pl.concat(
-            self._frame(profiles, standings).filter(pl.Series(self._chosen(profiles, standings)))
-            for profiles, standings in self._parts
-        )
-
-    def count(self) -> int:
-        return sum(int(self._chosen(*part).sum()) for part in self._parts)
-
-    def _chosen(self, profiles: Profiles, standings: dict[str, Bools]) -> Bools:
-        (audience, segment, _), chosen = self._selection, profiles.is_known
-        if audience is not None:
-            chosen &= standings["audiences"][:, self._audiences.index(audience)]
-        if segment is not None:
-            chosen &= profiles.column("segment") == segment
-        if self._rule:
-            chosen &= profiles.meet({"where": self._rule})["where"]
+    def chosen(self) -> Bools:
+        """Which of the visitors are in the selection."""
+        profiles, chosen = self.profiles, self.profiles.is_known
+        if (audience := self.selection.audience) is not None:
+            chosen &= self.standings["audiences"][:, self.audiences.index(audience)]
+        for kind in KINDS:
+            if (label := getattr(self.selection, kind)) is not None:
+                chosen &= profiles.column(kind) == label
+        if self.rule:
+            chosen &= profiles.meet({"where": self.rule})["where"]
         return chosen
 
-    def _frame(self, profiles: Profiles, standings: dict[str, Bools]) -> pl.DataFrame:
-        added = {}
+    def frame(self) -> pl.DataFrame:
+        """The rows of those chosen, as yet without components and names."""
+        profiles, added = self.profiles, {}
         labels, shares = profiles.mix("segment")
         has_closed = np.asarray(profiles.column("sessions")) > 0
         for segment in sorted(profiles.model.names("segment")):
             share = np.where(has_closed, (shares * (labels == segment)).sum(axis=1), np.nan)
             added[f"segment_{segment}_share"] = pl.Series(to_arrow(share))
+        added |= profiles.frame(_LATER_COLUMNS).to_dict()
         names = profiles.feature_names
         added["features"] = pl.DataFrame({n: profiles.feature(n) for n in names}).to_struct()
-        for field, is_in in standings.items():
-            listed = Strings.of(self._audiences).take(np.nonzero(is_in)[1]).to_arrow()
+        for field, is_in in self.standings.items():
+            listed = Strings.of(self.audiences).take(np.nonzero(is_in)[1]).to_arrow()
             added[field] = pl.Series(lists(offsets_of(is_in.sum(axis=1)), listed))
-        return profiles.frame((*PUBLISHED, *OF_THE_MIX)).with_columns(**added)
+        first = profiles.frame(_FIRST_COLUMNS).cast({"sessions": pl.UInt32})
+        return first.with_columns(**added).filter(pl.Series(self.chosen()))
+
+
+def check_selection(shard: Shard, model: Model, selection: Selection) -> None:
+    """Raise a `UserError` if the selection has a bad rule, or names what does not exist."""
+    check_known("audience", selection.audience, shard.roster.audiences)
+    for kind in KINDS:
+        check_known(kind, getattr(selection, kind), model.names(kind))
+    if selection.where is not None:
+        shard.roster.parse(selection.where)
+
+
+def check_known(kind: str, wanted: str | int | None, known: Collection[str | int]) -> None:
+    if wanted is not None and wanted not in known:
+        listed = ", ".join(map(str, sorted(known))) or "none"
+        raise UserError(f"there is no {kind} {wanted!r}; there are: {listed}")
+
+
+def visitor_batches(
+    shard: Shard, model: Model, selection: Selection, ids: Strings | None = None
+) -> Iterator[VisitorBatch]:
+    """These visitors, or all who are known at first. The shard may go on between the batches."""
+    roster = shard.roster
+    rule = None if selection.where is None else roster.parse(selection.where)
+    fields = rule.names if rule else ()
+    if ids is None:
+        batches = shard.all_profiles(model, fields)
+    else:
+        batches = (
+            shard.profiles(Vocabulary(ids.take(it)), model, fields) for it in _parts(ids.size)
+        )
+    for profiles in batches:
+        check_known("audience", selection.audience, roster.audiences)
+        standings = roster.standings(profiles.codes)
+        yield VisitorBatch(profiles, list(roster.audiences), standings, selection, rule)
+
+
+def sorted_ids(batches: Iterable[VisitorBatch]) -> Strings:
+    """The ids of those chosen. With them, a table can be made in order without holding it all."""
+    ids = pl.concat(batch.profiles.ids.take(batch.chosen()).to_series() for batch in batches)
+    return Strings.from_series(ids.sort())
+
+
+def merged(parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The rows of several shards' tables in order of id, as at least one frame."""
+    # For a moment, workers may have Models with other segments, or settings with other features.
+    visitors = pl.concat(parts, how="diagonal_relaxed")
+    order = visitors["visitor_id"].arg_sort()
+    # A column at a time, so that the table is never held twice.
+    visitors = pl.DataFrame([visitors.drop_in_place(name)[order] for name in visitors.columns])
+    return (visitors[part] for part in _parts(len(order)))
+
+
+def _parts(rows: int) -> Iterator[slice]:
+    """Even a table with no rows has one, which gives its columns."""
+    return slices(max(rows, 1), _ROWS_AT_ONCE)
 
 
 def with_components(visitors: pl.DataFrame, retained: Retained) -> pl.DataFrame:
-    """Add to a `ShardExport.frame` what only the learner knows."""
+    """Add to a `VisitorBatch.frame` what only the learner knows."""
     ids = map(Strings.from_series, visitors.select("visitor_id", "session_id"))
     components = pl.Series("component", to_arrow(retained.components(*ids)))
     return visitors.insert_column(visitors.get_column_index("model_version"), components)

@@ -4,7 +4,8 @@
 - `driver` and `reconciler`: step the engine, and run its reconciles in the background.
 - `delivery`: filters and sorts the events of a replay or a `Segmenter`.
 - `state_folder`: the snapshots and the outbox in a `--state` folder.
-- `actions`: what the `segments`, `export` and `erase` commands do.
+- `actions`: what the `segments`, `audiences`, `export` and `erase` commands do.
+- `audiences`: checks a new audience, and adds up each one's size and lift.
 - `periods`: reads the page's figures from the engine.
 - `archive`: the sessions that a `Segmenter` keeps, to label them again.
 - `rejections`: the warning when many records are rejected.

@@ -3,13 +3,14 @@
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from streamclust.blocking_http import Reply, request
 from streamclust.errors import UserError
+from streamclust.visitors.selection import EVERYONE, Selection
 
 if TYPE_CHECKING:  # These would load the engine, and a command starts much sooner without it.
     import polars as pl
@@ -17,7 +18,8 @@ if TYPE_CHECKING:  # These would load the engine, and a command starts much soon
     from pydantic import SecretStr
 
     from streamclust.output.export import ExportKind
-    from streamclust.runner.actions import ErasureReceipt, ErasureStatus
+    from streamclust.runner.actions import ErasureReceipt, ErasureStatus, VisitorCount
+    from streamclust.runner.audiences import AudienceStatus
     from streamclust.segments.commands import Kind
     from streamclust.visitors.control import Control
 
@@ -55,13 +57,28 @@ class RemoteActions:
     def unpin(self) -> None:
         self._call("DELETE", "pin")
 
-    def export(self, table: ExportKind, control: Control | None) -> Iterator[pl.DataFrame]:
+    def audiences(self) -> list[AudienceStatus]:
+        return list(self._call("GET", "audiences")["audiences"])
+
+    def define_audience(self, name: str, when: str, control: float, public: bool) -> None:
+        self._call("PUT", _audience_route(name), when=when, control=control, public=public)
+
+    def remove_audience(self, name: str) -> None:
+        self._call("DELETE", _audience_route(name))
+
+    def count(self, selection: Selection) -> VisitorCount:
+        count: VisitorCount = self._call("GET", f"count/visitors?{_query(selection._asdict())}")
+        return count
+
+    def export(
+        self, table: ExportKind, control: Control | None, selection: Selection = EVERYONE
+    ) -> Iterator[pl.DataFrame]:
         """The table in parts as they arrive, after an empty one that gives the columns."""
         import polars as pl
         import pyarrow as pa
 
-        query = control and {"control": control.share, "experiment": control.experiment}
-        with self._request("GET", f"export/{table}?{urlencode(query or {})}") as reply:
+        group = {"control": control.share, "experiment": control.experiment} if control else {}
+        with self._request("GET", f"export/{table}?{_query(selection._asdict() | group)}") as reply:
             reader = pa.ipc.open_stream(io.BufferedReader(reply))
             yield pl.DataFrame(reader.schema.empty_table())
             yield from map(pl.DataFrame, reader)
@@ -95,6 +112,15 @@ class RemoteActions:
             if reply.status >= 300:
                 raise UserError(f"{self._url}: {detail_of(reply, reply.readall())}")
             yield reply
+
+
+def _audience_route(name: str) -> str:
+    return f"audiences/{quote(name, safe='', errors='replace')}"
+
+
+def _query(values: Mapping[str, object]) -> str:
+    given = {name: value for name, value in values.items() if value is not None}
+    return urlencode(given, errors="replace")
 
 
 def detail_of(reply: Reply | ClientResponse, body: bytes) -> str:

@@ -2,11 +2,12 @@
 
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, override
 
 import numpy as np
+import polars as pl
 from fastapi import HTTPException
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from starlette.concurrency import run_in_threadpool
@@ -17,10 +18,19 @@ from starlette.routing import Route
 from streamclust.columns.strings import Strings
 from streamclust.engine.answers import Visitor, find
 from streamclust.engine.roles import Engine, Role
-from streamclust.output.export import Selection, ShardExport
-from streamclust.runner.actions import Activity, find_activity
+from streamclust.output.export import VisitorBatch
+from streamclust.runner.actions import (
+    Activity,
+    VisitorCount,
+    count_visitors,
+    find_activity,
+    read_visitors,
+)
+from streamclust.runner.audiences import ShardAudience, audiences_of
 from streamclust.runner.service import Service, View
 from streamclust.segments.model import Model
+from streamclust.visitors.audiences import Definition
+from streamclust.visitors.selection import Selection
 
 _MAX_QUERY_BYTES = 1 << 28  # Enough for a batch with the longest possible id from every connection.
 _NAMES = TypeAdapter(list[str])
@@ -55,6 +65,26 @@ class PeerQuery[T]:
         return Route(self.path, reply, methods=["POST"], max_body_size=_MAX_QUERY_BYTES)
 
 
+class SelectionQuery[T](PeerQuery[dict[int, T]]):
+    """A query about all the visitors of each shard. Its one name is a `Selection`, as JSON."""
+
+    def __init__(self, name: str, kind: Any, answer: Callable[[Iterable[VisitorBatch]], T]) -> None:
+        def by_shard(service: Service, names: Strings, view: View) -> dict[int, T]:
+            selection = Selection(*json.loads(names.text(0)))
+            return {
+                shard: answer(read_visitors(service, engine, view.model, selection))
+                for shard, engine in view.shards.items()
+            }
+
+        super().__init__(name, dict[int, kind], by_shard)
+
+    @override
+    async def put_to(self, service: Service, names: list[str]) -> dict[int, T]:
+        """It takes too long to hold the lock throughout, so `read_visitors` takes it by turns."""
+        view = await run_in_threadpool(service.read, lambda view: view)
+        return await run_in_threadpool(self._answer, service, Strings.of(names), view)
+
+
 def require_ready(service: Service) -> None:
     """Raise a 503 unless ready. An empty engine would wrongly answer that an id is unknown."""
     if reason := service.status.not_ready:
@@ -86,10 +116,10 @@ def _components(service: Service, names: Strings, view: View) -> list[int]:
     return found
 
 
-def _table(engine: Engine, model: Model, selection: Strings) -> bytes:
+def _table(batches: Iterable[VisitorBatch]) -> bytes:
     table = io.BytesIO()
-    export = ShardExport(engine.shard, model, Selection(*json.loads(selection.text(0))))
-    export.frame().write_ipc_stream(table, compression="lz4")
+    frames = (batch.frame() for batch in batches)
+    pl.concat(frames).write_ipc_stream(table, compression="lz4")
     return table.getvalue()
 
 
@@ -107,9 +137,19 @@ def _shard_query[T](
 VISITORS = PeerQuery("visitors", list[Visitor | None], _visitors)
 COMPONENTS = PeerQuery("components", list[int], _components)
 SHARD_VISITORS = _shard_query("shard-visitors", list[Visitor | None], find)
-TABLE = _shard_query("table", bytes, _table)
+TABLE = SelectionQuery("table", bytes, _table)
+COUNT = SelectionQuery("count", VisitorCount, count_visitors)
+DEFINITIONS = _shard_query(
+    "definitions", dict[str, Definition], lambda engine, *_: engine.shard.roster.definitions
+)
+AUDIENCE_FIGURES = _shard_query(
+    "audience-figures", dict[str, ShardAudience], lambda engine, *_: audiences_of(engine)
+)
 ACTIVITY = _shard_query("traces", Activity, lambda engine, _, names: find_activity(engine, names))
 CLOSED = _shard_query("closed", int, lambda engine, *_: engine.shard.sessions.closed.total())
 ERASURES = _shard_query("erasures", int, lambda engine, *_: len(engine.erasures))
 
-PEER_QUERIES = (VISITORS, COMPONENTS, SHARD_VISITORS, TABLE, ACTIVITY, CLOSED, ERASURES)
+PEER_QUERIES = (
+    *(VISITORS, COMPONENTS, SHARD_VISITORS, TABLE, COUNT),
+    *(DEFINITIONS, AUDIENCE_FIGURES, ACTIVITY, CLOSED, ERASURES),
+)

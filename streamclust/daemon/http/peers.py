@@ -21,11 +21,11 @@ from streamclust.daemon.http.access import FROM_PEER, peer_token
 from streamclust.daemon.http.client import detail_of
 from streamclust.daemon.http.peer_queries import (
     CLOSED,
-    ERASURES,
     PeerQuery,
     is_active,
     require_ready,
 )
+from streamclust.errors import UserError
 from streamclust.runner.service import Service
 
 LOOK_UP_SECONDS = 5.0
@@ -114,6 +114,8 @@ class Peers:
         timeout = aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS)
         with _reaching(url):
             reply = await self._send("POST", url, query.path, timeout, json=names)
+            if reply.status == 409:  # Such as a rule that fails only on that shard's visitors.
+                raise UserError(detail_of(reply, await reply.read()))
             if not reply.ok:
                 raise await _refusal(url, reply)
             return query.codec.validate_json(await reply.read())
@@ -135,22 +137,13 @@ class Peers:
         """
         answers = await self.ask_every_shard(query, names)
         closed = await self.ask_every_shard(CLOSED, [])
-        async for _ in attempts(WORK_SECONDS):
-            if has_caught_up(self._service.closed_by_shard, closed):
-                return list(answers.values())
-        raise learner_is_behind()
 
-    async def have_erased(self, ticket: int) -> bool:
-        """Wait for every shard to receive an erasure, and say whether they all did in time.
+        async def has_caught_up() -> bool:
+            taken = self._service.closed_by_shard
+            return all(taken.get(shard, 0) >= count for shard, count in closed.items())
 
-        A worker that can't be reached is no error, since the erasure is stored and will reach it.
-        """
-        async for _ in attempts(WORK_SECONDS):
-            with suppress(HTTPException):
-                heard = await self.ask_every_shard(ERASURES, [])
-                if all(count >= ticket for count in heard.values()):
-                    return True
-        return False
+        await wait_for(has_caught_up, WORK_SECONDS, "the learner is behind the workers")
+        return list(answers.values())
 
     async def forward(self, request: Request, _: NotActive) -> Response:
         """Send the same request to the active learner, and pass its answer on as it arrives."""
@@ -192,12 +185,24 @@ async def attempts(seconds: float) -> AsyncIterator[None]:
         yield
 
 
-def has_caught_up(taken: dict[int, int], closed: dict[int, int]) -> bool:
-    return all(taken.get(shard, 0) >= count for shard, count in closed.items())
+async def wait_for(is_so: Callable[[], Awaitable[bool]], seconds: float, cause: str) -> None:
+    """Wait until something is so, or else raise a 503 that gives the `cause`."""
+    async for _ in attempts(seconds):
+        if await is_so():
+            return
+    raise HTTPException(503, f"{cause}: try again later")
 
 
-def learner_is_behind() -> HTTPException:
-    return HTTPException(503, "the learner is behind the workers: try again later")
+async def is_confirmed(shards_have_it: Callable[[], Awaitable[bool]]) -> bool:
+    """Wait for every shard to apply a change, and say whether they all did in time.
+
+    A worker that can't be reached is no error, since the change is stored and will reach it.
+    """
+    async for _ in attempts(WORK_SECONDS):
+        with suppress(HTTPException):
+            if await shards_have_it():
+                return True
+    return False
 
 
 @contextmanager
@@ -221,7 +226,8 @@ async def _refusal(url: str, reply: aiohttp.ClientResponse) -> HTTPException:
 
 
 def _passed_on(headers: Mapping[str, str]) -> dict[str, str]:
-    return {name: headers[name] for name in ("content-type", "location") if name in headers}
+    names = "content-type", "content-disposition", "location"
+    return {name: headers[name] for name in names if name in headers}
 
 
 async def _chunks(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

@@ -1,40 +1,33 @@
 """The routes under `/v1`. Their docstrings are published in `/openapi.json`."""
 
 import asyncio
-import io
-import itertools
 import json
-from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import Future
-from functools import partial
-from queue import Full
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypedDict
 
-import polars as pl
-import pyarrow as pa
 from fastapi import APIRouter, Body, Depends, HTTPException, Path, Query
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response, StreamingResponse
-from pydantic import FailFast, StringConstraints
+from pydantic import ConfigDict, FailFast, StringConstraints
 from pydantic_core import to_json
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from streamclust.daemon.http.batcher import Batcher
+from streamclust.daemon.http.downloads import TableFormat, download
+from streamclust.daemon.http.group_actions import GroupActions, local_actions, unknown_audience
 from streamclust.daemon.http.lookups import Lookups
-from streamclust.daemon.http.peer_queries import ACTIVITY, TABLE, require_ready
+from streamclust.daemon.http.peer_queries import require_ready
 from streamclust.daemon.http.peers import Peers
 from streamclust.engine import answers
-from streamclust.engine.inputs import Change
 from streamclust.formats.values import ValueDecoder
-from streamclust.output.export import ExportKind, Selection
-from streamclust.runner.actions import Actions, ErasureReceipt, ErasureStatus
-from streamclust.runner.service import ChangeRequest, Service
+from streamclust.output.export import ExportKind
+from streamclust.runner.actions import ErasureReceipt, ErasureStatus, VisitorCount
+from streamclust.runner.audiences import AudienceStatus
+from streamclust.runner.service import Service
 from streamclust.segments.commands import Kind
 from streamclust.segments.queries import find_component
+from streamclust.settings.visitors import AudienceSettings
 from streamclust.visitors.control import Control
-
-CHANGE_TIMEOUT_SECONDS = 30
-ARROW_STREAM = "application/vnd.apache.arrow.stream"
+from streamclust.visitors.selection import Selection
 
 # Each event costs kilobytes while it is decoded, however short it is, so their number is limited.
 # One with a visitor, a time and a page is longer than this, so no useful request is refused.
@@ -56,6 +49,28 @@ class Component(TypedDict):
     id: int
     sessions: int
     pages: list[str]
+
+
+class NewAudience(AudienceSettings):
+    """The keys of `[audiences.NAME]` in the settings."""
+
+    model_config = ConfigDict(defer_build=False)  # FastAPI warns of a model that is built late.
+
+
+class Audiences(TypedDict):
+    audiences: list[AudienceStatus]
+
+
+async def _selection(
+    audience: Annotated[str | None, Query(description="Only its members")] = None,
+    segment: Annotated[int | None, Query(description="That of the latest session")] = None,
+    interest: Annotated[int | None, Query(description="That of the latest session")] = None,
+    where: Annotated[str | None, Query(description="A rule, as an audience has")] = None,
+) -> Selection:
+    return Selection(audience, segment, interest, where)
+
+
+Chosen = Annotated[Selection, Depends(_selection)]
 
 
 class _AnyText(PathConvertor):
@@ -107,7 +122,7 @@ def visitor_routes(service: Service, peers: Peers, lookups: Lookups) -> APIRoute
 
 def model_routes(service: Service, peers: Peers) -> APIRouter:
     router = _router("model", peers.require_active)
-    actions = Actions(service, partial(_submit, service))
+    actions = local_actions(service)
 
     @router.get("/segments")
     def get_segments() -> dict[str, Any]:
@@ -134,28 +149,61 @@ def model_routes(service: Service, peers: Peers) -> APIRouter:
         """The Models that can be pinned."""
         return actions.history()
 
+    return router
+
+
+def audience_routes(service: Service, peers: Peers) -> APIRouter:
+    router, group = _router("audiences", peers.require_active), GroupActions(service, peers)
+
+    @router.get("/audiences")
+    async def get_audiences() -> Audiences:
+        """Each audience with its size and its lift. The figures may be a second old."""
+        return {"audiences": await group.audiences()}
+
+    @router.get("/audiences/{name}")
+    async def get_audience(name: str) -> AudienceStatus:
+        """One audience of the list. 404 if it is unknown."""
+        for audience in await group.audiences():
+            if audience["name"] == name:
+                return audience
+        raise unknown_audience()
+
+    @router.put("/audiences/{name:text}")
+    async def put_audience(name: str, audience: NewAudience) -> AudienceStatus:
+        """Add or replace an audience. Another `when` or `control` starts its lift afresh."""
+        await group.define_audience(name, audience)
+        return await get_audience(name)
+
+    @router.delete("/audiences/{name}", status_code=204)
+    async def delete_audience(name: str) -> None:
+        """Remove an audience with its lift. All its members leave it."""
+        await group.remove_audience(name)
+
+    @router.get("/count/visitors")
+    async def count_visitors(selection: Chosen) -> VisitorCount:
+        """How many visitors meet all that is given. With `where`, it tries out a rule."""
+        return await group.count(selection)
+
     @router.get("/export/{table}", response_class=StreamingResponse)
     async def export(
         table: ExportKind,
+        selection: Chosen,
         control: Annotated[float | None, Query(gt=0, lt=1)] = None,
         experiment: str = "",
+        format: TableFormat = "arrow",
     ) -> Response:
-        """An Arrow stream of the table. `control` is the share of visitors in a control group."""
-        require_ready(service)
-        group = None if control is None else Control(control, experiment)
-        selection = Selection()
-        tables = await peers.survey(TABLE, [json.dumps(selection)]) if table == "visitors" else []
-        elsewhere = map(pl.read_ipc_stream, tables)
-        frames = await run_in_threadpool(actions.export, table, group, selection, elsewhere)
-        return StreamingResponse(_arrow_stream(frames), media_type=ARROW_STREAM)
+        """The table as an Arrow stream or CSV. `control` is the share in a control group."""
+        held_out = None if control is None else Control(control, experiment)
+        frames = await group.export(table, held_out, selection)
+        return download(frames, format, selection.audience or table)
 
     return router
 
 
 def change_routes(service: Service, peers: Peers) -> APIRouter:
     router = _router("changes", peers.require_active)
-    actions = Actions(service, partial(_submit, service))
-    erasures = Batcher(partial(_erase, service, peers, actions))
+    actions = local_actions(service)
+    group = GroupActions(service, peers)
 
     @router.put("/{kind}s/{id}/name", status_code=204)
     def rename(kind: Kind, id: Number, name: Annotated[str, Body(embed=True)]) -> None:
@@ -187,7 +235,7 @@ def change_routes(service: Service, peers: Peers) -> APIRouter:
         response: Response,
     ) -> ErasureReceipt:
         """Erase visitor or user ids, known or not. `Location` is where to check completion."""
-        status = await erasures.ask(ids)
+        status = await group.erase(ids)
         response.headers["location"] = f"/v1/erasures/{status['ticket']}"
         return status
 
@@ -210,44 +258,3 @@ def change_routes(service: Service, peers: Peers) -> APIRouter:
 def _assign(service: Service, events: list[Any]) -> answers.Assigned:
     values = [json.dumps(event).encode() for event in events]
     return service.assign(ValueDecoder(service.settings.input).decode(values))
-
-
-async def _erase(
-    service: Service, peers: Peers, actions: Actions, requests: list[list[str]]
-) -> list[ErasureReceipt]:
-    names = [service.stored_name(each) for ids in requests for each in ids]
-    elsewhere = await peers.survey(ACTIVITY, names)
-    receipts = await run_in_threadpool(actions.erase_together, requests, elsewhere)
-    if not await peers.have_erased(receipts[0]["ticket"]):
-        raise _unconfirmed()
-    return receipts
-
-
-def _submit(service: Service, change: Change) -> None:
-    """Hand a change to the loop, and wait until it is durable."""
-    require_ready(service)
-    request = ChangeRequest(change, Future())
-    try:
-        service.requests.put_nowait(request)
-        request.done.result(CHANGE_TIMEOUT_SECONDS)
-    except Full:
-        raise HTTPException(503, "too many changes are waiting: try again later") from None
-    except TimeoutError:
-        raise _unconfirmed() from None
-
-
-def _unconfirmed() -> HTTPException:
-    return HTTPException(504, "the change is not confirmed yet: it is safe to repeat")
-
-
-def _arrow_stream(frames: Iterator[pl.DataFrame]) -> Iterator[bytes]:
-    tables = (frame.to_arrow() for frame in frames)
-    first = next(tables)
-    buffer = io.BytesIO()
-    with pa.ipc.new_stream(buffer, first.schema) as writer:
-        for table in itertools.chain([first], tables):
-            writer.write_table(table)
-            yield buffer.getvalue()
-            buffer.seek(0)
-            buffer.truncate()
-    yield buffer.getvalue()

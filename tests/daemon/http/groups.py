@@ -54,8 +54,8 @@ class Group(SimpleNamespace):
         for shard, engine in self.shards.items():
             worker = self.services[f"w{shard % 2}"]
             worker.model = learner.engine.learner.model
-            given = change if isinstance(change, Erase) else Published(worker.model)
-            worker.change(engine.step, given)
+            published = Published(worker.model, None, learner.engine.shard.roster.definitions)
+            worker.change(engine.step, change if isinstance(change, Erase) else published)
             self.report(shard, engine.shard.no_sessions().sessions)
 
 

@@ -1,11 +1,12 @@
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import httpx
 import polars as pl
 from pydantic import TypeAdapter
 
-from streamclust.daemon.http import routes
+from streamclust.daemon.http import group_actions
 from streamclust.daemon.http.server import serve
 from streamclust.engine import answers
 from streamclust.output.schema import assignment_frame
@@ -49,7 +50,9 @@ def test_look_ups_equal_the_records_of_each_visitor(service):
         send(service, clicks(service, "regular", *pages, after_seconds=7200))
     let_sessions_close(service)
     batches = retained_view(service.engine.learner).batches()
-    records = pl.concat(map(assignment_frame, batches)).sort("last_event")
+    # A record keeps the probability with which it got its interest, until that interest changes.
+    records = pl.concat(map(assignment_frame, batches)).drop("interest_probability")
+    records = records.sort("last_event")
     by_visitor = with_text_times(records).partition_by("visitor_id", as_dict=True)
     ids = [visitor for (visitor,) in by_visitor]
     unknown, *found = answers.look_up(service.engine, service.model, ["", *ids])
@@ -142,6 +145,7 @@ def test_bad_requests_get_one_line(client):
         ("GET", f"/v1/components/{10**30}", b"", 422),
         ("GET", f"/v1/components/{2**62}", b"", 404),
         ("GET", "/v1/export/visitors?control=nan", b"", 422),
+        ("GET", "/v1/export/visitors?format=xls", b"", 422),
         ("GET", "/v1/erasures/1", b"", 404),
     ]:
         response = client.request(method, path, content=body, headers=headers)
@@ -184,7 +188,7 @@ def test_an_instance_that_is_not_ready_does_not_call_a_visitor_unknown(service, 
 
 
 def test_a_change_that_the_loop_does_not_take_is_not_reported_done(monkeypatch):
-    monkeypatch.setattr(routes, "CHANGE_TIMEOUT_SECONDS", 0.01)
+    monkeypatch.setattr(group_actions, "CHANGE_TIMEOUT_SECONDS", 0.01)
     service = new_service()
     service.requests.maxsize = 1
     with serve(service, "127.0.0.1:0") as url, httpx.Client(trust_env=False) as client:
@@ -214,3 +218,31 @@ def test_an_export_is_labelled_by_the_model_that_is_stored(service, client):
         exported = pl.read_ipc_stream(client.get(f"/v1/export/{table}").content)
         assert set(exported["model_version"]) == {stored.version}
         assert "not stored yet" not in exported["segment_name"]
+
+
+def test_exported_sessions_keep_the_labels_of_look_ups_when_the_model_moves_on(service, client):
+    # As the Models between two reconciles may, this one would label some sessions otherwise.
+    publisher, interests = service.engine.learner.publisher, service.model.interests
+    publisher.publish(replace(service.model, interests=replace(interests, ids=interests.ids[::-1])))
+    service.mark_durable()
+    visitors, sessions = (
+        pl.read_ipc_stream(client.get(f"/v1/export/{table}").content)
+        for table in ("visitors", "sessions")
+    )
+    closed = visitors.filter(~pl.col("provisional"))
+    labels = "session_id", "segment", "interest", "interest_name", "component"
+    assert closed.join(sessions, labels, "anti", nulls_equal=True).is_empty()
+    assert closed["interest"].n_unique() > 2
+
+
+def test_an_export_begins_with_the_columns_that_programs_read_by_position(service, client):
+    schema = pl.read_ipc_stream(client.get("/v1/export/visitors?control=0.1").content).schema
+    released = """
+        visitor_id user_id session_id provisional last_event events segment segment_name confidence
+        reason interest interest_name interest_probability component model_version sessions
+        main_segment main_segment_name main_segment_share main_interest main_interest_name
+        main_interest_share
+    """.split()  # noqa: SIM905
+    released += [f"segment_{segment}_share" for segment in sorted(service.model.names("segment"))]
+    assert schema.names()[: len(released)] == released
+    assert (schema.names()[-1], schema["sessions"]) == ("control", pl.UInt32)

@@ -55,8 +55,7 @@ def group(service):
 @pytest.fixture
 def impatient(monkeypatch):
     attempts = peers.attempts
-    for module in (lookups, peers):
-        monkeypatch.setattr(module, "attempts", lambda seconds: attempts(0))
+    monkeypatch.setattr(peers, "attempts", lambda seconds: attempts(0))
 
 
 def outcome(response):
@@ -100,6 +99,48 @@ def test_an_export_through_a_worker_has_every_shards_sessions(client, group, tab
     assert one.equals(many)
 
 
+def test_every_instance_has_the_audiences_that_one_would(service, client):
+    rule = {"when": "provisional OR cart > 0", "control": 0.3}
+    client.put("/v1/audiences/early", json=rule)
+    orders = [clicks(service, f"v{n}", "/", event="purchase", value=n) for n in range(2900, 3000)]
+    send(service, [order for [order] in orders])
+    send(service, clicks(service, "last", "/", after_seconds=7200))
+    paths = "audiences", "count/visitors?audience=late&where=visits>1&segment=0"
+    paths += ("export/visitors?audience=late&format=csv", "visitors/v2950")
+    with split(service) as group:
+        defined = (
+            each.put("/v1/audiences/late", json={"when": "visits > 1"})
+            for each in (client, group.clients["w0"])
+        )
+        assert len(set(map(outcome, defined))) == 1
+        expected = [outcome(client.get(f"/v1/{path}")) for path in paths]
+        assert client.get("/v1/audiences/early").json()["lift"]["value"]["members"]["mean"] > 0
+        for other in group.clients.values():
+            assert [outcome(other.get(f"/v1/{path}")) for path in paths] == expected
+        download = group.clients["standby"].get(f"/v1/{paths[2]}")
+        assert download.headers["content-disposition"] == 'attachment; filename="late.csv"'
+        for method, path, body, status in [
+            ("PUT", "audiences/bad", {"when": "carts > 0"}, 422),
+            ("GET", "count/visitors?where=carts>0", None, 422),
+            ("GET", "export/visitors?audience=nobody", None, 422),
+            ("DELETE", "audiences/late", None, 204),
+            ("DELETE", "audiences/late", None, 404),
+        ]:
+            one, many = (
+                it.request(method, f"/v1/{path}", json=body) for it in (client, group.clients["w1"])
+            )
+            assert (many.status_code, many.content) == (status, one.content)
+        assert all(list(it.shard.roster.audiences) == ["early"] for it in group.shards.values())
+
+
+def test_an_audience_is_neither_confirmed_nor_counted_while_a_shard_lacks_it(group, impatient):
+    del group.shards[2]
+    worker = group.clients["w1"]
+    assert worker.put("/v1/audiences/all", json={"when": "visits > 0"}).status_code == 504
+    for path in "/v1/audiences", "/v1/export/visitors?audience=all":
+        assert_unavailable(worker.get(path), "has yet to apply")
+
+
 def test_changes_through_a_worker_are_made_or_refused_by_the_learner(group):
     worker, learner = group.clients["w0"], group.services["learner"]
     segment = int(learner.model.ids("segment").max())
@@ -124,21 +165,22 @@ def test_an_erasure_is_not_confirmed_while_a_shard_has_not_heard_of_it(group, im
     assert group.clients["w1"].delete("/v1/visitors/a").status_code == 504
 
 
-def test_a_session_on_its_way_to_the_learner_is_waited_for(group):
-    shard = group.home("a")
+def test_a_session_on_its_way_to_the_learner_lacks_only_its_component(group):
+    shard, worker = group.home("a"), group.clients["w0"]
     (closed,) = group.shards[shard].step(EndOfInput(close_sessions=True)).closed
-    with ThreadPoolExecutor(1) as pool:
-        answer = pool.submit(group.clients["w0"].get, "/v1/visitors/a")
-        time.sleep(0.2)
-        group.report(shard, closed.sessions)
-        assert answer.result().json()["provisional"] is False
+    early = worker.get("/v1/visitors/a").json()
+    assert (early["provisional"], early["component"]) == (False, None)
+    group.report(shard, closed.sessions)
+    later = worker.get("/v1/visitors/a").json()
+    assert later["component"] is not None
+    assert later | {"component": None} == early
 
 
 def test_a_learner_that_is_behind_holds_up_only_what_it_would_get_wrong(group, impatient):
     group.shards[group.home("a")].step(EndOfInput(close_sessions=True))
     worker = group.clients["w0"]
-    for response in worker.get("/v1/visitors/a"), worker.get("/v1/export/visitors"):
-        assert_unavailable(response, "the learner is behind")
+    assert_unavailable(worker.delete("/v1/visitors/a"), "the learner is behind")
+    assert "a" in pl.read_ipc_stream(worker.get("/v1/export/visitors").content)["visitor_id"]
     assert worker.get("/v1/visitors/nobody").status_code == 404
 
 
@@ -166,20 +208,22 @@ def test_a_missing_shard_is_never_an_unknown_visitor(group, monkeypatch, fault, 
             port = stand_in.getsockname()[1]
             owners[1] = None if fault == "unannounced" else f"http://127.0.0.1:{port}"
             group.announce(shards=tuple(owners))
-        for path in visitor_path(lost), "/v1/visitors/kim", "/v1/export/visitors":
+        of_everyone = "/v1/export/visitors", "/v1/count/visitors", "/v1/audiences"
+        for path in visitor_path(lost), "/v1/visitors/kim", *of_everyone:
             assert_unavailable(learner.get(path), cause)
         assert_unavailable(learner.delete("/v1/visitors/kim"), cause)
         monkeypatch.undo()
         assert learner.get(visitor_path(kept)).status_code == 200
 
 
-def test_without_an_active_learner_requests_fail_and_do_not_circle(group):
+def test_without_an_active_learner_only_look_ups_are_answered(client, group):
     worker, spare = group.clients["w0"], group.clients["standby"]
-    paths = "/v1/visitors/a", "/v1/segments", "/v1/components/1"
+    paths, closed = ("/v1/segments", "/v1/components/1", "/v1/audiences"), "/v1/visitors/old phone"
     for url, cause in [(None, "no learner is active"), (url_of(spare), "standing by")]:
         group.announce(learner=url)
         for path in paths:
             assert_unavailable(worker.get(path), cause)
+        assert worker.get(closed).json() == client.get(closed).json() | {"component": None}
     group.services["standby"].directory = Directory(url_of(spare), url_of(worker))
     assert_unavailable(worker.get("/v1/segments"), "no longer active")
 
@@ -202,12 +246,13 @@ def test_a_standby_passes_ids_on_as_text_with_the_token(monkeypatch):
         service.directory = Directory(url_of(active), url_of(active))
         spare.directory = Directory(url_of(passive), url_of(active))
         assert passive.get("/v1/segments").status_code == 401
-        assert active.post("/internal/opened", json=["a"]).status_code == 401
+        assert active.post("/internal/visitors", json=["a"]).status_code == 401
         active.headers["authorization"] = passive.headers["authorization"] = "Bearer secret"
         for path in [*map(visitor_path, ids), "/v1/visitors/b/../a"]:
             assert raw(passive, "GET", path) == (200, raw(active, "GET", path)[1])
         for path in [visitor_path("a%2Fb"), visitor_path("a?b#c"), "/v1/visitors/b/../a"]:
             assert raw(passive, "DELETE", path)[0] == 202
+        assert raw(passive, "GET", "/v1/audiences") == (200, b'{"audiences":[]}')
         gone = [visitor for visitor in ids if raw(passive, "GET", visitor_path(visitor))[0] == 404]
         assert gone == ["a%2Fb", "a?b#c", "b/../a"]
 
