@@ -15,7 +15,7 @@ import polars as pl
 
 from streamclust.engine import answers
 from streamclust.engine.inputs import Change, Define, EndOfInput, Erase, Input, Ordered, Outputs
-from streamclust.engine.roles import Engine
+from streamclust.engine.roles import Engine, stored_settings
 from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
 from streamclust.formats.events import Events, Rejection
@@ -343,11 +343,14 @@ class Segmenter:
         frozen: bool = False,
         keep_sessions: int = KEPT_SESSIONS,
     ) -> Self:
-        """Continue from a state folder, under the `settings` that it was made with.
+        """Continue from a state folder, under `settings`, or else those that it was saved with.
 
+        A folder does not store `input` and `privacy`, so pass the settings if you have set those.
         With `frozen`, take only its Model and its erasures, as the method `frozen` does.
         """
         segmenter, state = cls(settings, keep_sessions=keep_sessions), read_state(Path(folder))
+        if settings is None:  # The defaults would remove its audiences, and their lift with them.
+            segmenter._settings = stored_settings(state["engine"])
         if frozen:
             segmenter._freeze(state["engine"])
             return segmenter

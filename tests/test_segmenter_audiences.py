@@ -46,7 +46,7 @@ def test_the_moves_of_all_calls_add_up_to_the_members(shop_lines, tmp_path):
     assert not follow(segmenter)
 
     segmenter.save(state)
-    assert not follow(Segmenter.load(state, SETTINGS))
+    assert not follow(Segmenter.load(state))
     loaded = Segmenter.load(state, {**SETTINGS, "audiences.left_cart": {"when": "cart_2d > 1"}})
     assert follow(loaded)
     assert loaded.audiences()[0] == segmenter.audiences()[0]
