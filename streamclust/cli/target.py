@@ -39,7 +39,8 @@ def acts_on_target(*, names_visitors: bool = False) -> Callable[[Command], Comma
                 from streamclust.daemon.http.client import RemoteActions
                 from streamclust.settings.loader import validated
 
-                outcome = command(RemoteActions(url, validated(changes).server.token), **options)
+                server = validated(changes).server
+                outcome = command(RemoteActions(url, server.token or server.read_token), **options)
             else:
                 from streamclust.runner.actions import Actions
                 from streamclust.runner.state_folder import open_engine

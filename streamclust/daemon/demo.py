@@ -26,13 +26,20 @@ from streamclust.shop import SETTINGS, Shop, json_lines
 log = logging.getLogger(__name__)
 
 _LIVE_SESSIONS_PER_DAY = 100_000  # Enough that something happens every second.
+_AUDIENCES = {
+    "audiences.left_cart.when": "NOT provisional AND cart > 0 AND NOT converted",
+    "audiences.left_cart.control": 0.1,
+    "audiences.likely_buyers.when": "provisional AND NOT converted AND conversion_chance > 0.2",
+}
 
 
 def with_shop_features(settings: Settings) -> Settings:
-    """The shop's counters, unless the user has set features of their own."""
+    """The shop's counters and audiences, unless the user has set features of their own."""
     if "features" in settings.model_fields_set:
         return settings
-    return settings.model_copy(update={"features": load_settings(base=SETTINGS).features})
+    shop = load_settings(base=SETTINGS | _AUDIENCES)
+    audiences = settings.audiences or shop.audiences
+    return settings.model_copy(update={"features": shop.features, "audiences": audiences})
 
 
 def write_events(shop: Shop, file: BinaryIO, live: bool) -> None:

@@ -77,7 +77,7 @@ class Visitor(Assignment):
     value: float
     device: str
     channel: str
-    features: dict[str, float]
+    features: dict[str, int | float]  # So that a count stays whole when an instance passes it on.
     first_seen: str
     last_seen: str
     visits: int

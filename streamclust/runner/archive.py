@@ -51,12 +51,19 @@ class ArchiveView:
 
     model: Model
     older: RetainedView
-    parts: list[tuple[Sessions, Ints]]  # With their components.
+    parts: list[tuple[_Part, Ints]]  # With their components.
 
     def batches(self) -> Iterator[Labelled]:
         yield from self.older.batches()
-        for sessions, components in self.parts:
-            yield Labelled(sessions, self.model.label(sessions), components)
+        for (sessions, serials), components in self.parts:
+            labels = self.model.label(sessions)
+            # Those that the learner retains keep its ids, so that they agree with look-ups.
+            known = self.older.table.serials
+            rows = np.arange(*np.searchsorted(known, [serials[0], serials[-1] + 1]))
+            rows = rows[np.isin(known[rows], serials)]
+            places = np.searchsorted(serials, known[rows])
+            labels["segment"][places], labels["interest"][places] = self.older.labels[rows].T
+            yield Labelled(sessions, labels, components)
 
 
 class Archive:
@@ -93,7 +100,7 @@ class Archive:
         first = self._parts[0].serials[0] if self._parts else self._next_serial
         is_hidden = retained.table.erased | (retained.table.serials >= first)
         older = replace(retained, table=retained.table._replace(erased=is_hidden))
-        parts = [(part.sessions, part.components(learner)) for part in self._parts]
+        parts = [(part, part.components(learner)) for part in self._parts]
         return ArchiveView(retained.model, older, parts)
 
     def activity(self, names: Sequence[str]) -> Activity:

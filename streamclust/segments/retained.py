@@ -249,6 +249,7 @@ class Retained:
         """Give the sessions from the row `first` on new labels. Returns those that differ."""
         table, before, after = self.table, self.labels[first:][: len(labels)], lasting_ids(labels)
         differs = before.view(np.int64).ravel() != after.view(np.int64).ravel()
+        differs |= after[:, 0] == UNASSIGNED  # Its reason may have changed, from having no Model.
         rows = np.flatnonzero(differs & ~table.erased[first:][: len(labels)])
         visitors = table.visitor_names.take(table.visitors[first + rows])
         starts = table.rows["start"][first + rows]

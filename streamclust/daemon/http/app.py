@@ -26,7 +26,12 @@ from streamclust.daemon.http.ofrep import EvaluationError, evaluation_failed, fl
 from streamclust.daemon.http.peer_queries import PEER_QUERIES
 from streamclust.daemon.http.peers import NotActive, Peers
 from streamclust.daemon.http.public import public_routes
-from streamclust.daemon.http.routes import change_routes, model_routes, visitor_routes
+from streamclust.daemon.http.routes import (
+    audience_routes,
+    change_routes,
+    model_routes,
+    visitor_routes,
+)
 from streamclust.daemon.http.standing_queries import STANDING_QUERIES
 from streamclust.errors import UserError
 from streamclust.report.page import render
@@ -59,6 +64,7 @@ def create_app(service: Service) -> FastAPI:
             *flag_routes(lookups).routes,
             *model_routes(service, peers).routes,
             *figure_routes(service, peers).routes,
+            *audience_routes(service, peers).routes,
             *change_routes(service, peers).routes,
             *_operator_routes(service, peers, responses).routes,
             *(query.route(service) for query in (*PEER_QUERIES, *STANDING_QUERIES)),

@@ -97,20 +97,20 @@ def is_active(service: Service) -> bool:
     return service.role != "worker" and learner in (None, own)
 
 
-def _require_active(service: Service, role: Role) -> None:
+def require_active_in(service: Service, role: Role) -> None:
     require_ready(service)
     if service.role != role or not is_active(service):
         raise HTTPException(503, f"it is not the active instance in the role {role}")
 
 
 def _visitors(service: Service, names: Strings, view: View) -> list[Visitor | None]:
-    _require_active(service, "all")
+    require_active_in(service, "all")
     return find(view.engine, view.model, names)
 
 
 def _components(service: Service, names: Strings, view: View) -> list[int]:
     """`names` has the visitors, and then the id of each one's session."""
-    _require_active(service, "learner")
+    require_active_in(service, "learner")
     visitors, ids = map(names.take, np.split(np.arange(names.size // 2 * 2), 2))
     found: list[int] = view.engine.learner.retained.components(visitors, ids).tolist()
     return found
@@ -123,7 +123,7 @@ def _table(batches: Iterable[VisitorBatch]) -> bytes:
     return table.getvalue()
 
 
-def _shard_query[T](
+def shard_query[T](
     name: str, kind: Any, answer: Callable[[Engine, Model, Strings], T]
 ) -> PeerQuery[dict[int, T]]:
     """A query that a worker answers once for each shard that it owns."""
@@ -136,18 +136,18 @@ def _shard_query[T](
 
 VISITORS = PeerQuery("visitors", list[Visitor | None], _visitors)
 COMPONENTS = PeerQuery("components", list[int], _components)
-SHARD_VISITORS = _shard_query("shard-visitors", list[Visitor | None], find)
+SHARD_VISITORS = shard_query("shard-visitors", list[Visitor | None], find)
 TABLE = SelectionQuery("table", bytes, _table)
 COUNT = SelectionQuery("count", VisitorCount, count_visitors)
-DEFINITIONS = _shard_query(
+DEFINITIONS = shard_query(
     "definitions", dict[str, Definition], lambda engine, *_: engine.shard.roster.definitions
 )
-AUDIENCE_FIGURES = _shard_query(
+AUDIENCE_FIGURES = shard_query(
     "audience-figures", dict[str, ShardAudience], lambda engine, *_: audiences_of(engine)
 )
-ACTIVITY = _shard_query("traces", Activity, lambda engine, _, names: find_activity(engine, names))
-CLOSED = _shard_query("closed", int, lambda engine, *_: engine.shard.sessions.closed.total())
-ERASURES = _shard_query("erasures", int, lambda engine, *_: len(engine.erasures))
+ACTIVITY = shard_query("traces", Activity, lambda engine, _, names: find_activity(engine, names))
+CLOSED = shard_query("closed", int, lambda engine, *_: engine.shard.sessions.closed.total())
+ERASURES = shard_query("erasures", int, lambda engine, *_: len(engine.erasures))
 
 PEER_QUERIES = (
     *(VISITORS, COMPONENTS, SHARD_VISITORS, TABLE, COUNT),

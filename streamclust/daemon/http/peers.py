@@ -17,7 +17,7 @@ from fastapi.responses import Response, StreamingResponse
 from pydantic import ValidationError
 from yarl import URL
 
-from streamclust.daemon.http.access import FROM_PEER, peer_token
+from streamclust.daemon.http.access import FROM_PEER, READ_ONLY, may_change, peer_token
 from streamclust.daemon.http.client import detail_of
 from streamclust.daemon.http.peer_queries import (
     CLOSED,
@@ -151,7 +151,8 @@ class Peers:
         if FROM_PEER in dict(request.headers.raw) or url == self._service.directory.own:
             raise HTTPException(503, f"{self._service.directory.own} is no longer active")
         target = b"%s?%s" % (request.scope["raw_path"], request.scope["query_string"])
-        content = {"data": await request.body(), "headers": _passed_on(request.headers)}
+        rights = {} if may_change(request) else {READ_ONLY.decode(): "true"}
+        content = {"data": await request.body(), "headers": _passed_on(request.headers) | rights}
         with _reaching(url):
             reply = await self._send(
                 request.method, url, target.decode("latin-1"), _FORWARDING, **content

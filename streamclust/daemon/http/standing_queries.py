@@ -1,19 +1,19 @@
 """The peer queries behind feature flags and the public route."""
 
 from streamclust.columns.strings import Strings
-from streamclust.daemon.http.peer_queries import PeerQuery, _require_active, _shard_query
+from streamclust.daemon.http.peer_queries import PeerQuery, require_active_in, shard_query
 from streamclust.engine.standings import Standing, find_public, find_standings
 from streamclust.runner.service import Service, View
 from streamclust.sessions.blocks import shard_of
 
 
 def _standings(service: Service, names: Strings, view: View) -> list[Standing]:
-    _require_active(service, "all")
+    require_active_in(service, "all")
     return find_standings(view.engine, view.model, names)
 
 
 def _public(service: Service, names: Strings, view: View) -> list[list[str]]:
-    _require_active(service, "all")
+    require_active_in(service, "all")
     return find_public(view.engine, names)
 
 
@@ -24,7 +24,7 @@ def _shard_public(service: Service, names: Strings, view: View) -> dict[int, lis
 
 
 STANDINGS = PeerQuery("standings", list[Standing], _standings)
-SHARD_STANDINGS = _shard_query("shard-standings", list[Standing], find_standings)
+SHARD_STANDINGS = shard_query("shard-standings", list[Standing], find_standings)
 PUBLIC = PeerQuery("public", list[list[str]], _public)
 SHARD_PUBLIC = PeerQuery("shard-public", dict[int, list[list[str]]], _shard_public)
 

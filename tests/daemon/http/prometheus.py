@@ -39,7 +39,6 @@ def deployed_queries():
         target["expr"].replace("$job", "streamclust").replace("$__rate_interval", "1m")
         for panel in panels
         for target in panel["targets"]
-        if "streamclust_audience_" not in target["expr"]  # The tests' daemons have no audience.
     }
     return queries | {
         *re.findall(r"streamclust_\w+", (DEPLOY / "prometheus/alerts.yml").read_text())

@@ -1,6 +1,7 @@
 """The read token reads everything and changes nothing, on every instance."""
 
 import re
+from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -8,13 +9,17 @@ from fastapi import Request
 
 from streamclust.daemon.http.access import may_change
 from streamclust.daemon.http.app import create_app
-from streamclust.daemon.http.peer_queries import PEER_QUERIES
+from streamclust.daemon.http.peer_queries import PEER_QUERIES, is_active
+from streamclust.daemon.http.peers import NotActive
 from streamclust.daemon.http.server import bind, serve, serve_app
 from streamclust.daemon.http.standing_queries import STANDING_QUERIES
 from streamclust.errors import UserError
+from streamclust.runner.service import Directory
 from streamclust.state.encoding import pack
+from tests.cli.test_commands import invoke
 from tests.daemon.http.audiences import deployed, with_audiences
 from tests.daemon.http.daemons import new_service
+from tests.daemon.http.groups import standby, url_of
 
 TOKENS = ("server.token=write", "server.read_token=read")
 READER, WRITER = {"authorization": "Bearer read"}, {"authorization": "Bearer write"}
@@ -80,10 +85,14 @@ def test_the_read_token_does_not_pass_for_an_instance(group):
         assert client.delete("/v1/visitors/kim", headers=headers).status_code == 401
 
 
-def test_a_new_route_is_closed_to_the_read_token_and_is_told_the_callers_rights():
-    app = create_app(new_service(*TOKENS))
+@contextmanager
+def with_new_route(service):
+    """A client of a server on which `/new` says what the active instance allows the caller."""
+    app = create_app(service)
 
     def rights(request: Request):
+        if not is_active(service):
+            raise NotActive
         return may_change(request)
 
     app.add_api_route("/new", rights, methods=["GET", "POST", "PATCH"], include_in_schema=False)
@@ -92,6 +101,11 @@ def test_a_new_route_is_closed_to_the_read_token_and_is_told_the_callers_rights(
         serve_app(app, listener) as url,
         httpx.Client(base_url=url, trust_env=False) as client,
     ):
+        yield client
+
+
+def test_a_new_route_is_closed_to_the_read_token_and_is_told_the_callers_rights():
+    with with_new_route(new_service(*TOKENS)) as client:
         assert client.get("/new", headers=READER).json() is False
         for method in ("POST", "PATCH"):
             assert client.request(method, "/new", headers=READER).status_code == 403
@@ -108,3 +122,21 @@ def test_a_read_token_that_would_guard_nothing_is_refused(token, cause):
     service = new_service(f"server.token={token}", "server.read_token=read")
     with pytest.raises(UserError, match=cause), serve(service, "127.0.0.1:0"):
         pass
+
+
+def test_the_active_instance_learns_the_rights_of_a_forwarded_request():
+    service = new_service(*TOKENS)
+    spare = standby(service.settings, "all")
+    with with_new_route(service) as active, with_new_route(spare) as passive:
+        service.directory = Directory(url_of(active), url_of(active))
+        spare.directory = Directory(url_of(passive), url_of(active))
+        assert passive.get("/new", headers=READER).json() is False
+        assert passive.get("/new", headers=WRITER).json() is True
+
+
+def test_a_command_that_reads_takes_the_read_token(group):
+    target = "--url", group.clients["spare"].base_url
+    environment = {"STREAMCLUST_SERVER_READ_TOKEN": "read"}
+    assert invoke("segments", *target, env=environment).exit_code == 0
+    with pytest.raises(UserError, match="can only read"):
+        invoke("erase", "kim", *target, env=environment)

@@ -72,6 +72,7 @@ def test_workers_and_a_learner_answer_as_one_instance_while_a_worker_dies(site, 
         return all(looked_up(daemon, visitor) == answer for visitor, answer in expected.items())
 
     pairs = "kafka.shards=4", "kafka.session_timeout=3s", "sessions.idle_after=1h"
+    pairs += ("audiences.everyone.when=visits > 0",)
     with ExitStack() as stack:
         learner, survivor, victim = group = [
             stack.enter_context(site.process(*pairs, flags=["--role", role]))
