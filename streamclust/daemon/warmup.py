@@ -47,7 +47,7 @@ def warm_up(settings: Settings) -> None:
     settings = _for_the_shop(settings)
     engine = live_engine(settings)
     driver = Driver(Service(engine))
-    engine.shard.roster.define({"warm_up": _AUDIENCE}, now=0)
+    engine.shard.roster.define({"warm_up": _AUDIENCE})
     for part in np.array_split(np.arange(len(lines)), 3):
         events = ValueDecoder(InputSettings()).decode([lines[row] for row in part])
         arrivals = Arrivals(events, np.zeros(len(events), np.int32))

@@ -109,22 +109,12 @@ def look_up(engine: Engine, model: Model, ids: Sequence[str]) -> list[Visitor | 
 
 def find(engine: Engine, model: Model, names: Strings) -> list[Visitor | None]:
     """Like `look_up`, but given the names under which the ids are stored."""
-    shard, ids = engine.shard, Vocabulary()
-    records, sessionizer = shard.roster.records, shard.sessions.sessionizer
-    of_users = (
-        sessionizer.visitors_of(names),
-        records.visitors.names.take(records.find_users(names)),
-    )
-    candidates = [ids.add(each).tolist() for each in (names, *of_users)]
-    profiles = shard.profiles(ids, model)
-    visitors = _visitors(engine, profiles)
-    ends, answers = profiles.rows["end"].tolist(), []
-    for name, own, *others in zip(_to_list(names), *candidates, strict=True):
-        # A user id stands for the visitor last seen who has not since logged in as someone else.
-        logged_in = [n for n in others if (it := visitors[n]) and it["user_id"] == (name or "")]
-        chosen = own if visitors[own] else max(logged_in, key=ends.__getitem__, default=own)
-        answers.append(visitors[chosen])
-    return answers
+    ids, (of_users, _) = Vocabulary(), engine.shard.visitors_of(names, model)
+    own, as_users = ids.add(names).tolist(), ids.add(of_users).tolist()
+    visitors = _visitors(engine, engine.shard.profiles(ids, model))
+    return [
+        visitors[first] or visitors[second] for first, second in zip(own, as_users, strict=True)
+    ]
 
 
 def _visitors(engine: Engine, profiles: Profiles) -> list[Visitor | None]:

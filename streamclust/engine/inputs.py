@@ -72,6 +72,7 @@ class Closed(NamedTuple):
     features: FeatureSettings | None = None  # The worker's, which may not be the learner's.
     # The `lasting_ids` that a worker's records have for them. With `None`, no record counts them.
     recorded: Codes | None = None
+    now: int = 0  # In a replay, the shard's time when they had closed.
 
 
 class Published(NamedTuple):
@@ -96,7 +97,10 @@ class Unrecorded(NamedTuple):
 
 
 class Define(NamedTuple):
-    """Adds or changes audiences, or removes those that are given as `None`."""
+    """Adds or changes audiences, or removes those that are given as `None`.
+
+    Like any step, it then has the stale audiences judged. So one with no changes does only that.
+    """
 
     audiences: Mapping[str, Definition | None]
 

@@ -116,9 +116,7 @@ class Engine:
                 return self._outputs(Learnt([], [], None, [given]))
             case Unrecorded(sessions):
                 self.shard.roster.records.add(sessions)
-                return Outputs(
-                    moves=self._review(Outputs(), Touched([sessions.visitors], _NO_CLICKS))
-                )
+                return Outputs(moves=self._review(Touched([sessions.visitors], _NO_CLICKS)))
             case Define(audiences):
                 self.shard.roster.check(audiences)
                 return self._define(audiences)
@@ -146,7 +144,7 @@ class Engine:
         return self._define({name: audiences.get(name) for name in changed})
 
     def _define(self, audiences: Mapping[str, Definition | None]) -> Outputs:
-        moves = self.shard.roster.define(audiences, self.shard.now)
+        moves = self.shard.roster.define(audiences)
         return self._outputs(Learnt([], [], None), moves=moves)
 
     def _learn(self, sessionized: Sessionized) -> Outputs:
@@ -174,7 +172,7 @@ class Engine:
             labelled = shard.label_open(model, changed[part])
             outputs.changes += [shard.feed.select(labelled)] if shard.feed else []
             still_open += [labelled] if shard.roster.audiences else []
-        outputs.moves += self._review(outputs, Touched(touched, sessionized, still_open))
+        outputs.moves += self._review(Touched(touched, sessionized, still_open))
         return outputs
 
     def _note_labels(self, learnt: Learnt, outputs: Outputs) -> list[Strings]:
@@ -185,7 +183,7 @@ class Engine:
             self.shard.roster.records.relabel(relabelled)
         return [relabelled.visitors for relabelled in news]
 
-    def _review(self, outputs: Outputs, touched: Touched) -> list[Moves]:
+    def _review(self, touched: Touched) -> list[Moves]:
         return review(self.shard, self.learner.model, touched)
 
     def tally(self) -> Counter[str]:
@@ -234,8 +232,9 @@ class Engine:
                 self.step(correction)
             return
         roster.absorb(change.visitors_state(state))
-        for batch in retained_view(self.learner).batches() if change.new_counters else ():
-            roster.records.recount(batch.sessions, change.new_counters)
+        if change.new_counters:
+            for batch in retained_view(self.learner).batches():
+                roster.records.recount(batch.sessions, change.new_counters)
         if change:
             roster.judge_again()
 
@@ -271,15 +270,18 @@ class ReplayEngine(Engine):
     judged once, by the `Engine` that takes its halves over at the end.
     """
 
-    def _review(self, outputs: Outputs, touched: Touched) -> list[Moves]:
-        roster = self.shard.roster
-        roster.judge_again()
-        ends = [batch.sessions.rows["end"] for batch in outputs.closed if len(batch.labels)]
-        if not ends:
-            return []
-        # The other thread is further on, so neither its time nor its sessions may be looked at.
-        now = int(np.median(np.concatenate(ends)))
-        return roster.pass_time(now, lambda names: np.zeros(names.size, np.bool_))
+    def step(self, given: Input) -> Outputs:
+        outputs = super().step(given)
+        if isinstance(given, Closed):
+            # The other thread is further on, so neither its time nor its sessions may be looked at.
+            outputs.moves += self.shard.roster.pass_time(
+                given.now, lambda names: np.zeros(names.size, np.bool_)
+            )
+        return outputs
+
+    def _review(self, touched: Touched) -> list[Moves]:
+        self.shard.roster.judge_again()
+        return []
 
 
 class WorkerEngine(Engine):
@@ -354,8 +356,10 @@ class LearnerEngine(Engine):
         return {shard: report.closed for shard, report in self.reports.items()}
 
     def step(self, given: Input) -> Outputs:
-        owed = list(self._records_of_retained()) if self._owes_records else []
-        self._owes_records = False
+        owed: list[Correction] = []
+        # An erasure goes first, or its visitors' sessions would follow it to the shards.
+        if self._owes_records and not isinstance(given, Erase):
+            owed, self._owes_records = list(self._records_of_retained()), False
         outputs = self._take(given) if isinstance(given, Closed) else super().step(given)
         outputs.corrections[:0] = owed
         return outputs

@@ -22,7 +22,7 @@ from streamclust.segments.model import Model
 from streamclust.sessions.batch import Sessions, slices
 from streamclust.sessions.blocks import Admitted, Counts
 from streamclust.sessions.clicks import Clicks
-from streamclust.sessions.erasures import Erasure
+from streamclust.sessions.erasures import Erasure, Erasures
 from streamclust.sessions.event_time.clocks import SKEW_ALLOWED, Clocks
 from streamclust.sessions.event_time.timeline import Timeline
 from streamclust.sessions.event_time.watermarks import BEGINNING, Watermarks
@@ -186,11 +186,14 @@ class Shard:
         return chain(closed, self.sessions.close_all(int(self.watermarks.newest.max())))
 
     def erase(self, erasures: Iterable[Erasure]) -> list[Moves]:
-        self.sessions.erase(erasures)
+        new = Erasures()
+        for erasure in erasures:
+            new.add(erasure)
+        self.sessions.erase(new.entries)
         self.sessions.discarded += Counter(erased=self.decider.erase(self.sessions.erased))
         if self.feed is not None:
             self.feed.erase(self.sessions.erasures)
-        return self.roster.erase(self.sessions.erasures, self.now)
+        return self.roster.erase(new)
 
     def label_open(self, model: Model, slots: Codes) -> Labelled:
         sessions = self.sessions.describe(slots)
@@ -214,8 +217,7 @@ class Shard:
 
     def all_profiles(self, model: Model, fields: Collection[str] = ()) -> Iterator[Profiles]:
         """The profiles of everyone with a record or an open session, in at least one batch."""
-        records, sessionizer = self.roster.records, self.sessions.sessionizer
-        visiting = Vocabulary(sessionizer.visitors_at(sessionizer.open_slots())).names
+        records, visiting = self.roster.records, self._visiting().names
         unrecorded = visiting.take(records.visitors.find(visiting) == MISSING)
         for names in (records.visitors.names, unrecorded):
             for part in slices(names.size, _PROFILES_AT_ONCE):
@@ -223,9 +225,32 @@ class Shard:
 
     def are_visiting(self, visitors: Strings) -> Bools:
         """Which of these visitors have an open session."""
+        return np.asarray(self._visiting().find(visitors) != MISSING)
+
+    def _visiting(self) -> Vocabulary:
         sessionizer = self.sessions.sessionizer
-        visiting = Vocabulary(sessionizer.visitors_at(sessionizer.open_slots()))
-        return np.asarray(visiting.find(visitors) != MISSING)
+        return Vocabulary(sessionizer.visitors_at(sessionizer.open_slots()))
+
+    def visitors_of(self, users: Strings, model: Model) -> tuple[Strings, Ints]:
+        """The visitor who stands for each user, and when they were seen: or "" and `BEGINNING`.
+
+        It is the one seen last who has not since logged in as someone else.
+        """
+        records = self.roster.records
+        recorded = records.visitors.names.take(records.find_users(users))
+        visiting = self.sessions.sessionizer.visitors_of(users)
+        if not (recorded.lengths.any() or visiting.lengths.any()):
+            return recorded, np.full(users.size, BEGINNING)
+        ids = Vocabulary(Strings.blank(1))
+        candidates = np.array(
+            [np.zeros(users.size, np.int32), ids.add(visiting), ids.add(recorded)]
+        )
+        profiles = self.profiles(ids, model)
+        is_user = profiles.is_known[candidates] & (
+            profiles.users.hashes()[candidates] == users.hashes()
+        )
+        seen = np.where(is_user, profiles.rows["end"][candidates], BEGINNING)
+        return ids.names.take(np.choose(seen.argmax(axis=0), candidates)), seen.max(axis=0)
 
     def no_sessions(self) -> Labelled:
         """An empty batch, which still has every column."""

@@ -5,11 +5,9 @@ from typing import TypedDict
 
 import numpy as np
 
-from streamclust.columns.arrays import Codes, Ints
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary
 from streamclust.engine.roles import Engine
-from streamclust.engine.shard import Shard
 from streamclust.segments.model import Model
 from streamclust.sessions.event_time.watermarks import BEGINNING
 
@@ -39,7 +37,8 @@ def find_standings(engine: Engine, model: Model, names: Strings) -> list[Standin
         is_visitor |= Vocabulary(sessionizer.visitors_at(slots)).find(names) != MISSING
     user_last_seen = np.full(names.size, BEGINNING)
     if len(rest := np.flatnonzero(~is_visitor)):
-        codes[rest], user_last_seen[rest] = _latest_visitors(shard, model, names.take(rest))
+        of_users, user_last_seen[rest] = shard.visitors_of(names.take(rest), model)
+        codes[rest] = records.find(of_users)
     defined = list(roster.audiences)
     among = roster.standings(codes)
     columns = is_visitor, user_last_seen, among["audiences"], among["held_out"]
@@ -55,21 +54,6 @@ def find_standings(engine: Engine, model: Model, names: Strings) -> list[Standin
             *(column.tolist() for column in columns), strict=True
         )
     ]
-
-
-def _latest_visitors(shard: Shard, model: Model, users: Strings) -> tuple[Codes, Ints]:
-    """For each user, the record of the visitor who was seen last, and when that was."""
-    records = shard.roster.records
-    recorded = records.find_users(users)
-    visiting = shard.sessions.sessionizer.visitors_of(users)
-    if not (recorded.any() or visiting.lengths.any()):
-        return recorded, np.full(users.size, BEGINNING)
-    ids = Vocabulary()
-    candidates = np.array([ids.add(visiting), ids.add(records.visitors.names.take(recorded))])
-    profiles = shard.profiles(ids, model)
-    ends = np.where(profiles.is_known, profiles.rows["end"], BEGINNING)
-    latest = np.choose(ends[candidates].argmax(axis=0), candidates)
-    return profiles.codes[latest], ends[latest]
 
 
 def find_public(engine: Engine, names: Strings) -> list[list[str]]:

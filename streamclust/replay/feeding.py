@@ -66,7 +66,7 @@ class Feeder:
                 )
                 # The lock would keep the learner waiting, and only HTTP readers need it.
                 [closed] = (self._service.change(step) if self._is_served else step()).closed
-                return Closed(closed)
+                return Closed(closed, now=self._engine.shard.now)
 
             for closed in one_ahead(map(sessionize, one_ahead(sorter.batches()))):
                 yield from self._driver.step(closed)

@@ -44,7 +44,7 @@ def audiences_of(engine: Engine) -> dict[str, ShardAudience]:
     roster, found = engine.shard.roster, {}
     for name, (members, held_out, arms) in roster.tallies().items():
         audience = roster.audiences[name]
-        problem = audience.rule if isinstance(audience.rule, str) else None
+        problem = audience.parsed.problem
         found[name] = ShardAudience(audience.definition, problem, members, held_out, arms.tolist())
     return found
 

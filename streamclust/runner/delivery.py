@@ -64,4 +64,5 @@ class SortedDelivery:
             # The watermark followed a wrong date while there were few other events. Now there are
             # enough to show that it was wrong.
             engine.shard.watermarks = Watermarks(engine.settings.sessions.lateness)
+            engine.shard.roster.now = 0
         return reached

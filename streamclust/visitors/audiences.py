@@ -41,20 +41,26 @@ class Moves(NamedTuple):
         return Moves(self.audience, *columns, self.times[rows], self.serial)
 
 
+class Parsed(NamedTuple):
+    """A definition's rule, or else why it has none. Without one, nobody enters or leaves."""
+
+    rule: Rule | None
+    problem: str | None
+
+
 class Audience:
-    def __init__(self, name: str, definition: Definition, rule: Rule | str) -> None:
-        """In place of a `rule`, text says why there is none. Then nobody enters or leaves by it."""
-        self.name, self.definition, self.rule = name, definition, rule
+    def __init__(self, name: str, definition: Definition, parsed: Parsed) -> None:
+        self.name, self.definition, self.parsed = name, definition, parsed
         self.trial = Trial()
         self.is_stale = True  # Whether every visitor has to be judged again.
         self._standings = np.zeros(1, np.int8)  # By the code of a visitor's record.
 
-    def redefine(self, definition: Definition, rule: Rule | str) -> None:
+    def redefine(self, definition: Definition, parsed: Parsed) -> None:
         """Another rule or control group begins a new trial."""
-        if definition[:2] != self.definition[:2]:
+        if (definition.when, definition.control) != (self.definition.when, self.definition.control):
             self.trial, self.is_stale = Trial(), True
             self._standings &= ~_IN_TRIAL
-        self.definition, self.rule = definition, rule
+        self.definition, self.parsed = definition, parsed
 
     def standings(self, size: int) -> NDArray[np.int8]:
         """A view of the standing of each record, of which there are `size`."""

@@ -25,7 +25,7 @@ from streamclust.sessions.features import feature_column
 from streamclust.settings.features import BUILT_IN
 from streamclust.visitors.daily_counts import MAX_DAYS
 from streamclust.visitors.mix import ranked
-from streamclust.visitors.records import NOBODY, VisitorRecords, add_visits
+from streamclust.visitors.records import NO_MODEL, NOBODY, VisitorRecords, add_visits
 from streamclust.visitors.rules import Rule, fields_read
 
 # The fields of a look-up that are plain values, in the order in which an export has them.
@@ -167,7 +167,7 @@ class Profiles:
         labels = np.zeros(len(self), LABEL)
         for name in _KEPT_LABELS:
             labels[name] = self.rows[name]
-        labels["confidence"] = self.rows["reason"] != 0
+        labels["confidence"] = self.rows["reason"] != NO_MODEL
         labels["model_version"], labels["conversion_chance"] = self.model.version, np.nan
         labels[self._owners[self._latest_open]] = self._open.labels.take(self._latest_open)
         return labels

@@ -19,7 +19,7 @@ from streamclust.visitors.daily_counts import DailyCounts
 from streamclust.visitors.mix import MIX, move
 
 NOBODY = 0  # The code of the empty name. Its record stays blank, and stands for any unknown one.
-_NO_MODEL = REASONS.index("no_model")
+NO_MODEL = REASONS.index("no_model")
 
 RECORD = np.dtype(
     [
@@ -71,7 +71,11 @@ class VisitorRecords:
         """For each user, the visitor who was last seen and is logged in as that user."""
         codes = np.maximum(self.users.find(users), NOBODY)
         visitors = self._visitor_of_user[codes]
-        return np.where(self.rows["user"][visitors] == codes, visitors, NOBODY)
+        # It is rare that a device passes to another user, so the one before is only mended here.
+        for user in np.unique(codes[(visitors != NOBODY) & (self.rows["user"][visitors] != codes)]):
+            self._visitor_of_user[user] = NOBODY
+            self._note_logins(np.flatnonzero(self.rows["user"] == user).astype(np.int32))
+        return self._visitor_of_user[codes]
 
     def enrol(self, visitors: Strings) -> Codes:
         """Their codes. Those who have no record get a blank one."""
@@ -201,11 +205,14 @@ def add_visits(
             record["start"], record["end"] = session["start"], session["end"]
             record["events"], record["value"] = session["events"], session["value"]
             record["device"], record["channel"] = session["device"], session["channel"]
-            record["converted"], record["reason"] = session["converted"], _NO_MODEL
+            record["converted"], record["reason"] = session["converted"], NO_MODEL
             record["segment"] = record["interest"] = UNASSIGNED
             record["interest_probability"] = 0
             for feature in range(features.shape[1]):
                 last_features[code, feature] = features[row, feature]
+        elif session["end"] >= record["start"]:  # Such as an order that was reported late.
+            record["converted"] |= session["converted"]
+            record["value"] += session["value"]
 
 
 @kernel

@@ -1,7 +1,7 @@
 """A shard's visitors: their records, and their standing in each audience."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from streamclust.segments.retained import newest
 from streamclust.sessions.erasures import Erasures
 from streamclust.settings.visitors import MAX_AUDIENCES, VisitorSettings
 from streamclust.state.encoding import State
-from streamclust.visitors.audiences import HELD_OUT, MEMBER, Audience, Definition, Moves
+from streamclust.visitors.audiences import HELD_OUT, MEMBER, Audience, Definition, Moves, Parsed
 from streamclust.visitors.daily_counts import MAX_DAYS
 from streamclust.visitors.profiles import BY_DATE, FIELDS, NAMES, Profiles, windows
 from streamclust.visitors.records import NOBODY, VisitorRecords
@@ -32,6 +32,8 @@ _ROOM = 1 / 8  # Dropping records copies the rest, so the cap drops this share o
 # A new day costs a pass over every visitor. On a backlog each delivery may bring one, so while they
 # keep coming, the day changes only once in this many.
 _DELIVERIES_A_DAY = 32
+# Forgetting can't be undone, so a leap of more days is believed only when a further day has come.
+_LONGEST_LEAP = 7
 
 
 class Tally(NamedTuple):
@@ -55,7 +57,8 @@ class Roster:
         self._no_sessions = no_sessions
         self.records = VisitorRecords(len(feature_names))
         self.audiences: dict[str, Audience] = {}
-        self.today = 0  # In event time and UTC, as a number of days since 1970.
+        self.now = 0  # In event time.
+        self.today = 0  # The UTC date by which rules are judged, as a number of days since 1970.
         self._names: list[list[str]] = []  # Of the segments and interests, as last judged by.
         self._serial = 0
         self._deliveries = _DELIVERIES_A_DAY  # Since the day last changed.
@@ -100,28 +103,28 @@ class Roster:
 
     def check_rules(self, changes: Mapping[str, Definition | None]) -> None:
         for name, definition in changes.items():
-            if definition and isinstance(problem := self._rule(definition), str):
+            if definition and (problem := self._parsed(definition).problem):
                 raise UserError(f"the audience {name}: {problem}")
 
-    def define(self, changes: Mapping[str, Definition | None], now: int) -> list[Moves]:
+    def define(self, changes: Mapping[str, Definition | None]) -> list[Moves]:
         """Add or change audiences, or remove those given as `None`. Rules apply at `judge`."""
         moves = []
         for name, definition in changes.items():
             if definition is None:
                 gone = [self.audiences.pop(name)] if name in self.audiences else []
-                moves += self._exits(gone, np.ones(self.records.size, np.bool_), now)
+                moves += self._exits(gone, np.ones(self.records.size, np.bool_))
             elif name in self.audiences:
-                self.audiences[name].redefine(definition, self._rule(definition))
+                self.audiences[name].redefine(definition, self._parsed(definition))
             else:
-                self.audiences[name] = Audience(name, definition, self._rule(definition))
+                self.audiences[name] = Audience(name, definition, self._parsed(definition))
         self.audiences = dict(sorted(self.audiences.items()))
         return moves
 
-    def _rule(self, definition: Definition) -> Rule | str:
+    def _parsed(self, definition: Definition) -> Parsed:
         try:
-            return self.parse(definition.when)
+            return Parsed(self.parse(definition.when), None)
         except UserError as problem:
-            return str(problem)
+            return Parsed(None, str(problem))
 
     def judge_again(self) -> None:
         """Have every visitor judged again by every rule."""
@@ -137,12 +140,13 @@ class Roster:
 
     def _mark_stale(self, fields: Iterable[str]) -> None:
         for audience in self.audiences.values():
-            if isinstance(audience.rule, Rule) and audience.rule.names.intersection(fields):
+            if (rule := audience.parsed.rule) and rule.names.intersection(fields):
                 audience.is_stale = True
 
-    def judge(self, profiles: Profiles, rules: Mapping[str, Rule], now: int) -> list[Moves]:
+    def judge(self, profiles: Profiles, rules: Mapping[str, Rule]) -> list[Moves]:
         """Apply the rules of some audiences to these visitors."""
-        meets = profiles.meet(rules)
+        if not (meets := dict(_meet(profiles, rules))):
+            return []
         # Someone in their first session has no record yet, and needs one to hold their standing.
         codes = profiles.codes.copy()
         new = np.flatnonzero((codes == NOBODY) & np.any([*meets.values()], axis=0))
@@ -156,7 +160,7 @@ class Roster:
         for name, is_met in meets.items():
             rows, entered = self.audiences[name].judge(profiles, codes, is_met, self.records.size)
             if len(rows):
-                times = np.maximum(profiles.rows["end"][rows], now)
+                times = np.maximum(profiles.rows["end"][rows], self.now)
                 moves.append(
                     self._moves(name, profiles.ids.take(rows), users.take(rows), entered, times)
                 )
@@ -165,20 +169,26 @@ class Roster:
     def pass_time(
         self, now: int, is_open: Callable[[Strings], Bools], *, is_delivery: bool = False
     ) -> list[Moves]:
-        """Move on to the day of `now`, and forget those who are past the age or the cap.
+        """Move on to the time `now`, and forget those who are past the age or the cap.
 
         `is_open` says which visitors have an open session. They are never forgotten.
         """
-        records, (age, cap) = self.records, (self._settings.age, self._settings.max_records)
+        # After a silence, in which time ran on by the clock, clicks take it back a little.
+        self.now, before = max(self.now, now), self.today
         self._deliveries += is_delivery
-        may_wait = is_delivery and self._deliveries < _DELIVERIES_A_DAY
-        if now // DAY != self.today and not may_wait:
-            self.today, self._deliveries = now // DAY, 0
+        if not is_delivery or self._deliveries >= _DELIVERIES_A_DAY:
+            self.today = self.now // DAY
+        if self.today != before:
+            self._deliveries = 0
             self._mark_stale([*BY_DATE, *self._windows])
-        elif records.size - 1 <= cap + self._spared:
+        elif self.records.size - 1 <= self._settings.max_records + self._spared:
             return []
+        return self._forget(min(self.today, before + _LONGEST_LEAP) * DAY, is_open)
+
+    def _forget(self, now: int, is_open: Callable[[Strings], Bools]) -> list[Moves]:
+        records, cap = self.records, self._settings.max_records
         seen = np.ascontiguousarray(records.rows["end"][: records.size])
-        is_kept, is_spared = seen >= self.today * DAY - age, is_open(records.visitors.names)
+        is_kept, is_spared = seen >= now - self._settings.age, is_open(records.visitors.names)
         if np.count_nonzero(is_kept | is_spared) > cap:
             is_kept &= newest(seen, cap - int(cap * _ROOM))
         self._spared = int(np.count_nonzero(is_spared & ~is_kept))
@@ -188,35 +198,37 @@ class Roster:
             return []
         for audience in self.audiences.values():
             audience.trial.keep_sums_of(~is_kept, records.rows)
-        return self._drop(~is_kept, now)
+        return self._drop(~is_kept)
 
-    def erase(self, erasures: Erasures, now: int) -> list[Moves]:
-        """Erasing a user also erases the visitors who last logged in as that user."""
+    def erase(self, erasures: Erasures) -> list[Moves]:
+        """Apply new erasures. That of a user takes the visitors who last logged in as that user."""
         records, rows = self.records, self.records.rows[: self.records.size]
+        own = erasures.cutoffs(records.visitors.names)
         of_users = erasures.cutoffs(records.users.names)[rows["user"]]
-        is_erased = rows["first_seen"] <= np.maximum(
-            erasures.cutoffs(records.visitors.names), of_users
-        )
+        is_erased = rows["first_seen"] <= np.maximum(own, of_users)
         is_erased[NOBODY] = False
-        return self._drop(is_erased, now) if is_erased.any() else []
+        return self._drop(is_erased) if is_erased.any() else []
 
-    def _drop(self, is_dropped: Bools, now: int) -> list[Moves]:
-        moves = self._exits(self.audiences.values(), is_dropped, now)
+    def _drop(self, is_dropped: Bools) -> list[Moves]:
+        moves = self._exits(self.audiences.values(), is_dropped)
         state = self.only(~is_dropped)
         self.records = VisitorRecords(len(self._feature_names))
         self.audiences = {
-            n: Audience(n, it.definition, it.rule) for n, it in self.audiences.items()
+            n: Audience(n, it.definition, it.parsed) for n, it in self.audiences.items()
         }
         self._absorb(state)
         return moves
 
-    def _exits(self, audiences: Iterable[Audience], is_leaving: Bools, now: int) -> list[Moves]:
+    def _exits(self, audiences: Iterable[Audience], is_leaving: Bools) -> list[Moves]:
         records, moves = self.records, []
         for audience in audiences:
             codes = np.flatnonzero(is_leaving & (audience.standings(records.size) & MEMBER != 0))
             if len(codes):
                 visitors, rows = records.visitors.names.take(codes), records.rows.take(codes)
-                users, times = records.users.names.take(rows["user"]), rows["end"].clip(min=now)
+                users, times = (
+                    records.users.names.take(rows["user"]),
+                    rows["end"].clip(min=self.now),
+                )
                 entered = np.zeros(len(codes), np.bool_)
                 moves.append(self._moves(audience.name, visitors, users, entered, times))
         return moves
@@ -262,6 +274,7 @@ class Roster:
                 name: audience.only(kept, size, with_sums=with_sums)
                 for name, audience in self.audiences.items()
             },
+            "now": self.now,
             "today": self.today,
             "label_names": self._names,
             "serial": self._serial,
@@ -274,9 +287,9 @@ class Roster:
         for name, stored in state["audiences"].items():
             if name not in self.audiences:
                 definition = Definition(*stored["definition"])
-                self.audiences[name] = Audience(name, definition, rule := self._rule(definition))
-                if isinstance(rule, str):
-                    log.warning("nobody enters or leaves the audience %s: %s", name, rule)
+                self.audiences[name] = Audience(name, definition, self._parsed(definition))
+                if problem := self.audiences[name].parsed.problem:
+                    log.warning("nobody enters or leaves the audience %s: %s", name, problem)
         self._absorb(state)
 
     def _absorb(self, state: State) -> None:
@@ -285,5 +298,20 @@ class Roster:
             self.audiences[name].absorb(stored, codes, self.records.size)
             self.audiences[name].is_stale = stored["is_stale"]
         self.today, self._names = state["today"], state["label_names"]
+        self.now = max(self.now, state["now"])
         self._serial = max(self._serial, state["serial"])
         self._spared, self._deliveries = state["spared"], state["deliveries"]
+
+
+def _meet(profiles: Profiles, rules: Mapping[str, Rule]) -> Iterator[tuple[str, Bools]]:
+    """Should a rule fail on some values despite its checks, it must not stop the stream."""
+    try:
+        yield from profiles.meet(rules).items()
+    except pl.exceptions.PolarsError:
+        if len(rules) == 1:
+            log.warning(
+                "the rule of the audience %s failed, so some visitors stay as they are", *rules
+            )
+            return
+        for name, rule in rules.items():
+            yield from _meet(profiles, {name: rule})

@@ -7,7 +7,7 @@ rule is first cut into tokens, and only those that compute on one row are let th
 import difflib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 import polars as pl
@@ -31,6 +31,7 @@ _TOKEN = re.compile(
     r"|(?P<sign><=|>=|<>|!=|==|[-+*/%<>=(),])|(?P<other>\w+|\S)"
 )
 _COMPARISONS = ("=", "==", "!=", "<>", "<", "<=", ">", ">=")
+_MAX_DEPTH = 8  # Polars copies some operands, so the cost of nesting grows exponentially.
 _CHOICES = {"device": DEVICES, "channel": CHANNELS, "reason": REASONS}
 
 
@@ -46,8 +47,20 @@ class _Token(NamedTuple):
     start: int
     end: int
 
+    @property
+    def word(self) -> str:
+        """Its text, unless it is a field, whose name may be like any keyword or sign."""
+        return "" if self.kind == "field" else self.text
+
+    @property
+    def nesting(self) -> int:
+        return (self.word in ("(", "CASE")) - (self.word in (")", "END"))
+
     def fault(self, cause: str) -> UserError:
         return UserError(f"at character {self.start + 1}, {cause}")
+
+
+_EDGE = _Token("edge", "", 0, 0)  # Stands before the first token, and after the last.
 
 
 def fields_read(rules: Mapping[str, Rule]) -> set[str]:
@@ -64,6 +77,8 @@ def parse_rule(text: str, fields: Mapping[str, pl.DataType]) -> Rule:
         raise UserError(f"a rule has from 1 to {MAX_RULE_LENGTH:,} characters")
     tokens = [_token(match, fields) for match in _TOKEN.finditer(text)]
     _check_brackets(tokens)
+    for before, token, after in zip([_EDGE, *tokens], tokens, [*tokens[1:], _EDGE], strict=False):
+        _check_neighbours(before, token, after)
     for place, token in enumerate(tokens):
         _check_comparison(token, tokens[place + 1 :], fields)
     try:
@@ -113,6 +128,24 @@ def _check_brackets(tokens: Sequence[_Token]) -> None:
             raise token.fault("')' closes no bracket")
     if opened:
         raise opened[-1].fault("'(' is not closed")
+    for token, depth in zip(tokens, accumulate(it.nesting for it in tokens), strict=True):
+        if depth > _MAX_DEPTH:
+            raise token.fault(f"brackets and CASE may be nested at most {_MAX_DEPTH} deep")
+    for place in (place for place, token in enumerate(tokens) if token.word == "IN"):
+        for token in takewhile(lambda it: it.word != ")", tokens[place + 2 :]):
+            if token.kind not in ("text", "number") and token.word not in (",", "-", "NULL"):
+                raise token.fault("IN takes a list of plain numbers or texts")
+
+
+def _check_neighbours(before: _Token, token: _Token, after: _Token) -> None:
+    """Refuse the other meanings that Polars has for some tokens."""
+    follows_value = before.kind in ("field", "number", "text") or before.nesting < 0
+    if token.word == "*" and not follows_value:
+        raise token.fault("'*' needs a number on each side")
+    if token.word == "DATE" and after.kind != "text":
+        raise token.fault("a date is written DATE '2026-01-31'")
+    if token.word == "CASE" and after.word != "WHEN":
+        raise token.fault("write CASE WHEN condition THEN value ELSE value END")
 
 
 def _check_comparison(
@@ -137,7 +170,7 @@ def _check_comparison(
 
 def _condition(tokens: Sequence[_Token], fields: Mapping[str, pl.DataType]) -> pl.Expr:
     """Raises a `UserError` that ends a sentence about these tokens."""
-    sql = " ".join(f'"{it.text}"' if it.kind == "field" else it.text for it in tokens)
+    sql = _sql(tokens)
     schema = {name: fields[name] for name in _names(tokens)}
     # Polars finds some faults only when it has a value to compute with.
     example = pl.select(pl.lit(1).cast(kind).alias(name) for name, kind in schema.items())
@@ -154,6 +187,19 @@ def _condition(tokens: Sequence[_Token], fields: Mapping[str, pl.DataType]) -> p
     return condition
 
 
+def _sql(tokens: Sequence[_Token]) -> str:
+    """A division by zero is made null, since Polars would give a NaN that exceeds every number."""
+    words = [f'"{it.text}"' if it.kind == "field" else it.text for it in tokens]
+    for sign in (place for place, token in enumerate(tokens) if token.word in ("/", "%")):
+        depth = 0
+        for place, token in enumerate(tokens[sign + 1 :], sign + 1):
+            depth += token.nesting
+            if depth == 0 and token.word not in ("+", "-") and token.word.lower() not in FUNCTIONS:
+                words[sign], words[place] = f"{words[sign]} NULLIF(", f"{words[place]}, 0)"
+                break
+    return " ".join(words)
+
+
 def _faults(
     tokens: Sequence[_Token], fields: Mapping[str, pl.DataType]
 ) -> Iterator[tuple[Sequence[_Token], UserError]]:
@@ -168,8 +214,7 @@ def _clauses(tokens: Sequence[_Token]) -> Iterator[Sequence[_Token]]:
     """The parts between the outermost AND and OR. An empty one is given as the word beside it."""
     first = depth = awaited = 0
     for place, token in enumerate(tokens):
-        word = "" if token.kind == "field" else token.text
-        depth += (word in ("(", "CASE")) - (word in (")", "END"))
+        word, depth = token.word, depth + token.nesting
         if depth == 0 and (word == "OR" or (word == "AND" and not awaited)):
             yield tokens[first:place] or [token]
             first = place + 1

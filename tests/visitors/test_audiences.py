@@ -1,16 +1,22 @@
 """Who is in an audience, and what is published when that changes."""
 
+import json
+
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamclust.columns.durations import DAY, HOUR, MINUTE, SECOND
-from streamclust.engine.inputs import Define
+from streamclust.engine.inputs import Define, Tick
 from streamclust.errors import UserError
 from streamclust.segments.commands import ReconcileNow, Rename
 from streamclust.settings.visitors import MAX_AUDIENCES
-from streamclust.visitors.audiences import Definition
+from streamclust.visitors.audiences import Definition, Parsed
+from streamclust.visitors.rules import Rule
+from tests.daemon.kafka.checks import members_after
+from tests.replay.running import read_lines, replay
 from tests.visitors.driving import COUNTERS, MIDNIGHT, Live, event
 
 LEFT_CART = "NOT provisional AND cart > 0 AND NOT converted"
@@ -47,6 +53,48 @@ def test_a_visitor_enters_and_leaves_by_time_alone():
         live.idle(DAY)
     assert days == [(day < 3, 5 <= day <= 90) for day in range(100)]
     assert live.visitor("ann") is None
+
+
+def test_the_day_does_not_go_back_when_clicks_follow_a_silent_midnight():
+    live = Live(today="cart_1d > 0")
+    live.send(event("ann", DAY - MINUTE, "add_to_cart"))
+    live.idle(HOUR)
+    live.step(Tick((False,), SECOND))
+    live.send(event("bob", DAY + HOUR))
+    assert [move["properties"]["today"] for move in live.moves] == [True, False]
+
+
+def test_stray_dates_in_a_replay_forget_nobody(tmp_path):
+    events = [*crowd(300), *crowd(300, DAY), *(event(f"x{n}", 340 * DAY) for n in range(6))]
+    lines = [json.dumps(each).encode() + b"\n" for each in events]
+    out = replay(lines, tmp_path / "out", "--set", "audiences.all.when=visits = 2")
+    assert len(members_after(read_lines(out / "audiences.jsonl"))["all"]) == 300
+
+
+def test_an_order_that_is_reported_late_ends_a_left_cart():
+    live = Live(left_cart=LEFT_CART)
+    live.send(event("ann", 0, "add_to_cart"), event("ann", 2 * MINUTE), *crowd(9, 3 * HOUR))
+    live.send(event("ann", MINUTE, "purchase"))
+    live.idle(HOUR)
+    assert [move["properties"]["left_cart"] for move in live.moves] == [True, False]
+
+
+def test_an_erasure_does_not_apply_the_earlier_ones_again():
+    live = Live(all="true")
+    live.send(event("laptop", 0))
+    live.erase("lee")
+    live.send(event("laptop", DAY, user_id="lee"))
+    live.erase("somebody else")
+    assert (live.members("all"), live.visitor("lee")["visits"]) == ({"laptop"}, 2)
+
+
+def test_a_rule_that_fails_on_some_values_stops_no_other(caplog):
+    live = Live(all="true", failing="true")
+    rule = Rule(frozenset({"visitor_id"}), pl.col("visitor_id").cast(int) > 0)
+    live.engine.shard.roster.audiences["failing"].parsed = Parsed(rule, None)
+    live.send(event("ann", 0))
+    assert (live.members("all"), live.members("failing")) == ({"ann"}, set())
+    assert "the rule of the audience failing failed" in caplog.text
 
 
 def test_an_order_late_in_a_long_session_is_noticed_at_once():
@@ -140,6 +188,7 @@ def test_a_trial_counts_from_entry_even_after_leaving_and_being_forgotten():
     live.idle(HOUR)
     assert arms(live, "carts") == [10, 4, 28]
     live.idle(100 * DAY)
+    live.idle(DAY)
     live.restart()
     assert (live.visitor("v0"), arms(live, "carts")) == (None, [10, 4, 28])
 

@@ -116,10 +116,11 @@ def test_a_closed_session_that_is_newer_goes_before_a_late_open_one():
 
 def test_a_user_is_not_answered_with_another_who_has_since_used_the_device():
     live = Live()
-    live.send(event("pc", 0, user_id="lee"), event("pc", HOUR, user_id="kim"))
-    assert (live.visitor("lee"), live.visitor("kim")["visitor_id"]) == (None, "pc")
+    live.send(event("phone", 0, user_id="lee"), event("pc", MINUTE, user_id="lee"))
+    live.send(event("pc", HOUR, user_id="ann"), event("pc", HOUR + MINUTE, user_id="kim"))
+    assert (live.visitor("ann"), live.visitor("kim")["visitor_id"]) == (None, "pc")
     live.idle(HOUR)
-    assert (live.visitor("lee"), live.visitor("kim")["visitor_id"]) == (None, "pc")
+    assert [live.visitor(user)["visitor_id"] for user in ("lee", "kim")] == ["phone", "pc"]
 
 
 @pytest.mark.parametrize("change", [ReconcileNow(), "rollback"])

@@ -45,6 +45,7 @@ def meeting(text):
         ("CASE WHEN converted AND visits > 1 THEN value ELSE 0 END > 1", [3]),
         ("coalesce(user_id, '') = ''\n  OR starts_with(lower(device), 'desk')", [1, 2]),
         ("least(abs(round(value)), greatest(visits, 2)) = length(user_id)", [3]),
+        ("visits / cart_7d > 0 OR value / -(cart_7d * 1.0) >= 0 OR 1 % abs(value) > 1", [2, 3]),
         ("true", [1, 2, 3]),
     ],
 )
@@ -77,7 +78,11 @@ def test_a_rule_means_what_it_does_in_sql(text, visits):
         ("last_seen < now()", "13, there is no function now"),
         (" ", "from 1 to 1,000 characters"),
         ("true" + " OR true" * 125, "from 1 to 1,000 characters"),
-        ("(" * 450 + "true" + ")" * 450, "is not a well-formed"),
+        ("(" * 450 + "true" + ")" * 450, "9, brackets and CASE may be nested at most 8 deep"),
+        ("visits > 0 AND abs(*) > 0", "20, '*' needs a number on each side"),
+        ("DATE(user_id) > DATE '2020-01-01'", "1, a date is written"),
+        ("CASE visits WHEN 1 THEN true END", "1, write CASE WHEN"),
+        ("visits IN (1, cart_7d)", "15, IN takes a list of plain"),
     ],
 )
 def test_a_fault_is_named_with_its_place(text, message):
