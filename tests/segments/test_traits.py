@@ -11,6 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 from streamclust.errors import UserError
 from streamclust.segments.reconcile.lineage import adjusted_rand_index, match, overlaps
 from streamclust.shop import SETTINGS
+from streamclust.visitors.records import VisitorRecords
 from tests.segments.teaching import new_learner, sessions_of, teach
 
 IPHONE = "Mozilla/5.0 (iPhone; CPU iPhone OS 18_5 like Mac OS X) Mobile/15E148 Safari/604.1"
@@ -32,10 +33,12 @@ def test_each_kind_of_feature_is_measured_as_defined():
         "features.counters": {"products": {"page": "/p/*"}, "spring": {"campaign": "spring_*"}},
         "segments.features": dict.fromkeys(expected, 1),
     }
-    learner = new_learner(settings)
-    (labelled,) = learner.learn([sessions_of(pl.DataFrame(clicks), settings)]).labelled
-    traits = learner.rules.traits
-    _, plain = traits.plain(labelled.sessions.rows, traits.features_of(labelled.sessions))
+    sessions, traits = (
+        sessions_of(pl.DataFrame(clicks), settings),
+        new_learner(settings).rules.traits,
+    )
+    VisitorRecords(len(traits.feature_names)).add(sessions)
+    _, plain = traits.plain(sessions.rows, traits.features_of(sessions))
     assert dict(zip(traits.weights, plain, strict=True)) == expected
 
 

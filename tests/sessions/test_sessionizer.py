@@ -186,10 +186,10 @@ def test_an_open_session_is_found_by_visitor_or_user_id(monkeypatch):
     add(shard, [Hit(1, "cookie"), Hit(2, "cookie", user="u7"), Hit(50, "other"), Hit(1, "other")])
     assert len(add(shard, [], now=0)) == 3
     add(shard, [])  # Reclaims those three, and so gives the others new codes.
-    slots = shard.sessionizer.latest(Strings.of(["u7", "other", "", "/", "nobody"]))
-    expected = [("cookie", 1, 2, ["/", "/"]), ("other", 50, 50, ["/"])]
-    assert outlines(shard.describe(slots[:2])) == expected
-    assert slots[2:].tolist() == [-1, -1, -1]
+    names = Strings.of(["u7", "other", "", "/", "nobody"])
+    assert shard.sessionizer.visitors_of(names).to_list() == ["cookie", "", "", "", ""]
+    found = outlines(shard.describe(shard.sessionizer.slots_of(names)))
+    assert sorted(found) == [("other", 1, 1, ["/"]), ("other", 50, 50, ["/"])]
 
 
 def test_an_erased_visitor_stays_erased_until_the_cutoff_and_leaves_no_trace():

@@ -39,10 +39,11 @@ class BatchedTraffic(Traffic):
 
         self._world.at(time, send)
 
-    def check(self):
+    def check(self, engine):
         sessions = outputs(self._world, "sessions")
         clicks = [json.dumps(event_of(click)) for click in self._clicks]
         assert checks.outline(sessions) == checks.naive_sessions(clicks, 8 * self._second)
+        checks.assert_audiences_follow(outputs(self._world, "audiences"), sessions)
         rejected = outputs(self._world, "rejected")
         assert Counter((row["partition"], row["offset"]) for row in rejected) == +self._bad
 

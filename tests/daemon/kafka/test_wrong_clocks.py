@@ -25,7 +25,8 @@ GAP = 30 * MINUTE
 
 
 def run(world, roles, length):
-    settings = {"kafka.commit_interval": "4s", "kafka.max_redo": "5m", "sessions.gap": "5m"}
+    # The instances share one clock, so while one waits out its interval the other stalls.
+    settings = {"kafka.commit_interval": "2s", "kafka.max_redo": "5m", "sessions.gap": "5m"}
     crowd = Crowd(world, load_settings(base=settings))
     for role in roles:
         crowd.start(role)
@@ -45,7 +46,7 @@ def world_of(partitions):
 def test_sessions_are_dated_by_the_values_whatever_create_time_says(roles, stamp):
     world, clicks = world_of(1), [click("a", START - 9 * MINUTE), click("a", START - 7 * MINUTE)]
     world.logs["in"][0].extend(Record(value, stamp) for value in clicks)
-    assert outline(run(world, roles, 8 * MINUTE)) == naive_sessions(clicks, GAP)
+    assert outline(run(world, roles, 10 * MINUTE)) == naive_sessions(clicks, GAP)
 
 
 @ROLES
