@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from consumers.files.chunks import Chunk, Position
+from consumers.files.decompress import BLOCK_BYTES
 from consumers.files.tail import Follower
 from streamclust.columns.threads import on_a_thread
 from streamclust.daemon.http.server import serve
@@ -66,7 +67,8 @@ def follow(path: Path, state: Path, out: Path, settings: Settings, listen: str) 
         with serve(service, listen) as url, commits:
             warm_up(settings)
             log.info("following %s and serving %s", path, url)
-            for turn in run_live(Driver(service, job), source.events(), stopping):
+            driver = Driver(service, job)
+            for turn in run_live(driver, source.events(), stopping, source.is_near_end):
                 for outputs in turn.outputs:
                     rejections.add(outputs.rejected)
                 commits.hold(turn, str(path))
@@ -82,10 +84,17 @@ class _Source:
     def __init__(self, follower: Follower, known: list[Position], checks: InputChecks) -> None:
         self._follower, self._checks = follower, checks
         self.positions: list[Position] | None = known  # `None` while part of a poll is unread.
+        self._polled_bytes = 0
+
+    def is_near_end(self) -> bool:
+        """A poll that is not at the end of a file reads a whole block."""
+        return self._polled_bytes < BLOCK_BYTES // 2
 
     def events(self) -> Iterator[Events | None]:
         while True:
-            batches = [self._decode(chunk) for chunk in self._follower.poll() if len(chunk)]
+            chunks = list(filter(len, self._follower.poll()))
+            self._polled_bytes = sum(len(chunk.records.data) for chunk in chunks)
+            batches = list(map(self._decode, chunks))
             self.positions = None
             yield from batches[:-1]
             self.positions = list(self._follower.positions)

@@ -38,14 +38,20 @@ def stop_on_signals() -> threading.Event:
 
 
 def run_live(
-    driver: Driver, source: Iterator[Events | None], stopping: threading.Event
+    driver: Driver,
+    source: Iterator[Events | None],
+    stopping: threading.Event,
+    is_near_end: Callable[[], bool] = lambda: False,
 ) -> Iterator[Turn]:
-    """Step the engine until `stopping`. The source gives `None` whenever it has caught up."""
+    """Step the engine until `stopping`. The source gives `None` whenever it has caught up.
+
+    A busy source may never do so. `is_near_end` then says whether its last batch was all it had.
+    """
     service, engine = driver.service, driver.service.engine
     watermarks, started_at = engine.shard.watermarks, time.monotonic_ns() // 1000
     idleness = Idleness(watermarks.idle.copy(), engine.settings.sessions, started_at)
     return_freed_memory()
-    service.status.not_ready = None
+    service.status.mark_ready()
     while not stopping.is_set():
         events = next(source)
         read_at, now = time.perf_counter(), time.monotonic_ns() // 1000
@@ -68,6 +74,9 @@ def run_live(
         for done, outputs in service.carry_out_requests(driver.step):
             turn.outputs.extend(outputs)
             turn.requests.append(done)
+        service.status.note_progress(
+            is_caught_up=events is None or is_near_end(), event_time=int(watermarks.newest.max())
+        )
         yield turn
         if events is None:
             stopping.wait(POLL_SECONDS)
@@ -77,7 +86,7 @@ def answer_requests(service: Service, save: Callable[[list[Outputs]], None]) -> 
     """Carry out the changes asked of an engine that has no more input, until a signal."""
     stopping, driver = stop_on_signals(), Driver(service)
     service.mark_durable()
-    service.status.not_ready = None
+    service.status.mark_ready("finished")
     while not stopping.wait(POLL_SECONDS):
         for done, outputs in service.carry_out_requests(partial(carry_out, driver)):
             save(outputs)

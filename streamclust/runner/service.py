@@ -1,12 +1,14 @@
 """What the loop that drives an engine shares with the threads that answer HTTP requests."""
 
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from queue import Queue
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +20,7 @@ from streamclust.errors import UserError
 from streamclust.formats.events import Events
 from streamclust.runner.checks.observer import InputChecks
 from streamclust.segments.model import Model
+from streamclust.sessions.event_time.watermarks import BEGINNING
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +50,31 @@ class Histogram:
         self.total += float(np.asarray(seconds).sum())
 
 
+type Phase = Literal[
+    "starting", "standing_by", "recovering", "reading", "retrying", "replaying", "finished"
+]
+
+
+class Progress(NamedTuple):
+    """How far the loop had read at its last turn. The first two are times of `time.monotonic`."""
+
+    noted_at: float = -math.inf
+    caught_up_at: float = -math.inf  # When it last had nothing left to read.
+    unread: int = 0  # Records of the input, where they can be counted.
+    event_time: int | None = None  # Where the slowest of the unfinished partitions has got to.
+
+
 @dataclass
 class Status:
     """The loop's figures for probes and metrics. Readers need no lock to look at them."""
 
     not_ready: str | None = "starting"  # Why `/readyz` fails, if it does.
+    phase: Phase = "starting"
+    progress: Progress = field(default_factory=Progress)
+    # When the Kafka brokers were asked something that they have yet to answer, by `time.monotonic`.
+    unanswered_since: float | None = None
+    # Whether the engine only holds the place of one that is elsewhere, or has yet to be recovered.
+    is_placeholder: bool = False
     lag: dict[int, int] = field(default_factory=dict)  # Unread records of each owned partition.
     # Unread internal records of each owned shard, or of the learner under the key 0.
     inbox_lag: dict[int, int] = field(default_factory=dict)
@@ -62,6 +85,17 @@ class Status:
     assignment_delay_seconds: Histogram = field(
         default_factory=lambda: Histogram(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 60)
     )
+
+    def mark_ready(self, phase: Phase = "reading") -> None:
+        self.progress = Progress(time.monotonic())
+        self.phase, self.not_ready, self.is_placeholder = phase, None, False
+
+    def note_progress(self, *, is_caught_up: bool, event_time: int, unread: int = 0) -> None:
+        """The loop calls this at every turn, so a loop that is stuck shows by its silence."""
+        now = time.monotonic()
+        caught_up_at = now if is_caught_up else self.progress.caught_up_at
+        reached = event_time if event_time > BEGINNING else None
+        self.progress = Progress(now, caught_up_at, unread, reached)
 
 
 class Directory(NamedTuple):

@@ -3,6 +3,7 @@
 - `server` and `connections`: the socket, the server's thread and the limits on connections.
 - `app`, `routes` and `metrics`: the application, the routes under `/v1`, and Prometheus metrics.
 - `figures`: the route with the page's figures for a period.
+- `status`: the route that says what the instance is doing, and whether its figures are current.
 - `ofrep` and `public`: audiences as feature flags, and for scripts in a page.
 - `access`: the tokens and the other checks on every request.
 - `lookups` and `batcher`: visitor look-ups, answered in batches.

@@ -33,6 +33,7 @@ from streamclust.daemon.http.routes import (
     visitor_routes,
 )
 from streamclust.daemon.http.standing_queries import STANDING_QUERIES
+from streamclust.daemon.http.status import status_routes
 from streamclust.errors import UserError
 from streamclust.report.page import render
 from streamclust.runner.periods import read_periods
@@ -66,6 +67,7 @@ def create_app(service: Service) -> FastAPI:
             *figure_routes(service, peers).routes,
             *audience_routes(service, peers).routes,
             *change_routes(service, peers).routes,
+            *status_routes(service, peers).routes,
             *_operator_routes(service, peers, responses).routes,
             *(query.route(service) for query in (*PEER_QUERIES, *STANDING_QUERIES)),
         ],

@@ -80,8 +80,8 @@ class Peers:
     async def require_active(self) -> None:
         if not is_active(self._service):
             raise NotActive
-        if self._service.directory.own and not self._service.model.version:
-            require_ready(self._service)  # Its engine may be an empty one, until it has recovered.
+        if self._service.status.is_placeholder:
+            require_ready(self._service)  # The figures of an empty engine would pass for real.
 
     def learner(self) -> str:
         """The address of the active learner."""

@@ -30,7 +30,7 @@ from streamclust.daemon.kafka.wire.topics import (
 )
 from streamclust.engine.roles import Engine, live_engine
 from streamclust.errors import UserError
-from streamclust.runner.service import Service
+from streamclust.runner.service import Phase, Service
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,7 @@ class Daemon:
     ) -> None:
         self._connect, self._service = connect, service
         self._options, self._runtime = options, runtime
+        service.status.is_placeholder = True
 
     def prepare(self, cluster: Cluster) -> Context:
         """Look up the group's topics, and create those that are missing."""
@@ -69,7 +70,7 @@ class Daemon:
                     cluster = clients.enter_context(closing(self._connect()))
                     return attempt(self.prepare(cluster), clients)
                 except KafkaError as error:
-                    self._not_ready(str(error), logging.WARNING)
+                    self._not_ready("retrying", str(error))
             self._runtime.sleep(RETRY_AFTER)
         return None
 
@@ -135,7 +136,7 @@ class Daemon:
             kept = member.take()
             if member.partitions:
                 return kept
-            if self._not_ready("standing by"):
+            if self._not_ready("standing_by"):
                 self._drop_engines()  # Their state is going out of date.
             self._runtime.sleep(SECOND // 5)
             # Polling the group reports neither an outage nor a deleted topic.
@@ -147,19 +148,21 @@ class Daemon:
         """Let HTTP answer from these engines. The options for the first start only are used up."""
         self._service.replace(engine, shards)
         self._options = self._options._replace(accept_loss=False, start_from=None)
-        self._service.status.not_ready = None
+        self._service.status.mark_ready()
         log.info("%s, as the group %s", doing, self._options.group)
 
     def _drop_engines(self) -> None:
         empty = live_engine(self._options.settings, self._options.role)
+        self._service.status.is_placeholder = True
         self._service.replace(empty, {})
         self._service.model = empty.learner.model
 
-    def _not_ready(self, reason: str, level: int = logging.INFO) -> bool:
-        """Fail `/readyz` and the waiting requests with `reason`. Returns whether it is new."""
-        status = self._service.status
+    def _not_ready(self, phase: Phase, fault: str = "") -> bool:
+        """Fail `/readyz` and the waiting requests. Returns whether the reason is a new one."""
+        status, reason = self._service.status, fault or phase.replace("_", " ")
         if is_new := status.not_ready != reason:
-            log.log(level, "%s", reason)
+            log.log(logging.WARNING if fault else logging.INFO, "%s", reason)
+        status.phase = phase
         status.not_ready, status.lag, status.inbox_lag = reason, {}, {}
         for request in self._service.waiting_requests():
             request.done.set_exception(UserError(f"this instance is not ready: {reason}"))

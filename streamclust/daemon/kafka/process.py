@@ -16,6 +16,7 @@ from streamclust.daemon.kafka.loop import Daemon
 from streamclust.daemon.kafka.options import RunOptions
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.daemon.kafka.wire.directory import follow_directory
+from streamclust.daemon.kafka.wire.probe import probe_brokers
 from streamclust.daemon.live import stop_on_signals
 from streamclust.daemon.memory import return_freed_memory
 from streamclust.daemon.warmup import warm_up
@@ -43,6 +44,7 @@ def run_daemon(brokers: str, options: RunOptions, listen: str) -> None:
         service.directory = Directory(own, group=f"{options.group}/{topics.input.id}")
         log.info("serving %s", url)
         on_a_thread(partial(follow_directory, connecting, topics.owners.name, service, runtime))
+        on_a_thread(partial(probe_brokers, connecting, options.topic, service.status, runtime))
         warm_up(options.settings)
         gc.freeze()  # The clients make an object for each record, and none is part of a cycle.
         return_freed_memory()

@@ -18,7 +18,8 @@ SHARDS = 4
 
 def standby(settings, role):
     service = Service(live_engine(settings, role))
-    service.status.not_ready = "standing by"
+    status = service.status
+    status.phase, status.not_ready, status.is_placeholder = "standing_by", "standing by", True
     return service
 
 

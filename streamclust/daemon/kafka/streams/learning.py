@@ -129,6 +129,9 @@ class WholeStream(_Learning):
         self._source.close()
         super().close()
 
+    def _input(self) -> InputTopic:
+        return self._source
+
     def _open(self, topic: Topic) -> None:
         settings, offsets = self._options.settings, self._offsets_in(topic)
         self._topics = self._topics._replace(input=topic)
@@ -184,7 +187,6 @@ class WholeStream(_Learning):
     def _turn(self) -> None:
         super()._turn()
         status = self._service.status
-        status.lag = self._source.lag
         status.assignment_delay_seconds.observe((self._runtime.wall() - self._sent_at) / SECOND)
         self._sent_at = self._sent_at[:0]
 

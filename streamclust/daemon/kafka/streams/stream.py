@@ -14,11 +14,13 @@ from streamclust.daemon.kafka.durable.commit import Committer
 from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.durable.task import Task
 from streamclust.daemon.kafka.options import Context
+from streamclust.daemon.kafka.streams.source import InputTopic
 from streamclust.daemon.kafka.wire.inbox import InboxBatch, collect
 from streamclust.daemon.kafka.wire.outputs import TopicSink, rejection_rows
 from streamclust.engine.inputs import Outputs
 from streamclust.formats.events import Rejection
 from streamclust.output.sinks import REJECTED, publish
+from streamclust.sessions.event_time.watermarks import BEGINNING
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +103,24 @@ class Stream(ABC):
             task.snapshots.redo += busy * task.has_stepped
         if self._batches or any(t.has_stepped or t.snapshots.is_writing for t in self._tasks):
             self._commit()
-        self._service.status.inbox_lag = self._inbox_lag()
+        self._note_progress()
+
+    def _input(self) -> InputTopic | None:
+        """The reader of the input topic, if this stream has one."""
+        return None
+
+    def _note_progress(self) -> None:
+        status, source = self._service.status, self._input()
+        lag, inbox_lag = source.lag if source else {}, self._inbox_lag()
+        newest = self._tasks[0].engine.shard.watermarks.newest
+        # A partition from which nothing has been read says nothing of how far behind it is.
+        reached = [int(t) for n, t in enumerate(newest) if lag.get(n) and t > BEGINNING]
+        status.lag, status.inbox_lag = lag, inbox_lag
+        status.note_progress(
+            is_caught_up=not (any(lag.values()) or any(inbox_lag.values())),
+            event_time=min(reached, default=BEGINNING),
+            unread=sum(lag.values()),
+        )
 
     def _reject(self, rejected: Sequence[Rejection], partitions: Codes, offsets: Ints) -> None:
         rows = rejection_rows(rejected, self._topics.input.name, partitions, offsets)

@@ -120,6 +120,9 @@ class WorkerStream(ShardStream):
             self._source.close()
         super().close()
 
+    def _input(self) -> InputTopic | None:
+        return self._source
+
     def _open(self, topic: Topic) -> None:
         narrower, offsets = self._source, self._offsets_in(topic)
         self._topics = self._topics._replace(input=topic)
@@ -169,7 +172,6 @@ class WorkerStream(ShardStream):
             task.position = task.position._replace(offsets=offsets)
         if delivery or self._status_is_due:
             self._deal(source, delivery)
-        self._service.status.lag = source.lag
         return self._step_shards(0)
 
     def _deal(self, source: InputTopic, delivery: InputBatch | None) -> None:

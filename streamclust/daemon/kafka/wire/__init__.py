@@ -6,6 +6,7 @@
 - `inbox`: the messages between workers and the learner.
 - `chunks`: splits what is too large for one record.
 - `directory`: which instance runs what, and at which URL.
+- `probe`: whether the brokers answer at all.
 
 Within `daemon.kafka` it may import only `runtime`.
 """
