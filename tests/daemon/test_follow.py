@@ -82,6 +82,7 @@ def test_a_visitor_is_served_then_closed_by_silence_then_erased_for_good(tmp_pat
         eventually(lambda: sessions.exists() and sessions.read_bytes())
         assert [row["ended_by"] for row in read_lines(sessions)] == ["idle"]
         assert client.get("/v1/visitors/erase-me").json()["provisional"] is False
+        eventually(lambda: client.get("/v1/status").json()["state"] == "reading")
         progress = client.delete("/v1/visitors/erase-me").headers["location"]
         eventually(lambda: client.get(progress).json()["completed"])
         assert client.get("/v1/visitors/erase-me").status_code == 404

@@ -19,7 +19,7 @@ def figure_routes(service: Service, peers: Peers) -> APIRouter:
         prefix="/v1",
         tags=["model"],
         responses={"4XX": {"model": Problem, "description": "`detail` names the cause"}},
-        dependencies=[Depends(peers.require_active)],
+        dependencies=[Depends(peers.stay_active, scope="function")],
     )
 
     @router.get("/figures", response_model=dict[str, Any])

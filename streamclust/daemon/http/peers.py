@@ -83,6 +83,12 @@ class Peers:
         if self._service.status.is_placeholder:
             require_ready(self._service)  # The figures of an empty engine would pass for real.
 
+    async def stay_active(self) -> AsyncIterator[None]:
+        """Like `require_active`, and again after the route, in case its engine was dropped."""
+        await self.require_active()
+        yield
+        await self.require_active()
+
     def learner(self) -> str:
         """The address of the active learner."""
         self._require_own_address()

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Annotated, Any, TypedDict
 
 from fastapi import APIRouter, Body, Depends, HTTPException, Path, Query
@@ -81,10 +81,11 @@ class _AnyText(PathConvertor):
 register_url_convertor("text", _AnyText())
 
 
-def _router(tag: str, *checks: Callable[[], Awaitable[None]]) -> APIRouter:
+def _router(tag: str, *checks: Callable[[], object]) -> APIRouter:
     problem = {"model": Problem, "description": "`detail` names the cause"}
+    dependencies = [Depends(check, scope="function") for check in checks]
     return APIRouter(
-        prefix="/v1", tags=[tag], responses={"4XX": problem}, dependencies=[*map(Depends, checks)]
+        prefix="/v1", tags=[tag], responses={"4XX": problem}, dependencies=dependencies
     )
 
 
@@ -121,7 +122,7 @@ def visitor_routes(service: Service, peers: Peers, lookups: Lookups) -> APIRoute
 
 
 def model_routes(service: Service, peers: Peers) -> APIRouter:
-    router = _router("model", peers.require_active)
+    router = _router("model", peers.stay_active)
     actions = local_actions(service)
 
     @router.get("/segments")

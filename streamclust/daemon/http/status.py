@@ -5,7 +5,7 @@ It takes no lock and does not wait for the loop, so it answers when the loop is 
 
 import asyncio
 import time
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, TypedDict, override
 
 from fastapi import APIRouter, HTTPException, Request
 
@@ -14,7 +14,7 @@ from streamclust.daemon.http.access import may_change
 from streamclust.daemon.http.peer_queries import PeerQuery
 from streamclust.daemon.http.peers import Peers
 from streamclust.report.wording import amount, counted, sentence
-from streamclust.runner.service import Service, Status
+from streamclust.runner.service import Phase, Progress, Service, Status
 
 BROKER_SECONDS = 3.0  # The broker counts as lost once a question has gone unanswered for so long.
 # The figures are current if the loop was at the end of its input this recently. It allows for a
@@ -46,6 +46,10 @@ class Condition(NamedTuple):
         return self.state in ("reading", "finished")
 
     @property
+    def is_running(self) -> bool:
+        return self.state in ("reading", "catching_up")
+
+    @property
     def phrase(self) -> str:
         records = self.records and counted(self.records, "record")
         span = self.seconds >= 1 and f"about {amount(round(self.seconds), 's')}"
@@ -54,11 +58,15 @@ class Condition(NamedTuple):
 
 
 def own_condition(status: Status) -> Condition:
-    now, asked_at, progress = time.monotonic(), status.unanswered_since, status.progress
+    now, asked_at = time.monotonic(), status.unanswered_since
     if asked_at is not None and now - asked_at >= BROKER_SECONDS:
         return Condition("broker_lost", "cut off from the Kafka broker, and trying to reach it")
     if status.phase != "reading":
         return _PHASES[status.phase]
+    return _reading_condition(status.progress, now)._replace(shards=tuple(status.inbox_lag))
+
+
+def _reading_condition(progress: Progress, now: float) -> Condition:
     if now - progress.caught_up_at < CURRENT_SECONDS:
         return Condition("reading", "reading the stream as it arrives")
     if (pause := now - progress.noted_at) >= CURRENT_SECONDS:
@@ -67,7 +75,7 @@ def own_condition(status: Status) -> Condition:
     return Condition("catching_up", "catching up", progress.unread, seconds)
 
 
-_PHASES = {
+_PHASES: dict[Phase, Condition] = {
     "starting": Condition("starting", "starting"),
     "recovering": Condition("starting", "recovering its state from Kafka"),
     "retrying": Condition("starting", "starting again after a fault on Kafka"),
@@ -78,19 +86,13 @@ _PHASES = {
 
 
 class _ConditionQuery(PeerQuery[Condition]):
-    def __init__(self) -> None:
-        super().__init__("condition", Condition, lambda service, *_: self._of(service))
-
+    @override
     async def put_to(self, service: Service, names: list[str]) -> Condition:
-        return self._of(service)
-
-    @staticmethod
-    def _of(service: Service) -> Condition:
-        status = service.status
-        return own_condition(status)._replace(shards=tuple(status.inbox_lag))
+        """Unlike the other queries, it does not wait for the lock."""
+        return own_condition(service.status)
 
 
-CONDITION = _ConditionQuery()
+CONDITION = _ConditionQuery("condition", Condition, lambda it, *_: own_condition(it.status))
 
 
 def status_routes(service: Service, peers: Peers) -> APIRouter:
@@ -103,9 +105,11 @@ def status_routes(service: Service, peers: Peers) -> APIRouter:
         state, text = own.state, own.phrase
         if service.directory.own and own.state != "broker_lost":
             figures = await _group_condition(service, peers)
-            if own.state in ("reading", "catching_up"):
-                state, text = "reading" if figures.is_current else "catching_up", figures.phrase
-            elif figures.is_current or own.state == "standing_by":
+            if own.is_running and figures.is_running:
+                state, text = figures.state, figures.phrase
+            elif own.is_running:
+                state, text = "catching_up", f"waiting for the learner, which is {figures.phrase}"
+            elif figures.is_running or own.state == "standing_by":
                 text = f"{text}, while the active instance is {figures.phrase}"
         return {
             "state": state,
@@ -133,21 +137,13 @@ async def _group_condition(service: Service, peers: Peers) -> Condition:
     answers = dict(zip(urls, await asyncio.gather(*map(ask, urls)), strict=True))
     learner = answers[active]
     if learner is None or learner.state == "standing_by":
-        absent = "waiting for the learner" if service.status.phase == "reading" else "not answering"
-        return Condition("catching_up", absent)
-    if learner.state not in ("reading", "catching_up"):
-        is_reading = service.status.phase == "reading" and active != own
-        return Condition("catching_up", "waiting for the learner") if is_reading else learner
-    behind = {} if learner.is_current else {active: learner}
-    if service.role != "all" and not owners:
-        return Condition("catching_up", "waiting for a worker")
-    for shard, url in enumerate(owners):
-        worker = answers[url]
-        if worker is None or worker.state == "broker_lost" or shard not in worker.shards:
-            return Condition("catching_up", "waiting for a worker")
-        if not worker.is_current:
-            behind[url] = worker
-    if not behind:
+        return Condition("starting", "not answering")
+    if not learner.is_running:
         return learner
-    slowest = max(behind.values(), key=lambda it: it.seconds)
-    return slowest._replace(records=sum(it.records for it in behind.values()))
+    workers = [answers[url] for url in owners]
+    is_fed = all(it and it.is_running and shard in it.shards for shard, it in enumerate(workers))
+    if not is_fed or (service.role != "all" and not owners):
+        return Condition("catching_up", "waiting for a worker, without which visits are missing")
+    behind = [it for it in answers.values() if it and not it.is_current]
+    slowest = max(behind, key=lambda it: it.seconds, default=learner)
+    return slowest._replace(records=sum(it.records for it in behind))

@@ -40,6 +40,10 @@ def test_a_visitor_is_served_while_open_then_erased_and_prometheus_scrapes(site,
         eventually(lambda: daemon.http.get(status).json()["completed"])
 
 
+def is_current(daemon):
+    return daemon.http.get("/v1/status").json()["is_current"]
+
+
 def facts(visitor):
     """The part of a look-up that does not depend on when the reconciles ran."""
     keys = "visitor_id", "user_id", "session_id", "provisional", "last_event", "events"
@@ -79,6 +83,7 @@ def test_workers_and_a_learner_answer_as_one_instance_while_a_worker_dies(site, 
             for role in ("learner", "worker", "worker")
         ]
         eventually(lambda: all(it.is_ready() and agrees(it) for it in group), seconds=300)
+        eventually(lambda: all(map(is_current, group)))
         survivor.http.post("/v1/reconcile").raise_for_status()
         sessions = one.engine.shard.sessions
         totals = {
@@ -100,7 +105,9 @@ def test_workers_and_a_learner_answer_as_one_instance_while_a_worker_dies(site, 
             return found == expected
 
         assert looked_up(learner, "kim") == "unavailable"
+        assert not is_current(learner)
         eventually(has_recovered)
+        eventually(lambda: is_current(learner) and is_current(survivor))
 
         status = survivor.http.delete("/v1/visitors/kim").raise_for_status().headers["location"]
         assert {looked_up(learner, visitor) for visitor in ("kim", *devices)} == {None}
