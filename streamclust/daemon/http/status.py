@@ -109,7 +109,7 @@ def status_routes(service: Service, peers: Peers) -> APIRouter:
                 state, text = figures.state, figures.phrase
             elif own.is_running:
                 state, text = "catching_up", f"waiting for the learner, which is {figures.phrase}"
-            elif figures.is_running or own.state == "standing_by":
+            elif figures.is_current or own.state == "standing_by":
                 text = f"{text}, while the active instance is {figures.phrase}"
         return {
             "state": state,
@@ -143,7 +143,7 @@ async def _group_condition(service: Service, peers: Peers) -> Condition:
     workers = [answers[url] for url in owners]
     is_fed = all(it and it.is_running and shard in it.shards for shard, it in enumerate(workers))
     if not is_fed or (service.role != "all" and not owners):
-        return Condition("catching_up", "waiting for a worker, without which visits are missing")
+        return Condition("catching_up", "waiting for a worker, so some visits are missing")
     behind = [it for it in answers.values() if it and not it.is_current]
     slowest = max(behind, key=lambda it: it.seconds, default=learner)
     return slowest._replace(records=sum(it.records for it in behind))

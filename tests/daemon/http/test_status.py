@@ -37,7 +37,7 @@ def line(client):
 
 
 READING = "reading", True, "Reading the stream as it arrives."
-NO_WORKER = "catching_up", False, "Waiting for a worker, without which visits are missing."
+NO_WORKER = "catching_up", False, "Waiting for a worker, so some visits are missing."
 
 
 def test_one_instance_tells_each_of_its_states_even_during_a_long_step(service, client):
