@@ -21,11 +21,10 @@ import polars as pl
 from playwright.sync_api import sync_playwright
 from pydantic_core import to_json
 
-from benchmarks.lookups import ingest, ingesting
+from benchmarks.lookups import ingest
 from streamclust import shop
 from streamclust.columns.durations import DAY, SECOND
 from streamclust.columns.packed import Packed
-from streamclust.daemon.http.group_actions import FRESH_SECONDS
 from streamclust.daemon.http.server import serve
 from streamclust.engine.roles import live_engine
 from streamclust.formats.values import ValueDecoder
@@ -42,8 +41,9 @@ from tests.segments.teaching import sessions_of
 
 PAGES = 10
 WATCH_SECONDS = 20  # How long the browser's requests are noted.
-ROUND_SECONDS = 5
-BATCH_EVENTS = 20_000
+ROUND_SECONDS = 8
+PAUSE_SECONDS = 5  # As between a page's refreshes. No answer is reused for so long.
+BATCH_EVENTS, ROUND_BATCHES = 20_000, 250
 AUDIENCES = [
     'audiences.left_cart={when="NOT provisional AND cart > 0 AND NOT converted", control=0.1}',
     'audiences.browsing={when="provisional AND products > 2", control=0.1}',
@@ -106,8 +106,8 @@ def watch_page(url):
     return [(at, target) for at, target in requests if target.startswith(url)]
 
 
-def keep_pages_open(requests):
-    """Repeat the requests for one round, as pages that were opened at different times."""
+def keep_pages_open(requests, seconds):
+    """Repeat the requests, as pages that were opened at different times."""
     due = sorted(
         ((at + page * WATCH_SECONDS / PAGES + page / PAGES) % WATCH_SECONDS, url)
         for page in range(PAGES)
@@ -115,7 +115,7 @@ def keep_pages_open(requests):
     )
     with httpx.Client(trust_env=False, timeout=60) as client, ThreadPoolExecutor(6 * PAGES) as pool:
         started, replies = time.monotonic(), []
-        for at, url in (each for each in due if each[0] < ROUND_SECONDS):
+        for at, url in (each for each in due if each[0] < seconds):
             time.sleep(max(started + at - time.monotonic(), 0))
             replies.append(pool.submit(client.get, url))
         for reply in replies:
@@ -123,12 +123,12 @@ def keep_pages_open(requests):
 
 
 def print_refresh(requests, step, rounds):
-    """Each refresh comes after a step and a pause, so that no answer can be reused."""
+    """Each refresh comes after a step and a pause, so that it is worked out in full."""
     spent = {url: [] for _, url in requests}
     with httpx.Client(trust_env=False, timeout=60) as client:
         for _ in range(rounds):
             step()
-            time.sleep(FRESH_SECONDS)
+            time.sleep(PAUSE_SECONDS)
             for url, times in spent.items():
                 before = time.process_time() - time.thread_time()  # This thread is the client.
                 client.get(url).raise_for_status()
@@ -138,18 +138,24 @@ def print_refresh(requests, step, rounds):
         often = sum(url == each for _, each in requests) * 60 / WATCH_SECONDS
         print(f"| `{httpx.URL(url).raw_path.decode()}` | {often:.0f} | {median(times):.1f} ms |")
     print(f"| One refresh | | {sum(map(median, spent.values())):.1f} ms |")
-    share = PAGES * sum(median(spent[url]) for _, url in requests) / 1000 / WATCH_SECONDS
-    print(f"\nAt that cost {PAGES} open pages take {share:.1%} of a core.")
 
 
-def print_rates(requests, driver, source, rounds):
+def print_share(requests, browsers):
+    """This leaves out the waits for the lock and the GIL, but varies less than a rate does."""
+    before = time.process_time()
+    browsers.submit(keep_pages_open, requests, WATCH_SECONDS).result()
+    share = (time.process_time() - before) / WATCH_SECONDS
+    print(f"\n{PAGES} open pages take {share:.1%} of a core.")
+
+
+def print_rates(requests, browsers, driver, source, rounds):
     """Events a second at full speed, with decoding and reconciles, with and without open pages."""
     decoder, waiting = ValueDecoder(driver.service.settings.input), []
 
     def rate(pages):
         # Generating the events is slower than reading them, so it must not be timed.
-        waiting.extend(islice(source, ROUND_SECONDS * 1_000_000 // BATCH_EVENTS - len(waiting)))
-        opened = browsers.submit(keep_pages_open, pages)
+        waiting.extend(islice(source, ROUND_BATCHES - len(waiting)))
+        opened = browsers.submit(keep_pages_open, pages, ROUND_SECONDS)
         started, events = time.monotonic(), 0
         while waiting and time.monotonic() - started < ROUND_SECONDS:
             events += len(waiting[0])
@@ -160,19 +166,17 @@ def print_rates(requests, driver, source, rounds):
         return events / elapsed
 
     print(f"\n| Events/s alone | With {PAGES} pages | Cost |\n|--:|--:|--:|")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as browsers:
-        browsers.submit(keep_pages_open, []).result()  # Wait for the process to start.
-        pairs = []
-        for number in range(rounds):
-            order = -1 if number % 2 else 1  # Neither always goes first.
-            alone, watched = [rate(pages) for pages in ([], requests)[::order]][::order]
-            pairs.append((alone, watched))
-            print(f"| {alone:,.0f} | {watched:,.0f} | {1 - watched / alone:.1%} |", flush=True)
+    pairs = []
+    for number in range(rounds):
+        order = -1 if number % 2 else 1  # Neither always goes first.
+        alone, watched = [rate(pages) for pages in ([], requests)[::order]][::order]
+        pairs.append((alone, watched))
+        print(f"| {alone:,.0f} | {watched:,.0f} | {1 - watched / alone:.1%} |", flush=True)
     alone, watched = np.mean(pairs, axis=0)
     print(f"| **{alone:,.0f}** | **{watched:,.0f}** | **{1 - watched / alone:.1%}** |")
 
 
-def main(retained=1_000_000, rounds=10):
+def main(retained=1_000_000, rounds=6):
     if not shutil.which("chromium"):
         sys.exit("this benchmark needs Chromium")
     pairs = [*AUDIENCES, f"retention.sessions={retained}"]
@@ -194,11 +198,12 @@ def main(retained=1_000_000, rounds=10):
     service.status.mark_ready()
     print_periods(service)
 
-    with serve(service, "127.0.0.1:0") as url:
-        with ingesting(driver, [next(source)], reconciling=False):
-            requests = watch_page(url)
+    spawning = multiprocessing.get_context("spawn")
+    with serve(service, "127.0.0.1:0") as url, ProcessPoolExecutor(1, spawning) as browsers:
+        requests = watch_page(url)
         print_refresh(requests, step, rounds)
-        print_rates(requests, driver, source, rounds)
+        print_share(requests, browsers)
+        print_rates(requests, browsers, driver, source, rounds)
 
 
 if __name__ == "__main__":
