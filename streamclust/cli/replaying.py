@@ -28,6 +28,7 @@ def run_replay(options: ReplayOptions, settings: Settings, listen: str) -> None:
         if options.serve:
             from streamclust.daemon.http.server import serve
 
+            replay.service.status.phase = "replaying"
             url = stack.enter_context(serve(replay.service, listen))
         with progress_bars() as progress:
             result = replay.run(progress)

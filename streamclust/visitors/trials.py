@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamclust.columns.arrays import Bools, Codes, Floats, Ints, Records, grown
+from streamclust.columns.jit import kernel
 from streamclust.state.encoding import State
 
 # A visitor's totals at the moment when they entered.
@@ -75,10 +76,16 @@ class Trial:
         self._entries[first : self._size] = entries
 
 
+@kernel
 def _sums(entries: Records, records: Records) -> Floats:
-    """A record lacks the session in which its visitor entered until that closes."""
-    codes = entries["visitor"]
-    converted = records["conversions"][codes] > entries["conversions"]
-    value = np.maximum(records["total_value"][codes] - entries["total_value"], 0)
-    columns = np.ones(len(entries)), converted, value, value**2
-    return np.column_stack([np.bincount(entries["is_held_out"], it, minlength=2) for it in columns])
+    """The two `Arm`s. A record lacks the session in which its visitor entered until that closes."""
+    sums = np.zeros((2, 4))
+    for row in range(len(entries)):
+        entry = entries[row]
+        record, arm = records[entry["visitor"]], int(entry["is_held_out"])
+        value = max(record["total_value"] - entry["total_value"], 0.0)
+        sums[arm, 0] += 1
+        sums[arm, 1] += record["conversions"] > entry["conversions"]
+        sums[arm, 2] += value
+        sums[arm, 3] += value * value
+    return sums
