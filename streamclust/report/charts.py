@@ -1,7 +1,4 @@
-"""The geometry of the page's charts, in percent of the plot, from its top left corner.
-
-The marks are SVG that stretches to any width. Labels are HTML, so they keep their size.
-"""
+"""What the page's charts show. `static/charts.js` draws them, and takes all its words from here."""
 
 import itertools
 import math
@@ -9,14 +6,17 @@ import random
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from streamclust.report.wording import amount, count, moment
+from streamclust.report.wording import amount, count, day, moment, sentence
 
 type Json = Mapping[str, Any]
 
 COLOURS = 12  # The classes `c0` to `c11` of the style sheet.
 _TIME_LABELS = 4
+_DAY_SECONDS = 86_400
+_STEP_NAMES = {60: "minute", 3600: "hour", _DAY_SECONDS: "day"}
 _ROUND_VALUES = {
     "s": (0, 10, 60, 300, 1800, 7200, 86_400),
     "%": (0, 0.25, 0.5, 0.75, 1),
@@ -24,23 +24,26 @@ _ROUND_VALUES = {
 }
 
 
-class AxisTick(NamedTuple):
-    position: float
-    label: str
+class Sizes(NamedTuple):
+    """The visits of each segment in each step of time."""
+
+    axes: Json
+    segments: list[int | None]
+    steps: list[tuple[str, list[str]]]  # When each begins, and its counts.
 
 
-class Series(NamedTuple):
+class Dots(NamedTuple):
+    """One segment's visits on the map. Positions are from 0 to 100."""
+
     segment: int | None
-    path: str
-    middle: tuple[float, float] | None = None  # Where its label goes.
+    points: list[tuple[float, float]]
+    middle: tuple[float, float]
+    medians: tuple[str, str]
 
 
-class Chart(NamedTuple):
-    series: list[Series]
-    x_ticks: list[AxisTick]
-    y_ticks: list[AxisTick]
-    x_title: str
-    y_title: str
+class Map(NamedTuple):
+    axes: Json
+    series: list[Dots]
 
 
 def colours(ids: Sequence[int]) -> dict[int, str]:
@@ -56,54 +59,52 @@ def colours(ids: Sequence[int]) -> dict[int, str]:
     return chosen
 
 
-def sizes_over_time(timeline: Json) -> Chart | None:
-    """Stacked columns, one for each step of time."""
-    sizes = [segment["sessions"] for segment in timeline["segments"]]
-    totals = [sum(step) for step in zip(*sizes, strict=True)]
-    if not any(totals):
+def sizes_over_time(timeline: Json) -> Sizes | None:
+    sizes = {it["id"]: it["sessions"] for it in timeline["segments"] if any(it["sessions"])}
+    if not sizes:
         return None
-    rung = _round_up(max(totals) / 5)
-    top = rung * math.ceil(max(totals) / rung)
-    width = 100 / len(totals)
-    floors = [100.0] * len(totals)
-    series = []
-    for segment in timeline["segments"]:
-        boxes = []
-        for step, sessions in enumerate(segment["sessions"]):
-            if height := 100 * sessions / top:
-                floors[step] -= height
-                corner = f"M{(step + 0.06) * width:.2f} {floors[step]:.2f}"
-                boxes.append(f"{corner}h{0.88 * width:.2f}v{height:.2f}h{-0.88 * width:.2f}z")
-        series.append(Series(segment["id"], "".join(boxes)))
-    labelled = range(0, len(totals), math.ceil(len(totals) / _TIME_LABELS))
-    return Chart(
-        series,
-        [AxisTick(step * width, moment(timeline["start"][step])) for step in labelled],
-        [AxisTick(100 - 100 * value / top, count(value)) for value in range(0, top + 1, rung)],
-        x_title="Time (UTC)",
-        y_title=f"Visits per {amount(timeline['step_seconds'], 's').removeprefix('1 ')}",
-    )
+    most, seconds = max(map(max, sizes.values())), timeline["step_seconds"]
+    rung = _round_up(most / 5)
+    top = rung * math.ceil(most / rung)
+    times = [*map(moment if seconds < _DAY_SECONDS else day, timeline["start"])]
+    step = _STEP_NAMES.get(seconds) or amount(seconds, "s")
+    labelled = [*enumerate(times)][:: math.ceil(len(times) / _TIME_LABELS)]
+    axes = {
+        "x": _axis("Time (UTC)", max(len(times) - 1, 1), labelled),
+        "y": _axis(f"Visits per {step}", top, [(n, count(n)) for n in range(0, top + 1, rung)]),
+    }
+    counts = ([*map(count, each)] for each in zip(*sizes.values(), strict=True))
+    return Sizes(axes, [*sizes], [*zip(times, counts, strict=True)])
 
 
-def scatter(sample: Json, features: Sequence[Json]) -> Chart | None:
+def scatter(sample: Json, features: Sequence[Json]) -> Map | None:
     """A dot for each session, on the two features that tell the segments apart best."""
-    described = {feature["feature"]: feature for feature in features}
+    described = {it["feature"]: (it["feature"], it["label"], it["unit"]) for it in features}
     columns = zip(sample["features"], zip(*sample["points"], strict=True), strict=False)
-    axes = [_Axis(described[name], values) for name, values in columns if len(set(values)) > 1]
-    if len(axes) < 2:
-        return None
+    varying = tuple((*described[name], values) for name, values in columns if len(set(values)) > 1)
+    return _map(varying, tuple(sample["segments"])) if len(varying) > 1 else None
+
+
+@lru_cache(1)  # Choosing the axes is slow, and the sample changes only with the Model.
+def _map(
+    columns: tuple[tuple[str, str, str, tuple[float, ...]], ...], segments: tuple[int | None, ...]
+) -> Map:
     rows = defaultdict(list)
-    for row, segment in enumerate(sample["segments"]):
+    for row, segment in enumerate(segments):
         rows[segment].append(row)
-    across, up = _most_telling(axes, list(rows.values()))
+    across, up = _most_telling([_Axis(*column) for column in columns], list(rows.values()))
     series = []
     for segment, members in rows.items():
-        xs = [across.positions[row] for row in members]
-        ys = [100 - up.positions[row] for row in members]
-        dots = "".join(f"M{x:.1f} {y:.1f}h0" for x, y in zip(xs, ys, strict=True))
-        series.append(Series(segment, dots, (statistics.median(xs), statistics.median(ys))))
-    y_ticks = [AxisTick(100 - position, label) for position, label in up.ticks]
-    return Chart(series, across.ticks, y_ticks, across.title, up.title)
+        xs, ys = ([round(axis.positions[row], 1) for row in members] for axis in (across, up))
+        middle = statistics.median_low(xs), statistics.median_low(ys)
+        medians = across.median(members), up.median(members)
+        series.append(Dots(segment, [*zip(xs, ys, strict=True)], middle, medians))
+    axes = {"x": _axis(across.title, 100, across.ticks), "y": _axis(up.title, 100, up.ticks)}
+    return Map(axes, series)
+
+
+def _axis(title: str, end: float, ticks: Sequence[tuple[float, str]]) -> Json:
+    return {"title": title, "end": end, "ticks": ticks}
 
 
 class _Axis:
@@ -112,12 +113,12 @@ class _Axis:
     Whole numbers are jittered a little, or their dots would pile up.
     """
 
-    def __init__(self, feature: Json, values: Sequence[float]) -> None:
-        self.title, self._unit = feature["label"], feature["unit"]
+    def __init__(self, feature: str, label: str, unit: str, values: Sequence[float]) -> None:
+        self.title, self._unit, self._values = sentence(label), unit, values
         self.variety = len(set(values))
         blur = 0.3 if all(value == round(value) for value in values) and not self._unit else 0
         self.piled = 0 if blur else values.count(statistics.mode(values)) / len(values)
-        noise = random.Random(feature["feature"])
+        noise = random.Random(feature)
         scaled = [self._scale(value + noise.uniform(-blur, blur)) for value in values]
         low, high = min(scaled), max(scaled)
 
@@ -125,11 +126,11 @@ class _Axis:
             return 4 + 92 * (value - low) / (high - low)
 
         self.positions = [place(value) for value in scaled]
-        ticks = (
-            AxisTick(place(self._scale(value)), amount(value, self._unit))
-            for value in _ROUND_VALUES[self._unit]
-        )
-        self.ticks = [tick for tick in ticks if 0 <= tick.position <= 100]
+        ticks = ((place(self._scale(value)), amount(value, unit)) for value in _ROUND_VALUES[unit])
+        self.ticks = [(round(at, 1), text) for at, text in ticks if 0 <= at <= 100]
+
+    def median(self, rows: Sequence[int]) -> str:
+        return amount(statistics.median(self._values[row] for row in rows), self._unit)
 
     def _scale(self, value: float) -> float:
         return value if self._unit == "%" else math.asinh(value / (10 if self._unit else 1))

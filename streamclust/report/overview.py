@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from streamclust.report.charts import Json
-from streamclust.report.wording import action_text, amount, count, counted, moment, money, percent
+from streamclust.report.wording import action_text, amount, count, counted, money, percent, span
 from streamclust.segments.labelling.wording import ACTION
 
 
@@ -30,8 +30,9 @@ def site_figures(description: Json) -> list[Figure]:
         label = "Buyers" if totals["value"] else "Conversions"
         figures.append(Figure(label, count(converted), f"{percent(converted / visits)} of visits"))
     if value := totals["value"]:
-        revenue = money(value, description.get("currency", ""))
-        figures.append(Figure("Revenue", revenue, f"{value / visits:,.2f} a visit"))
+        currency = description.get("currency", "")
+        mean = money(value / visits, currency)
+        figures.append(Figure("Revenue", money(value, currency), f"{mean} a visit"))
     if totals["devices"]["unknown"] < visits:
         devices = Counter(totals["devices"]).most_common()
         shares = {device: percent(sessions / visits) for device, sessions in devices if sessions}
@@ -40,11 +41,19 @@ def site_figures(description: Json) -> list[Figure]:
     return figures
 
 
+def earlier_values(description: Json) -> dict[str, str]:
+    """The `site_figures` of the period before, by their labels."""
+    previous = description["previous"]
+    return {it.label: it.value for it in previous and site_figures({**description, **previous}) or ()}
+
+
 def coverage(description: Json) -> str:
     """A sentence or two on which visits the figures of a description are of."""
     if "uncounted_sessions" not in description:
         return f"These figures cover {retained_visits(description)}."
     visits = counted(description["sessions"], "visit") + _during(description["period"])
+    if description.get("query"):  # A period was chosen, so they are not all of the source's.
+        return f"These figures cover {visits}."
     if uncounted := description["uncounted_sessions"]:
         return (
             f"These figures cover {visits}. They leave out {counted(uncounted, 'more visit')} "
@@ -84,4 +93,4 @@ def _retained(description: Json) -> tuple[int, Json | None]:
 
 
 def _during(period: Json | None) -> str:
-    return f" ({moment(period['start'])} to {moment(period['end'])} UTC)" if period else ""
+    return f" ({span(period['start'], period['end'])} UTC)" if period else ""

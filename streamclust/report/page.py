@@ -1,67 +1,65 @@
-"""Renders the HTML page that is served at `/` and saved as `report.html`. It needs no network."""
+"""Renders the page: whole, as `report.html` or for a daemon's `/`, and the parts that change.
+
+A `description` is the content of `segments.json`, and a `summary` that of `summary.json`. A part is
+a run of elements, each of which takes the place of the page's element with the same id.
+"""
 
 import base64
-import hashlib
+import json
+import zlib
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 
 import jinja2
 
-from streamclust.report import charts, overview, wording
+from streamclust.report import charts, groups, lineage, overview, wording
+from streamclust.report.assets import assets
 from streamclust.report.charts import Json
-from streamclust.report.lineage import lives
 
-_FOLDER = Path(__file__).with_name("templates")
+# What a description lacks if it is a Model's own, and not of a period.
+_NO_PERIOD: Json = {"currency": "", "periods": [], "previous": None, "changes": []}
 
 
-def render(description: Json, summary: Json, *, live: bool, periods: Sequence[Json] = ()) -> str:
-    """The page for the contents of `segments.json` and `summary.json`.
-
-    A `live` page keeps itself up to date and looks visitors up, through the server it came from.
-    A saved one carries the figures of the `periods` that its reader may choose.
-    """
-    segments = {segment["id"]: segment for segment in description["segments"]}
-    interests = {interest["id"]: interest for interest in description["interests"]}
-    script = _read("live.js") if live else ""
-    return _template().render(
-        model=description,
+def render(description: Json, summary: Json, periods: Sequence[Json] = ()) -> str:
+    """A saved report. It carries the `periods` that its reader may choose, by their `query`."""
+    parts = {it["query"]: part("period", model=it) for it in periods}
+    return part(
+        "page",
+        model={**_NO_PERIOD, **description},
         summary=summary,
-        periods=periods,
-        figures=overview.site_figures(description),
-        coverage=overview.coverage(description),
-        told_apart_by=overview.told_apart_by(description),
-        retained_visits=overview.retained_visits(description),
-        two_periods=overview.has_two_periods(description),
-        ended={segment["id"]: segment for segment in description.get("ended_segments", [])},
-        segments=segments,
-        interests=interests,
-        colours=charts.colours(list(segments)),
-        sizes=charts.sizes_over_time(description["timeline"]),
-        scatter=charts.scatter(description["scatter"], description["features"]),
-        segment_lives=lives(description["lineage"], "segment", list(segments)),
-        interest_lives=lives(description["lineage"], "interest", list(interests)),
-        drop_reasons=wording.DROP_REASONS,
-        style=_read("page.css"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        assets=assets(live=False),
+        # They repeat much of one another, and so take a small share of the room when compressed.
+        packed_periods=base64.b64encode(zlib.compress(json.dumps(parts).encode(), 3)).decode(),
     )
 
 
-def _read(name: str) -> str:
-    return (_FOLDER / name).read_text(encoding="utf-8")
+def render_live(**figures: object) -> str:
+    """A daemon's page, given what `live/refresh` needs. Without that it fetches its figures."""
+    return live_part("page", assets=assets(live=True), **figures)
+
+
+def part(name: str, **given: object) -> str:
+    return _templates(live=False).get_template(f"{name}.html").render(given)
+
+
+def live_part(name: str, **given: object) -> str:
+    return _templates(live=True).get_template(f"{name}.html").render(given)
 
 
 @cache
-def _template() -> jinja2.Template:
+def _templates(*, live: bool) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_read),
+        loader=jinja2.PackageLoader("streamclust.report"),
         autoescape=True,
+        auto_reload=False,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for name in ("amount", "count", "counted", "day", "moment", "percent", "sentence"):
+    for name in ("amount", "count", "counted", "moment", "money", "percent", "sentence"):
         environment.filters[name] = getattr(wording, name)
+    environment.globals.update(
+        live=live, charts=charts, groups=groups, lineage=lineage, overview=overview, wording=wording
+    )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment.get_template("page.html")
+    return environment

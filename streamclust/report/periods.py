@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 from functools import cached_property
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 import numpy as np
 
+from streamclust.columns.arrays import Ints
 from streamclust.columns.durations import DAY, HOUR
 from streamclust.errors import UserError
 from streamclust.report.comparison import comparison_text
@@ -29,9 +31,6 @@ from streamclust.segments.profiles.totals import Totals
 _EPOCH = date(1970, 1, 1).toordinal()
 # If ids that began or ended have more of the visits than this, they have moved the others' too.
 _MOST_REDRAWN = 0.02
-
-# Parts of a description and of its groups that no period changes, and a page needs only once.
-_CONSTANT = {"scatter", "lineage", "features", "source", "pages", "paths", "relevance"}
 
 
 class _Days(NamedTuple):
@@ -69,9 +68,16 @@ class Periods:
         days = self._chosen(first, last)
         return self._describe(days) | {"periods": [entry for entry, _ in self._offered]}
 
+    def latest(self, length: int) -> Json:
+        """The description for so many days, up to the last that has visits."""
+        if not self._usual_days.size:
+            return self.describe()
+        last = date.fromordinal(_EPOCH + int(self._usual_days[-1]))
+        return self.describe(last - timedelta(days=length - 1), last)
+
     def saved(self) -> list[Json]:
-        """What changes in the description for each of its `periods`, for a page with no server."""
-        return [_varying(self._describe(days)) for _, days in self._offered]
+        """The descriptions for all the `periods` but the whole, for a page with no server."""
+        return [self._describe(days) | {"query": it["query"]} for it, days in self._offered[1:]]
 
     def _chosen(self, first: date | None, last: date | None) -> _Days | None:
         if first and last and first > last:
@@ -140,31 +146,41 @@ class Periods:
         return {entry["id"] for entry in self._description[f"{kind}s"]} - redrawn
 
     @cached_property
+    def _usual_days(self) -> Ints:
+        """The days that have visits. A stray date must not decide which are the last."""
+        if not (counts := sessions_by_day(self._parts)):
+            return np.zeros(0, np.int64)
+        numbers, sessions = np.array([*counts]), np.array([*counts.values()])
+        return np.unique(without_strays(numbers * DAY, sessions) // DAY)
+
+    @cached_property
     def _offered(self) -> list[tuple[Json, _Days]]:
         """The periods that a reader is offered: all, the latest days, and the calendar's."""
-        counts = sessions_by_day(self._parts)
-        if not counts:
+        if not (usual := self._usual_days).size:
             return []
-        numbers = np.array([*counts])
-        # A stray date must not decide which days are the last.
-        usual = without_strays(numbers * DAY, np.array([*counts.values()])) // DAY
         first, last = usual[[0, -1]].tolist()
-        offered = [("all", "All", _Days(min(counts), max(counts)))]
+        offered = [("all", "All", _Days(min(self._held), max(self._held)))]
         offered += [
             ("last", f"Last {length} days", _Days(last - length + 1, last))
             for length in (7, 28)
             if last - first >= length
         ]
         for kind, (around, most) in _CALENDAR.items():
-            found, left = list[tuple[str, str, _Days]](), np.unique(usual)
+            found, left = list[tuple[str, str, _Days]](), usual
             while len(left) and len(found) < most:
                 label, days = around(date.fromordinal(_EPOCH + int(left[-1])))
                 found.append((kind, label, days))
                 left = left[left < days.first]
             offered += found if len(found) > 1 else []
         return [
-            ({"kind": kind, "label": label} | it.described(), it) for kind, label, it in offered
+            ({"kind": kind, "label": label, "query": _query(kind, it)} | it.described(), it)
+            for kind, label, it in offered
         ]
+
+
+def _query(kind: str, days: _Days) -> str:
+    """What asks the page for a period. The latest days move on as the stream does."""
+    return {"all": "", "last": f"last={days.length}"}.get(kind, urlencode(days.described()))
 
 
 def _number(day: date) -> int:
@@ -187,14 +203,5 @@ def _month_of(day: date) -> tuple[str, _Days]:
     )
 
 
-# With how many of each are offered. A saved report grows by some 30 kB for each period.
+# With how many of each are offered. A saved report grows by some 10 kB for each period.
 _CALENDAR = {"month": (_month_of, 12), "week": (_week_of, 8), "day": (_day_of, 14)}
-
-
-def _varying(described: Json) -> Json:
-    def without(entry: Json) -> Json:
-        return {key: value for key, value in entry.items() if key not in _CONSTANT}
-
-    groups = {key: without(described[key]) for key in ("site", "unassigned")}
-    lists = {f"{kind}s": list(map(without, described[f"{kind}s"])) for kind in KINDS}
-    return without(described) | groups | lists

@@ -29,6 +29,14 @@ DROP_REASONS = {
     "bad_time": ("Unreadable time", "Their time could not be understood."),
 }
 
+LABEL_REASONS = {
+    "no_model": "There are no segments yet.",
+    "bounce": "The visit had at most one page and no action, and lasted under 10 seconds.",
+    "nearest_leaf": "The visit is most like the others in this segment.",
+    "fits_nothing": "The visit is unlike every segment.",
+    "forecast": "Most visits that begin like this one end in this segment.",
+}
+
 
 def count(number: float) -> str:
     return f"{number:,.0f}"
@@ -70,11 +78,11 @@ def amount(value: float, unit: str = "") -> str:
 
 def money(value: float, currency: str) -> str:
     """
-    >>> money(12.5, ""), money(28_589.4, "USD")
-    ('12.50', '28,589 USD')
+    >>> money(12.5, ""), money(28_589.4, "USD"), money(0.001, "EUR")
+    ('12.50', '28,589 USD', '<0.01 EUR')
     """
     number = f"{value:,.2f}" if abs(value) < _SHOWS_CENTS_BELOW else count(value)
-    return f"{number} {currency}".rstrip()
+    return f"{'<0.01' if 0 < value < 0.005 else number} {currency}".rstrip()
 
 
 def day(time: str) -> str:
@@ -91,6 +99,23 @@ def moment(time: str) -> str:
     return f"{day(time)}, {datetime.fromisoformat(time):%H:%M}"
 
 
+def span(start: str, end: str) -> str:
+    """From one time to another, with the date only once if they share it.
+
+    >>> span("2027-01-04T09:00:00Z", "2027-01-04T16:22:00Z")
+    '4 Jan 2027, 09:00 to 16:22'
+    """
+    return f"{moment(start)} to {moment(end).removeprefix(f'{day(start)}, ')}"
+
+
+def days(first: str, last: str) -> str:
+    """
+    >>> days("2027-01-04", "2027-01-04"), days("2027-01-04", "2027-01-10")
+    ('4 Jan 2027', '4 Jan 2027 to 10 Jan 2027')
+    """
+    return day(first) if first == last else f"{day(first)} to {day(last)}"
+
+
 def action_text(event: str) -> str:
     """What a visitor did, and the event that shows it unless that says the same.
 
@@ -102,7 +127,12 @@ def action_text(event: str) -> str:
 
 
 def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    """With a capital first, unless the first word has its own way with capitals.
+
+    >>> sentence("left a cart"), sentence("iPhone cases")
+    ('Left a cart', 'iPhone cases')
+    """
+    return text[:1].upper() + text[1:] if text.partition(" ")[0].islower() else text
 
 
 def _short(value: float) -> str:
