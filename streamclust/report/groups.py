@@ -8,7 +8,14 @@ from streamclust.report.wording import amount, count, counted, money, percent, s
 
 type Verdict = Literal["best", "above", "rarely", ""]
 
-_RARELY = 0.25  # A group rarely converts if its rate is surely under this share of the site's.
+_RARELY = 0.25  # A group rarely converts if its rate is under this share of the site's.
+_LABELS = {
+    "share": "Share of visits",
+    "views": "Pages a visit",
+    "conversion": "Converts",
+    "value": "Value per visit",
+}
+_NOTHING = "\N{EN DASH}"
 _MIX_SHOWN = 4
 _LEAST_TREND = 2  # In points of share.
 
@@ -16,7 +23,6 @@ _LEAST_TREND = 2  # In points of share.
 class Cell(NamedTuple):
     """One figure of a row."""
 
-    label: str
     value: str
     note: str = ""
     before: str = ""  # The value in the period before.
@@ -42,6 +48,7 @@ def rows(description: Json, kind: str) -> list[Row]:
         others.append(description["unassigned"] | {"id": None, "name": "no segment"})
     verdicts = _verdicts(current, description["site"]["conversion"])
     palette = colours([it["id"] for it in current]) if kind == "segment" else {}
+    ranked = sorted(current, key=lambda it: (measure(it), _progress(it)), reverse=True)
     longest = max(map(measure, current + others), default=0) or 1
     return [
         Row(
@@ -54,8 +61,13 @@ def rows(description: Json, kind: str) -> list[Row]:
             measure(group) / longest,
             group,
         )
-        for place, group in enumerate(sorted(current, key=measure, reverse=True) + others)
+        for place, group in enumerate(ranked + others)
     ]
+
+
+def columns(description: Json) -> list[str]:
+    """The labels of each row's cells."""
+    return [_LABELS[measure] for measure in _measures(description)]
 
 
 def headline(segments: Sequence[Row], description: Json) -> list[str]:
@@ -67,7 +79,9 @@ def headline(segments: Sequence[Row], description: Json) -> list[str]:
         share = sum(row.group["sessions"] for row in above) / visits
         won = sum(row.group["totals"]["converted"] for row in above) / converted
         verb = "brings" if len(above) == 1 else "bring"
-        said.append(f"{subject} {verb} {percent(won)} of conversions from {percent(share)} of visits.")
+        said.append(
+            f"{subject} {verb} {percent(won)} of conversions from {percent(share)} of visits."
+        )
     if rarely := [row for row in segments if row.verdict == "rarely"]:
         share = sum(row.group["sessions"] for row in rarely) / visits
         verb = "converts" if len(rarely) == 1 else "convert"
@@ -89,7 +103,7 @@ def mix(interest: Json, description: Json) -> list[tuple[str, str]]:
 
 
 def change_in(description: Json, kind: str, label: int | None, measure: str) -> str:
-    """"rose" or "fell" if this figure changed by more than chance, and else nothing."""
+    """ "rose" or "fell" if this figure changed by more than chance, and else nothing."""
     for change in description["changes"]:
         if change["id"] == label and change["kind"] == kind and change["measure"] == measure:
             return "rose" if change["now"] > change["before"] else "fell"
@@ -109,7 +123,8 @@ def _verdicts(groups: Sequence[Json], site: Json | None) -> dict[int, Verdict]:
     if not site:
         return {}
     rates = {it["id"]: it["conversion"] for it in groups if it["conversion"]}
-    rarely = [label for label, it in rates.items() if it["high"] < _RARELY * site["rate"]]
+    below = [label for label, it in rates.items() if it["high"] < site["rate"]]
+    rarely = [label for label in below if rates[label]["rate"] < _RARELY * site["rate"]]
     above = [label for label, it in rates.items() if it["low"] > site["high"]]
     verdicts: dict[int, Verdict] = dict.fromkeys(rarely, "rarely")
     for place, label in enumerate(sorted(above, key=lambda it: -rates[it]["low"])):
@@ -117,14 +132,29 @@ def _verdicts(groups: Sequence[Json], site: Json | None) -> dict[int, Verdict]:
     return verdicts
 
 
+def _progress(group: Json) -> list[float]:
+    """The shares of its visits that reached each step of the funnel, from the last to the first."""
+    funnel = group["funnel"] or {"reached": []}
+    return [reached / max(funnel["sessions"], 1) for reached in reversed(funnel["reached"])]
+
+
+def _measures(description: Json) -> list[str]:
+    """Those that the input can give."""
+    if not description["has_outcome"]:
+        return ["share", "views"]
+    return ["share", "conversion", *["value"] * bool(description["totals"]["value"])]
+
+
 def _cells(group: Json, kind: str, description: Json) -> Iterator[Cell]:
-    earlier = _earlier(group, kind, description["previous"])
-    before = _values(earlier, description) if earlier else {}
-    for measure, (label, value, note) in _values(group, description).items():
-        was = before[measure][1] if measure in before else ""
+    earlier, currency = _earlier(group, kind, description["previous"]), description["currency"]
+    for measure in _measures(description):
+        value, note = _written(group, measure, currency)
+        before = _written(earlier, measure, currency)[0] if earlier else ""
+        if before == _NOTHING or before == value == percent(0):
+            before = ""
         if measure == "share" and not description["previous"]:
             note += _trend(group["trend"])
-        yield Cell(label, value, note, was, change_in(description, kind, group["id"], measure))
+        yield Cell(value, note, before, change_in(description, kind, group["id"], measure))
 
 
 def _earlier(group: Json, kind: str, previous: Json | None) -> Json | None:
@@ -133,22 +163,19 @@ def _earlier(group: Json, kind: str, previous: Json | None) -> Json | None:
     return next((it for it in listed if it["id"] == group["id"] and it["sessions"]), None)
 
 
-def _values(group: Json, description: Json) -> dict[str, tuple[str, str, str]]:
-    """The label, value and note of each measure that the input can give."""
+def _written(group: Json, measure: str, currency: str) -> tuple[str, str]:
+    """A measure's value, and the total that it comes from."""
     visits, totals = group["sessions"], group["totals"]
-    found = {"share": ("Share of visits", percent(group["share"]), counted(visits, "visit"))}
-    if not visits:
-        return found
-    if not description["has_outcome"]:
-        views = totals["views"]
-        return found | {"views": ("Pages a visit", amount(views / visits), counted(views, "view"))}
-    converted = totals["converted"]
-    found["conversion"] = "Converts", percent(converted / visits), f"{count(converted)} converted"
-    if description["totals"]["value"]:
-        value, currency = totals["value"], description["currency"]
-        mean, total = money(value / visits, currency), f"{money(value, currency)} in all"
-        found["value"] = ("Value per visit", mean, total) if value else ("Value per visit", "None", "")
-    return found
+    match measure:
+        case "share":
+            return percent(group["share"]), counted(visits, "visit")
+        case "views" if visits:
+            return amount(totals["views"] / visits), counted(totals["views"], "view")
+        case "conversion" if visits:
+            return percent(totals["converted"] / visits), f"{count(totals['converted'])} converted"
+        case "value" if value := totals["value"]:
+            return money(value / visits, currency), f"{money(value, currency)} in all"
+    return _NOTHING, ""
 
 
 def _trend(change: float) -> str:

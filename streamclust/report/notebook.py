@@ -24,6 +24,6 @@ class Report:
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and the notebook's apart, and its sandbox their scripts.
         return (
-            f'<iframe title="Visitor segments" sandbox="allow-scripts" '
-            f'srcdoc="{escape(self.html)}" style="width:100%;height:{self.height:d}px;border:0"></iframe>'
+            f'<iframe title="Visitor segments" sandbox="allow-scripts" srcdoc="{escape(self.html)}"'
+            f' style="width:100%;height:{self.height:d}px;border:0"></iframe>'
         )

@@ -43,8 +43,9 @@ def site_figures(description: Json) -> list[Figure]:
 
 def earlier_values(description: Json) -> dict[str, str]:
     """The `site_figures` of the period before, by their labels."""
-    previous = description["previous"]
-    return {it.label: it.value for it in previous and site_figures({**description, **previous}) or ()}
+    if not (previous := description["previous"]):
+        return {}
+    return {it.label: it.value for it in site_figures({**description, **previous})}
 
 
 def coverage(description: Json) -> str:

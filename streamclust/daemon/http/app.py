@@ -1,4 +1,4 @@
-"""Assembles the HTTP application, and defines the page, the probes and the metrics route."""
+"""Assembles the HTTP application, and defines the probes and the metrics route."""
 
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from fastapi.responses import JSONResponse, PlainTextResponse, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
@@ -23,6 +23,7 @@ from streamclust.daemon.http.figures import figure_routes
 from streamclust.daemon.http.lookups import ShardedLookups, UnshardedLookups
 from streamclust.daemon.http.metrics import new_registry
 from streamclust.daemon.http.ofrep import EvaluationError, evaluation_failed, flag_routes
+from streamclust.daemon.http.page import page_routes
 from streamclust.daemon.http.peer_queries import PEER_QUERIES
 from streamclust.daemon.http.peers import NotActive, Peers
 from streamclust.daemon.http.public import public_routes
@@ -35,8 +36,6 @@ from streamclust.daemon.http.routes import (
 from streamclust.daemon.http.standing_queries import STANDING_QUERIES
 from streamclust.daemon.http.status import status_routes
 from streamclust.errors import UserError
-from streamclust.report.page import render
-from streamclust.runner.periods import read_periods
 from streamclust.runner.service import Service
 
 
@@ -68,7 +67,8 @@ def create_app(service: Service) -> FastAPI:
             *audience_routes(service, peers).routes,
             *change_routes(service, peers).routes,
             *status_routes(service, peers).routes,
-            *_operator_routes(service, peers, responses).routes,
+            *page_routes(service, peers, lookups).routes,
+            *_operator_routes(service, responses).routes,
             *(query.route(service) for query in (*PEER_QUERIES, *STANDING_QUERIES)),
         ],
         exception_handlers={
@@ -86,15 +86,9 @@ def create_app(service: Service) -> FastAPI:
     return app
 
 
-def _operator_routes(service: Service, peers: Peers, responses: ResponseCounts) -> APIRouter:
+def _operator_routes(service: Service, responses: ResponseCounts) -> APIRouter:
     router = APIRouter(tags=["operations"])
     registry = new_registry(service, responses)
-
-    @router.get("/", response_class=HTMLResponse, dependencies=[Depends(peers.require_active)])
-    def page() -> str:
-        """The segments, for a person."""
-        summary = service.read(lambda view: view.engine.summary())
-        return render(read_periods(service).describe(), summary, live=True)
 
     @router.get("/metrics", response_class=PlainTextResponse)
     def metrics() -> Response:

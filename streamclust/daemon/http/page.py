@@ -7,6 +7,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from datetime import date
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -52,7 +53,7 @@ Period = Annotated[_Period, Depends(_period)]
 
 
 class _Shared:
-    """Renderings that all the open pages share for a few seconds, so that ten cost what one does."""
+    """Renderings that all the open pages share for a few seconds, so ten cost what one does."""
 
     def __init__(self) -> None:
         self._begun: dict[Hashable, tuple[float, asyncio.Future[str]]] = {}
@@ -68,30 +69,32 @@ class _Shared:
 
 def page_routes(service: Service, peers: Peers, lookups: Lookups) -> APIRouter:
     router = APIRouter(default_response_class=HTMLResponse, include_in_schema=False)
-    active, shared = [Depends(peers.require_active)], _Shared()
+    active, shared = [Depends(peers.stay_active, scope="function")], _Shared()
     currency, counters = service.settings.output.currency, [*service.settings.features.counters]
+
+    async def with_figures(render: Callable[..., str], period: _Period) -> str:
+        """The engine may be dropped for an empty one meanwhile, so it is checked twice."""
+        await peers.require_active()
+        html = await run_in_threadpool(lambda: render(**_figures(service, period)))
+        await peers.require_active()
+        return html
 
     @router.get("/")
     async def page(request: Request, period: Period) -> Response:
-        def render() -> str:
-            return render_live(counters=counters, **_figures(service, period))
-
+        render = partial(render_live, counters=counters)
         try:
             try:
-                await peers.require_active()
+                return HTMLResponse(await with_figures(render, period))
             except NotActive as elsewhere:
                 return await peers.forward(request, elsewhere)
-        except HTTPException:
+        except HTTPException as refusal:
             # There are no figures to be had, but the page can say why, and fetch them later.
-            return HTMLResponse(render_live(counters=counters), 503)
-        return HTMLResponse(await run_in_threadpool(render))
+            return HTMLResponse(render(), refusal.status_code)
 
     @router.get("/page/figures", dependencies=active)
     async def page_figures(period: Period, fresh: bool = False) -> str:
-        def render() -> str:
-            return live_part("live/refresh", **_figures(service, period))
-
-        return await shared.get(period, lambda: run_in_threadpool(render), fresh=fresh)
+        render = partial(with_figures, partial(live_part, "live/refresh"), period)
+        return await shared.get(period, render, fresh=fresh)
 
     @router.get("/page/audiences", dependencies=active)
     async def page_audiences(fresh: bool = False) -> str:

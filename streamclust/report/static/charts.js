@@ -1,20 +1,21 @@
 // Draws each `figure[data-chart]` with Chart.js. Every name and value comes from the figure's own
 // table, so that the pointer, the keyboard and the table all say the same.
 
-const SHAPES = ["circle", "rect", "triangle", "rectRot", "crossRot", "star", "cross"];
+const SHAPES = ["circle", "rect", "triangle", "rectRot", "crossRot", "star", "rectRounded"];
 const DASHES = [[], [7, 4], [2, 3]];
 const LONGEST_LABEL = 38; // A longer one would not fit a phone.
 const MARKS_PER_LINE = 8;
 
 const colourOf = (element, name) => getComputedStyle(element).getPropertyValue(name);
-const textOf = (cell) => cell.textContent.trim();
+const textOf = (cell) => (cell.querySelector(".name") ?? cell).textContent.trim();
 const shortened = (text) =>
   text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text;
 
 /** A series has a shape and a dash of its own, so that colour is never all that sets it apart. */
-function series(heading) {
-  const badge = heading.querySelector(".badge");
-  const [number, colour] = [Number(textOf(badge)) || 0, colourOf(badge, "--c")];
+function series(heading, headings) {
+  const idOf = (it) => Number(it.dataset.series);
+  const number = headings.map(idOf).sort((a, b) => a - b).indexOf(idOf(heading));
+  const colour = colourOf(heading.querySelector(".badge"), "--c");
   return {
     label: shortened(textOf(heading)),
     backgroundColor: colour,
@@ -29,7 +30,7 @@ function series(heading) {
 const KINDS = {
   lines: (headings, rows) => ({
     datasets: headings.map((heading, column) => ({
-      ...series(heading),
+      ...series(heading, headings),
       data: rows.map((row, x) => ({ x, y: Number(row[column + 1].replaceAll(",", "")) })),
       showLine: true,
       borderWidth: 2,
@@ -41,23 +42,25 @@ const KINDS = {
     stop: (index) => headings.map((_, datasetIndex) => ({ datasetIndex, index })),
   }),
 
-  // A segment's first point is its middle, and any of its dots tells of the whole segment.
+  // A segment's last point is its middle, and any of its dots tells of the whole segment.
   dots: (headings, rows, columns, { dots, middles }) => ({
     datasets: headings.map((heading, row) => ({
-      ...series(heading),
-      data: [middles[row], ...dots[row]],
-      pointRadius: ({ dataIndex }) => (dataIndex ? 3 : 10),
-      pointHoverRadius: ({ dataIndex }) => (dataIndex ? 5 : 12),
-      pointBorderWidth: ({ dataIndex }) => (dataIndex ? 1 : 3),
+      ...series(heading, headings),
+      data: [...dots[row], middles[row]],
+      pointRadius: (mark) => (isLast(mark) ? 9 : 3),
+      pointHoverRadius: (mark) => (isLast(mark) ? 12 : 5),
+      pointBorderWidth: (mark) => (isLast(mark) ? 2 : 1),
+      pointBorderColor: (mark) => (isLast(mark) ? Chart.defaults.color : undefined),
     })),
     interaction: { mode: "nearest", intersect: false },
     filter: (_, place) => place === 0,
     title: ([mark]) => mark.dataset.label,
     label: (mark) => spelledOut(rows[mark.datasetIndex], columns),
-    stop: (datasetIndex) => [{ datasetIndex, index: 0 }],
+    stop: (datasetIndex) => [{ datasetIndex, index: dots[datasetIndex].length }],
   }),
 };
 
+const isLast = ({ dataIndex, dataset }) => dataIndex === dataset.data.length - 1;
 const spelledOut = (row, columns) => row.map((cell, at) => `${columns[at]}: ${cell}`).slice(1);
 
 function scale({ title, end, ticks }, figure) {
@@ -92,7 +95,7 @@ function draw(figure) {
     interaction,
     scales: { x: scale(drawing.axes.x, figure), y: scale(drawing.axes.y, figure) },
     plugins: {
-      legend: { position: "bottom", align: "start", labels: { usePointStyle: true } },
+      legend: { position: "bottom", align: "start", labels: { usePointStyle: true, boxHeight: 7 } },
       tooltip: { usePointStyle: true, filter, callbacks: { title, label } },
     },
   };

@@ -2,9 +2,10 @@
 
 const byId = (id) => document.getElementById(id);
 
+// What the reader has opened stays open, and an element marked `data-kept` stays as it is.
 const LEAVE_ALONE = {
   beforeAttributeUpdated: (name) => name !== "open",
-  beforeNodeMorphed: (node) => !node.matches?.("[data-drawn]"),
+  beforeNodeMorphed: (_, given) => !given.matches?.("[data-kept]"),
 };
 
 /** Makes each element of the page like the one in `html` that has its id. */
