@@ -1,7 +1,8 @@
 """Renders the page: whole, as `report.html` or for a daemon's `/`, and the parts that change.
 
 A `description` is the content of `segments.json`, and a `summary` that of `summary.json`. A part is
-a run of elements, each of which takes the place of the page's element with the same id.
+a run of elements, each of which takes the place of the page's element with the same id. Unless it
+is rendered `with_profiles`, it leaves alone what changes only with the Model: half of the work.
 """
 
 import base64
@@ -22,11 +23,12 @@ _NO_PERIOD: Json = {"currency": "", "periods": [], "previous": None, "changes": 
 
 def render(description: Json, summary: Json, periods: Sequence[Json] = ()) -> str:
     """A saved report. It carries the `periods` that its reader may choose, by their `query`."""
-    parts = {it["query"]: part("period", model=it) for it in periods}
+    parts = {it["query"]: part("period", model=it, with_profiles=False) for it in periods}
     return part(
         "page",
         model={**_NO_PERIOD, **description},
         summary=summary,
+        with_profiles=True,
         assets=assets(live=False),
         # They repeat much of one another, and so take a small share of the room when compressed.
         packed_periods=base64.b64encode(zlib.compress(json.dumps(parts).encode(), 3)).decode(),

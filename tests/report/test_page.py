@@ -1,119 +1,161 @@
-"""The page, in a real browser."""
+"""The saved report, in a real browser."""
 
 import json
+import re
 import subprocess
 import sys
 
+import polars as pl
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from streamclust import Segmenter
 from streamclust.engine.inputs import EndOfInput
 from streamclust.report.page import render
-from streamclust.report.wording import moment
+from streamclust.runner.periods import read_periods
 from streamclust.segments.commands import Rename
-from tests.daemon.http.daemons import (
-    clicks,
-    daemon,
-    learnt_service,
-    new_service,
-    program,
-    send,
-    step,
+from streamclust.shop import SETTINGS
+from tests.daemon.http.daemons import clicks, new_service, send, step
+from tests.report.reading import (
+    MARKUP,
+    PHONE,
+    assert_shows,
+    fits,
+    on_days,
+    open_everything,
+    press,
+    saved_parts,
+    serious_faults,
 )
 
-MARKUP = "<img src=x onerror=alert(1)></style></script>\"'"
-SECTIONS = [
-    "segments",
-    "funnel",
-    "sizes",
-    "scatter",
-    "relevance",
-    "interests",
-    "paths",
-    "lineage",
-    "dropped",
-]
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+SECTIONS = "totals segments funnel interests sizes relevance scatter paths lineage dropped"
+TOOLTIP = """canvas => {
+    const {title, body, opacity} = Chart.getChart(canvas).tooltip;
+    return opacity ? [...title, ...body.flatMap(it => it.lines)] : null;
+}"""
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+def segmenter(shop_lines):
+    segmenter = Segmenter(SETTINGS | {"output.currency": "EUR"})
+    segmenter.process(map(json.loads, shop_lines))
+    segmenter.finish()
+    return segmenter
 
 
-@pytest.fixture
-def page(browser):
-    with browser.new_context() as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
-        yield page
-        assert not faults
-
-
-def report_of(service):
-    return render(service.model.describe(), service.engine.summary(), live=False)
+@pytest.fixture(scope="module")
+def report(segmenter, tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "report.html"
+    segmenter.report().save(path)
+    return path
 
 
 def show(page, service, tmp_path):
-    (tmp_path / "report.html").write_text(report_of(service), encoding="utf-8")
+    html = render(read_periods(service).describe(), service.engine.summary())
+    (tmp_path / "report.html").write_text(html, encoding="utf-8")
     page.goto((tmp_path / "report.html").as_uri())
 
 
-def fits(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-
-
-@pytest.mark.parametrize("width", [1280, 340])
-def test_the_report_has_every_part_fits_and_loads_nothing(page, service, tmp_path, width):
+def test_it_has_every_part_loads_nothing_and_passes_axe(page, report):
     requests = []
     page.on("request", lambda request: requests.append(request.url))
-    page.set_viewport_size({"width": width, "height": 800})
-    show(page, service, tmp_path)
-    assert [each.get_attribute("id") for each in page.locator("section").all()] == SECTIONS
-    for segment in service.model.describe()["segments"]:
-        card = page.locator(".card", has=page.locator(f"h3 .badge:text-is('{segment['id']}')"))
-        expect(card).to_contain_text(segment["name"], ignore_case=True)
-        expect(card).to_contain_text(f"{segment['sessions']:,} visit")
-    for chart in ("#sizes", "#scatter"):
-        drawn = page.locator(f"{chart} svg").evaluate("svg => svg.getBBox().width")
-        assert drawn > 80
-    page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
+    page.goto(report.as_uri())
+    assert [it.get_attribute("id") for it in page.locator("section").all()] == SECTIONS.split()
+    open_everything(page)
     assert fits(page)
+    assert not serious_faults(page)
     assert requests == [page.url]
 
 
-def test_a_daemons_figures_are_all_of_the_sessions_that_its_model_saw(page, tmp_path):
-    service = learnt_service()
-    described = service.model.describe()
-    send(service, clicks(service, "ada", "/"))
-    service.engine.learner.learn(service.engine.shard.close_all())
-    ended = service.engine.summary()["sessions"]
+def test_it_is_small_and_holds_no_visitor_id(segmenter, report):
+    html = report.read_text()
+    assert len(html) < 450_000
+    words = set(re.findall(r"\w+", html.partition("<script>")[0] + json.dumps(saved_parts(html))))
+    packed = set(re.findall(r"\w+", re.search('id="periods">(.*?)<', html)[1]))
+    assert not (words - packed) & set(segmenter.sessions()["visitor_id"])
+
+
+def test_each_period_has_the_figures_of_the_exported_sessions(page, segmenter, report):
+    page.goto(report.as_uri())
+    rows, picker = segmenter.sessions(), page.get_by_label("Period", exact=True)
+    assert_shows(page, rows)
+    favourites = page.locator(".favourites").all_text_contents()
+    picker.select_option(label="6 Jan 2026")
+    assert_shows(page, on_days(rows, "2026-01-06"), before=on_days(rows, "2026-01-05"))
+    expect(page.locator("#comparison")).to_contain_text("Against the day before")
+    assert sorted(page.locator(".favourites").all_text_contents()) == sorted(favourites)
+    press(picker, "Home")
+    assert_shows(page, rows)
+
+
+def test_it_leads_with_who_converts_and_who_does_not(page, segmenter, report):
+    page.goto(report.as_uri())
+    rates = segmenter.sessions().drop_nulls("segment").group_by("segment").agg(pl.mean("converted"))
+    best = page.locator("#segments .group").first
+    expect(best).to_have_id(f"segment-{rates.sort('converted')['segment'][-1]}")
+    expect(best).to_contain_text("Converts best")
+    expect(page.locator("#segment-0")).to_contain_text("Rarely converts")
+    expect(page.locator("#headline")).to_contain_text(best.locator(".name").inner_text())
+    expect(page.locator("#headline")).to_contain_text("rarely or never convert")
+    open_everything(page)
+    text = page.inner_text("main")
+    assert not re.search(r"\b0(\.00)? to 0(\.00)?\b|[^\d.]1\N{MULTIPLICATION SIGN}", text)
+
+
+def test_a_chart_gives_its_values_by_pointer_touch_and_keyboard(page, width, report):
+    page.goto(report.as_uri())
+    for name in "sizes", "scatter":
+        chart = page.locator(f"#{name}")
+        canvas = chart.locator("canvas")
+        press(chart.get_by_text("Show as a table"))
+        table = [row.split("\t") for row in chart.locator("tbody tr").all_inner_texts()]
+        canvas.tap() if width == PHONE else canvas.hover()
+        page.wait_for_function(TOOLTIP, arg=canvas.element_handle())
+        title, *lines = canvas.evaluate(TOOLTIP)
+        [row] = (row for row in table if title.rstrip("…") in row[0])
+        values = [line.split(": ")[name == "scatter"] for line in lines]
+        assert values == [cell.strip() for cell in row[1:]]
+
+        press(canvas, "End")
+        press(canvas, "ArrowLeft")
+        assert canvas.evaluate(TOOLTIP)[0].rstrip("…") in table[-2][0]
+        expect(chart.locator("output")).to_contain_text(f": {table[-2][-1].strip()}")
+        looks = "it => Chart.getChart(it).data.datasets.map(it => it.pointStyle + it.borderDash)"
+        assert len(set(canvas.evaluate(looks))) == chart.locator("[data-series]").count()
+
+
+def test_names_and_pages_stay_text_and_can_all_be_read_on_a_phone(new_page, tmp_path):
+    service, page = new_service(), new_page(340)
+    folders = [f"/{topic}/<script>alert(1)</script>{'w' * 120}" for topic in ("tea", "jam", "nut")]
+    visits = {f"v{v}": [f"{folders[v % 3]}{view}" for view in range(v % 4, 5)] for v in range(240)}
+    send(service, [each for v, views in visits.items() for each in clicks(service, v, *views)])
+    step(service, EndOfInput(close_sessions=True))
+    step(service, Rename("segment", next(iter(service.model.names("segment"))), MARKUP))
+    interest = next(iter(service.model.names("interest")))
+    step(service, Rename("interest", interest, "iPhone"))
     show(page, service, tmp_path)
-    expect(page.locator(".figures dd").first).to_have_text(f"{described['sessions']:,}")
-    expect(page.locator("#coverage")).to_contain_text(moment(described["period"]["end"]))
-    expect(page.locator("#coverage")).to_contain_text(f"In all, {ended:,} have ended")
-    expect(page.locator("#dropped")).to_contain_text("That is all the input so far")
+    expect(page.locator("#segments")).to_contain_text(MARKUP)
+    expect(page.locator("img, main script")).to_have_count(0)
 
-
-def test_the_same_input_gives_the_same_bytes_without_heavy_imports(service):
-    program = (
-        "import ast, sys; from streamclust.report.page import render;"
-        "page = render(*ast.literal_eval(input()), live=False);"
-        "assert not {'numpy', 'polars', 'matplotlib'} & set(sys.modules);"
-        "sys.stdout.buffer.write(page.encode())"
-    )
-    given = ascii((service.model.describe(), service.engine.summary())).encode()
-    assert subprocess.check_output([sys.executable, "-c", program], input=given) == (
-        report_of(service).encode()
-    )
+    row = page.locator(f"#interest-{interest}")
+    row.locator("summary").tap()
+    expect(row.locator(".name")).to_have_text("iPhone")
+    expect(row.locator(".pairs code").first).to_contain_text(re.compile("^/.../<script>alert"))
+    is_whole = """it => {
+        it.scrollIntoView({block: "center"});
+        const {left, right, top, bottom} = it.getClientRects()[0];
+        const front = document.elementFromPoint((left + right) / 2, (top + bottom) / 2);
+        return left >= 0 && right <= innerWidth && it.scrollWidth <= it.clientWidth + 1
+            && it.contains(front);
+    }"""
+    assert all(row.locator("code, b").evaluate_all(f"all => all.map({is_whole})"))
+    open_everything(page)
+    assert fits(page)
 
 
 @pytest.mark.parametrize(("visitors", "pages"), [(0, 0), (1, 1), (60, 1), (60, 3)])
-def test_little_or_uniform_data_gives_a_sensible_page(page, tmp_path, visitors, pages):
-    service = new_service()
+def test_little_or_uniform_data_gives_a_sensible_page(new_page, tmp_path, visitors, pages):
+    service, page = new_service(), new_page()
     views = [f"/{view}" for view in range(pages)]
     send(service, [each for v in range(visitors) for each in clicks(service, f"v{v}", *views)])
     step(service, EndOfInput(close_sessions=True))
@@ -122,57 +164,23 @@ def test_little_or_uniform_data_gives_a_sensible_page(page, tmp_path, visitors, 
     heading = "How visitors behave" if service.model.names("segment") else "No segments yet"
     expect(page.locator("#segments h2")).to_have_text(heading)
     assert not {"nan", "nan%", "None", "inf"} & set(page.inner_text("main").split())
+    assert page.inner_text("#coverage").count("2026") <= 1  # The visits are all of one day.
 
 
-def test_names_and_pages_stay_text(page, tmp_path):
-    service = new_service()
-    views = [f"/<script>alert({view})</script>{'w' * 200}" for view in range(3)]
-    send(service, [each for v in range(90) for each in clicks(service, f"v{v}", *views[v % 3 :])])
-    step(service, EndOfInput(close_sessions=True))
-    step(service, Rename("segment", next(iter(service.model.names("segment"))), MARKUP))
-    page.set_viewport_size({"width": 340, "height": 800})
-    show(page, service, tmp_path)
-    expect(page.locator("#paths")).to_contain_text("<script>alert(1)</script>")
-    expect(page.locator(".card h3").first).to_contain_text(MARKUP)
-    expect(page.locator("img, script")).to_have_count(0)
-    assert fits(page)
+def test_the_same_input_gives_the_same_bytes_without_heavy_imports(segmenter):
+    program = (
+        "import ast, sys; from streamclust.report.page import render;"
+        "page = render(*ast.literal_eval(input()));"
+        "assert not {'numpy', 'polars', 'matplotlib'} & set(sys.modules);"
+        "sys.stdout.buffer.write(page.encode())"
+    )
+    given = segmenter.describe(), segmenter.summary()
+    rendered = subprocess.check_output([sys.executable, "-c", program], input=ascii(given).encode())
+    assert rendered == render(*given).encode()
 
 
-def test_the_live_page_looks_visitors_up_and_follows_changes(browser):
-    service = learnt_service("server.token=s3cret")
-    send(service, clicks(service, MARKUP, "/shoes/product/1", "/shoes/product/2"))
-    credentials = {"username": "", "password": "s3cret"}
-    with daemon(service) as client, browser.new_context(http_credentials=credentials) as context:
-        page = context.new_page()
-        page.clock.install()
-        page.goto(str(client.base_url))
-        for visitor, shown in [("nobody", "No recent visit"), (MARKUP, "Still going on")]:
-            page.get_by_label("Look up a visitor").fill(visitor)
-            page.keyboard.press("Enter")
-            expect(page.locator("#answer")).to_contain_text(shown)
-        expect(page.locator("#answer")).to_contain_text(MARKUP)
-        step(service, Rename("segment", next(iter(service.model.names("segment"))), "Renamed"))
-        page.clock.fast_forward(6000)
-        expect(page.locator(".card h3").first).to_contain_text("Renamed")
-
-
-def test_a_page_of_another_origin_can_neither_read_nor_erase(page, service, client):
-    send(service, clicks(service, "ada", "/"))
-    attempt = "([url, options]) => fetch(url, options).then(r => r.text(), () => 'blocked')"
-    with daemon(new_service()) as other:
-        page.goto(f"{other.base_url}/healthz")
-        for route, options in [
-            ("visitors/ada", {}),
-            ("visitors/ada", {"method": "DELETE"}),
-            ("erasures", {"method": "POST", "mode": "no-cors", "body": '{"ids": ["ada"]}'}),
-        ]:
-            assert page.evaluate(attempt, [f"{client.base_url}/v1/{route}", options]) == "blocked"
-    assert client.get("/v1/visitors/ada").status_code == 200
-    assert 'route="other",status="403"} 3' in client.get("/metrics").text
-
-
-def test_in_a_notebook_styles_stay_in_the_frame_and_names_stay_text(page, shop_lines):
-    segmenter = Segmenter({"segments.actions": ["add_to_cart"]})
+def test_in_a_notebook_it_works_within_its_frame_and_names_stay_text(new_page, shop_lines):
+    segmenter, page = Segmenter({"segments.actions": ["add_to_cart"]}), new_page()
     segmenter.process(map(json.loads, shop_lines))
     name = "</iframe>&lt;" + MARKUP
     segmenter.rename(segmenter.segments()["segment"][0], name)
@@ -181,7 +189,12 @@ def test_in_a_notebook_styles_stay_in_the_frame_and_names_stay_text(page, shop_l
     before = page.locator("h1").evaluate(style)
     page.set_content("<h1>Notebook</h1>" + segmenter.report()._repr_html_())
     frame = page.frame_locator("iframe")
-    expect(frame.locator(".card h3").first).to_contain_text(name)
+    frame.locator("#period").select_option(label="6 Jan 2026")
+    expect(frame.locator("#comparison")).to_contain_text("Against the day before")
+    expect(frame.locator("#segments")).to_contain_text(name)
     expect(frame.locator("#told-apart-by")).to_contain_text("actions: added to cart (add_to_cart).")
+    frame.get_by_role("link", name="Behind the segments").click()
+    expect(frame.locator("#told-apart-by")).to_be_in_viewport()
+    assert frame.locator("#sizes canvas").evaluate("it => Chart.getChart(it).width") > 300
     assert page.locator("h1").evaluate(style) == before
     assert page.locator("img, style").count() == frame.locator("img").count() == 0

@@ -24,6 +24,7 @@ from streamclust.settings.loader import load_settings
 from streamclust.shop import SETTINGS
 from tests.daemon.http.daemons import clicks, daemon, new_service, send
 from tests.replay.running import replay
+from tests.report.reading import saved_parts
 from tests.segments.summing import MEASURES, assert_figures_of, made_up
 
 WEEK = date(1970, 1, 8), date(1970, 1, 14)
@@ -119,11 +120,6 @@ def test_a_stray_date_is_counted_but_does_not_move_the_periods_on_offer():
     }
 
 
-def saved_periods(out):
-    page = (out / "report.html").read_text()
-    return json.loads(re.search(r'id="periods">(.*?)</script>', page)[1])
-
-
 def rows_in(out):
     rows = pl.read_ndjson(out / "sessions.jsonl", infer_schema_length=None)
     return rows.with_columns(pl.col("end").str.to_datetime(time_zone="UTC"))
@@ -143,12 +139,14 @@ def test_a_saved_report_and_the_state_have_every_day_of_several_nights(shop_line
     replay(shop_lines[:night], out, *options)
     assert_figures_of(read_periods(service_of(tmp_path / "state")).describe(), rows_in(out))
     replay(shop_lines[night:], out, *options, "--final")
-    saved, rows = saved_periods(out), rows_in(out)
-    offered = json.loads((out / "segments.json").read_text())["periods"]
-    assert [it["from"] for it in offered] == [it["range"]["from"] for it in saved]
+    rows, offered = rows_in(out), json.loads((out / "segments.json").read_text())["periods"]
     assert {it["label"] for it in offered} >= {"All", "5 Jan 2026", "7 Jan 2026"}
-    for period in saved:
-        assert_figures_of(period, rows)
+    saved = saved_parts((out / "report.html").read_text())
+    assert [*saved] == [it["query"] for it in offered[1:]]
+    for period in offered[1:]:
+        days = (date.fromisoformat(period[end]) for end in ("from", "to"))
+        visits = len(rows.filter(pl.col("end").dt.date().is_between(*days)))
+        assert f"<dt>Visits</dt><dd>{visits:,} " in saved[period["query"]]
     assert read_periods(service_of(tmp_path / "state")).describe()["sessions"] == len(rows)
 
 

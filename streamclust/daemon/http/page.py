@@ -72,10 +72,10 @@ def page_routes(service: Service, peers: Peers, lookups: Lookups) -> APIRouter:
     active, shared = [Depends(peers.stay_active, scope="function")], _Shared()
     currency, counters = service.settings.output.currency, [*service.settings.features.counters]
 
-    async def with_figures(render: Callable[..., str], period: _Period) -> str:
+    async def with_figures(render: Callable[..., str], period: _Period, known: str = "") -> str:
         """The engine may be dropped for an empty one meanwhile, so it is checked twice."""
         await peers.require_active()
-        html = await run_in_threadpool(lambda: render(**_figures(service, period)))
+        html = await run_in_threadpool(lambda: render(**_figures(service, period, known)))
         await peers.require_active()
         return html
 
@@ -92,9 +92,9 @@ def page_routes(service: Service, peers: Peers, lookups: Lookups) -> APIRouter:
             return HTMLResponse(render(), refusal.status_code)
 
     @router.get("/page/figures", dependencies=active)
-    async def page_figures(period: Period, fresh: bool = False) -> str:
-        render = partial(with_figures, partial(live_part, "live/refresh"), period)
-        return await shared.get(period, render, fresh=fresh)
+    async def page_figures(period: Period, model: str = "", fresh: bool = False) -> str:
+        render = partial(with_figures, partial(live_part, "live/refresh"), period, model)
+        return await shared.get((period, model), render, fresh=fresh)
 
     @router.get("/page/audiences", dependencies=active)
     async def page_audiences(fresh: bool = False) -> str:
@@ -117,8 +117,8 @@ def page_routes(service: Service, peers: Peers, lookups: Lookups) -> APIRouter:
     return router
 
 
-def _figures(service: Service, period: _Period) -> dict[str, Any]:
-    """What the templates need to show a period as it stands now."""
+def _figures(service: Service, period: _Period, known: str) -> dict[str, Any]:
+    """What the templates need for a period as it stands. The page has the Model that is `known`."""
     periods = read_periods(service)
     try:
         first, last, latest = period
@@ -128,5 +128,11 @@ def _figures(service: Service, period: _Period) -> dict[str, Any]:
     summary, reliability = service.read(
         lambda view: (view.engine.summary(), view.engine.learner.scorecard.reliability())
     )
-    model = described | {"query": period.query}
-    return {"model": model, "summary": summary, "reliability": reliability}
+    model_key = f"{described['model_version']} of {described['reconciled_at']}"
+    return {
+        "model": described | {"query": period.query},
+        "model_key": model_key,
+        "with_profiles": model_key != known,
+        "summary": summary,
+        "reliability": reliability,
+    }

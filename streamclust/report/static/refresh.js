@@ -10,6 +10,7 @@ let waitingForAudiences = false;
 async function refreshFigures({ fresh = false } = {}) {
   const query = new URLSearchParams(location.search);
   query.set("fresh", fresh);
+  query.set("model", byId("profiles")?.dataset.model ?? "");
   waitingForFigures = true;
   try {
     morph(await askForFigures(`page/figures?${query}`));
