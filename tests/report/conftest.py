@@ -6,7 +6,7 @@ from tests.report.reading import DESKTOP, PHONE
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=12_000)
 
 
 # Playwright keeps an event loop running in this thread, so it can't outlast a module's tests.

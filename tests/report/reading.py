@@ -65,14 +65,15 @@ def shown_groups(page):
 
 
 def assert_shows(page, rows, before=None, currency="EUR"):
-    """The page's figures are those of these exported sessions, beside those of the ones `before`."""
+    """The page's figures are those of these exported sessions, beside the ones `before`."""
     expect(page.locator(".tiles dd").first).to_contain_text(f"{len(rows):,} ")
+    features = rows["features"].struct.unnest()
     tiles = {
         tile.partition("\n")[0]: tile.split("\n")[1]
         for tile in page.locator(".tiles div").all_inner_texts()
     }
-    assert tiles["Page views"] == f"{rows['pages'].sum():,.0f}"
-    assert tiles["Bounce rate"] == percent(rows["bounce"].mean())
+    assert tiles["Page views"] == f"{features['pages'].sum():,.0f}"
+    assert tiles["Bounce rate"] == percent(features["bounce"].mean())
     assert tiles["Buyers"] == f"{rows['converted'].sum():,}"
     assert tiles["Revenue"] == money(rows["value"].sum(), currency)
     steps = page.locator(".steps b").all_inner_texts()
@@ -96,7 +97,7 @@ def assert_shows(page, rows, before=None, currency="EUR"):
 
 
 def _reached_cart(rows):
-    return len(rows.filter((pl.col("cart") > 0) | pl.col("converted")))
+    return len(rows.filter((pl.col("features").struct["cart"] > 0) | pl.col("converted")))
 
 
 def _cells(rows, name, currency):

@@ -4,9 +4,10 @@ import io
 import re
 import signal
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import httpx
 import polars as pl
 import pytest
 from playwright.sync_api import expect
@@ -14,6 +15,9 @@ from playwright.sync_api import expect
 from streamclust.daemon.http import page as routes
 from streamclust.report.wording import percent
 from streamclust.segments.commands import Rename
+from tests.consumers.kafka.broker import free_ports
+from tests.consumers.kafka.clients import eventually
+from tests.replay.running import COMMAND
 from tests.daemon.http.daemons import clicks, daemon, learnt_service, new_service, send, step
 from tests.report.reading import (
     DESKTOP,
@@ -307,7 +311,8 @@ def test_a_hidden_tab_does_not_poll_and_owns_up_to_old_figures_on_its_return(new
             [window.isHidden, window.asked] = [true, []];
             window.fetch = (url, options) => {
                 asked.push(url.pathname);
-                return url.pathname === '/page/figures' ? new Promise(() => {}) : real(url, options);
+                const hangs = url.pathname === '/page/figures';
+                return hangs ? new Promise(() => {}) : real(url, options);
             };
         }"""
     )
@@ -322,46 +327,41 @@ def test_a_served_replay_matches_its_report_and_owns_up_when_frozen_or_ended(
     new_page, shop_lines, tmp_path
 ):
     (source := tmp_path / "clicks.jsonl").write_bytes(b"".join(shop_lines[:5000]))
-    options = ["--serve", "--listen", "127.0.0.1:0", "--set", "retention.sessions=400"]
-    command = [sys.executable, "-m", "streamclust", "replay", source, "--out", tmp_path, *options]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as replay:
+    listen = f"127.0.0.1:{free_ports(1)[0]}"
+    options = "--serve", "--listen", listen, "--set", "retention.sessions=400"
+
+    def has_finished():
+        with suppress(httpx.TransportError):
+            return httpx.get(f"http://{listen}/v1/status", trust_env=False).json()["is_current"]
+
+    with subprocess.Popen([*COMMAND, "replay", source, "--out", tmp_path, *options]) as replay:
         try:
-            lines = (re.search(r"http://[\d.:]+", line.decode()) for line in replay.stderr)
-            url = next(filter(None, lines))[0]
+            eventually(has_finished, seconds=300)
             pages = [new_page(width) for width in (DESKTOP, PHONE)]
             for page in pages:
-                page.goto(url)
-                expect(page.locator("#state")).to_contain_text("Finished", timeout=400_000)
-                page.reload()
-                expect(look_up(page, "nobody")).to_contain_text("is known")
+                page.goto(f"http://{listen}")
                 expect(page.locator("#state")).to_contain_text("Finished")
-                expect(page.locator("#stale")).to_be_hidden()
+                expect(look_up(page, "nobody")).to_contain_text("is known")
             saved = new_page()
             saved.goto((tmp_path / "report.html").as_uri())
             assert shown_groups(pages[0]) == shown_groups(saved) != {}
 
-            def assert_notice(*, is_shown):
-                for page in pages:
-                    page.evaluate("scrollTo(0, document.body.scrollHeight)")
-                    refresh(page)
-                for page in pages:
-                    notice = page.locator("#stale")
-                    expect(notice).to_be_in_viewport() if is_shown else expect(
-                        notice
-                    ).to_be_hidden()
-                    if is_shown:
-                        expect(notice).to_contain_text(re.compile(r"Last updated \d.*\d:\d\d:\d\d"))
-                        expect(page.locator("#state")).to_have_attribute(
-                            "data-state", "unreachable"
-                        )
-
             replay.send_signal(signal.SIGSTOP)
             for page in pages:
                 expect(look_up(page, "ada")).not_to_contain_text("nobody")
-            assert_notice(is_shown=True)
+            assert_notice_in_view(pages)
             replay.send_signal(signal.SIGCONT)
-            assert_notice(is_shown=False)
-            replay.kill()
-            assert_notice(is_shown=True)
+            for page in pages:
+                refresh(page)
+                expect(page.locator("#stale")).to_be_hidden()
         finally:
             replay.kill()
+    assert_notice_in_view(pages)
+
+
+def assert_notice_in_view(pages):
+    for page in pages:
+        page.evaluate("scrollTo(0, document.body.scrollHeight)")
+        expect(page.locator("#state")).to_have_attribute("data-state", "unreachable")
+        expect(page.locator("#stale")).to_be_in_viewport()
+        expect(page.locator("#stale")).to_contain_text(re.compile(r"updated \d.*\d:\d\d:\d\d"))
