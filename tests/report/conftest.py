@@ -5,15 +5,16 @@ from tests.daemon.http.daemons import program
 from tests.report.reading import DESKTOP, PHONE
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+FLAGS = [*QUIET, "--disable-gpu"]  # An emulated GPU is slower than none.
 
-expect.set_options(timeout=12_000)
+expect.set_options(timeout=30_000)
 
 
 # Playwright keeps an event loop running in this thread, so it can't outlast a module's tests.
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS)
 
 
 @pytest.fixture

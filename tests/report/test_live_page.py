@@ -17,8 +17,8 @@ from streamclust.report.wording import percent
 from streamclust.segments.commands import Rename
 from tests.consumers.kafka.broker import free_ports
 from tests.consumers.kafka.clients import eventually
-from tests.replay.running import COMMAND
 from tests.daemon.http.daemons import clicks, daemon, learnt_service, new_service, send, step
+from tests.replay.running import COMMAND
 from tests.report.reading import (
     DESKTOP,
     MARKUP,

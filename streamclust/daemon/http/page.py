@@ -107,8 +107,9 @@ def page_routes(service: Service, peers: Peers, lookups: Lookups) -> APIRouter:
 
     @router.get("/page/size", dependencies=active)
     async def page_size(where: str, control: Annotated[float, Query(ge=0, lt=1)] = 0) -> str:
-        counted = await GroupActions(service, peers).count(Selection(where=where))
-        return live_part("live/size", control=control, **counted)
+        rule = where if where.strip() else None
+        counted = await GroupActions(service, peers).count(Selection(where=rule))
+        return live_part("live/size", rule=rule, control=control, **counted)
 
     @router.get("/page/visitor")
     async def page_visitor(id: Annotated[str, Query(min_length=1)]) -> str:

@@ -3,13 +3,16 @@
 
 const SHAPES = ["circle", "rect", "triangle", "rectRot", "crossRot", "star", "rectRounded"];
 const DASHES = [[], [7, 4], [2, 3]];
-const LONGEST_LABEL = 38; // A longer one would not fit a phone.
+const PIXELS_PER_LETTER = 9; // With room to spare, since a canvas cannot wrap a long name.
 const MARKS_PER_LINE = 8;
 
 const colourOf = (element, name) => getComputedStyle(element).getPropertyValue(name);
 const textOf = (cell) => (cell.querySelector(".name") ?? cell).textContent.trim();
-const shortened = (text) =>
-  text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text;
+
+function shortened(text) {
+  const most = Math.floor(innerWidth / PIXELS_PER_LETTER);
+  return text.length > most ? `${text.slice(0, most - 1)}…` : text;
+}
 
 /** A series has a shape and a dash of its own, so that colour is never all that sets it apart. */
 function series(heading, headings) {
@@ -50,7 +53,7 @@ const KINDS = {
       pointRadius: (mark) => (isLast(mark) ? 9 : 3),
       pointHoverRadius: (mark) => (isLast(mark) ? 12 : 5),
       pointBorderWidth: (mark) => (isLast(mark) ? 2 : 1),
-      pointBorderColor: (mark) => (isLast(mark) ? Chart.defaults.color : undefined),
+      pointBorderColor: (mark) => (isLast(mark) ? Chart.defaults.color : mark.dataset.borderColor),
     })),
     interaction: { mode: "nearest", intersect: false },
     filter: (_, place) => place === 0,
@@ -99,7 +102,7 @@ function draw(figure) {
       tooltip: { usePointStyle: true, filter, callbacks: { title, label } },
     },
   };
-  chart.update();
+  point(chart, []); // The marks that were pointed at may be gone.
 
   const readOut = (wanted) => {
     const at = (canvas.dataset.stop = Math.max(0, Math.min(wanted, rows.length - 1)));

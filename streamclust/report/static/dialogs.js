@@ -93,7 +93,6 @@ let typingTimer;
 async function showSize() {
   const { when, control } = audienceForm.elements;
   const query = new URLSearchParams({ where: when.value, control: shareIn(control) });
-  if (!when.value.trim()) return say(byId("size"), "Write a rule to see how many visitors meet it.");
   try {
     say(byId("size"), "Counting…");
     byId("size").innerHTML = await askForSize(`page/size?${query}`);
