@@ -66,7 +66,7 @@ def shown_groups(page):
 
 def assert_shows(page, rows, before=None, currency="EUR"):
     """The page's figures are those of these exported sessions, beside the ones `before`."""
-    expect(page.locator(".tiles dd").first).to_contain_text(f"{len(rows):,} ")
+    expect(page.locator(".tiles dd").first).to_have_text(re.compile(rf"^{len(rows):,}\s"))
     features = rows["features"].struct.unnest()
     tiles = {
         tile.partition("\n")[0]: tile.split("\n")[1]

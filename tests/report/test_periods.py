@@ -115,6 +115,7 @@ def test_a_stray_date_is_counted_but_does_not_move_the_periods_on_offer():
     assert last_week == {
         "kind": "last",
         "label": "Last 7 days",
+        "query": "last=7",
         "from": "1970-01-08",
         "to": "1970-01-14",
     }
