@@ -108,7 +108,7 @@ def other_work(sessions, folder):
     described = [
         json.loads((folder / f"{name}.json").read_text()) for name in ("segments", "summary")
     ]
-    yield "The report", seconds_of(lambda: render(*described, live=False))
+    yield "The report", seconds_of(lambda: render(*described))
     with StateFolder(state) as stored:
         engine = live_engine(Settings())
         yield "Restore", seconds_of(lambda: engine.restore(stored.load()["engine"]))

@@ -270,9 +270,7 @@ class Segmenter:
     def report(self, *, height: int = 800) -> Report:
         """The page about `sessions`. A notebook shows it `height` pixels high."""
         periods, summary = self._figures()
-        return Report(
-            render(periods.describe(), summary, live=False, periods=periods.saved()), height
-        )
+        return Report(render(periods.describe(), summary, periods.saved()), height)
 
     def history(self) -> list[dict[str, Any]]:
         """The Models that `rollback` can go back to, oldest first."""

@@ -39,7 +39,9 @@ def with_shop_features(settings: Settings) -> Settings:
         return settings
     shop = load_settings(base=SETTINGS | _AUDIENCES)
     audiences = settings.audiences or shop.audiences
-    return settings.model_copy(update={"features": shop.features, "audiences": audiences})
+    output = settings.output.model_copy(update={"currency": settings.output.currency or "USD"})
+    update = {"features": shop.features, "audiences": audiences, "output": output}
+    return settings.model_copy(update=update)
 
 
 def write_events(shop: Shop, file: BinaryIO, live: bool) -> None:

@@ -81,6 +81,6 @@ def write_report(out: Path, periods: Periods, summary: dict[str, Any]) -> dict[s
     """Returns the content of `segments.json`."""
     description = periods.describe()
     write_json(out / "segments.json", description)
-    page = render(description, summary, live=False, periods=periods.saved())
+    page = render(description, summary, periods.saved())
     write_durably(out / "report.html", page.encode())
     return description

@@ -101,7 +101,7 @@ def test_erasing_everybody_leaves_no_count(state, tmp_path, break_fitting, can_f
     for model in stored["model"], *stored["kept"]:
         profile = json.loads(model["profile"])
         assert (profile["sessions"], profile["scatter"]["points"]) == (0, [])
-    page = render(Segmenter.load(state).describe(), summary_in(tmp_path / "out"), live=False)
+    page = render(Segmenter.load(state).describe(), summary_in(tmp_path / "out"))
     assert found["segments"][0]["name"] in page.lower()
 
 
@@ -238,8 +238,8 @@ def test_the_report_adds_up_once_some_sessions_have_expired(tmp_path):
     text = " ".join((out / "report.html").read_text(encoding="utf-8").split())
     assert "These figures cover the sessions file: 300 visits" in text
     assert "come from the 200 visits that the Model last learnt from" in text
-    row = text.partition('id="interests"')[2].partition("<tbody>")[2].partition("</tr>")[0]
-    shares = re.findall(r">([\d.]+)%</td>", row)
+    mix = text.partition("How its visits behave")[2].partition("</ul>")[0]
+    shares = re.findall(r">([\d.]+)%</b>", mix)
     assert sum(map(float, shares)) == pytest.approx(100, abs=3)
 
 

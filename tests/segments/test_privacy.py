@@ -24,7 +24,7 @@ def test_many_visits_by_few_visitors_do_not_get_a_page_named(visitors, is_named)
     segmenter.process(traffic(visitors))
     segmenter.finish()
     description = segmenter.describe()
-    for text in json.dumps(description), render(description, segmenter.summary(), live=False):
+    for text in json.dumps(description), render(description, segmenter.summary()):
         assert "/tea" in text
         assert ("ann-lee" in text) == is_named
 

@@ -18,7 +18,7 @@ from streamclust.visitors.audiences import Definition
 from tests.daemon.http.audiences import EVERYONE, SHOPPERS, deployed, with_audiences
 from tests.daemon.http.daemons import daemon, new_service, step, visitor_path
 from tests.daemon.http.groups import url_of
-from tests.report.test_page import browser  # noqa: F401
+from tests.report.conftest import browser  # noqa: F401
 
 SHOP = {"origin": "https://shop.example"}
 LISTED = "server.public_origins=https://shop.example"
