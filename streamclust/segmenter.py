@@ -14,8 +14,8 @@ from typing import Any, Self
 import polars as pl
 
 from streamclust.engine import answers
+from streamclust.engine.core import Engine, stored_settings
 from streamclust.engine.inputs import Change, Define, EndOfInput, Erase, Input, Ordered, Outputs
-from streamclust.engine.roles import Engine, stored_settings
 from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
 from streamclust.formats.events import Events, Rejection

@@ -41,7 +41,7 @@ def overview(description: Mapping[str, Any]) -> str:
     """The site's totals, a line each, and then which visits they and the tables cover."""
     lines = [
         f"  {label:<12}{value:>12}   {note}".rstrip()
-        for label, value, note in site_figures(description)
+        for label, value, note, _ in site_figures(description)
     ]
     notices = [notice["text"] for notice in description["notices"]]
     return "\n".join([*lines, "", coverage(description), *notices])

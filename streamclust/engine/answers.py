@@ -12,7 +12,7 @@ from streamclust.columns.arrow import Column
 from streamclust.columns.rfc3339 import format_times
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import Vocabulary
-from streamclust.engine.roles import Engine
+from streamclust.engine.core import Engine
 from streamclust.engine.shard import label_open
 from streamclust.formats.events import Events
 from streamclust.segments.commands import KINDS, Kind

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from streamclust.engine.change_feed import ChangeFeed
+from streamclust.engine.core import Engine
 from streamclust.engine.inputs import Published, ShardReport
-from streamclust.engine.roles import Engine, LearnerEngine, WorkerEngine
+from streamclust.engine.roles import LearnerEngine, WorkerEngine
 from streamclust.engine.shard import Shard
 from streamclust.sessions.blocks import announcement, by_shard, rows_by_shard, shard_of
 from streamclust.sessions.clicks import Clicks

@@ -1,7 +1,7 @@
 """The shard half of the engine: it turns events into sessions, and knows its visitors.
 
 A shard needs only the events of its own visitors and users, so a group can run many side by side.
-The other half is `segments.learner.Learner`, and `roles.py` puts the two together.
+The other half is `segments.learner.Learner`, and `core.py` puts the two together.
 """
 
 from collections import Counter

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary
-from streamclust.engine.roles import Engine
+from streamclust.engine.core import Engine
 from streamclust.segments.model import Model
 from streamclust.sessions.event_time.watermarks import BEGINNING
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from consumers.files.chunks import Position
 from consumers.files.inputs import Inputs
 from streamclust.columns.durations import SECOND
+from streamclust.engine.core import Engine
 from streamclust.engine.inputs import Outputs
-from streamclust.engine.roles import Engine
 from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
 from streamclust.output.ledger import Ledger, replacing

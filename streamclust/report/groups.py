@@ -9,6 +9,7 @@ from streamclust.report.wording import amount, count, counted, money, percent, s
 type Verdict = Literal["best", "above", "rarely", ""]
 
 _RARELY = 0.25  # A group rarely converts if its rate is under this share of the site's.
+_LEAST_CONVERTED = 5  # With fewer, an interval is too rough to call a group good by.
 _LABELS = {
     "share": "Share of visits",
     "views": "Pages a visit",
@@ -125,7 +126,8 @@ def _verdicts(groups: Sequence[Json], site: Json | None) -> dict[int, Verdict]:
     rates = {it["id"]: it["conversion"] for it in groups if it["conversion"]}
     below = [label for label, it in rates.items() if it["high"] < site["rate"]]
     rarely = [label for label in below if rates[label]["rate"] < _RARELY * site["rate"]]
-    above = [label for label, it in rates.items() if it["low"] > site["high"]]
+    proven = (it["id"] for it in groups if it["totals"]["converted"] >= _LEAST_CONVERTED)
+    above = [label for label in proven if rates[label]["low"] > site["high"]]
     verdicts: dict[int, Verdict] = dict.fromkeys(rarely, "rarely")
     for place, label in enumerate(sorted(above, key=lambda it: -rates[it]["low"])):
         verdicts[label] = "above" if place else "best"

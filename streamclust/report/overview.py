@@ -12,22 +12,23 @@ class Figure(NamedTuple):
     label: str
     value: str
     note: str = ""
+    measure: str = ""  # Its name among the `changes`, if it is compared with the period before.
 
 
 def site_figures(description: Json) -> list[Figure]:
     """What a site's owner checks first. A stored Model may have no totals until its next refit."""
     visits, totals = description["sessions"], description.get("totals")
-    figures = [Figure("Visits", count(visits))]
+    figures = [Figure("Visits", count(visits), measure="sessions")]
     if not (visits and totals):
         return figures
     views, bounces, converted = totals["views"], totals["bounces"], totals["converted"]
     figures += [
         Figure("Page views", count(views), f"{amount(views / visits)} a visit"),
-        Figure("Bounce rate", percent(bounces / visits), counted(bounces, "visit")),
+        Figure("Bounce rate", percent(bounces / visits), counted(bounces, "visit"), "bounce_rate"),
     ]
     if description["has_outcome"]:
         # The outcome may be a sign-up or the like. Only money shows that it is a purchase.
-        label = "Buyers" if totals["value"] else "Conversions"
+        label = "Purchases" if totals["value"] else "Conversions"
         figures.append(Figure(label, count(converted), f"{percent(converted / visits)} of visits"))
     if value := totals["value"]:
         currency = description.get("currency", "")

@@ -12,8 +12,8 @@ import polars as pl
 from streamclust.columns.durations import wall_time
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary
+from streamclust.engine.core import Engine
 from streamclust.engine.inputs import Change, Define, Erase
-from streamclust.engine.roles import Engine
 from streamclust.errors import UserError
 from streamclust.output.export import (
     ExportKind,

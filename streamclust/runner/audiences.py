@@ -6,7 +6,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from streamclust.engine.roles import Engine
+from streamclust.engine.core import Engine
 from streamclust.errors import UserError
 from streamclust.settings.visitors import AudienceName, AudienceSettings
 from streamclust.visitors.audiences import Definition

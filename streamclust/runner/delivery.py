@@ -6,7 +6,7 @@ import numpy as np
 
 from streamclust.columns.arrays import Records
 from streamclust.columns.durations import DAY
-from streamclust.engine.roles import Engine
+from streamclust.engine.core import Engine
 from streamclust.formats.events import Events, Rejection
 from streamclust.sessions.blocks import Counts
 from streamclust.sessions.clicks import Clicks, in_time_order

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamclust.engine import answers
+from streamclust.engine.core import Engine
 from streamclust.engine.inputs import Change, Input, Outputs
-from streamclust.engine.roles import Engine
 from streamclust.errors import UserError
 from streamclust.formats.events import Events
 from streamclust.runner.checks.observer import InputChecks

@@ -8,8 +8,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
+from streamclust.engine.core import Engine, stored_settings
 from streamclust.engine.inputs import Change, Erase, Outputs
-from streamclust.engine.roles import Engine, live_engine, stored_settings
+from streamclust.engine.roles import live_engine
 from streamclust.errors import UserError
 from streamclust.output.appends import without_erased
 from streamclust.output.durable import write_durably

@@ -32,8 +32,6 @@ _ROOM = 1 / 8  # Dropping records copies the rest, so the cap drops this share o
 # A new day costs a pass over every visitor. On a backlog each delivery may bring one, so while they
 # keep coming, the day changes only once in this many.
 _DELIVERIES_A_DAY = 32
-# Forgetting can't be undone, so a leap of more days is believed only when a further day has come.
-_LONGEST_LEAP = 7
 
 
 class Tally(NamedTuple):
@@ -183,12 +181,15 @@ class Roster:
             self._mark_stale([*BY_DATE, *self._windows])
         elif self.records.size - 1 <= self._settings.max_records + self._spared:
             return []
-        return self._forget(min(self.today, before + _LONGEST_LEAP) * DAY, is_open)
+        return self._forget(is_open)
 
-    def _forget(self, now: int, is_open: Callable[[Strings], Bools]) -> list[Moves]:
+    def _forget(self, is_open: Callable[[Strings], Bools]) -> list[Moves]:
         records, cap = self.records, self._settings.max_records
         seen = np.ascontiguousarray(records.rows["end"][: records.size])
-        is_kept, is_spared = seen >= now - self._settings.age, is_open(records.visitors.names)
+        is_kept, is_spared = (
+            seen >= self.today * DAY - self._settings.age,
+            is_open(records.visitors.names),
+        )
         if np.count_nonzero(is_kept | is_spared) > cap:
             is_kept &= newest(seen, cap - int(cap * _ROOM))
         self._spared = int(np.count_nonzero(is_spared & ~is_kept))

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from streamclust.columns.durations import SECOND
+from streamclust.engine.core import Engine
 from streamclust.engine.feature_changes import FeatureChange
 from streamclust.engine.inputs import Arrivals, Closed, EndOfInput, Published, Reconciled
-from streamclust.engine.roles import Engine, live_engine
+from streamclust.engine.roles import live_engine
 from streamclust.engine.shard import Shard
 from streamclust.formats.values import ValueDecoder
 from streamclust.segments.commands import Pin, ReconcileNow, Rename

@@ -9,9 +9,10 @@ import pytest
 
 from streamclust.columns.durations import SECOND
 from streamclust.columns.strings import Strings
+from streamclust.engine.core import Engine
 from streamclust.engine.handover import as_learner, as_whole, deal_out
 from streamclust.engine.inputs import EndOfInput, Erase, Ordered, Routed, Tick
-from streamclust.engine.roles import Engine, live_engine
+from streamclust.engine.roles import live_engine
 from streamclust.engine.shard import Shard
 from streamclust.segments.learner_kinds import FrozenLearner
 from streamclust.sessions.blocks import Admitted, Counts, by_shard, deal, shard_of

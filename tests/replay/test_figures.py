@@ -114,7 +114,7 @@ def assert_figures_are_the_files(out, rows=None):
     assert shown["Visits"] == f"{len(rows):,}"
     assert shown["Page views"] == f"{rows['pages'].sum():,}"
     assert shown["Bounce rate"] == f"{rows['bounce'].mean():.0%}"
-    assert shown["Buyers"] == f"{rows['converted'].sum():,}"
+    assert shown["Purchases"] == f"{rows['converted'].sum():,}"
     assert float(shown["Revenue"].replace(",", "")) == pytest.approx(rows["value"].sum(), abs=0.5)
     assert f"{moment(period['start'].isoformat())} to {moment(period['end'].isoformat())}" in report
     return described

@@ -59,7 +59,8 @@ def shown_groups(page):
         """() => Object.fromEntries([...document.querySelectorAll('.group')].map(row => [
             row.id,
             [...row.querySelectorAll('.cell')].map(
-                cell => [...cell.children].slice(1).map(it => it.textContent)),
+                cell => ['b', '.total', 'b + :not(.total)'].flatMap(
+                    part => cell.querySelector(part)?.textContent ?? [])),
         ]))"""
     )
 
@@ -74,7 +75,7 @@ def assert_shows(page, rows, before=None, currency="EUR"):
     }
     assert tiles["Page views"] == f"{features['pages'].sum():,.0f}"
     assert tiles["Bounce rate"] == percent(features["bounce"].mean())
-    assert tiles["Buyers"] == f"{rows['converted'].sum():,}"
+    assert tiles["Purchases"] == f"{rows['converted'].sum():,}"
     assert tiles["Revenue"] == money(rows["value"].sum(), currency)
     steps = page.locator(".steps b").all_inner_texts()
     assert steps == [f"{it:,}" for it in (len(rows), _reached_cart(rows), rows["converted"].sum())]

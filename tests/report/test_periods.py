@@ -9,7 +9,8 @@ import polars as pl
 import pytest
 
 from streamclust.columns.durations import DAY, HOUR
-from streamclust.engine.roles import live_engine, stored_settings
+from streamclust.engine.core import stored_settings
+from streamclust.engine.roles import live_engine
 from streamclust.replay.feeding import no_progress
 from streamclust.replay.run import Replay, ReplayOptions
 from streamclust.report.periods import Periods

@@ -188,7 +188,6 @@ def test_a_trial_counts_from_entry_even_after_leaving_and_being_forgotten():
     live.idle(HOUR)
     assert arms(live, "carts") == [10, 4, 28]
     live.idle(100 * DAY)
-    live.idle(DAY)
     live.restart()
     assert (live.visitor("v0"), arms(live, "carts")) == (None, [10, 4, 28])
 

@@ -33,7 +33,7 @@ from streamclust.daemon.http.standing_queries import (
     STANDINGS,
 )
 from streamclust.engine.answers import Visitor, find
-from streamclust.engine.roles import Engine
+from streamclust.engine.core import Engine
 from streamclust.engine.standings import Standing, find_public, find_standings, is_known
 from streamclust.runner.service import Service
 from streamclust.segments.labelling.labels import UNASSIGNED

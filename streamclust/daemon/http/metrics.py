@@ -24,7 +24,7 @@ from prometheus_client.utils import floatToGoString
 
 from streamclust.columns.durations import SECOND
 from streamclust.daemon.http.access import ResponseCounts
-from streamclust.engine.roles import Engine
+from streamclust.engine.core import Engine
 from streamclust.formats.events import REJECTION_REASONS
 from streamclust.runner.checks.findings import CHECKS
 from streamclust.runner.service import MAX_WAITING_REQUESTS, Histogram, Service, View

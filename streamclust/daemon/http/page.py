@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import HTMLResponse, Response
+from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
 from streamclust.daemon.http.group_actions import GroupActions
 from streamclust.daemon.http.lookups import Lookups
@@ -88,6 +88,8 @@ def page_routes(service: Service, peers: Peers, lookups: Lookups) -> APIRouter:
             except NotActive as elsewhere:
                 return await peers.forward(request, elsewhere)
         except HTTPException as refusal:
+            if refusal.status_code == 422:  # The address names a period that can't be shown.
+                return RedirectResponse("./")
             # There are no figures to be had, but the page can say why, and fetch them later.
             return HTMLResponse(render(), refusal.status_code)
 

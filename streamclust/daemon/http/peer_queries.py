@@ -17,7 +17,7 @@ from starlette.routing import Route
 
 from streamclust.columns.strings import Strings
 from streamclust.engine.answers import Visitor, find
-from streamclust.engine.roles import Engine, Role
+from streamclust.engine.core import Engine, Role
 from streamclust.output.export import VisitorBatch
 from streamclust.runner.actions import (
     Activity,

@@ -28,7 +28,8 @@ from streamclust.daemon.kafka.wire.topics import (
     prepare_shard_topics,
     prepare_topics,
 )
-from streamclust.engine.roles import Engine, live_engine
+from streamclust.engine.core import Engine
+from streamclust.engine.roles import live_engine
 from streamclust.errors import UserError
 from streamclust.runner.service import Phase, Service
 

@@ -6,7 +6,7 @@ from consumers.kafka.client import Cluster
 from streamclust.columns.durations import SECOND
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.daemon.kafka.wire.topics import ShardTopics, Topics
-from streamclust.engine.roles import Role
+from streamclust.engine.core import Role
 from streamclust.runner.service import Service
 from streamclust.settings import Settings
 from streamclust.state.encoding import State

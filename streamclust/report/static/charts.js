@@ -3,6 +3,7 @@
 
 const SHAPES = ["circle", "rect", "triangle", "rectRot", "crossRot", "star", "rectRounded"];
 const DASHES = [[], [7, 4], [2, 3]];
+const DOTTED = [1, 6];
 const PIXELS_PER_LETTER = 9; // With room to spare, since a canvas cannot wrap a long name.
 const MARKS_PER_LINE = 8;
 
@@ -37,6 +38,9 @@ const KINDS = {
       data: rows.map((row, x) => ({ x, y: Number(row[column + 1].replaceAll(",", "")) })),
       showLine: true,
       borderWidth: 2,
+      segment: {
+        borderDash: ({ p0DataIndex: from }) => (from && from < rows.length - 2 ? undefined : DOTTED),
+      },
       pointRadius: ({ dataIndex }) => (dataIndex % Math.ceil(rows.length / MARKS_PER_LINE) ? 0 : 4),
     })),
     interaction: { mode: "index", intersect: false },
@@ -87,6 +91,7 @@ function draw(figure) {
     KINDS[drawing.kind](headings, rows, columns, drawing);
 
   const chart = Chart.getChart(canvas) ?? new Chart(canvas, { type: "scatter" });
+  const pointed = chart.tooltip?.getActiveElements() ?? [];
   const hidden = chart.data.datasets.filter((_, at) => !chart.isDatasetVisible(at));
   chart.data.datasets = datasets.map((dataset) => ({
     ...dataset,
@@ -102,7 +107,8 @@ function draw(figure) {
       tooltip: { usePointStyle: true, filter, callbacks: { title, label } },
     },
   };
-  point(chart, []); // The marks that were pointed at may be gone.
+  point(chart, []); // The marks are made anew, and some of those that were pointed at may be gone.
+  point(chart, pointed.filter(({ datasetIndex, index }) => datasets[datasetIndex]?.data[index]));
 
   const readOut = (wanted) => {
     const at = (canvas.dataset.stop = Math.max(0, Math.min(wanted, rows.length - 1)));

@@ -21,8 +21,14 @@ function morph(html) {
 function readersPlace() {
   const focused = document.activeElement;
   const { anchorNode, anchorOffset, focusNode, focusOffset, isCollapsed } = getSelection();
+  const shown = [...document.querySelectorAll("details[open]")].filter((it) => it.checkVisibility());
   const within = (node, offset) => [node, Math.min(offset, node.length ?? node.childNodes.length)];
   return () => {
+    for (const part of [focused, ...shown]) {
+      // A row that the reader is using may have moved into a closed list.
+      const list = part.closest(".group")?.parentElement?.closest("details");
+      if (list) list.open = true;
+    }
     if (document.activeElement !== focused) focused.focus({ preventScroll: true });
     if (isCollapsed || !anchorNode.isConnected || !focusNode.isConnected) return;
     const ends = [...within(anchorNode, anchorOffset), ...within(focusNode, focusOffset)];

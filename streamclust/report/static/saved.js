@@ -3,7 +3,7 @@
 const wholePeriod = ["figures", "relevance"].map((id) => byId(id)?.outerHTML).join("");
 
 function unpackPeriods() {
-  const packed = new Blob([Uint8Array.fromBase64(byId("periods").textContent)]);
+  const packed = new Blob([Uint8Array.from(atob(byId("periods").textContent), (it) => it.charCodeAt(0))]);
   return new Response(packed.stream().pipeThrough(new DecompressionStream("deflate"))).json();
 }
 

@@ -48,6 +48,8 @@ whileInView(STATUS_SECONDS, async () => {
     text: NO_ANSWER,
     is_current: false,
   }));
+  // The figures on show are from before it was current, so the notice stays until they are fetched.
+  if (status.is_current && known.status?.is_current === false) await refreshFigures({ fresh: true });
   if (turn < statusShown) return;
   [statusShown, known.status] = [turn, status];
   byId("state").dataset.state = status.state;

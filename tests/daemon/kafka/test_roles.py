@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from streamclust.columns.durations import DAY, MINUTE, SECOND
 from streamclust.daemon.kafka.durable.journal import read_entries
 from streamclust.daemon.kafka.wire import chunks
+from streamclust.engine.core import Engine
 from streamclust.engine.inputs import Arrivals, EndOfInput, Erase, Routed
-from streamclust.engine.roles import Engine, live_engine
+from streamclust.engine.roles import live_engine
 from streamclust.engine.shard import Shard
 from streamclust.errors import UserError
 from streamclust.formats.values import ValueDecoder

@@ -29,9 +29,10 @@ from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.wire.delivery import InputBatch
 from streamclust.daemon.kafka.wire.inbox import InboxBatch
 from streamclust.daemon.kafka.wire.topics import Storage
+from streamclust.engine.core import stored_settings
 from streamclust.engine.feature_changes import FeatureChange
 from streamclust.engine.inputs import Input, Reconciled
-from streamclust.engine.roles import live_engine, stored_settings
+from streamclust.engine.roles import live_engine
 from streamclust.errors import UserError
 from streamclust.formats.values import ValueDecoder
 from streamclust.settings import Settings

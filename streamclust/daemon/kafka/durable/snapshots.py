@@ -12,7 +12,7 @@ from streamclust.daemon.kafka.durable.journal import SnapshotLocation
 from streamclust.daemon.kafka.runtime import Runtime
 from streamclust.daemon.kafka.wire.chunks import reassemble_first, to_chunks
 from streamclust.daemon.kafka.wire.topics import Storage
-from streamclust.engine.roles import Engine
+from streamclust.engine.core import Engine
 from streamclust.settings import Settings
 from streamclust.state.encoding import DamagedStateError, State, decode
 

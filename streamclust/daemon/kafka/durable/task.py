@@ -13,8 +13,8 @@ from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.durable.snapshots import Snapshots, TaskPosition
 from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.wire.topics import Storage
+from streamclust.engine.core import Engine
 from streamclust.engine.inputs import Input, Outputs
-from streamclust.engine.roles import Engine
 from streamclust.segments.reconcile.job import ReconcileJob
 from streamclust.state.encoding import State
 

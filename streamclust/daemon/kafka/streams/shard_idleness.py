@@ -7,8 +7,8 @@ import numpy as np
 from streamclust.columns.durations import SECOND
 from streamclust.daemon.idleness import Idleness
 from streamclust.daemon.kafka.wire.inbox import BlockMessage
+from streamclust.engine.core import Engine
 from streamclust.engine.inputs import Tick
-from streamclust.engine.roles import Engine
 from streamclust.sessions.event_time.watermarks import BEGINNING
 
 # A partition no longer counts as caught up if its worker's last check is this much older than the
