@@ -148,7 +148,7 @@ def test_a_saved_report_and_the_state_have_every_day_of_several_nights(shop_line
     for period in offered[1:]:
         days = (date.fromisoformat(period[end]) for end in ("from", "to"))
         visits = len(rows.filter(pl.col("end").dt.date().is_between(*days)))
-        assert f"<dt>Visits</dt><dd>{visits:,} " in saved[period["query"]]
+        assert f"<dt>Visits</dt><dd>{visits:,}\n" in saved[period["query"]]
     assert read_periods(service_of(tmp_path / "state")).describe()["sessions"] == len(rows)
 
 
