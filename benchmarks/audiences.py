@@ -62,9 +62,9 @@ def main():
             [*COMMAND, "produce", path, *site.options()], check=True, capture_output=True
         )
         for turn in range(ROUNDS):
-            for number, (name, settings) in enumerate(CASES.items()):
-                rates[name].append(rate(site, group := f"g{turn}-{number}", settings, events))
-        moves = count_records(site.cluster, f"{group}.audiences")
+            for number, (name, settings) in [*enumerate(CASES.items())][:: 1 if turn % 2 else -1]:
+                rates[name].append(rate(site, f"g{turn}-{number}", settings, events))
+        moves = count_records(site.cluster, f"g0-{len(CASES) - 1}.audiences")
     print(f"{events:,} events; the audiences had {moves:,} entries and exits.\n")
     print("| With | Events/s | Range | Share |\n|---|--:|--:|--:|")
     for name, found in rates.items():

@@ -29,7 +29,7 @@ class Touched(NamedTuple):
 def review(shard: Shard, model: Model, touched: Touched) -> list[Moves]:
     """Judge the `touched` visitors, and everyone by the rules that have gone stale."""
     roster, sessionized = shard.roster, touched.sessionized
-    moves = roster.pass_time(shard.now, shard.are_visiting, is_delivery=sessionized.is_delivery)
+    moves = roster.pass_time(shard.now, shard.are_visiting, is_busy=sessionized.is_busy)
     if not roster.audiences:
         return moves
     roster.note_names(model)

@@ -103,7 +103,7 @@ class Engine:
             case Published():
                 return self._take_published(given)
             case Reconciled(result):
-                return self._outputs(self.learner.adopt(result))
+                return self._outputs(self.learner.adopt(result), _NO_CLICKS._replace(is_busy=True))
             case Relabelled():
                 return self._outputs(Learnt([], [], None, [given]))
             case Unrecorded(sessions):

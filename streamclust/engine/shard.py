@@ -56,7 +56,7 @@ class Sessionized(NamedTuple):
     changed: Codes  # The slots of the open sessions that need a new label.
     rejected: Sequence[Rejection] = ()
     forwarded: Sequence[Clicks] = ()
-    is_delivery: bool = False  # Whether the input was clicks in their order of arrival.
+    is_busy: bool = False  # Whether more clicks may be waiting, as on a backlog.
 
 
 class Shard:
@@ -109,7 +109,8 @@ class Shard:
             case Tick(idle, elapsed_us, lagging):
                 self.watermarks.tick(idle, elapsed_us, lagging)
         none, now = Clicks.empty(), self.watermarks.closing_time
-        return self._advance(self._decide(none, _NO_WATERMARKS, none, now), capped=False)
+        closed = self._advance(self._decide(none, _NO_WATERMARKS, none, now), capped=False)
+        return closed._replace(is_busy=isinstance(given, CaughtUp) and not all(given.partitions))
 
     def sessionize(self, ordered: Ordered) -> Sessionized:
         """Add sorted clicks. The sessions that close come as one batch, which is a copy.
@@ -165,7 +166,7 @@ class Shard:
             clicks, watermarks = clicks.take(kept), watermarks[kept]
         self.sessions.seen.begin_delivery()
         decided = self._decide(clicks, watermarks, links, self.watermarks.closing_time)
-        return self._advance(decided, capped=True)._replace(rejected=rejected, is_delivery=True)
+        return self._advance(decided, capped=True)._replace(rejected=rejected, is_busy=True)
 
     def _decide(self, clicks: Clicks, watermarks: Ints, links: Clicks, now: int) -> Decided:
         """Repeats are found first, so that a click is known again whoever it was given to."""

@@ -29,9 +29,9 @@ from streamclust.visitors.rules import Rule, parse_rule
 log = logging.getLogger(__name__)
 
 _ROOM = 1 / 8  # Dropping records copies the rest, so the cap drops this share of them at once.
-# A new day costs a pass over every visitor. On a backlog each delivery may bring one, so while they
-# keep coming, the day changes only once in this many.
-_DELIVERIES_A_DAY = 32
+# A new day costs a pass over every visitor. On a backlog each step may bring one, so while clicks
+# are waiting, the day changes only once in this many steps.
+_BUSY_STEPS_A_DAY = 32
 
 
 class Tally(NamedTuple):
@@ -59,7 +59,7 @@ class Roster:
         self.today = 0  # The UTC date by which rules are judged, as a number of days since 1970.
         self._names: list[list[str]] = []  # Of the segments and interests, as last judged by.
         self._serial = 0
-        self._deliveries = _DELIVERIES_A_DAY  # Since the day last changed.
+        self._busy_steps = _BUSY_STEPS_A_DAY  # Since the day last changed.
         self._spared = 0  # Records beyond the cap, which were kept for their open sessions.
 
     @property
@@ -165,7 +165,7 @@ class Roster:
         return moves
 
     def pass_time(
-        self, now: int, is_open: Callable[[Strings], Bools], *, is_delivery: bool = False
+        self, now: int, is_open: Callable[[Strings], Bools], *, is_busy: bool = False
     ) -> list[Moves]:
         """Move on to the time `now`, and forget those who are past the age or the cap.
 
@@ -173,11 +173,11 @@ class Roster:
         """
         # After a silence, in which time ran on by the clock, clicks take it back a little.
         self.now, before = max(self.now, now), self.today
-        self._deliveries += is_delivery
-        if not is_delivery or self._deliveries >= _DELIVERIES_A_DAY:
+        self._busy_steps += is_busy
+        if not is_busy or self._busy_steps >= _BUSY_STEPS_A_DAY:
             self.today = self.now // DAY
         if self.today != before:
-            self._deliveries = 0
+            self._busy_steps = 0
             self._mark_stale([*BY_DATE, *self._windows])
         elif self.records.size - 1 <= self._settings.max_records + self._spared:
             return []
@@ -279,7 +279,7 @@ class Roster:
             "today": self.today,
             "label_names": self._names,
             "serial": self._serial,
-            "deliveries": self._deliveries,
+            "busy_steps": self._busy_steps,
             "spared": self._spared,
         }
 
@@ -301,7 +301,7 @@ class Roster:
         self.today, self._names = state["today"], state["label_names"]
         self.now = max(self.now, state["now"])
         self._serial = max(self._serial, state["serial"])
-        self._spared, self._deliveries = state["spared"], state["deliveries"]
+        self._spared, self._busy_steps = state["spared"], state["busy_steps"]
 
 
 def _meet(profiles: Profiles, rules: Mapping[str, Rule]) -> Iterator[tuple[str, Bools]]:
