@@ -8,8 +8,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 demo: .venv/.product  ## Run the whole product on generated shop traffic
 	$(BIN)/streamclust demo
 
+# Tests often wait for a broker or a browser, so three workers suit two cores.
 test: lint  ## Lint, type-check and test
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 # Kernels from another version of numba would displace the usual ones, so they are kept apart.
 test-lowest: $(LOWEST)/.test  ## Test without a broker, on the oldest versions that are allowed
