@@ -152,11 +152,6 @@ def open_engine(
         yield service, commit
 
 
-def apply(service: Service, change: Change) -> list[Outputs]:
-    """Like `carry_out`, for an engine that has no driver."""
-    return carry_out(Driver(service), change)
-
-
 def carry_out(driver: Driver, change: Change) -> list[Outputs]:
     """Carry out a change on an engine that has no input, with any reconcile that it needs."""
     driver.give(change)

@@ -20,9 +20,9 @@ from streamclust.engine.inputs import Arrivals, CaughtUp, EndOfInput
 from streamclust.engine.roles import live_engine
 from streamclust.errors import UserError
 from streamclust.formats.values import ValueDecoder
+from streamclust.runner import state_folder
 from streamclust.runner.driver import Driver
 from streamclust.runner.service import Service
-from streamclust.runner.state_folder import apply
 from streamclust.settings.loader import load_settings
 from streamclust.state.encoding import pack, unpack
 
@@ -101,6 +101,10 @@ def learnt_service(*pairs):
     service.engine.restore(unpack(_learnt_state()))
     service.model = service.engine.learner.model
     return service
+
+
+def apply(service, change):
+    return state_folder.carry_out(Driver(service), change)
 
 
 @contextmanager

@@ -8,10 +8,9 @@ from streamclust.engine.handover import as_learner, deal_out
 from streamclust.engine.inputs import Closed, Erase, Published, ShardReport
 from streamclust.engine.roles import live_engine
 from streamclust.runner.service import Directory, Service
-from streamclust.runner.state_folder import apply
 from streamclust.sessions.blocks import shard_of
 from streamclust.state.encoding import pack, unpack
-from tests.daemon.http.daemons import daemon
+from tests.daemon.http.daemons import apply, daemon
 
 SHARDS = 4
 

@@ -15,10 +15,10 @@ from streamclust.columns.threads import on_a_thread
 from streamclust.daemon.http import lookups, peers
 from streamclust.engine.inputs import EndOfInput
 from streamclust.runner.service import Directory
-from streamclust.runner.state_folder import apply
 from tests.cli.test_commands import invoke
 from tests.daemon.http.daemons import (
     ODD_IDS,
+    apply,
     clicks,
     daemon,
     learnt_service,
