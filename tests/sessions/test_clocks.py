@@ -36,11 +36,12 @@ def test_any_batches_give_the_plain_running_median(seed, spread, cuts):
     random, clocks = np.random.default_rng(seed), Clocks()
     times = START + np.arange(4000) * spread // 500 + random.integers(0, spread, 4000)
     partition = random.integers(0, 2, 4000, np.int32)
-    seen, agreed, expected = [[], []], [BEGINNING] * 2, []
+    seen, median, agreed, expected = [[], []], [BEGINNING] * 2, [BEGINNING] * 2, []
     for number, time in zip(partition.tolist(), times.tolist(), strict=True):
         seen[number].append(time)
         if not len(seen[number]) % VOTE_EVERY:
-            agreed[number] = max(agreed[number], median_low(seen[number][-WINDOW:]))
+            median[number] = max(median[number], median_low(seen[number][-WINDOW:]))
+        agreed[number] = max(agreed[number], min(median[number], time))
         expected.append(agreed[number])
     batches = (slice(*ends) for ends in pairwise([0, *sorted(cuts), 4000]))
     found = [observe(clocks, times[rows], partition=partition[rows]) for rows in batches]
@@ -65,6 +66,14 @@ def test_one_phones_batch_from_the_future_moves_nothing():
     assert clocks.settle(CAUGHT_UP, now=0) == true[-1]
     observe(clocks, true[-1] + HOUR + 10 * SECOND * np.arange(300), ["phone"] * 300)
     assert clocks.settle(CAUGHT_UP, now=0) == true[-1]
+
+
+def test_the_time_of_a_thin_backlog_stands_still_during_a_late_batch():
+    clocks, true = Clocks(), steady(np.random.default_rng(0), 2 * VOTE_EVERY - 3, MINUTE)
+    before = observe(clocks, true)[-1]
+    during = observe(clocks, START - 3 * HOUR + SECOND * np.arange(8), ["phone"] * 8)
+    assert set(during) == {before}
+    assert observe(clocks, [true[-1]])[0] > before + 30 * MINUTE
 
 
 def test_a_lone_visitor_at_night_is_believed_at_the_pace_of_our_own_clock():

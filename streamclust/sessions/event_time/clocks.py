@@ -5,6 +5,9 @@ partition's agreed time is the median of its recent ones. That trails the truth 
 which is seconds on a busy input and harmless on a backlog. A quiet input would trail by hours. So
 once a partition is read to its end it is settled: its time moves on through the rest of the window,
 as far as those times are plausible.
+
+On a thin backlog the median moves in leaps, and one that fell inside a phone's late batch would cut
+its session in two. So the agreed time never passes the event that has just been read.
 """
 
 from typing import Any
@@ -29,6 +32,7 @@ PARTITION = np.dtype(
         ("times", np.int64, WINDOW),  # A ring buffer of the recent events' times.
         ("visitors", np.uint8, FEW),  # Likewise, one byte of a hash of the visitor's id.
         ("records", np.int64),  # How many events it has had.
+        ("median", np.int64),  # The highest median so far.
         ("agreed", np.int64),  # The time that it has reached.
         ("retimed_until", np.int64),  # `records` after the last event whose time we replaced.
         ("settled_records", np.int64),  # `records` at the last `settle`.
@@ -88,7 +92,7 @@ class Clocks:
     def _know(self, count: int) -> None:
         if count > len(self.partitions):
             added = np.zeros(count - len(self.partitions), PARTITION)
-            added["agreed"] = added["settled"] = BEGINNING
+            added["median"] = added["agreed"] = added["settled"] = BEGINNING
             self.partitions = np.append(self.partitions, added)
 
 
@@ -139,7 +143,8 @@ def _observe(
         own["records"] += 1
         if own["records"] % VOTE_EVERY == 0:
             count = min(own["records"], WINDOW)
-            own["agreed"] = _raised_to_median(own["times"][:count], own["agreed"])
+            own["median"] = _raised_to_median(own["times"][:count], own["median"])
+        own["agreed"] = max(own["agreed"], min(own["median"], times[row]))
         agreed[row] = own["agreed"]
     return agreed
 
