@@ -8,7 +8,6 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise, repeat
-from operator import itemgetter
 from typing import Any
 
 import confluent_kafka as confluent
@@ -43,6 +42,9 @@ from streamclust.settings.kafka import KafkaSettings
 Code = confluent.KafkaError
 
 _MAX_POLL_RECORDS = 2000  # Their objects stay in the cache, and the GIL is soon free again.
+# Each costs an eighth of a record's reading, and only a histogram uses them. So in a large poll,
+# neighbouring records share one.
+_TIMESTAMPS_A_POLL = 128
 
 # Without a logger the library writes to standard error.
 _muted = logging.getLogger(__name__)
@@ -351,7 +353,9 @@ def _by_partition(messages: list[Message]) -> dict[int, Fetched]:
 
     partitions = column(map(Message.partition, messages))
     offsets = column(map(Message.offset, messages))
-    timestamps = column(map(itemgetter(1), map(Message.timestamp, messages)))
+    stride = 1 + len(messages) // _TIMESTAMPS_A_POLL
+    sampled = [message.timestamp()[1] for message in messages[::stride]]
+    timestamps = np.array(sampled, np.int64).repeat(stride)[: len(messages)]
     fetched = Fetched(offsets, timestamps, Packed.of(list(map(Message.value, messages))))
     runs = defaultdict(list)
     for start, end in pairwise(np.flatnonzero(np.diff(partitions, prepend=-1, append=-1)).tolist()):

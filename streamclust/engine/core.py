@@ -13,6 +13,7 @@ from streamclust.engine.audience_review import Touched, review
 from streamclust.engine.feature_changes import FeatureChange
 from streamclust.engine.inputs import (
     Arrivals,
+    Backlog,
     CaughtUp,
     Closed,
     Correction,
@@ -110,6 +111,9 @@ class Engine:
             case Withhold(stage):
                 assert isinstance(self.learner, LiveLearner)
                 return self._outputs(self.learner.withhold(stage))
+            case Backlog(is_behind):
+                self.learner.progress.is_behind = is_behind
+                return Outputs()
             case Relabelled():
                 return self._outputs(Learnt([], [], None, [given]))
             case Unrecorded(sessions):

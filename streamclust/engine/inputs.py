@@ -138,6 +138,12 @@ class Withhold(NamedTuple):
     stage: Stage
 
 
+class Backlog(NamedTuple):
+    """Tells a daemon's learner that its input has fallen far behind, or has caught up again."""
+
+    is_behind: bool
+
+
 class Erase(NamedTuple):
     """Asks the engine to forget some visitors or users."""
 
@@ -161,6 +167,7 @@ type Input = (
     | Published
     | Reconciled
     | Withhold
+    | Backlog
     | Sample
     | Correction
     | EndOfInput

@@ -75,6 +75,7 @@ class LearningState:
     # A `LiveLearner` withholds the sessions from this serial number on, for its first Model.
     withheld_from: int | None = None
     is_gathering: bool = False  # Whether it waits for more of them before it fits that Model.
+    is_behind: bool = False  # Whether its input is a backlog, on which it fits and publishes less.
 
     unsampled: int = 0  # Sessions that workers have only counted.
     # How many of those came just before the retained session with each serial number.
@@ -128,6 +129,11 @@ class Learner:
     def _is_paused(self) -> bool:
         """Whether arriving sessions are only queued for now."""
         return False
+
+    @property
+    def _is_hurried(self) -> bool:
+        """Whether hours of event time pass in a second, so that few Models are worth publishing."""
+        return self.progress.is_behind
 
     @property
     def learnt(self) -> int:
@@ -336,6 +342,8 @@ class Learner:
         if model.pinned or not (model.behaviour and self.tree):
             return
         if time < schedule.published_time + self.rules.settings.segments.publish_every:
+            return
+        if self._is_hurried and self.learnt - schedule.published < len(self.retained) // 4:
             return
         schedule.published, schedule.published_time = self.learnt, time
         behaviour = model.behaviour.with_leaves(self.tree.leaves.means, self.tree.threshold)

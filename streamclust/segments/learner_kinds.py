@@ -40,6 +40,10 @@ class PacedLearner(Learner):
     def _is_paused(self) -> bool:
         return self._job is not None
 
+    @property
+    def _is_hurried(self) -> bool:
+        return True
+
     def obey(self, command: Command) -> Learnt:
         if isinstance(command, ReconcileNow) and self.is_overdue:
             # The requested reconcile takes the place of the overdue one in the schedule.
@@ -54,11 +58,6 @@ class PacedLearner(Learner):
     def _earliest(self) -> int:
         reconciles = self.progress.reconciles + self.progress.failed_reconciles
         return max(super()._earliest(), earliest_reconcile(reconciles, self.progress.reconciled))
-
-    def _publish_online(self, time: int) -> None:
-        # A replay passes through hours in a second, and would do little else but publish.
-        if self.learnt - self._schedule.published >= len(self.retained) // 4:
-            super()._publish_online(time)
 
 
 class DraftingLearner(PacedLearner):

@@ -10,7 +10,7 @@ from streamclust.segments.labelling.labels import Labelled
 from streamclust.segments.learner import Learner, Learnt
 from streamclust.segments.reconcile.job import ENOUGH_SESSIONS, Reconciliation
 from streamclust.segments.retained import Retained
-from streamclust.segments.schedule import NEVER, data_time
+from streamclust.segments.schedule import NEVER, data_time, earliest_on_backlog
 from streamclust.sessions.batch import Sessions, slices
 
 type Stage = Literal["gather", "fit", "give_up"]
@@ -70,7 +70,11 @@ class LiveLearner(Learner):
         )
 
     def _earliest(self) -> int:
-        return NEVER if self.progress.is_gathering else super()._earliest()
+        progress, retention = self.progress, self.rules.settings.retention
+        if progress.is_gathering:
+            return NEVER
+        rationed = earliest_on_backlog(progress.reconciled, self.model.fitted_on, retention)
+        return max(super()._earliest(), rationed if progress.is_behind else 0)
 
     def _proceed(self, arriving: Iterable[Sessions] = ()) -> Learnt:
         progress, learnt = self.progress, super()._proceed(arriving)

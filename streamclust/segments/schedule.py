@@ -70,8 +70,7 @@ class Schedule:
 
         It never waits for more than a quarter of the sessions that may be retained.
         """
-        quarter = max(retention.sessions // 4, 1)
-        self.reconcile_count = learnt + min(max(seen, FIRST_RECONCILE), quarter)
+        self.reconcile_count = learnt + min(max(seen, FIRST_RECONCILE), _longest_wait(retention))
 
     def has_drifted(self, distances: Floats) -> bool:
         """Whether ADWIN sees a change in how far sessions are from their segments."""
@@ -95,6 +94,20 @@ def earliest_reconcile(reconciles: int, reconciled: int) -> int:
     """
     earned_at = (reconciles - _FREE_RECONCILES) * _SESSIONS_PER_RECONCILE
     return min(earned_at, reconciled + _SESSIONS_PER_RECONCILE)
+
+
+def earliest_on_backlog(reconciled: int, fitted_on: int, retention: RetentionSettings) -> int:
+    """The session count from which a daemon that is far behind may start another reconcile.
+
+    It waits for as many sessions as the Model was `fitted_on`, or three times as many while none
+    has expired. A backlog passes through days in seconds, and would otherwise do little but fit.
+    """
+    wait = fitted_on * (3 if fitted_on == reconciled else 1)
+    return reconciled + min(wait, _longest_wait(retention))
+
+
+def _longest_wait(retention: RetentionSettings) -> int:
+    return max(retention.sessions // 4, 1)
 
 
 def data_time(ends: Ints, age: int) -> int:

@@ -40,7 +40,9 @@ class KafkaSettings(Section):
     """The least time from one transaction to the next, unless there is a backlog."""
 
     max_redo: Duration = 3 * SECOND
-    """A snapshot is taken when recovery would spend this long repeating steps."""
+    """A snapshot is taken when recovery would spend this long repeating steps, or on a backlog four
+    times as long.
+    """
 
     timeout: Duration = Field(10 * SECOND, ge=SECOND, le=4 * MINUTE)
     """How long the brokers may take to answer before they count as unreachable."""

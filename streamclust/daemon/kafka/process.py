@@ -28,6 +28,7 @@ from streamclust.runner.service import Directory, Service
 log = logging.getLogger(__name__)
 
 STOP_SECONDS = 25  # Kubernetes kills after 30.
+_OBJECTS_BEFORE_COLLECTING = 200_000  # More than a poll makes, so those are freed unexamined.
 
 
 def run_daemon(brokers: str, options: RunOptions, listen: str) -> None:
@@ -53,7 +54,9 @@ def run_daemon(brokers: str, options: RunOptions, listen: str) -> None:
         on_a_thread(partial(follow_directory, connecting, topics.owners.name, service, lasting))
         on_a_thread(partial(probe_brokers, connecting, topics.owners.name, service.status, runtime))
         warm_up(options.settings)
-        gc.freeze()  # The clients make an object for each record, and none is part of a cycle.
+        # The clients make an object for each record, and none is part of a cycle.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
         return_freed_memory()
         daemon.run()
 

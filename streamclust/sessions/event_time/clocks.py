@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 
 from streamclust.columns.arrays import Bools, Codes, Ints, Records
 from streamclust.columns.durations import DAY, MINUTE, SECOND
-from streamclust.columns.jit import kernel
+from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.strings import Strings
-from streamclust.sessions.event_time.watermarks import BEGINNING
+from streamclust.sessions.event_time.watermarks import BEGINNING, END
 
 SKEW_ALLOWED = 5 * MINUTE  # An event this near to our own clock counts as happening now.
 WINDOW = 1024  # Events. One producer's batch of under half as many cannot move the median.
@@ -143,18 +143,24 @@ def _observe(
         own["records"] += 1
         if own["records"] % VOTE_EVERY == 0:
             count = min(own["records"], WINDOW)
-            own["median"] = _raised_to_median(own["times"][:count], own["median"])
+            guess = own["times"][(own["records"] - count // 2 - 1) % WINDOW]
+            own["median"] = _raised_to_median(own["times"][:count], own["median"], guess)
         own["agreed"] = max(own["agreed"], min(own["median"], times[row]))
         agreed[row] = own["agreed"]
     return agreed
 
 
-@kernel
-def _raised_to_median(times: Ints, floor: int) -> int:
-    """The lower median of `times`, or `floor` if that is later. Found by bisection."""
-    low, high = max(floor, int(times.min())), int(times.max())
+@inlined
+def _raised_to_median(times: Ints, floor: int, guess: int) -> int:
+    """The lower median of `times`, or `floor` if that is later.
+
+    It is found by bisection, which ends after two passes if the `guess` is right.
+    """
+    low, high = floor, END - 1
     while low < high:
         middle = low + (high - low) // 2
+        if low <= guess <= high:
+            middle = min(guess, high - 1)
         later, below, above = 0, low, high
         for time in times:
             later += time > middle

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from streamclust.daemon.kafka.wire.chunks import reassemble
 from streamclust.engine.core import Engine
 from streamclust.engine.inputs import (
+    Backlog,
     CaughtUp,
     Change,
     Define,
@@ -29,7 +30,7 @@ from streamclust.sessions.erasures import Erasure
 from streamclust.state.encoding import DamagedStateError, State, decode
 from streamclust.visitors.audiences import Definition
 
-type StoredInput = CaughtUp | Tick | Reconciled | Withhold | Sample | EndOfInput | Change
+type StoredInput = CaughtUp | Tick | Reconciled | Withhold | Backlog | Sample | EndOfInput | Change
 
 
 class SnapshotLocation(NamedTuple):
@@ -87,7 +88,7 @@ def input_to_state(given: StoredInput) -> State:
     match given:
         case CaughtUp(partitions, at):
             return {"caught_up": partitions, "at": at}
-        case Tick() | Withhold() | Sample():
+        case Tick() | Withhold() | Backlog() | Sample():
             return given._asdict()
         case Reconciled(result):
             return {"fit": result and result.fit}
@@ -110,6 +111,8 @@ def input_from_state(stored: State, job: ReconcileJob | None) -> Input | None:
             return Tick(tuple(idle), elapsed_us, tuple(lagging))
         case {"stage": stage}:
             return Withhold(stage)
+        case {"is_behind": is_behind}:
+            return Backlog(is_behind)
         case {"share": share, "send": send}:
             return Sample(share, send)
         case {"fit": fit}:

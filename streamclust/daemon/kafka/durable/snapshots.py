@@ -22,6 +22,8 @@ KEPT = 2  # The older one is used if the newer is damaged.
 CHUNKS_PER_STEP = 32
 HURRY_AFTER = SECOND // 2
 MAX_AGE = 10 * MINUTE  # Recovery needs the input since a snapshot, which retention may delete.
+# On a backlog no answer is fresh anyway, so catching up counts for more than a quick recovery.
+BACKLOG_PATIENCE = 4
 ERASURE_WAIT = 2 * SECOND  # Lets a burst of erasures share the same snapshots.
 
 
@@ -63,8 +65,9 @@ class Snapshots:
     def due(self, engine: Engine) -> bool:
         age = self._runtime.monotonic() - self._begun_at
         holds_erased = self.erasures_completed < engine.erasures_completed
+        patience = BACKLOG_PATIENCE if engine.learner.progress.is_behind else 1
         return not self.is_writing and (
-            self.redo >= engine.settings.kafka.max_redo
+            self.redo >= patience * engine.settings.kafka.max_redo
             or age >= (ERASURE_WAIT if holds_erased else MAX_AGE)
         )
 

@@ -16,10 +16,11 @@ from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.durable.task import Task
 from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.streams.first_model import FirstModel
-from streamclust.daemon.kafka.streams.source import InputTopic
+from streamclust.daemon.kafka.streams.source import MAX_STEP_RECORDS, InputTopic
 from streamclust.daemon.kafka.streams.stream import Stream
 from streamclust.daemon.kafka.wire.inbox import LEARNER, Message, message_batches
 from streamclust.engine.inputs import (
+    Backlog,
     CaughtUp,
     Change,
     Define,
@@ -175,10 +176,19 @@ class WholeStream(_Learning):
             given = CaughtUp(tuple(caught_up.tolist()), self._runtime.wall())
             self._outputs += self._task.step(given)
 
+    def _note_backlog(self) -> None:
+        was_behind = self._engine.learner.progress.is_behind
+        # A run to the end finishes with a reconcile anyway, so it needs none as it catches up.
+        stays_behind = was_behind and self._options.until_end
+        is_behind = stays_behind or sum(self._source.lag.values()) >= MAX_STEP_RECORDS
+        if is_behind != was_behind:
+            self._outputs += self._task.step(Backlog(is_behind))
+
     def _read(self) -> None:
         task, source, watermarks = self._task, self._source, self._engine.shard.watermarks
         delivery = source.read(watermarks.newest, self._idleness.idle | self._idleness.lagging)
         task.position = task.position._replace(offsets=source.positions)
+        self._note_backlog()
         self._tend_reconcile()
         heard = np.zeros(len(source.is_read), np.bool_)
         if delivery:
