@@ -94,6 +94,8 @@ class Engine:
         }
 
     def step(self, given: Input) -> Outputs:
+        if isinstance(given, Arrivals) and self.learner.progress.is_behind:
+            return self._learn(self.shard.step_on_backlog(given))
         if isinstance(given, Arrivals | Routed | CaughtUp | Tick):
             return self._learn(self.shard.step(given))
         match given:

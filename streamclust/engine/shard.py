@@ -112,6 +112,19 @@ class Shard:
         closed = self._advance(self._decide(none, _NO_WATERMARKS, none, now), capped=False)
         return closed._replace(is_busy=isinstance(given, CaughtUp) and not all(given.partitions))
 
+    def step_on_backlog(self, arrivals: Arrivals) -> Sessionized:
+        """Like `step`, but a session that is long over by the wall clock gets no early label.
+
+        Nobody could act on that, and the final one follows in a moment. Audiences still need them.
+        """
+        sessionized = self.step(arrivals)
+        if self.roster.audiences:
+            return sessionized
+        changed = sessionized.changed
+        ends = self.sessions.sessionizer.last_times(changed)
+        is_current = ends >= arrivals.received - self.settings.sessions.gap
+        return sessionized._replace(changed=changed[is_current])
+
     def sessionize(self, ordered: Ordered) -> Sessionized:
         """Add sorted clicks. The sessions that close come as one batch, which is a copy.
 

@@ -152,6 +152,10 @@ class Sessionizer:
     def visitors_at(self, slots: Codes) -> Strings:
         return self._vocabulary.names.take(self._store.chains["visitor"][slots])
 
+    def last_times(self, slots: Codes) -> Ints:
+        times: Ints = self._store.chains["end"][slots]
+        return times
+
     def visitors_of(self, users: Strings) -> Strings:
         """For each user, the visitor of their last open click, or the empty name."""
         codes = np.maximum(self._vocabulary.find(users), NO_NAME)

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from math import hypot, log, sqrt
 from typing import Literal, NamedTuple, TypedDict
 
-from scipy.special import betaincinv, ndtr
 
 from streamclust.columns.arrays import Floats
 from streamclust.visitors.trials import Arm
@@ -67,6 +66,8 @@ class _Sample(NamedTuple):
 
     def interval(self, deviations: float) -> tuple[float, float, float]:
         """The mean, and Jeffreys's bounds with the tails that a normal has beyond `deviations`."""
+        from scipy.special import betaincinv, ndtr  # It would add a tenth to every start.
+
         count, tail = min(self.total / self.unit, self.visitors), ndtr(-deviations)
         hits, misses = count + 0.5, self.visitors - count + 0.5
         low = betaincinv(hits, misses, tail) if count else 0

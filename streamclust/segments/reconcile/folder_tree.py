@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
-from streamclust.columns.arrays import Codes, Ints
+from streamclust.columns.arrays import Codes, Ints, ranges
+from streamclust.columns.jit import kernel
 from streamclust.segments.labelling.folders import MAX_DEPTH, Folders
 from streamclust.segments.labelling.sections import Views
 from streamclust.segments.retained import MIN_VISITORS
@@ -48,29 +50,52 @@ class Node:
             yield from child.below()
 
 
-def count_visitors(visitors: Codes, places: Ints | Codes, count: int) -> Ints:
-    """How many different visitors each of `count` places has, given both for each view."""
-    pairs = np.sort(visitors.astype(np.int64) * count + places)  # Faster than `np.unique`.
-    distinct = pairs[np.diff(pairs, prepend=-1) > 0]
-    return np.bincount(distinct % max(count, 1), minlength=count)
+class Viewers(NamedTuple):
+    """Each view's visitor and page, with a visitor's views together."""
+
+    visitors: Codes
+    pages: Codes
+
+    @staticmethod
+    def of(views: Views, visitors: Codes) -> Viewers:
+        """`visitors` gives each session's."""
+        order = np.argsort(visitors)
+        starts, ends = views.offsets[order], views.offsets[order + 1]
+        return Viewers(visitors[order].repeat(ends - starts), views.pages[ranges(starts, ends)])
+
+    def count(self, page_places: Ints, count: int) -> Ints:
+        """How many different visitors each of `count` places has, given the place of each page."""
+        counts = np.zeros(count, np.int64)
+        _count_visitors(self.visitors, self.pages, page_places, np.full(count, -1), counts)
+        return counts
 
 
-def grow_tree(views: Views, folders: Folders, visitors: Codes, known: Collection[int]) -> Node:
-    """The root of the folders that enough visitors saw. `visitors` gives each view's.
+@kernel
+def _count_visitors(
+    visitors: Codes, pages: Codes, page_places: Ints, last_visitor: Ints, counts: Ints
+) -> None:
+    for view in range(len(pages)):
+        place = page_places[pages[view]]
+        counts[place] += last_visitor[place] != visitors[view]
+        last_visitor[place] = visitors[view]
+
+
+def grow_tree(viewers: Viewers, folders: Folders, known: Collection[int]) -> Node:
+    """The root of the folders that enough visitors saw.
 
     A folder whose key is `known` needs only enough visitors to be named.
     """
-    depths, popular = folders.depths, np.argsort(-np.bincount(views.pages), kind="stable")
-    everyone = int(np.count_nonzero(np.bincount(visitors[depths[views.pages] > 0])))
+    depths, popular = folders.depths, np.argsort(-np.bincount(viewers.pages), kind="stable")
+    everyone = int(viewers.count((depths > 0).astype(np.int64), 2)[1])
     root = Node(0, "", everyone, is_folder=True, is_file=False, parent=None, is_trunk=True)
     nodes, known_keys = {0: root}, np.array([*known], np.uint64)
-    for depth in range(MAX_DEPTH):
+    for depth in range(min(int(depths.max()), MAX_DEPTH)):
         keys, firsts, places = np.unique(
             folders.keys[popular, depth], return_index=True, return_inverse=True
         )
         page_places = np.empty_like(places)
         page_places[popular] = places
-        seen_by = count_visitors(visitors, page_places[views.pages], len(keys))
+        seen_by = viewers.count(page_places, len(keys))
         pages = np.bincount(places)
         has_children = np.bincount(page_places, depths > depth + 1) > 0
         is_folder = (pages > 2) | (has_children & (pages > 1))

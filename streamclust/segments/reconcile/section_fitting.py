@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamclust.columns.arrays import Codes, Ints
+from streamclust.columns.arrays import Ints
 from streamclust.columns.vocabulary import Vocabulary
 from streamclust.segments.labelling.folders import Folders
 from streamclust.segments.labelling.sections import NO_SECTION, Sections, Views
@@ -14,8 +14,8 @@ from streamclust.segments.profiles.interest_names import section_titles
 from streamclust.segments.reconcile.folder_tree import (
     STAYING,
     Node,
+    Viewers,
     candidates,
-    count_visitors,
     grow_tree,
 )
 from streamclust.segments.retained import MIN_VISITORS
@@ -59,10 +59,10 @@ def fit_sections(
     if not len(views.pages):
         return None
     folders = Folders.of(views.names, are_categories=are_categories)
-    visitors = np.repeat(Vocabulary().add(sessions.visitors), np.diff(views.offsets))
-    root = grow_tree(views, folders, visitors, named)
+    viewers = Viewers.of(views, Vocabulary().add(sessions.visitors))
+    root = grow_tree(viewers, folders, named)
     nodes = candidates(root, current, named)
-    sample = _Sample(views, folders, _known_pages(views, folders, visitors), are_categories)
+    sample = _Sample(views, folders, _known_pages(views, folders, viewers), are_categories)
     if not _are_useful(sample, nodes, are_in_use=bool(current)):
         return None
 
@@ -93,8 +93,8 @@ def fit_sections(
     return replace(fitted, titles=section_titles([_trail(it[0]) for it in sections], before))
 
 
-def _known_pages(views: Views, folders: Folders, visitors: Codes) -> Ints:
-    seen_by = count_visitors(visitors, views.pages, views.names.size) * ~folders.is_common
+def _known_pages(views: Views, folders: Folders, viewers: Viewers) -> Ints:
+    seen_by = viewers.count(np.arange(views.names.size), views.names.size) * ~folders.is_common
     popular = np.argsort(-seen_by, kind="stable")[:_MAX_PAGES]
     known = popular[seen_by[popular] >= MIN_VISITORS]
     return known[np.argsort(views.names.take(known).hashes())]
