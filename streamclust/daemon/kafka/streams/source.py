@@ -24,6 +24,7 @@ from streamclust.settings import Settings
 # On a backlog a step reads this much, or for this long. Large steps spread a transaction's cost.
 MAX_STEP_RECORDS = 200_000
 MAX_STEP_READING = SECOND // 2
+_LARGE_POLL = 1000  # Records.
 
 
 class _Fetch(NamedTuple):
@@ -79,6 +80,10 @@ class InputTopic:
     def is_caught_up(self) -> Bools:
         behind = [n for n, lag in self.lag.items() if lag]
         return self.is_read & ~np.isin(np.arange(len(self._ends)), behind)
+
+    @property
+    def is_far_behind(self) -> bool:
+        return sum(self.lag.values()) >= MAX_STEP_RECORDS
 
     def has_reached(self, ends: Sequence[int]) -> bool:
         """Whether it has read up to what were once the input's end offsets."""
@@ -163,9 +168,11 @@ class InputTopic:
         while weight < MAX_STEP_RECORDS and now < max(due, started + MAX_STEP_READING):
             behind = backlog > count + self._cursor.share // 10
             came = self._cursor.fill(max(due - now, 1000 + 20_000 * behind) / SECOND, held)
-            count += sum(len(fetched.values) for fetched in came.values())
+            polled = sum(len(fetched.values) for fetched in came.values())
+            count += polled
             weight += sum(fetched.weight for fetched in came.values())
             now = self._runtime.monotonic()
-            if now >= due and not (came and behind):
+            # The lag may be a second old, so only a large poll shows that more has come since.
+            if now >= due and not (came and behind) and polled < _LARGE_POLL:
                 break
         return now
