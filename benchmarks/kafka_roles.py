@@ -5,7 +5,8 @@ import time
 from contextlib import ExitStack, closing
 from itertools import product
 
-from benchmarks.kafka import EVENTS, count_records, json_clicks
+from benchmarks.clicks import EVENTS, json_clicks
+from benchmarks.kafka import count_records
 from benchmarks.stopwatch import cpu_seconds
 from consumers.kafka.client import Batch
 from streamclust.columns.durations import SECOND
