@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from math import hypot, log, sqrt
 from typing import Literal, NamedTuple, TypedDict
 
-
 from streamclust.columns.arrays import Floats
 from streamclust.visitors.trials import Arm
 

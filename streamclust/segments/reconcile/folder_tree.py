@@ -63,7 +63,7 @@ class Viewers(NamedTuple):
         starts, ends = views.offsets[order], views.offsets[order + 1]
         return Viewers(visitors[order].repeat(ends - starts), views.pages[ranges(starts, ends)])
 
-    def count(self, page_places: Ints, count: int) -> Ints:
+    def by_place(self, page_places: Ints, count: int) -> Ints:
         """How many different visitors each of `count` places has, given the place of each page."""
         counts = np.zeros(count, np.int64)
         _count_visitors(self.visitors, self.pages, page_places, np.full(count, -1), counts)
@@ -86,7 +86,7 @@ def grow_tree(viewers: Viewers, folders: Folders, known: Collection[int]) -> Nod
     A folder whose key is `known` needs only enough visitors to be named.
     """
     depths, popular = folders.depths, np.argsort(-np.bincount(viewers.pages), kind="stable")
-    everyone = int(viewers.count((depths > 0).astype(np.int64), 2)[1])
+    everyone = int(viewers.by_place((depths > 0).astype(np.int64), 2)[1])
     root = Node(0, "", everyone, is_folder=True, is_file=False, parent=None, is_trunk=True)
     nodes, known_keys = {0: root}, np.array([*known], np.uint64)
     for depth in range(min(int(depths.max()), MAX_DEPTH)):
@@ -95,7 +95,7 @@ def grow_tree(viewers: Viewers, folders: Folders, known: Collection[int]) -> Nod
         )
         page_places = np.empty_like(places)
         page_places[popular] = places
-        seen_by = viewers.count(page_places, len(keys))
+        seen_by = viewers.by_place(page_places, len(keys))
         pages = np.bincount(places)
         has_children = np.bincount(page_places, depths > depth + 1) > 0
         is_folder = (pages > 2) | (has_children & (pages > 1))

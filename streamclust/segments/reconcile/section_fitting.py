@@ -94,7 +94,7 @@ def fit_sections(
 
 
 def _known_pages(views: Views, folders: Folders, viewers: Viewers) -> Ints:
-    seen_by = viewers.count(np.arange(views.names.size), views.names.size) * ~folders.is_common
+    seen_by = viewers.by_place(np.arange(views.names.size), views.names.size) * ~folders.is_common
     popular = np.argsort(-seen_by, kind="stable")[:_MAX_PAGES]
     known = popular[seen_by[popular] >= MIN_VISITORS]
     return known[np.argsort(views.names.take(known).hashes())]

@@ -16,7 +16,7 @@ from streamclust.daemon.kafka.durable.membership import GroupMember
 from streamclust.daemon.kafka.durable.task import Task
 from streamclust.daemon.kafka.options import Context
 from streamclust.daemon.kafka.streams.first_model import FirstModel
-from streamclust.daemon.kafka.streams.source import MAX_STEP_RECORDS, InputTopic
+from streamclust.daemon.kafka.streams.source import InputTopic
 from streamclust.daemon.kafka.streams.stream import Stream
 from streamclust.daemon.kafka.wire.inbox import LEARNER, Message, message_batches
 from streamclust.engine.inputs import (
@@ -180,7 +180,7 @@ class WholeStream(_Learning):
         was_behind = self._engine.learner.progress.is_behind
         # A run to the end finishes with a reconcile anyway, so it needs none as it catches up.
         stays_behind = was_behind and self._options.until_end
-        is_behind = stays_behind or sum(self._source.lag.values()) >= MAX_STEP_RECORDS
+        is_behind = stays_behind or self._source.is_far_behind
         if is_behind != was_behind:
             self._outputs += self._task.step(Backlog(is_behind))
 
