@@ -23,7 +23,8 @@ from streamclust.formats.values import ValueDecoder, events_from_frame
 from streamclust.output.export import session_frames, with_current_labels
 from streamclust.output.funnel import funnel_frame
 from streamclust.output.groups import groups_frame
-from streamclust.output.schema import labelled_frame, plain_moves
+from streamclust.output.moves import plain_moves
+from streamclust.output.schema import labelled_frame
 from streamclust.output.summary import file_periods, reported_measures
 from streamclust.report.notebook import Report
 from streamclust.report.page import render

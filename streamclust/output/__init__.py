@@ -1,6 +1,6 @@
 """What is published, and how it is written to files.
 
-- `schema.py`: the columns of sessions, of assignments and of moves between audiences.
+- `schema.py`: the columns of sessions and of assignments. `moves.py`: those of audiences' moves.
 - `sinks.py`: the kinds of row, and the `Sink` interface that files and topics implement.
 - `export.py`: the tables of `streamclust export`. `groups.py`: segments and interests as tables.
 - `funnel.py`: the funnel as a table.

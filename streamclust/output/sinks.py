@@ -13,10 +13,11 @@ from typing import NamedTuple, Protocol
 import polars as pl
 
 from streamclust.engine.inputs import Outputs
-from streamclust.output.schema import assignment_frame, labelled_table, moves_frame
+from streamclust.output.moves import track_calls
+from streamclust.output.schema import assignment_frame, labelled_table
 from streamclust.output.tables import Rows
 from streamclust.segments.labelling.labels import Labelled
-from streamclust.sessions.batch import parts, slices
+from streamclust.sessions.batch import parts
 
 
 class RowKind(NamedTuple):
@@ -60,8 +61,7 @@ def _assignments(outputs: Sequence[Outputs], _: Sequence[str]) -> Iterator[Rows]
 
 
 def move_rows(outputs: Sequence[Outputs], _: Sequence[str] = ()) -> Iterator[Rows]:
-    for moves in (moves for each in outputs for moves in each.moves):
-        yield from (moves_frame(moves.take(part)) for part in slices(len(moves.entered)))
+    return track_calls(moves for each in outputs for moves in each.moves)
 
 
 MODELS = RowKind("models", _models)  # A folder has only the latest, as `segments.json`.

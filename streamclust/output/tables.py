@@ -15,6 +15,7 @@ from streamclust.errors import UserError, writing
 type Rows = pl.DataFrame | pa.Table
 
 FORMATS = ("jsonl", "parquet", "csv")
+JSON_LINE = "json_line"  # Rows that have this column are JSON already, and are written as that.
 _ROW_GROUP = 1 << 16
 
 
@@ -123,8 +124,17 @@ def write_text(frame: pl.DataFrame, text_format: str, file: BinaryIO, is_first: 
     """Add rows to a CSV or JSON Lines file."""
     if text_format == "csv":
         _for_spreadsheets(with_text_times(frame)).write_csv(file, include_header=is_first)
+    elif JSON_LINE in frame:
+        frame.select(JSON_LINE).write_csv(file, include_header=False, quote_style="never")
     else:
         with_text_times(frame).write_ndjson(file)
+
+
+def json_lines(frame: pl.DataFrame) -> list[bytes]:
+    """The lines that `write_text` would write, without their ends."""
+    is_json = JSON_LINE in frame
+    lines = frame[JSON_LINE] if is_json else with_text_times(frame).to_struct().struct.json_encode()
+    return lines.cast(pl.Binary).to_list()
 
 
 def with_text_times(frame: pl.DataFrame) -> pl.DataFrame:

@@ -14,7 +14,7 @@ from consumers.files.chunks import Position
 from consumers.files.inputs import Inputs
 from streamclust.errors import UserError
 from streamclust.formats.events import Rejection
-from streamclust.output.schema import plain_moves
+from streamclust.output.moves import plain_moves
 from streamclust.output.sinks import REJECTED, RowKind
 from streamclust.output.tables import Rows, as_frame
 from streamclust.replay.paths import input_files

@@ -10,6 +10,7 @@ from streamclust.engine.inputs import Arrivals, CaughtUp, Define, Erase, Tick
 from streamclust.engine.roles import live_engine
 from streamclust.formats.values import ValueDecoder
 from streamclust.output.sinks import AUDIENCES
+from streamclust.output.tables import json_lines
 from streamclust.runner.driver import Driver
 from streamclust.runner.service import Service
 from streamclust.sessions.erasures import Erasure
@@ -49,7 +50,8 @@ class Live:
         self._keep(self.driver.step(given) + self.driver.settle())
 
     def _keep(self, outputs):
-        self.moves += [row for rows in AUDIENCES.rows(outputs, ()) for row in rows.to_dicts()]
+        for rows in AUDIENCES.rows(outputs, ()):
+            self.moves += map(json.loads, json_lines(rows))
         self.sessions += [batch for each in outputs for batch in each.closed]
 
     def send(self, *events):

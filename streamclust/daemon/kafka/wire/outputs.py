@@ -12,7 +12,7 @@ from streamclust.columns.strings import Strings
 from streamclust.daemon.kafka.wire.topics import Topics
 from streamclust.formats.events import Rejection
 from streamclust.output.sinks import MODELS, REJECTED, ROW_KINDS, SESSIONS, RowKind, compact_json
-from streamclust.output.tables import Rows, as_frame, with_text_times
+from streamclust.output.tables import Rows, as_frame, json_lines
 
 
 class TopicSink:
@@ -40,7 +40,7 @@ class TopicSink:
             return Batch(topic, [frame["description"].item().encode()], Strings.of(["model"]))
         if kind is REJECTED:
             frame = self._with_real_places(frame)
-        lines = with_text_times(frame).to_struct().struct.json_encode().cast(pl.Binary).to_list()
+        lines = json_lines(frame)
         if kind is SESSIONS and max(map(len, lines)) > MAX_RECORD_BYTES:
             lines = list(map(_shortened, lines))
         return Batch(topic, lines, Strings.from_series(frame[kind.key]) if kind.key else None)
