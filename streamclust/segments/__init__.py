@@ -1,7 +1,7 @@
 """From closed sessions to segments and interests.
 
 - `learner.py`: the learner half of the engine. `live_learner.py` and `learner_kinds.py` have its
-  variants.
+  variants, and `learning_state.py` its counts. `online.py` is what it learns between reconciles.
 - `model.py`: the Model, which labels sessions with the parts in `labelling/`.
 - `retained.py`: the sessions that the learner keeps.
 - `daily_totals.py`: its sums for each day, which outlast those sessions.

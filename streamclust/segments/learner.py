@@ -3,21 +3,21 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.graph.jaccard import JaccardGraph
-from streamclust.cluster.mixture.fit import OnlineMixture
 from streamclust.columns.arrays import Bools, Ints, Records
-from streamclust.segments.commands import KINDS, Command, Kind, Pin, ReconcileNow, Unpin
+from streamclust.segments.commands import KINDS, Command, Pin, ReconcileNow, Unpin
 from streamclust.segments.daily_totals import DailyTotals
-from streamclust.segments.labelling.interests import without_common
 from streamclust.segments.labelling.labels import UNASSIGNED, Labelled, Relabelled, lasting_ids
 from streamclust.segments.labelling.traits import Traits
+from streamclust.segments.learning_state import LearningState
 from streamclust.segments.model import Model
+from streamclust.segments.online import OnlineLearning
 from streamclust.segments.profiles.totals import Totals
 from streamclust.segments.publisher import Publisher
 from streamclust.segments.reconcile.job import ReconcileJob, Reconciliation, Rules
@@ -32,7 +32,6 @@ from streamclust.settings.features import BUILT_IN
 from streamclust.state.encoding import State
 
 MAX_QUEUED = 250_000  # The most sessions that a `PacedLearner` queues while a reconcile runs.
-_ONLINE_GROWTH = 0.25  # Between reconciles, interests learn this share of the sessions fitted on.
 _DRIFT_SAMPLE = 1000  # The most sessions that one check for drift looks at.
 
 
@@ -51,43 +50,6 @@ class Learnt(NamedTuple):
     @property
     def to_publish(self) -> list[Labelled]:
         return [*self.released, *(() if self.is_withheld else self.labelled)]
-
-
-@dataclass
-class LearningState:
-    """The learner's counts, and what it must remember from one reconcile to the next.
-
-    The fields are stored under these names.
-    """
-
-    learnt: int = 0  # Sessions so far. A session's serial number is how many came before it.
-    reconciled: int = 0  # What `learnt` was when the latest reconcile began.
-
-    # Why a reconcile should start, outside the schedule, as soon as none is running.
-    is_wanted: bool = False  # A command or an erasure asked for one.
-    is_ending: bool = False  # The input has ended, so the Model must be brought up to date.
-
-    # What is known of the latest reconcile.
-    is_overruled: bool = False  # A pin came while it ran, so its Model must not be published.
-    is_draft: bool = False  # It was a draft, so the end of the input needs a full one.
-    proposed: bool = False  # It saw evidence for other segments, which the next may confirm.
-
-    # A `LiveLearner` withholds the sessions from this serial number on, for its first Model.
-    withheld_from: int | None = None
-    is_gathering: bool = False  # Whether it waits for more of them before it fits that Model.
-    is_behind: bool = False  # Whether its input is a backlog, on which it fits and publishes less.
-
-    unsampled: int = 0  # Sessions that workers have only counted.
-    # How many of those came just before the retained session with each serial number.
-    gaps: dict[int, int] = field(default_factory=dict)
-
-    erasures: int = 0
-    erasures_completed: int = 0
-    reconciles: int = 0
-    failed_reconciles: int = 0
-    drifts: int = 0
-    # Sessions by label: those of the Model's profile, and those learnt since.
-    sizes: dict[Kind, Counter[int]] = field(default_factory=lambda: {k: Counter() for k in KINDS})
 
 
 class Learner:
@@ -109,8 +71,7 @@ class Learner:
         self.daily = self._totals_type(self.rules.measures, self.model)
         self.progress = LearningState()
         self.scorecard = Scorecard()
-        self.tree: CFTree | None = None
-        self._mixture: OnlineMixture | None = None
+        self.online = OnlineLearning()
         self._schedule = Schedule()
         self._job: ReconcileJob | None = None
         self._queue: deque[Sessions] = deque()
@@ -284,24 +245,13 @@ class Learner:
 
         They must be in the retained table already, in its rows from `first_row` on.
         """
-        model, table = self.model, self.retained.table
         labels = self._label(sessions)
         for kind in KINDS:
             counts = np.bincount(labels[kind] + 1)
             self.progress.sizes[kind].update(
                 {int(at) - 1: int(counts[at]) for at in np.flatnonzero(counts)}
             )
-        if model.behaviour and self.tree is not None:
-            space, chosen = model.behaviour.space, non_bounces(sessions.features)
-            self.tree.insert(
-                space.points(sessions.rows, space.traits.features_of(sessions), chosen)
-            )
-        if self._mixture is not None:
-            # Only so many are learnt, so that a flood cannot outweigh what the reconcile saw.
-            room = max(int(model.fitted_on * (1 + _ONLINE_GROWTH)) - first_row, 0)
-            offsets = table.page_offsets[first_row : first_row + min(len(sessions), room) + 1]
-            pages = without_common(table.pages[offsets[0] : offsets[-1]], table.page_names)
-            self._mixture.learn(offsets - offsets[0], pages)
+        self.online.learn(self.model, sessions, self.retained.table, first_row)
         return labels
 
     def _earliest(self) -> int:
@@ -339,18 +289,14 @@ class Learner:
     def _publish_online(self, time: int) -> None:
         """Publish what was learnt online, unless the last such Model is too recent."""
         model, schedule = self.model, self._schedule
-        if model.pinned or not (model.behaviour and self.tree):
+        if model.pinned or not (model.behaviour and self.online.tree):
             return
         if time < schedule.published_time + self.rules.settings.segments.publish_every:
             return
         if self._is_hurried and self.learnt - schedule.published < len(self.retained) // 4:
             return
         schedule.published, schedule.published_time = self.learnt, time
-        behaviour = model.behaviour.with_leaves(self.tree.leaves.means, self.tree.threshold)
-        interests = model.interests
-        if interests and self._mixture:
-            interests = interests.with_mixture(self._mixture.mixture, self.retained.pages.names)
-        self.publisher.publish(replace(model, behaviour=behaviour, interests=interests))
+        self.publisher.publish(self.online.applied_to(model, self.retained.pages.names))
 
     def _start_reconcile(self, *, is_draft: bool) -> None:
         progress, retained = self.progress, self.retained
@@ -417,14 +363,9 @@ class Learner:
         return sum(count for at, count in gaps.items() if at <= last)
 
     def _start_online(self, tree: CFTree | None) -> None:
-        """Restart online learning from the current Model, with `tree` as its CF-tree.
-
-        Without a tree, the Model stays as it is until the next reconcile.
-        """
-        interests, profile = self.model.interests, self.model.profile
-        self.tree, self._mixture = tree, None
-        if tree is not None and interests and (mixture := interests.online(self.retained.pages)):
-            self._mixture = OnlineMixture(mixture)
+        """Restart online learning from the current Model, with `tree` as its CF-tree."""
+        profile = self.model.profile
+        self.online = OnlineLearning.start(self.model, tree, self.retained.pages)
         self._schedule.published = self.learnt
         for kind in KINDS:
             sizes = Counter({entry["id"]: entry["sessions"] for entry in profile[f"{kind}s"]})
@@ -440,8 +381,7 @@ class Learner:
             "progress": deepcopy(vars(self.progress)),
             "scorecard": self.scorecard.to_state(),
             "schedule": deepcopy(vars(self._schedule)),
-            "tree": None if self.tree is None else self.tree.to_state(),
-            "mixture": None if self._mixture is None else self._mixture.to_state(),
+            **self.online.to_state(),
             "queue": [sessions.to_state() for sessions in self._queue],
             "job": job and job.to_state(),
         }
@@ -454,8 +394,7 @@ class Learner:
         self.progress = LearningState(**{**state["progress"], "sizes": sizes})
         self.scorecard = Scorecard(state["scorecard"])
         self._schedule = Schedule(**state["schedule"])
-        self.tree = state["tree"] and CFTree.from_state(state["tree"])
-        self._mixture = state["mixture"] and OnlineMixture.from_state(state["mixture"])
+        self.online = OnlineLearning.from_state(state)
         self._queue = deque(map(Sessions.from_state, state["queue"]))
         self.daily.restore(state, self.retained, self.model)
         job = state["job"]

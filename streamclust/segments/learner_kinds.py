@@ -11,6 +11,7 @@ from streamclust.segments.daily_totals import DraftTotals
 from streamclust.segments.labelling.labels import Labelled
 from streamclust.segments.learner import Learner, Learnt
 from streamclust.segments.model import Model
+from streamclust.segments.online import OnlineLearning
 from streamclust.segments.schedule import earliest_reconcile
 from streamclust.sessions.batch import Sessions
 
@@ -86,7 +87,7 @@ class DraftingLearner(PacedLearner):
 
     def _start_online(self, tree: CFTree | None) -> None:
         super()._start_online(tree)
-        self._mixture = None
+        self.online = OnlineLearning(tree)  # Nobody reads a draft's interests.
 
 
 class FrozenLearner(Learner):

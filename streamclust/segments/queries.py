@@ -90,7 +90,7 @@ def find_component(learner: Learner, component: int) -> Component | None:
 
 def stats(learner: Learner) -> Stats:
     model, progress, settings = learner.model, learner.progress, learner.rules.settings
-    graph, leaves = learner.retained.graph, len(learner.tree or ())
+    graph, leaves = learner.retained.graph, len(learner.online.tree or ())
     return Stats(
         retained=len(learner.retained),
         leaves=leaves,
