@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamclust.columns.arrays import Bools, Codes, Ints
+from streamclust.columns.durations import SECOND
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import MISSING, Vocabulary
 from streamclust.engine.change_feed import ChangeFeed
@@ -160,8 +161,15 @@ class Shard:
         counts = Counts(clamped=int(too_fast.sum()))
         counts.add(events, dropped)
         reached = clocks.observe(partition, times, events.visitor)
+        self._note_lateness(clicks, reached.take(rows))
         clocks.note_retimed(partition[too_fast])
         return Admitted(clicks, rows, partition, reached, counts)
+
+    def _note_lateness(self, clicks: Clicks, reached: Ints) -> None:
+        """`reached` has the time of each click's partition."""
+        behind = reached - self.settings.sessions.lateness - clicks.rows["time"]
+        late = np.flatnonzero(behind > 0)
+        clicks.rows["seconds_late"][late] = (behind[late] // SECOND).clip(max=2**31 - 1)
 
     def reject_too_late(
         self, times: Ints, watermarks: Ints, records: Ints, counts: Counts

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamclust.columns.arrays import Codes, Ints, Records
+from streamclust.columns.durations import SECOND
 from streamclust.columns.jit import inlined, kernel
 from streamclust.formats.catalog.usual import Kind
 from streamclust.sessions.clicks import NO_NAME
@@ -166,6 +167,17 @@ def _enrol(store: Store, slot: int, visitor: int) -> None:
 
 
 @inlined
+def _arrival(click: Any, watermark: int) -> int:
+    """The watermark from which a click's chain waits for the next. It uses `seconds_late` up.
+
+    On a backlog the click's partition may be hours ahead of the others. The next click can only
+    come when that partition is read on, and by then the watermark may have caught up with it.
+    """
+    late, click["seconds_late"] = click["seconds_late"], 0
+    return int(max(watermark, click["time"] + late * SECOND))
+
+
+@inlined
 def _is_milestone(length: int, kind: int) -> bool:
     """Whether a chain is due to be labelled again, now that a click has given it this length."""
     if _ACTION <= kind <= _REQUEST and length <= _ACTIONS_LABELLED:
@@ -187,7 +199,9 @@ def add_clicks(store: Store, step: Step, first: int, watermarks: Ints) -> None:
             _enrol(store, slot, store.clicks[click]["visitor"])
         chain = store.chains[slot]
         _append(store, chain, click)
-        chain["delay"] = max(watermarks[click - first] - chain["end"], 0)
+        chain["delay"] = max(
+            _arrival(store.clicks[click], watermarks[click - first]) - chain["end"], 0
+        )
         chain["changed"] |= _is_milestone(chain["length"], store.clicks[click]["kind"])
         if not chain["touched"]:
             chain["touched"] = True

@@ -32,6 +32,8 @@ CLICK = np.dtype(
         ("category", np.int32),
         ("order", np.uint32),  # A hash of the order id, or 0 for none.
         ("sequence", np.int32),
+        # How late it came by the time of its own partition, until it has joined a session.
+        ("seconds_late", np.int32),
         ("kind", np.int8),  # A `Kind`.
         ("device", np.int8),  # An index of `DEVICES`.
         ("channel", np.int8),  # An index of `CHANNELS`.

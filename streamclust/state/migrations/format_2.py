@@ -19,8 +19,8 @@ _CLICK = np.dtype(
     [
         *[("time", "i8"), ("event_id", "u8"), ("value", "f8")],
         *[(name, "i4") for name in ("visitor", "page", "event", "user", "campaign", "category")],
-        *[("order", "u4"), ("sequence", "i4"), ("kind", "i1"), ("device", "i1"), ("channel", "i1")],
-        ("is_user_only", "?"),
+        *[("order", "u4"), ("sequence", "i4"), ("seconds_late", "i4")],
+        *[("kind", "i1"), ("device", "i1"), ("channel", "i1"), ("is_user_only", "?")],
     ]
 )
 _SESSION = np.dtype(
