@@ -2,6 +2,7 @@
 
 - `arrays`: the names of array types, and a few operations on flat arrays.
 - `jit`: the `kernel` and `inlined` decorators, which compile with numba.
+- `compiler`: spares numba the work that kernels have no use for.
 - `strings`, `text`: a column of text in one buffer, and operations on it.
 - `arrow`: columns as Arrow arrays.
 - `packed`: a batch of byte strings, such as Kafka values, in one buffer.
