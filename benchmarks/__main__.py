@@ -7,7 +7,7 @@ import sys
 BENCHMARKS = (
     "replay", "growth", "formats", "cftree", "graph", "dbscan", "lookups", "kafka", "kafka_roles",
     "kafka_recovery", "soak", "sizing", "segments", "interests", "audiences", "flags", "conversion",
-    "figures",
+    "figures", "first_run",
 )  # fmt: skip
 NEED_PUBLIC_DATA = {"graph", "interests", "conversion"}
 

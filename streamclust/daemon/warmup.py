@@ -12,6 +12,7 @@ from streamclust.engine.roles import live_engine
 from streamclust.formats.values import ValueDecoder
 from streamclust.output.schema import assignment_frame, labelled_frame
 from streamclust.runner.driver import Driver
+from streamclust.runner.rehearsal import compiling_beside
 from streamclust.runner.service import Service
 from streamclust.sessions.blocks import deal
 from streamclust.sessions.event_time.clocks import Clocks
@@ -41,6 +42,7 @@ def _for_the_shop(settings: Settings) -> Settings:
     return settings.model_copy(update={"features": features})
 
 
+@compiling_beside()
 def warm_up(settings: Settings) -> None:
     """Run a little generated traffic through an engine that is then thrown away."""
     lines = _ODD_VALUES + json_lines(pl.concat(Shop(sessions=1000).events())).splitlines()

@@ -2,6 +2,7 @@
 
 - `service`: the engine behind a lock, which is how other threads read and change it.
 - `driver` and `reconciler`: step the engine, and run its reconciles in the background.
+- `rehearsal`: compiles the learner's kernels on a second core, in a first run.
 - `delivery`: filters and sorts the events of a replay or a `Segmenter`.
 - `state_folder`: the snapshots and the outbox in a `--state` folder.
 - `actions`: what the `segments`, `audiences`, `export` and `erase` commands do.
