@@ -15,12 +15,15 @@ from streamclust.output.sinks import AUDIENCES_FILE
 from streamclust.replay.feeding import Progress, no_progress
 from streamclust.replay.run import Replay, ReplayOptions, ReplayResult
 from streamclust.report.wording import counted
+from streamclust.runner.rehearsal import compiling_beside
 from streamclust.runner.state_folder import StateFolder
 from streamclust.settings import Settings
 
 
 def run_replay(options: ReplayOptions, settings: Settings, listen: str) -> None:
     with ExitStack() as stack:
+        if not options.sessions_only:
+            stack.enter_context(compiling_beside())
         folder = None
         if options.state and not options.frozen:
             folder = stack.enter_context(StateFolder(options.state))
