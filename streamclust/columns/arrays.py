@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamclust.columns.jit import kernel
+from streamclust.columns.jit import inlined, kernel
 
 Bools = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
@@ -43,11 +43,23 @@ def offsets_of(lengths: NDArray[np.integer[Any]]) -> Ints:
     return offsets
 
 
+@inlined
+def first_at_least(rising: Hashes, value: np.uint64) -> int:
+    """As `np.searchsorted`, which takes far longer to compile."""
+    low, high = 0, len(rising)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if rising[middle] < value else (low, middle)
+    return low
+
+
 @kernel
 def ranges(starts: Ints, ends: Ints) -> Ints:
     """The indexes from each start up to its end, one range after another."""
-    indexes = np.empty((ends - starts).sum(), np.int64)
-    filled = 0
+    count = filled = 0
+    for run in range(len(starts)):
+        count += ends[run] - starts[run]
+    indexes = np.empty(count, np.int64)
     for run in range(len(starts)):
         for index in range(starts[run], ends[run]):
             indexes[filled] = index

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamclust.columns.arrays import Bools, Bytes, Hashes
+from streamclust.columns.arrays import Bools, Bytes, Hashes, first_at_least
 from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.scan import i64
 from streamclust.columns.strings import Strings, mix, u64
 from streamclust.segments.labelling import page_words
 
@@ -107,7 +108,7 @@ def _word_hashes(words: Strings) -> Hashes:
 
 @inlined
 def _listed_role(words: _Words, word: np.uint64) -> int:
-    at = min(int(np.searchsorted(words.hashes, word)), len(words.hashes) - 1)
+    at = min(first_at_least(words.hashes, word), len(words.hashes) - 1)
     return int(words.roles[at]) if words.hashes[at] == word else _TOPIC
 
 
@@ -140,7 +141,7 @@ def _read(folders: Folders, words: _Words, are_categories: bool) -> None:
     data, breaks = folders.names.data, _CATEGORY_BREAK if are_categories else _PAGE_BREAK
     for row in range(len(folders.keys)):
         first, last = folders.names.start[row], folders.names.end[row]
-        start, depth, key, is_home = first, 0, np.uint64(0), True
+        start, depth, key, is_home = first, i64(0), np.uint64(0), True
         while start < last:
             after = start
             while after < last and not _CLASSES[data[after]] & breaks:

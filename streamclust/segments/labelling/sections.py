@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streamclust.cluster.mixture.multinomials import MAX_LENGTH, WEIGHT_BY_LENGTH
 from streamclust.cluster.sets import as_sequences
-from streamclust.columns.arrays import Codes, Floats, Hashes, Ints, offsets_of
+from streamclust.columns.arrays import Codes, Floats, Hashes, Ints, first_at_least, offsets_of
 from streamclust.columns.jit import kernel
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import by_first_use
@@ -132,7 +132,7 @@ def _deepest(paths: Hashes, keys: Hashes, key_sections: Codes) -> Codes:
     found = np.full(len(paths), NO_SECTION, np.int32)
     for row in range(len(paths)):
         for key in paths[row]:
-            at = np.searchsorted(keys, key) if key else len(keys)
+            at = first_at_least(keys, key) if key else len(keys)
             if at < len(keys) and keys[at] == key:
                 found[row] = key_sections[at]
     return found
@@ -142,7 +142,7 @@ def _deepest(paths: Hashes, keys: Hashes, key_sections: Codes) -> Codes:
 def _known_places(known: Hashes, sections: Codes, pages: Hashes) -> Places:
     places = Places(np.full(len(pages), NO_SECTION, np.int32), np.full(len(pages), -1, np.int32))
     for page in range(len(pages)):
-        at = np.searchsorted(known, pages[page])
+        at = first_at_least(known, pages[page])
         if at < len(known) and known[at] == pages[page]:
             places.sections[page], places.rows[page] = sections[at], at
     return places

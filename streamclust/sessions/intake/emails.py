@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from streamclust.columns.arrays import Ints
+from streamclust.columns.arrays import Bools
 from streamclust.columns.jit import kernel
 from streamclust.columns.scan import AT_SIGN, PERCENT, SLASH, find_either, peek
 from streamclust.columns.strings import Strings
@@ -35,7 +35,7 @@ def without_emails(texts: Strings) -> Strings:
     >>> without_emails(Strings.of(["/to/ann%2540example.org/", "/logo@2x.png", "/@ann"])).to_list()
     ['/to/{email}/', '/logo@2x.png', '/@ann']
     """
-    suspects = _with_at_sign(texts)
+    suspects = np.flatnonzero(_with_at_sign(texts))
     if not len(suspects):
         return texts
     masked = Strings.of(map(_masked, texts.take(suspects).to_list()))
@@ -65,8 +65,8 @@ def _is_address(word: re.Match[str]) -> bool:
 
 
 @kernel
-def _with_at_sign(texts: Strings) -> Ints:
-    """The rows that have an @, escaped or not, other than right after a slash."""
+def _with_at_sign(texts: Strings) -> Bools:
+    """Which rows have an @, escaped or not, other than right after a slash."""
     data, start, end = texts
     found = np.zeros(len(start), np.bool_)
     for row in range(len(start)):
@@ -76,4 +76,4 @@ def _with_at_sign(texts: Strings) -> Ints:
             is_sign = peek(data, at, end[row]) == AT_SIGN
             is_sign |= escaped_byte(data, at, end[row]) == AT_SIGN
             found[row] = is_sign and data[at - 1] != SLASH
-    return np.flatnonzero(found)
+    return found
