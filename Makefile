@@ -20,7 +20,7 @@ kernels: .venv/.dev
 	$(BIN)/python -m compileall -q streamclust consumers
 	$(BIN)/python -m streamclust.daemon.warmup
 
-# Kernels from another version of numba would displace the usual ones, so they are kept apart.
+# Kernels from another version of numba are of no use to other runs, so they are kept apart.
 test-lowest: $(LOWEST)/.test  ## Test without a broker, on the oldest versions that are allowed
 	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/pytest -m 'not broker' $(ARGS)
 
