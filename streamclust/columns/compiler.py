@@ -5,6 +5,8 @@ ours or `np.zeros`. Then it links that function's source into the kernel and doe
 the second result is ever run, so this compiler leaves out the first.
 """
 
+# mypy: allow-untyped-calls
+
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -15,7 +17,7 @@ from numba.core.compiler import Compiler
 _WRAPPER, _C_WRAPPER = "wrapper", "cfunc_wrapper"
 
 
-class _Library(JITCodeLibrary):  # type: ignore[misc]
+class _Library(JITCodeLibrary):
     """The code of one function, which stays LLVM source unless Python can call it."""
 
     _is_callable = _is_source = False
@@ -51,7 +53,7 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
         return SimpleNamespace(set_env=lambda *_: None) if self._is_source else self._codegen
 
 
-class KernelCompiler(Compiler):  # type: ignore[misc]
+class KernelCompiler(Compiler):
     """Uses `_Library` for a kernel and all that it calls, but not for a user's own numba code."""
 
     def compile_extra(self, function: Any) -> Any:
@@ -63,7 +65,7 @@ class KernelCompiler(Compiler):  # type: ignore[misc]
             codegen._library_class = usual
 
 
-class HelperCompiler(Compiler):  # type: ignore[misc]
+class HelperCompiler(Compiler):
     """Compiles a helper once. Numba would do so for kernels, and again for other helpers."""
 
     _results: ClassVar[dict[Any, Any]] = {}

@@ -51,10 +51,14 @@ from streamclust.cluster.lanes import count_bits
 def probe(word):
     return count_bits(word), amounts.DOUBLE
 """
-RUN_PROBE = (
-    "from streamclust.cluster.probe import probe; import numpy;"
-    "print(probe(numpy.uint64(8)), len(probe.stats.cache_hits))"
-)
+RUN_PROBE = """
+import numpy
+from streamclust.cluster.probe import probe
+from streamclust.columns.jit import on_cold_start
+
+with on_cold_start(lambda: print("cold", end=" ")):
+    print(probe(numpy.uint64(8)), len(probe.stats.cache_hits))
+"""
 
 
 def test_a_cached_kernel_is_used_until_a_file_that_it_draws_on_changes(install):
@@ -62,17 +66,54 @@ def test_a_cached_kernel_is_used_until_a_file_that_it_draws_on_changes(install):
     (folder / "probe.py").write_text(PROBE)
     (folder / "amounts.py").write_text("from .unit import (\n    UNIT,\n)\nDOUBLE = 2 * UNIT")
     (folder / "unit.py").write_text("UNIT = 1")
-    assert run(install, "-c", RUN_PROBE).stdout == "(1, 2) 0\n"
+    assert run(install, "-c", RUN_PROBE).stdout == "cold (1, 2) 0\n"
 
     replace_in(folder / "hierarchy.py", "import ", "import  ")
     assert run(install, "-c", RUN_PROBE).stdout == "(1, 2) 1\n"
 
     count_zeros = "lambda builder, word: builder.cttz(word, cgutils.false_bit)"
     replace_in(folder / "lanes.py", "ir.IRBuilder.ctpop", count_zeros)
-    assert run(install, "-c", RUN_PROBE).stdout == "(3, 2) 0\n"
+    assert run(install, "-c", RUN_PROBE).stdout == "cold (3, 2) 0\n"
 
     replace_in(folder / "unit.py", "1", "5")
-    assert run(install, "-c", RUN_PROBE).stdout == "(3, 10) 0\n"
+    assert run(install, "-c", RUN_PROBE).stdout == "cold (3, 10) 0\n"
+
+
+HELPERS = """
+import numba
+import numpy as np
+from numba.core import event
+from streamclust.columns.jit import inlined, kernel
+
+@inlined
+def double(number):
+    return 2 * number
+
+@inlined
+def triple(number):
+    return double(number) + number
+
+@kernel
+def ours(number):
+    return np.zeros(double(number) + triple(number))
+
+with event.install_recorder("numba:run_pass") as passes:
+    assert len(ours(1)) == 5
+ended = [it.data for _, it in passes.buffer if it.is_end]
+lowered = [it["qualname"] for it in ended if it["name"].startswith("native_lowering")]
+assert lowered.count("double") == 1, lowered
+
+@numba.cfunc("int64(int64)")
+def theirs(number):
+    return len(ours(number)) + len(np.zeros(number))
+
+print(theirs.ctypes(2))
+"""
+
+
+def test_a_helper_is_compiled_once_and_a_programs_own_numba_code_as_usual(install):
+    (install / "consumers/probe.py").write_text(HELPERS)
+    assert run(install, "-c", "import consumers.probe").stdout == "12\n"
 
 
 OVERREADS = """
