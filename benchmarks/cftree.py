@@ -1,18 +1,27 @@
-"""The CF-tree beside betula-cluster, and the river clusterer beside river's DBSTREAM."""
+"""`Birch.fit_predict` beside betula-cluster, and the river clusterer beside river's DBSTREAM."""
 
+import os
 import sys
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from betula_cluster import Betula
+import polars as pl
+import polars.selectors as cs
+from betula_cluster import Betula, fit_predict
 from river.cluster import DBSTREAM
 from sklearn.metrics import adjusted_rand_score
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks.stopwatch import fastest, predict_then_learn
-from streamclust import online
-from streamclust.cluster.cftree import CFTree
+from streamclust import Birch, online
 from streamclust.cluster.nearest import Nearest
+from streamclust.cluster.points import moments
 
-LEAVES = 2500
+ROWS, LEAVES, RUNS = 1_000_000, 2500, 3
+TOLERANCE = 1.1  # Errors within this factor count as equal.
+BETULA = {"max_leaves": LEAVES, "feature": "spherical", "method": "kmeans"}
 
 
 def blobs(rows, dimensions, count, spread):
@@ -22,39 +31,79 @@ def blobs(rows, dimensions, count, spread):
     return centers[labels] + random.normal(size=(rows, dimensions)), labels
 
 
-def our_leaves(points):
-    tree = CFTree(points.shape[1], max_leaves=LEAVES)
-    tree.insert(points)
-    return tree.leaves.means
+def shapes():
+    """A name, the points and the number of clusters. Real tables need `STREAMCLUST_DATA`."""
+    random, scale = np.random.default_rng(1), StandardScaler().fit_transform
+    for dimensions, count in [(2, 10), (5, 15), (16, 10), (32, 6), (50, 10)]:
+        yield f"{count} blobs", blobs(ROWS, dimensions, count, spread=4)[0], count
+    yield "Uniform", random.random((ROWS, 3)), 8
+    yield "Uniform", random.random((ROWS, 24)), 8
+    yield "Log-normal", random.lognormal(sigma=0.5, size=(ROWS, 10)), 8
+    if "STREAMCLUST_DATA" in os.environ:
+        tables = Path(os.environ["STREAMCLUST_DATA"]) / "tables"
+        yield "birch1", scale(np.loadtxt(tables / "birch1.data.gz")), 100
+        for name, separator in [("eshop_clothing_2008", ";"), ("online_shoppers_intention", ",")]:
+            path = tables / f"{name}.csv.gz"
+            table = pl.read_csv(path, separator=separator, infer_schema_length=None)
+            yield name, np.ascontiguousarray(scale(table.select(cs.numeric()).to_numpy())), 8
 
 
-def betula_leaves(points):
-    model = Betula(max_leaves=LEAVES, feature="diagonal", method="kmeans")
-    model.partial_fit(points)
-    return np.asarray(model.microcluster_centers_)
+class Fit(NamedTuple):
+    """The errors are mean squared distances: to the nearest leaf, and to the cluster's mean."""
+
+    seconds: float
+    leaves: int
+    leaf_error: float
+    cluster_error: float
 
 
-def squared_error(points, means):
-    return ((points - means[Nearest(means).find(points)]) ** 2).sum(axis=1).mean()
+def cluster_error(points, labels):
+    weights, _, variances = moments(points, np.ones(len(points)), labels, labels.max() + 1)
+    return weights @ variances.sum(axis=1) / len(points)
+
+
+def fit(points, model, leaf_means):
+    seconds, labels = fastest(lambda: model.fit_predict(points), runs=RUNS)
+    means, sample = np.asarray(leaf_means(model)), points[:: 1 + len(points) // 20_000]
+    leaf_error = ((sample - means[Nearest(means).find(sample)]) ** 2).sum(axis=1).mean()
+    return Fit(seconds, len(means), leaf_error, cluster_error(points, labels))
+
+
+def best_betula(points, count, ours):
+    """The fastest settings whose leaves are about as good as ours, or else the best leaves."""
+    fits = {}
+    for width in (8, 16, 32):
+        model = Betula(count, branching=width, leaf_cap=width, **BETULA)
+        fits[width] = fit(points, model, attrgetter("microcluster_centers_"))
+    enough = TOLERANCE * ours.leaf_error
+    return min(fits.items(), key=lambda it: (max(it[1].leaf_error, enough), it[1].seconds))
+
+
+def sharded_betula(points, count, width):
+    """Its function can build a tree on each core and merge them, but doesn't show the leaves."""
+    options = {"branching": width, "leaf_cap": width, "n_shards": os.cpu_count()} | BETULA
+    seconds, labels = fastest(lambda: fit_predict(points, count, **options), runs=RUNS)
+    return seconds, cluster_error(points, labels)
 
 
 def compare_trees():
-    print("| Points | Tree | Points/s | Leaves | Squared error | Ratio |")
-    print("|---|---|--:|--:|--:|--:|")
-    for dimensions, count in [(8, 20), (8, 1), (3, 5)]:
-        points, _ = blobs(1_000_000, dimensions, count, spread=4)
-        ours, theirs = (fastest(lambda f=f, x=points: f(x)) for f in (our_leaves, betula_leaves))
-        errors = [squared_error(points[::20], means) for _, means in (ours, theirs)]
-        if errors[0] > 1.1 * errors[1]:
-            sys.exit("the leaves are not as good as the peer's")
-        for name, (seconds, means), error in zip(
-            ("streamclust", "betula-cluster"), (ours, theirs), errors, strict=True
-        ):
-            print(
-                f"| 1 million, {dimensions} dimensions, {count} blobs | {name} "
-                f"| {len(points) / seconds:,.0f} | {len(means):,} | {error:.3f} "
-                f"| {theirs[0] / seconds:.1f} |"
-            )
+    print("Each pair is `Birch`; `Betula`.\n")
+    print(
+        "| Points | Rows | Dimensions | Seconds | Leaves | Error of leaves | Error of clusters "
+        "| Ratio | Sharded betula-cluster: error; ratio |"
+    )
+    print("|---|" + "--:|" * 8)
+    for name, points, count in shapes():
+        ours = fit(points, Birch(n_clusters=count, max_leaves=LEAVES), attrgetter("leaves_.means"))
+        width, theirs = best_betula(points, count, ours)
+        if ours.cluster_error > TOLERANCE * theirs.cluster_error:
+            sys.exit("the clusters are not as good as the peer's")
+        seconds, error = sharded_betula(points, count, width)
+        pairs = " | ".join(f"{a:.4g}; {b:.4g}" for a, b in zip(ours, theirs, strict=True))
+        print(
+            f"| {name} | {len(points):,} | {points.shape[1]} | {pairs} "
+            f"| {theirs.seconds / ours.seconds:.2f} | {error:.4g}; {seconds / ours.seconds:.2f} |"
+        )
 
 
 def one_at_a_time(model, samples):

@@ -4,12 +4,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamclust.cluster.lanes import LANES, least
-from streamclust.cluster.nearest import as_points, lane_of, squared_distances
+from streamclust.cluster.lanes import LANES, aligned, aligned_zeros, nearest_lane
+from streamclust.cluster.nearest import as_points
 from streamclust.cluster.points import as_floats
 from streamclust.columns.arrays import Codes, Floats, Ints, grown
 from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.scan import i64
+from streamclust.columns.strings import u64
 from streamclust.state.encoding import State
 
 _MAX_HEIGHT = 64
@@ -21,6 +22,8 @@ _COARSENING = 0.12  # A rebuild raises the threshold until this share of the lea
 _MAX_INERTIA = 16.0
 
 _ROOT, _HEIGHT, _NODES, _LEAVES = range(4)
+
+type _Index = np.uint64  # Unsigned, so that numba need not check whether it counts from the end.
 
 
 class Leaves(NamedTuple):
@@ -98,8 +101,10 @@ class CFTree:
     @property
     def leaves(self) -> Leaves:
         """A copy of the leaves. They keep their order until the threshold grows."""
+        return self._leaves_at(*_leaf_entries(self._tree))
+
+    def _leaves_at(self, nodes: Ints, entries: Ints) -> Leaves:
         tree = self._tree
-        nodes, entries = _leaf_entries(tree)
         deviations = tree.deviations[: len(self)].copy()
         return Leaves(tree.weights[nodes, entries], tree.means[nodes, :, entries], deviations)
 
@@ -120,7 +125,8 @@ class CFTree:
                 self._coarsen()
             if len(self) == len(self._tree.deviations):
                 arrays: Any = zip(self._tree, _empty(self.dimensions, 2 * len(self)), strict=True)
-                self._tree = _Tree(*(grown(old, len(new)) for old, new in arrays))
+                means, *others = (grown(old, len(new)) for old, new in arrays)
+                self._tree = _Tree(aligned(means), *others)
 
     def merge(self, other: Self) -> None:
         """Add the leaves of `other`, under the larger of the two thresholds."""
@@ -135,15 +141,17 @@ class CFTree:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        arrays = _Tree(*(array.copy() for array in state["arrays"]))
+        means, *others = state["arrays"]
+        arrays = _Tree(aligned(means), *(array.copy() for array in others))
         tree = cls(arrays.means.shape[1], state["threshold"], state["max_leaves"])
         tree._tree = arrays
         return tree
 
     def _coarsen(self) -> None:
         """Raise the threshold, and rebuild the tree from its leaves so that some of them merge."""
-        leaves = self.leaves
-        costs = np.sort(_merge_costs(self._tree, leaves.means, *_leaf_entries(self._tree)))
+        places = _leaf_entries(self._tree)
+        leaves = self._leaves_at(*places)
+        costs = np.sort(_merge_costs(self._tree, leaves.means, *places))
         enough = np.sqrt(costs[int(_COARSENING * len(costs))])
         self.threshold = max(float(enough), 1.02 * self.threshold, 1e-150)
         heaviest_first = np.argsort(-leaves.weights, kind="stable")
@@ -156,7 +164,7 @@ def _empty(dimensions: int, leaves: int) -> _Tree:
     """A tree with room for more than `leaves` leaves, however its nodes come to be split."""
     leaves += LANES
     nodes = leaves // (_MIN_ENTRIES - 1) + 2
-    means = np.zeros((nodes, dimensions, LANES))
+    means = aligned_zeros(nodes, dimensions, LANES)
     means[0] = np.inf
     return _Tree(
         means,
@@ -193,11 +201,10 @@ def _merge_costs(tree: _Tree, means: Floats, nodes: Ints, entries: Ints) -> Floa
     for leaf in range(len(nodes)):
         node, entry = nodes[leaf], entries[leaf]
         tree.means[node, 0, entry] = np.inf
-        squares = squared_distances(tree.means, node, means, leaf)
+        nearest, gap = nearest_lane(tree.means, node, LANES, means, leaf)
         tree.means[node, 0, entry] = means[leaf, 0]
-        nearest = lane_of(squares, least(squares))
         inertia = _inertia(tree.weights[node, entry], tree.weights[node, nearest])
-        costs[leaf] = least(squares) * inertia
+        costs[leaf] = gap * inertia
     return costs
 
 
@@ -207,35 +214,39 @@ def _insert(tree: _Tree, features: Leaves, first: int, threshold: float, max_lea
 
     Returns the next row. Features without `deviations` are single points.
     """
-    path = np.empty((_MAX_HEIGHT, 2), np.int64)
+    path, lean = np.empty((_MAX_HEIGHT, 2), np.int64), np.empty(LANES)
     for row in range(first, len(features.weights)):
         if not features.weights[row] > 0:
             continue
         node, lowest, gap = tree.shape[_ROOT], tree.shape[_HEIGHT] - 1, 0.0
         for level in range(lowest + 1):
-            squares = squared_distances(tree.means, node, features.means, row)
-            gap = least(squares)
-            entry = lane_of(squares, gap)
+            entry, gap = nearest_lane(tree.means, node, tree.sizes[u64(node)], features.means, row)
             path[level, 0], path[level, 1] = node, entry
             if level < lowest:
-                _shift(tree, node, entry, features, row)
-                node = tree.children[node, entry]
+                _shift(tree, u64(node), u64(entry), features, u64(row), False)
+                node = tree.children[u64(node), u64(entry)]
         if not _absorb(tree, node, path[lowest, 1], features, row, gap, threshold * threshold):
             _add_leaf(tree, node, features, row)
-            _split_full_nodes(tree, path)
+            _split_full_nodes(tree, path, lean)
             if tree.shape[_LEAVES] > max_leaves or tree.shape[_LEAVES] == len(tree.deviations):
                 return row + 1
     return len(features.weights)
 
 
 @inlined
-def _shift(tree: _Tree, node: int, entry: int, features: Leaves, row: int) -> None:
-    """Add a feature to an entry's weight and mean."""
-    tree.weights[node, entry] += features.weights[row]
-    share = features.weights[row] / tree.weights[node, entry]
+def _shift(
+    tree: _Tree, node: _Index, entry: _Index, features: Leaves, row: _Index, is_leaf: bool
+) -> None:
+    """Add a feature to an entry's weight and mean, and their gap to a leaf's deviations."""
+    before, added = tree.weights[node, entry], features.weights[row]
+    weight = tree.weights[node, entry] = before + added
+    share, pull, leaf = added / weight, before * added / weight, u64(tree.children[node, entry])
     for dimension in range(features.means.shape[1]):
         mean = tree.means[node, dimension, entry]
-        tree.means[node, dimension, entry] = mean + share * (features.means[row, dimension] - mean)
+        offset = features.means[row, dimension] - mean
+        tree.means[node, dimension, entry] = mean + share * offset
+        if is_leaf:
+            tree.deviations[leaf, dimension] += pull * offset * offset
 
 
 @inlined
@@ -246,11 +257,10 @@ def _absorb(
     if gap > limit or tree.sizes[node] == 0:
         return False
     leaf, dimensions = tree.children[node, entry], features.means.shape[1]
-    weight = tree.weights[node, entry] + features.weights[row]
-    pull = tree.weights[node, entry] * features.weights[row] / weight
     # A single point within the limit of the mean cannot take the radius past it.
     if len(features.deviations):
-        joint = pull * gap
+        weight = tree.weights[node, entry] + features.weights[row]
+        joint = tree.weights[node, entry] * features.weights[row] / weight * gap
         for dimension in range(dimensions):
             joint += tree.deviations[leaf, dimension] + features.deviations[row, dimension]
         inertia = _inertia(tree.weights[node, entry], features.weights[row])
@@ -258,10 +268,7 @@ def _absorb(
             return False
         for dimension in range(dimensions):
             tree.deviations[leaf, dimension] += features.deviations[row, dimension]
-    for dimension in range(dimensions):
-        offset = features.means[row, dimension] - tree.means[node, dimension, entry]
-        tree.deviations[leaf, dimension] += pull * offset * offset
-    _shift(tree, node, entry, features, row)
+    _shift(tree, u64(node), u64(entry), features, u64(row), True)
     return True
 
 
@@ -278,15 +285,15 @@ def _add_leaf(tree: _Tree, node: int, features: Leaves, row: int) -> None:
             tree.deviations[leaf, dimension] = features.deviations[row, dimension]
 
 
-@kernel
-def _split_full_nodes(tree: _Tree, path: Ints) -> None:
+@inlined
+def _split_full_nodes(tree: _Tree, path: Ints, lean: Floats) -> None:
     """Split the full nodes on `path`, from the lowest up. Splitting the root adds a level."""
     for level in range(tree.shape[_HEIGHT] - 1, -1, -1):
         node = path[level, 0]
         if tree.sizes[node] < LANES:
             return
         sibling = _new_node(tree)
-        _split(tree, node, sibling)
+        _split(tree, node, sibling, lean)
         if level:
             parent, entry = path[level - 1, 0], path[level - 1, 1]
         else:
@@ -341,16 +348,15 @@ def _farthest(tree: _Tree, node: int, entry: int) -> int:
     return farthest
 
 
-@kernel
-def _split(tree: _Tree, node: int, sibling: int) -> None:
+@inlined
+def _split(tree: _Tree, node: int, sibling: int, lean: Floats) -> None:
     """Move part of a full node's entries to `sibling`.
 
     Two entries far apart are the seeds, and each other entry goes with the nearer seed, as far as
-    both nodes keep `_MIN_ENTRIES`.
+    both nodes keep `_MIN_ENTRIES`. `lean` is scratch space with a float for each entry.
     """
     stays = _farthest(tree, node, i64(0))
     goes = _farthest(tree, node, stays)
-    lean = np.empty(LANES)
     for entry in range(LANES):
         lean[entry] = _gap(tree, node, entry, stays) - _gap(tree, node, entry, goes)
     for moved in range(LANES - _MIN_ENTRIES):

@@ -5,23 +5,29 @@ processor's vector registers. It has `+`, `-`, `*` and `/`, and `<=` gives a mas
 bit for each lane. Every lane is rounded exactly as a plain float would be.
 """
 
+import math
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, cast
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.datamodel import models
 from numba.extending import intrinsic, lower_builtin, register_model, type_callable
 
+from streamclust.columns.arrays import Floats
+
 LANES = 32
+_LINE = 8  # The floats in a cache line.
 
 type Lanes = Any
 type _Emitter = Callable[..., Any]  # Takes an instruction builder and LLVM values.
 
 _intrinsic = cast(Callable[[Any], Callable[..., Any]], intrinsic)
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_LINE_VECTOR = ir.VectorType(ir.DoubleType(), _LINE)
 
 
 class _LanesType(types.Type):
@@ -49,13 +55,13 @@ def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, len(lanes))(lanes))
 
 
-def _splat(builder: Any, number: Any) -> Any:
+def _splat(builder: Any, number: Any, width: int = LANES) -> Any:
     first = builder.insert_element(_VECTOR(None), number, cgutils.int32_t(0))
-    return _shuffle(builder, first, [0] * LANES)
+    return _shuffle(builder, first, [0] * width)
 
 
 def _at_most(builder: Any, left: Any, right: Any) -> Any:
-    bits = builder.bitcast(builder.fcmp_ordered("<=", left, right), ir.IntType(LANES))
+    bits = builder.bitcast(builder.fcmp_ordered("<=", left, right), ir.IntType(left.type.count))
     return builder.zext(bits, ir.IntType(64))
 
 
@@ -111,6 +117,74 @@ def store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
         builder.store(values[2], _row_pointer(context, builder, array, *values[:2]), align=8)
 
     return types.void(array, types.int64, _lanes), emit
+
+
+def _search(builder: Any, row_at: _Emitter, point: Any, dimensions: Any, lines: int) -> list[Any]:
+    """The nearest lane in the first `lines` cache lines of some rows, and its squared distance."""
+    sums = [cgutils.alloca_once_value(builder, _LINE_VECTOR(None)) for _ in range(lines)]
+    with cgutils.for_range(builder, dimensions) as loop:
+        row = builder.bitcast(row_at(loop.index), _LINE_VECTOR.as_pointer())
+        number = _splat(builder, builder.load(builder.gep(point, [loop.index])), _LINE)
+        for line, so_far in enumerate(sums):
+            gaps = builder.fsub(builder.load(cgutils.gep(builder, row, line), align=8), number)
+            builder.store(builder.fadd(builder.load(so_far), builder.fmul(gaps, gaps)), so_far)
+    squares, smaller = [builder.load(each) for each in sums], partial(_pick, "<")
+    gap = _fold(smaller, builder, reduce(partial(smaller, builder), squares))
+    masks = [_at_most(builder, each, _splat(builder, gap, _LINE)) for each in squares]
+    masks = [builder.shl(mask, mask.type(line * _LINE)) for line, mask in enumerate(masks)]
+    lane = builder.cttz(reduce(builder.or_, masks), cgutils.false_bit)
+    return [builder.and_(lane, lane.type(LANES - 1)), gap]
+
+
+@_intrinsic
+def nearest_lane(_: Any, centres: Any, block: Any, used: Any, points: Any, row: Any) -> Any:
+    """The first lane of `centres[block]` that is nearest to `points[row]`, and the squared gap.
+
+    `centres` is indexed by block, dimension and lane. Lanes past the first `used` may be skipped,
+    so they must be no nearer. With NaN the lane is 0.
+    """
+    found = types.Tuple([types.int64, types.float64])
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        centre_rows, block, used, point_rows, row = values
+        table = context.make_array(points)(context, builder, point_rows)
+        count, dimensions = cgutils.unpack_tuple(builder, table.shape)
+        if context.enable_boundscheck:
+            cgutils.do_boundscheck(context, builder, row, count)
+        point = builder.gep(table.data, [builder.mul(row, dimensions)])
+
+        def row_at(dimension: Any) -> Any:
+            at = builder.add(builder.mul(block, dimensions), dimension)
+            return _row_pointer(context, builder, centres, centre_rows, at)
+
+        result = cgutils.alloca_once(builder, context.get_value_type(found))
+        done = builder.append_basic_block()
+        for lines in range(1, LANES // _LINE + 1):
+            is_enough = builder.icmp_signed("<=", used, used.type(lines * _LINE))
+            with builder.if_then(cgutils.true_bit if lines * _LINE == LANES else is_enough):
+                pair = _search(builder, row_at, point, dimensions, lines)
+                builder.store(context.make_tuple(builder, found, pair), result)
+                builder.branch(done)
+        builder.unreachable()
+        builder.position_at_end(done)
+        return builder.load(result)
+
+    return found(centres, types.int64, types.int64, points, types.int64), emit
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """Zeros that begin on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape)
+    memory = np.zeros(size + _LINE)
+    first = -memory.ctypes.data // memory.itemsize % _LINE
+    return memory[first : first + size].reshape(shape)
+
+
+def aligned(array: Floats) -> Floats:
+    """A copy that begins on a cache line."""
+    copy = aligned_zeros(*array.shape)
+    copy[...] = array
+    return copy
 
 
 _operator(operator.add, _lanes, ir.IRBuilder.fadd)

@@ -4,7 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamclust.cluster.lanes import LANES, Lanes, first_lane, larger, least, load, splat, store
+from streamclust.cluster.lanes import (
+    LANES,
+    Lanes,
+    aligned,
+    first_lane,
+    larger,
+    least,
+    load,
+    nearest_lane,
+    splat,
+    store,
+)
 from streamclust.cluster.points import as_floats
 from streamclust.columns.arrays import Codes, Floats, Ints
 from streamclust.columns.jit import inlined, kernel
@@ -17,6 +28,7 @@ class _Blocks(NamedTuple):
     numbers: Codes  # [block, lane]
     lower: Floats  # [group, dimension, lane]
     upper: Floats
+    size: int  # The number of centres. The last block is filled up with copies of its last.
 
 
 class Nearest:
@@ -61,33 +73,24 @@ def _neighbours_first(centres: Floats, rows: Ints) -> Ints:
 def _pack(centres: Floats) -> _Blocks:
     def in_lanes(rows: Floats) -> Floats:
         rows = np.pad(rows, ((0, -len(rows) % LANES), (0, 0)), constant_values=np.inf)
-        return rows.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1).copy()
+        return aligned(rows.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1))
 
     order = _neighbours_first(centres, np.arange(len(centres)))
     numbers = np.pad(order, (0, -len(order) % LANES), "edge").reshape(-1, LANES)
     blocks = centres[numbers]
     return _Blocks(
-        blocks.transpose(0, 2, 1).copy(),
+        aligned(blocks.transpose(0, 2, 1)),
         numbers.astype(np.int32),
         in_lanes(blocks.min(axis=1)),
         in_lanes(blocks.max(axis=1)),
+        len(centres),
     )
 
 
 @inlined
-def lane_of(values: Lanes, bound: float) -> int:
+def _lane_of(values: Lanes, bound: float) -> int:
     """The first lane that is not above `bound`; lane 0 if there is none, as with NaN."""
     return int(first_lane(values <= splat(bound)) & (LANES - 1))
-
-
-@inlined
-def squared_distances(centres: Floats, block: int, points: Floats, row: int) -> Lanes:
-    """From `points[row]` to each lane of `centres[block]`."""
-    squares = splat(0.0)
-    for dimension in range(points.shape[1]):
-        gaps = load(centres, block * points.shape[1] + dimension) - splat(points[row, dimension])
-        squares = squares + gaps * gaps
-    return squares
 
 
 @inlined
@@ -104,24 +107,24 @@ def _bound_boxes(blocks: _Blocks, points: Floats, row: int, bounds: Floats) -> i
         store(bounds, group, squares)
         if least(squares) < lowest:
             lowest = least(squares)
-            nearest = group * LANES + lane_of(squares, lowest)
+            nearest = group * LANES + _lane_of(squares, lowest)
     return nearest
 
 
 @kernel
 def _find(blocks: _Blocks, points: Floats, found: Codes, bounds: Floats) -> None:
     for row in range(len(points)):
-        first = _bound_boxes(blocks, points, row, bounds)
-        squares = squared_distances(blocks.centres, first, points, row)
-        best = least(squares)
-        found[row] = blocks.numbers[first, lane_of(squares, best)]
+        first = _bound_boxes(blocks, points, row, bounds) if blocks.size > LANES else 0
+        lane, best = nearest_lane(blocks.centres, first, blocks.size, points, row)
+        found[row] = blocks.numbers[first, lane]
+        if blocks.size <= LANES:
+            continue
         bounds[first // LANES, first % LANES] = np.inf
         for group in range(len(bounds)):
             while best < np.inf and load(bounds, group) <= splat(best):
-                lane = lane_of(load(bounds, group), best)
+                lane = _lane_of(load(bounds, group), best)
                 bounds[group, lane] = np.inf
                 block = group * LANES + lane
-                squares = squared_distances(blocks.centres, block, points, row)
-                if least(squares) < best:
-                    best = least(squares)
-                    found[row] = blocks.numbers[block, lane_of(squares, best)]
+                lane, gap = nearest_lane(blocks.centres, block, LANES, points, row)
+                if gap < best:
+                    best, found[row] = gap, blocks.numbers[block, lane]

@@ -13,6 +13,7 @@ from streamclust.cluster.cftree import CFTree
 from streamclust.cluster.methods import METHODS, Options, landmarks
 from streamclust.cluster.nearest import Nearest
 from streamclust.columns.arrays import Floats, Ints
+from streamclust.columns.threads import on_every_core
 from streamclust.estimators.locking import locked
 from streamclust.estimators.numeric import Clusterer, Count, check_quadratic
 from streamclust.estimators.validation import (
@@ -23,6 +24,8 @@ from streamclust.estimators.validation import (
     check_seed,
     check_weights,
 )
+
+_PART = 50_000  # The most points that a thread labels at a time.
 
 
 class Birch(Clusterer):
@@ -51,6 +54,8 @@ class Birch(Clusterer):
     >>> leaves.weights, leaves.linear_sums, leaves.square_sums
     (array([5.]), array([[16., 30.]]), array([[ 54., 190.]]))
     """
+
+    _only_reads_points = True
 
     def __init__(
         self,
@@ -108,7 +113,11 @@ class Birch(Clusterer):
         return self._label(points)
 
     def _label(self, points: Floats) -> Ints:
-        return self._spot_labels[self._nearest.find(points)]
+        def label(part: Floats) -> Ints:
+            return self._spot_labels.take(self._nearest.find(part))
+
+        parts = np.array_split(points, 1 + len(points) // _PART)
+        return np.concatenate(on_every_core(label, parts))
 
     def _new_tree(self, dimensions: int) -> CFTree:
         check_range(self.threshold, "threshold", 0)

@@ -31,14 +31,19 @@ class Clusterer(Estimator):
     Rows of zero weight take no part in a fit, and are labelled as new ones would be.
     """
 
+    _only_reads_points = False  # If so, `_fit` may be given the caller's own array, to save a copy.
+
     @locked
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         points = check_points(self, X, reset=True)
         weights = check_weights(sample_weight, len(points))
         used = weights > 0
-        self.labels_ = np.empty(len(points), np.int64)
-        self.labels_[used] = self._fit(points[used], weights[used])
-        self.labels_[~used] = self._label(points[~used])
+        if self._only_reads_points and used.all():
+            self.labels_ = self._fit(points, weights)
+        else:
+            self.labels_ = np.empty(len(points), np.int64)
+            self.labels_[used] = self._fit(points[used], weights[used])
+            self.labels_[~used] = self._label(points[~used])
         self.n_clusters_ = int(self.labels_.max()) + 1
         return self
 

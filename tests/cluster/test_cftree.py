@@ -150,3 +150,13 @@ def test_the_nearest_centre_is_exact(points, count):
 
 def test_no_centre_is_nearest_of_none():
     assert Nearest(np.empty((0, 2))).find(FIVE).tolist() == [-1] * 5
+
+
+@pytest.mark.parametrize("dimensions", [1, 3, 50])
+def test_the_first_of_equally_near_centres_wins_however_many_lanes_they_fill(dimensions):
+    random = np.random.default_rng(0)
+    points = random.integers(4, size=(300, dimensions)).astype(float)
+    for count in range(1, 33):
+        centres = random.integers(4, size=(count, dimensions)).astype(float)
+        expected = cdist(points, centres, "sqeuclidean").argmin(axis=1)
+        assert_array_equal(Nearest(centres).find(points), expected)

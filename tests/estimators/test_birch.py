@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score
 
@@ -56,3 +57,13 @@ def test_models_of_different_widths_do_not_merge():
 def test_a_bad_setting_is_named(name, value):
     with pytest.raises(ValueError, match=name):
         Birch(**{name: value}).fit(POINTS)
+
+
+def test_many_points_get_their_nearest_centre_and_are_neither_changed_nor_kept():
+    points = np.random.default_rng(0).random((120_000, 2))
+    given = points.copy()
+    model = Birch(n_clusters=None, max_leaves=20).fit(given)
+    assert_array_equal(given, points)
+    given[:] = 0
+    assert_array_equal(model.labels_, cdist(points, model.leaves_.means).argmin(axis=1))
+    assert_array_equal(model.predict(points), model.labels_)
