@@ -27,6 +27,7 @@ from streamclust.formats.detect import FIELDS_DIRECTIVE, Layout, detect, named_r
 from streamclust.formats.envelopes.decoder import decoder_for
 from streamclust.formats.events import Events, Rejection
 from streamclust.formats.fields.ids import ID_ROLES, is_rounded, without_zero_fraction
+from streamclust.formats.frames import AnyRecords
 from streamclust.formats.mapping import candidates, wanted_fields
 from streamclust.formats.readers.delimited import DelimitedReader
 from streamclust.formats.records import MAX_RECORD_BYTES, RawRecords
@@ -80,7 +81,7 @@ class Chunk:
     """Whole records of one file, not yet decoded. An empty chunk only reports progress."""
 
     source: str
-    records: RawRecords
+    records: AnyRecords
     decoder: Decoder
     position: Position  # After the last record.
     is_resumed: bool  # Whether some of the file had been read before.
@@ -108,7 +109,8 @@ class Chunk:
 
     def _note_encoding(self, rejected: list[Rejection]) -> None:
         """Log a hint if lines were rejected for their encoding. Often only a few of them are."""
-        if self.decoder.reader.is_log or self.encoding_noted.locked():
+        is_noted = self.decoder.reader.is_log or self.encoding_noted.locked()
+        if is_noted or not isinstance(self.records, RawRecords):
             return
         numbers = [each.record for each in rejected if each.reason == "malformed"]
         malformed = self.records.take(self.numbers.searchsorted(np.unique(numbers)))
@@ -137,7 +139,7 @@ class Chunk:
         raw, reader = self.records.to_list(), self.decoder.reader
         if reader.stands_alone or not raw:
             return raw
-        cells, settings = reader.read(self.records), self.decoder.settings
+        cells, settings = reader.read(self.records.as_text()), self.decoder.settings
         known = {plain_name(name): name for name in wanted_fields(settings)[::-1]}
         ids = {
             plain_name(name)

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from consumers.files.chunks import HEAD_BYTES, Chunk, Position, digest
 from consumers.files.decompress import CutOffError, Source
-from consumers.files.parquet_rows import open_parquet, read_batches
+from consumers.files.parquet_rows import ParquetRows
 from streamclust.errors import NoEventsError
 from streamclust.formats.detect import unknown_columns
 from streamclust.formats.envelopes.decoder import named_decoder
-from streamclust.formats.values import frame_records, wanted_columns, wanted_members
+from streamclust.formats.frames import FrameRecords, wanted_columns, wanted_leaves
 from streamclust.settings.input import InputSettings
 
 
@@ -28,20 +28,14 @@ def cut_parquet(
     size = round(source.size * source.weight)
     decoder, done = named_decoder("json", settings), 0
     try:
-        table = open_parquet(file)
-        names, rows = table.schema_arrow.names, table.metadata.num_rows
-        columns = list(wanted_columns(names, settings))
-        if not columns:
-            raise NoEventsError(f"{source.name}: {unknown_columns(names)}")
-        members = {
-            field.name: wanted_members(field.name, field.type.names, settings)
-            for field in table.schema_arrow
-            if field.name in columns and pa.types.is_struct(field.type)
-        }
-        for batch in read_batches(table, columns, members):
+        table = ParquetRows(file)
+        schema, rows = table.schema, table.size
+        if not wanted_columns(schema.names, settings):
+            raise NoEventsError(f"{source.name}: {unknown_columns(schema.names)}")
+        for batch in table.batches(wanted_leaves(schema, settings)):
             first, done = done, done + len(batch)
-            records = frame_records(_frame(batch).slice(max(resume - first, 0)), settings)
-            records = records._replace(number=records.number + max(resume, first) + 1)
+            unread = batch.slice(min(max(resume - first, 0), len(batch)))
+            records = FrameRecords.of(unread, settings, max(resume, first) + 1)
             position = Position(max(done, resume), head, tail)
             disk_bytes = size * done // rows - size * first // rows
             yield Chunk(
@@ -50,14 +44,3 @@ def cut_parquet(
     except (pa.ArrowException, pl.exceptions.PolarsError, OSError) as error:
         cause = str(error).splitlines()[0]
         raise CutOffError(f"{source.name}: the Parquet file is damaged ({cause})") from None
-
-
-def _frame(batch: pa.RecordBatch) -> pl.DataFrame:
-    """Polars refuses zones such as +05:30, which pandas writes. UTC names the same instants."""
-    fields = [
-        field.with_type(pa.timestamp(field.type.unit, "UTC"))
-        if getattr(field.type, "tz", None)
-        else field
-        for field in batch.schema
-    ]
-    return pl.DataFrame(batch.cast(pa.schema(fields)))

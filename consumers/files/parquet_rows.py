@@ -1,81 +1,154 @@
 """The rows of a Parquet file in batches of bounded size, however well the file packs them."""
 
-from collections.abc import Iterator, Mapping
-from typing import BinaryIO
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count, islice
+from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-_BATCH_ROWS = 1 << 15
-_BATCH_BYTES = 1 << 23
-# A value that is stored once may fill every row, so sizes are known only after reading.
+from streamclust.columns.arrow import numbers_of, offsets_in
+
+_BATCH_ROWS = 1 << 16
+_BATCH_BYTES = 1 << 25  # As `expanded_bytes` counts them.
+_BATCH_VALUES = 1 << 20  # Of one leaf, which has many for each row if it is in a list.
+# A value that is stored once may fill every row, so the size of text that is read without its
+# dictionary is known only after reading.
 _STEP_ROWS = 256
+_DICTIONARY_BYTES = 1 << 22
 
 
-def open_parquet(file: BinaryIO) -> pq.ParquetFile:
-    """Open a file with a read buffer. Without one, a row group's whole column is held."""
-    return pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+class ParquetRows:
+    """A Parquet file. Its leaves, which hold the values, are numbered depth first."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        table = pq.ParquetFile(file)
+        self._file, self._metadata = file, table.metadata
+        self.schema: pa.Schema = table.schema_arrow
+        self.size: int = self._metadata.num_rows
+        numbers = count()
+        # For each column, its leaves with their types.
+        self._columns = [
+            dict(zip(islice(numbers, len(kinds)), kinds, strict=True))
+            for kinds in (_leaf_types(column.type) for column in self.schema)
+        ]
+        self._last: tuple[list[int], Any] | None = None
+
+    def batches(self, is_wanted: Sequence[bool] = ()) -> Iterator[pa.RecordBatch]:
+        """The rows with the leaves that are wanted, or all. Text may be dictionary-encoded."""
+        groups = (self._group(number, is_wanted) for number in range(self._metadata.num_row_groups))
+        for batch in _gathered(chain.from_iterable(groups), _BATCH_ROWS // 4):
+            parts = expanded_bytes(batch.to_struct_array()) // _BATCH_BYTES + 1
+            rows = -(-len(batch) // parts)
+            yield from (batch.slice(start, rows) for start in range(0, len(batch), rows))
+
+    def _group(self, number: int, is_wanted: Sequence[bool]) -> Iterator[pa.RecordBatch]:
+        """Numbers and dictionaries are read in large batches, and other text a few rows at a time.
+
+        Each read of a dictionary-encoded column copies its whole dictionary, so it must be large.
+        """
+        group = self._metadata.row_group(number)
+        compact, bulky, coded, is_compact, most = [], [], [], [], 0
+        for kinds in self._columns:
+            chunks = {at: group.column(at) for at in kinds if not is_wanted or is_wanted[at]}
+            # A member of a struct that is always null says nothing, and is slow to read.
+            chunks = {at: chunk for at, chunk in chunks.items() if not _is_null(chunk)} or chunks
+            if not chunks:
+                continue
+            small = [at for at, chunk in chunks.items() if _is_compact(chunk, kinds[at])]
+            is_stored_coded = any(pa.types.is_dictionary(kinds[at]) for at in chunks)
+            is_compact.append(is_stored_coded or len(small) == len(chunks))
+            if is_compact[-1]:
+                compact += list(chunks)
+                coded += [at for at in small if chunks[at].physical_type == "BYTE_ARRAY"]
+                most = max(most, *(chunk.num_values for chunk in chunks.values()))
+            else:
+                bulky += list(chunks)
+        rows = group.num_rows // (max(group.num_rows // _BATCH_ROWS, most // _BATCH_VALUES) + 1)
+        rows = (rows // _STEP_ROWS + 1) * _STEP_ROWS
+        read = self._reader(coded).iter_batches
+        large = read(rows, [number], compact, use_threads=False)
+        steps = read(_STEP_ROWS, [number], bulky, use_threads=False)
+        if not (compact and bulky):
+            yield from steps if bulky else large
+            return
+        for batch in large:
+            done = 0
+            for part in _gathered(islice(steps, rows // _STEP_ROWS), rows):
+                yield _interleaved(batch.slice(done, len(part)), part, is_compact)
+                done += len(part)
+
+    def _reader(self, coded: list[int]) -> Any:
+        """What reads leaves by number, and gives the `coded` ones as dictionaries."""
+        if not self._last or self._last[0] != coded:
+            # Without a read buffer, a row group's whole column would be held.
+            options = {"read_dictionary": coded, "buffer_size": 1 << 20, "pre_buffer": False}
+            self._last = coded, pq.ParquetFile(self._file, metadata=self._metadata, **options)
+        return self._last[1].reader
 
 
-def read_batches(
-    table: pq.ParquetFile, columns: list[str], members: Mapping[str, list[str]] = {}
-) -> Iterator[pa.RecordBatch]:
-    """Of a struct column for which `members` lists some, the others need not be read."""
+def expanded_bytes(array: pa.Array) -> int:
+    """About how large the array would be without dictionaries."""
+    kind = array.type
+    if pa.types.is_struct(kind):
+        return sum(expanded_bytes(array.field(at)) for at in range(kind.num_fields))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_map(kind):
+        offsets = offsets_in(array)
+        return expanded_bytes(array.values[offsets[0] : offsets[-1]])
+    if pa.types.is_dictionary(kind) and len(array.dictionary):
+        lengths = np.diff(offsets_in(array.dictionary))
+        if lengths.max() <= 32:  # Counting each use is slow, and would change little.
+            return 8 * len(array)
+        return int(lengths.take(numbers_of(array.indices), mode="clip").sum())
+    return int(array.nbytes)
+
+
+def _gathered(batches: Iterable[pa.RecordBatch], enough_rows: int) -> Iterator[pa.RecordBatch]:
+    """The same rows, with small batches of one schema joined."""
     held: list[pa.RecordBatch] = []
     rows = size = 0
-    for step in _steps(table, columns, members):
-        step_size = step.get_total_buffer_size()
-        if held and (rows >= _BATCH_ROWS or size + step_size > _BATCH_BYTES):
-            yield pa.concat_batches(held)
+    for batch in filter(len, batches):
+        if held and (len(batch) >= enough_rows or batch.schema != held[0].schema):
+            yield _joined(held)
             held, rows, size = [], 0, 0
-        if step_size > _BATCH_BYTES:
-            yield from _slices(step, max(len(step) * _BATCH_BYTES // step_size, 1))
-        else:
-            held.append(step)
-            rows, size = rows + len(step), size + step_size
+        held.append(batch)
+        rows, size = rows + len(batch), size + batch.get_total_buffer_size()
+        if rows >= enough_rows or size >= _BATCH_BYTES // 4:
+            yield _joined(held)
+            held, rows, size = [], 0, 0
     if held:
-        yield pa.concat_batches(held)
+        yield _joined(held)
 
 
-def _steps(
-    table: pq.ParquetFile, columns: list[str], members: Mapping[str, list[str]]
-) -> Iterator[pa.RecordBatch]:
-    """A few rows at a time, with dictionary-encoded columns expanded to their values.
-
-    Each read of such a column copies its whole dictionary. So those columns are read in large
-    batches, which take little memory until they are expanded.
-    """
-    fields = [field for field in table.schema_arrow if field.name in columns]
-    expanded = pa.schema(_expanded(field) for field in fields if _expanded(field) != field)
-    plain = [
-        path
-        for name in columns
-        if name not in expanded.names
-        for path in [f"{name}.{member}" for member in members.get(name, ())] or [name]
-    ]
-    for group in range(table.num_row_groups):
-        steps = table.iter_batches(_STEP_ROWS, [group], plain, use_threads=False)
-        if not expanded.names:
-            yield from steps
-            continue
-        for coded in table.iter_batches(_BATCH_ROWS, [group], expanded.names, use_threads=False):
-            for part, step in zip(_slices(coded, _STEP_ROWS), steps, strict=False):
-                arrays = [*step.columns, *part.cast(expanded).columns]
-                yield pa.record_batch(arrays, names=[*step.schema.names, *expanded.names])
+def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return pa.concat_batches(batches) if len(batches) > 1 else batches[0]
 
 
-def _slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
-    return (batch.slice(start, rows) for start in range(0, len(batch), rows))
+def _interleaved(one: pa.RecordBatch, other: pa.RecordBatch, is_of_one: list[bool]) -> Any:
+    """The columns of two batches as one, in the file's order."""
+    left = [zip(it.schema.names, it.columns, strict=True) for it in (other, one)]
+    names, columns = zip(*(next(left[side]) for side in is_of_one), strict=True)
+    return pa.RecordBatch.from_arrays(list(columns), list(names))
 
 
-def _expanded(field: pa.Field) -> pa.Field:
-    """`field` with each dictionary type in it replaced by the type of its values."""
-    kind = field.type
-    if pa.types.is_dictionary(kind):
-        return field.with_type(kind.value_type)
-    if pa.types.is_struct(kind):
-        return field.with_type(pa.struct(map(_expanded, kind)))
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        new_list = pa.list_ if pa.types.is_list(kind) else pa.large_list
-        return field.with_type(new_list(_expanded(kind.value_field)))
-    return field
+def _is_null(chunk: Any) -> bool:
+    known = chunk.statistics
+    return known is not None and not known.has_min_max and known.null_count == chunk.num_values
+
+
+def _is_compact(chunk: Any, kind: pa.DataType) -> bool:
+    """Whether many rows of a leaf take little memory, if text is read as a dictionary."""
+    if chunk.physical_type == "FIXED_LEN_BYTE_ARRAY":
+        return bool(getattr(kind, "storage_type", kind).byte_width <= 32)
+    if chunk.physical_type != "BYTE_ARRAY" or pa.types.is_dictionary(kind):
+        return True
+    is_small = chunk.total_uncompressed_size <= _DICTIONARY_BYTES + 2 * chunk.num_values
+    is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
+    return is_text and is_small and not any(each.startswith("DELTA") for each in chunk.encodings)
+
+
+def _leaf_types(kind: pa.DataType) -> list[pa.DataType]:
+    stored = getattr(kind, "storage_type", kind)
+    members = (_leaf_types(stored.field(at).type) for at in range(stored.num_fields))
+    return list(chain.from_iterable(members)) or [kind]

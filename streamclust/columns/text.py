@@ -6,6 +6,7 @@ from streamclust.columns.arrays import Bools, Bytes, Ints, offsets_of
 from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.scan import (
     BACKSLASH,
+    DASH,
     EQUALS,
     LETTER_U,
     LETTER_X,
@@ -85,6 +86,33 @@ def unescaped(column: Strings, mark: np.uint8) -> Strings:
 def percent_encoded(column: Strings, rows: Bools) -> Strings:
     """Write the bytes beyond ASCII in `rows` as %XX."""
     return Strings.packed(*_encode(column, rows))
+
+
+def decimals(numbers: Ints) -> Strings:
+    """Each number as text.
+
+    >>> decimals(np.array([0, -12, 345])).to_list()
+    ['0', '-12', '345']
+    """
+    return Strings(*_decimals(numbers))
+
+
+@kernel
+def _decimals(numbers: Ints) -> tuple[Bytes, Ints, Ints]:
+    """The text is written from the last digit of the last number backwards."""
+    data = np.empty(20 * len(numbers), np.uint8)
+    start, end = np.empty(len(numbers), np.int64), np.empty(len(numbers), np.int64)
+    at = len(data)
+    for row in range(len(numbers) - 1, -1, -1):
+        end[row], rest = at, u64(abs(numbers[row]))
+        while rest or at == end[row]:
+            at -= 1
+            data[u64(at)], rest = u64(ord("0")) + rest % u64(10), rest // u64(10)
+        if numbers[row] < 0:
+            at -= 1
+            data[at] = DASH
+        start[row] = at
+    return data[at:], start - at, end - at
 
 
 @inlined

@@ -3,7 +3,7 @@
 In the order in which a file passes through them:
 
 - `detect`, `shapes`, `tables`: recognise the format, and find a table's header.
-- `records`: cuts bytes into records.
+- `records`: cuts bytes into records. `frames` takes the rows of Parquet and data frames as records.
 - `envelopes`: takes records out of a shipper's envelope or a tracker's batch.
 - `readers`: find the fields within each record.
 - `embedded`: adds the fields of JSON that a record holds as text.

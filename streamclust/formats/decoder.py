@@ -32,10 +32,11 @@ from streamclust.formats.fields.ids import (
 from streamclust.formats.fields.requests import is_prefetch, split_requests, statuses
 from streamclust.formats.fields.times import AMBIGUOUS, is_clock, parse_times
 from streamclust.formats.fields.words import Words
+from streamclust.formats.frames import AnyRecords
 from streamclust.formats.mapping import Picked, configured_fields, pick
-from streamclust.formats.readers.cells import TOO_DEEP, Cells, Reader
+from streamclust.formats.readers.cells import TOO_DEEP, TOO_LARGE, Cells, Reader
 from streamclust.formats.readers.delimited import DelimitedReader
-from streamclust.formats.records import MAX_DEPTH, MAX_RECORD_BYTES, RawRecords
+from streamclust.formats.records import MAX_DEPTH, MAX_RECORD_BYTES, TOO_LONG, RawRecords
 from streamclust.formats.visitors import Visitors
 from streamclust.settings.input import InputSettings
 
@@ -53,7 +54,7 @@ _ROUNDED = "a spreadsheet has rounded its id, as in 1.23457E+15; save ids as tex
 class _Verdicts:
     """Collects the rejected records of a batch. Only a record's first fault is kept."""
 
-    def __init__(self, records: RawRecords) -> None:
+    def __init__(self, records: AnyRecords) -> None:
         self._numbers = records.number
         self.good = np.ones(records.size, np.bool_)
         self.rejected: list[Rejection] = []
@@ -74,7 +75,7 @@ class Decoder:
         self._visitors = Visitors(settings)
         self._fallback = reader.fallback and Decoder(reader.fallback, settings)
 
-    def decode(self, records: RawRecords) -> Events:
+    def decode(self, records: AnyRecords) -> Events:
         events = self._decode(records)
         malformed = [each.record for each in events.rejected if each.reason == "malformed"]
         if not malformed or not self._fallback:
@@ -83,9 +84,9 @@ class Decoder:
         again = self._fallback.decode(records.take(np.isin(records.number, malformed)))
         return Events.merge([events, again])
 
-    def describe(self, records: RawRecords) -> tuple[list[str], dict[str, list[str]]]:
+    def describe(self, records: AnyRecords) -> tuple[list[str], dict[str, list[str]]]:
         """The formats found in `records` and, for each role, the fields that gave it a value."""
-        cells = self.reader.read(records)
+        cells = self._read(records)
         found = find_fields(self.reader, cells, self.settings)
         columns, field_map, format_of = pick(self.settings, self.reader, found.fields, records.size)
         forms = np.unique(format_of[cells.faults == 0]).tolist()
@@ -111,13 +112,13 @@ class Decoder:
         ]
         return formats, {role: fields[role] for role in USUAL if fields.get(role)}
 
-    def time_text(self, records: RawRecords) -> Strings:
+    def time_text(self, records: AnyRecords) -> Strings:
         """The time of each record, as it is written."""
         verdicts = _Verdicts(records)
         text = _time_text(self._pick(records, verdicts).columns) or Strings.blank(records.size)
         return only(text, verdicts.good)
 
-    def _decode(self, records: RawRecords) -> Events:
+    def _decode(self, records: AnyRecords) -> Events:
         verdicts, size = _Verdicts(records), records.size
         columns, _, format_of = self._pick(records, verdicts)
         blank = Strings.blank(size)
@@ -156,16 +157,17 @@ class Decoder:
             detail = f"an id or event name is over {MAX_NAME_BYTES} bytes long"
             verdicts.reject(lengths > MAX_NAME_BYTES, "too_large", detail)
 
-    def _pick(self, records: RawRecords, verdicts: _Verdicts) -> Picked:
+    def _pick(self, records: AnyRecords, verdicts: _Verdicts) -> Picked:
         """A column of text for each role that has a field. Rejects records that can't be read."""
-        lengths = records.end - records.start
-        verdicts.reject(lengths == 0, "empty", "the value is null or empty")
-        too_large = lengths > MAX_RECORD_BYTES
-        if too_large.any():
-            verdicts.reject(too_large, "too_large", f"over {MAX_RECORD_BYTES >> 20} MiB long")
-            records = records._replace(end=np.where(too_large, records.start, records.end))
-        cells = self.reader.read(records)
+        if isinstance(records, RawRecords):
+            lengths = records.end - records.start
+            verdicts.reject(lengths == 0, "empty", "the value is null or empty")
+            if (too_large := lengths > MAX_RECORD_BYTES).any():
+                verdicts.reject(too_large, "too_large", TOO_LONG)
+                records = records._replace(end=np.where(too_large, records.start, records.end))
+        cells = self._read(records)
         if cells.faults.any():
+            verdicts.reject(cells.faults == TOO_LARGE, "too_large", TOO_LONG)
             verdicts.reject(cells.faults == TOO_DEEP, "too_large", f"nested over {MAX_DEPTH} deep")
             verdicts.reject(
                 cells.faults != 0, "malformed", f"breaks the format ({self.reader.description})"
@@ -177,6 +179,11 @@ class Decoder:
                 verdicts.reject(is_rounded(columns[role]), "malformed", _ROUNDED)
                 columns[role] = without_zero_fraction(columns[role])
         return picked
+
+    def _read(self, records: AnyRecords) -> Cells:
+        if isinstance(records, RawRecords):
+            return self.reader.read(records)
+        return records.cells(self.settings)
 
     def _as_text(self, cells: Cells, verdicts: _Verdicts) -> Picked:
         """The column of each role, as valid UTF-8.

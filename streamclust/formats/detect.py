@@ -23,6 +23,7 @@ from streamclust.formats.readers.access_log import AccessLogReader
 from streamclust.formats.readers.cells import Reader
 from streamclust.formats.readers.delimited import DelimitedReader
 from streamclust.formats.readers.json_objects import JsonReader
+from streamclust.formats.readers.paths import PathTree
 from streamclust.formats.readers.proxies import HaproxyReader, ProxyReader
 from streamclust.formats.readers.template import log_format_reader, separated_reader
 from streamclust.formats.records import LineCutter, ObjectCutter, RawRecords
@@ -90,7 +91,7 @@ def named_reader(name: str, settings: InputSettings) -> Reader:
     """The reader for a format that needs no header: a name, a template or a `#Fields:` line."""
     wanted = _wanted(settings)
     if name == "json":
-        return JsonReader(wanted_fields(settings))
+        return JsonReader(path_tree(settings))
     if name == "combined":
         return _checked(AccessLogReader(), settings)
     if name == "haproxy":
@@ -120,6 +121,12 @@ def named_reader(name: str, settings: InputSettings) -> Reader:
     if name in SHORTER_FORMATS:
         reader.fallback = log_format_reader(description, SHORTER_FORMATS[name], wanted)
     return _checked(ProxyReader(reader) if name in PROXY_FORMATS else reader, settings)
+
+
+@lru_cache(maxsize=64)
+def path_tree(settings: InputSettings) -> PathTree:
+    """The fields to look for in records that name their own."""
+    return PathTree(wanted_fields(settings))
 
 
 def _wanted(settings: InputSettings) -> set[str]:

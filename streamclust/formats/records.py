@@ -61,6 +61,9 @@ class RawRecords(NamedTuple):
     def take(self, rows: NDArray[Any] | slice) -> RawRecords:
         return RawRecords(self.data, self.start[rows], self.end[rows], self.number[rows])
 
+    def as_text(self) -> RawRecords:
+        return self
+
     def to_list(self) -> list[bytes]:
         content = self.data.tobytes()
         spans = zip(self.start.tolist(), self.end.tolist(), strict=True)

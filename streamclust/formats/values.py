@@ -1,21 +1,17 @@
 """Events from values that come one by one, as from Kafka, and from data frames."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
-import polars.selectors as cs
 
 from streamclust.columns.packed import Packed
-from streamclust.formats.catalog.shippers import CONTENTS
-from streamclust.formats.catalog.usual import USUAL, plain_name
 from streamclust.formats.decoder import Decoder
 from streamclust.formats.detect import named_reader
 from streamclust.formats.envelopes.decoder import merge_events, named_decoder
 from streamclust.formats.events import Events, Rejection
-from streamclust.formats.mapping import wanted_fields
-from streamclust.formats.records import LineCutter, RawRecords
+from streamclust.formats.frames import frame_records
+from streamclust.formats.records import RawRecords
 from streamclust.formats.shapes import first_bytes, line_format, rows_by_format
 from streamclust.settings.input import InputSettings
 
@@ -79,55 +75,3 @@ class ValueDecoder:
 def events_from_frame(frame: pl.DataFrame, settings: InputSettings) -> Events:
     """The events of a frame with a row for each. `Events.record` is the row's index."""
     return named_decoder("json", settings).decode(frame_records(frame, settings))
-
-
-def wanted_columns(names: Sequence[str], settings: InputSettings) -> dict[str, str]:
-    """The columns that are or contain wanted fields, each with its spelling in the catalog."""
-    paths = wanted_fields(settings)[::-1]  # So that the first spelling of a name wins.
-    known = {plain_name(name): name for name in (*(path.split(".")[0] for path in paths), *paths)}
-    chosen = {plain_name(name): name for name in reversed(names)}
-    if chosen.keys().isdisjoint(map(plain_name, f"{USUAL['page']} {USUAL['event']}".split())):
-        known |= {plain_name(key): key for key, _ in CONTENTS}  # The rows may be envelopes.
-    return {name: known[plain] for plain, name in chosen.items() if plain in known}
-
-
-def wanted_members(column: str, members: Sequence[str], settings: InputSettings) -> list[str]:
-    """The members of a struct column that are or contain wanted fields."""
-    known = {plain_name(".".join(path.split(".")[:2])) for path in wanted_fields(settings)}
-    return [member for member in members if plain_name(f"{column}.{member}") in known]
-
-
-def frame_records(frame: pl.DataFrame, settings: InputSettings) -> RawRecords:
-    """Each row's useful columns as a JSON record, so that the JSON reader handles any nesting."""
-    spellings = wanted_columns(frame.columns, settings)
-    if not spellings or frame.is_empty():
-        return RawRecords.of([b"{}"] * len(frame))
-    frame = frame.select(
-        pl.nth(frame.columns.index(old)).alias(new) for old, new in spellings.items()
-    )
-    instants = cs.datetime() - cs.by_name(USUAL["day"].split(), require_all=False)
-    naive = instants & cs.datetime(time_zone=None)
-    frame = frame.with_columns(
-        naive.dt.replace_time_zone(settings.timezone, ambiguous="earliest", non_existent="null")
-    ).with_columns(
-        instants.dt.epoch("us"),
-        *map(_as_text, frame.select(cs.binary() | cs.struct())),
-        # Integer ids become floats in a column that has had missing values.
-        cs.float().cast(pl.String).str.strip_suffix(".0"),
-    )
-    lines = io.BytesIO()
-    frame.write_ndjson(lines)
-    records, _ = LineCutter().cut(np.frombuffer(lines.getbuffer(), np.uint8), final=True)
-    return records._replace(number=records.number - 1)
-
-
-def _as_text(column: pl.Series) -> pl.Series:
-    """Binary columns as text: as UTF-8 where they are valid, and otherwise, as ids, in hex."""
-    if column.dtype == pl.Struct and column.struct.fields:
-        return pl.DataFrame(map(_as_text, column.struct.unnest())).to_struct(column.name)
-    if column.dtype != pl.Binary:
-        return column
-    try:
-        return column.cast(pl.String)
-    except pl.exceptions.PolarsError:
-        return column.bin.encode("hex")

@@ -15,6 +15,7 @@ from streamclust.formats.decoder import Decoder
 from streamclust.formats.detect import named_reader
 from streamclust.formats.envelopes.opening import Opened, find_envelopes
 from streamclust.formats.events import Events, Rejection
+from streamclust.formats.frames import AnyRecords
 from streamclust.formats.readers.cells import Reader
 from streamclust.formats.records import RawRecords
 from streamclust.settings.input import InputSettings
@@ -37,22 +38,22 @@ class EnvelopeDecoder(Decoder):
     [0, 1, 1]
     """
 
-    def decode(self, records: RawRecords) -> Events:
+    def decode(self, records: AnyRecords) -> Events:
         # Either way gives the same events, since an envelope that isn't opened is rejected. The
         # first record only tells which way is likely to be faster.
-        if find_envelopes(records.take(slice(1)), self.settings):
+        if _has_envelopes(records.take(slice(1)), self.settings):
             return _decode(self.contents(records))
         events = super().decode(records)
         if not events.rejected:
             return events
         suspects = records.take(np.isin(records.number, [each.record for each in events.rejected]))
-        if not find_envelopes(suspects, self.settings):
+        if not _has_envelopes(suspects, self.settings):
             return events
         events.rejected.clear()
         return merge_events([events, _decode(self.contents(suspects))])
 
-    def describe(self, records: RawRecords) -> tuple[list[str], dict[str, list[str]]]:
-        if not find_envelopes(records, self.settings):
+    def describe(self, records: AnyRecords) -> tuple[list[str], dict[str, list[str]]]:
+        if not _has_envelopes(records, self.settings):
             return super().describe(records)
         formats, fields = ["JSON envelopes or batches"], dict[str, list[str]]()
         for decoder, part in self.contents(records).groups:
@@ -62,9 +63,9 @@ class EnvelopeDecoder(Decoder):
                 fields[role] = list(dict.fromkeys(fields.get(role, []) + names))
         return list(dict.fromkeys(formats)), fields
 
-    def time_text(self, records: RawRecords) -> Strings:
+    def time_text(self, records: AnyRecords) -> Strings:
         """The time of each record's first event, as it is written."""
-        if not find_envelopes(records, self.settings):
+        if not _has_envelopes(records, self.settings):
             return super().time_text(records)
         groups, rejected, origin = self.contents(records)
         texts = [decoder.time_text(part) for decoder, part in groups]
@@ -73,7 +74,8 @@ class EnvelopeDecoder(Decoder):
         firsts = order[origin.searchsorted(records.number)]
         return Strings.concat([*texts, Strings.blank(len(refused))]).take(firsts)
 
-    def contents(self, records: RawRecords) -> Contents:
+    def contents(self, records: AnyRecords) -> Contents:
+        records = records.as_text()
         opened = Opened(records, self.settings)
         numbers = [part.records.number for part in opened.parts.values()]
         numbers += [fault.number for fault in opened.faults]
@@ -96,9 +98,14 @@ class EnvelopeDecoder(Decoder):
         return Contents(groups or [nothing], rejected, origin[order])
 
 
-def unwrapped(decoder: Decoder, records: RawRecords) -> list[tuple[Decoder, RawRecords]]:
+def _has_envelopes(records: AnyRecords, settings: InputSettings) -> bool:
+    is_possible = isinstance(records, RawRecords) or records.may_be_envelopes
+    return is_possible and find_envelopes(records.as_text(), settings) is not None
+
+
+def unwrapped(decoder: Decoder, records: AnyRecords) -> Sequence[tuple[Decoder, AnyRecords]]:
     """The records by format, with the contents of any envelope or batch in its place."""
-    if isinstance(decoder, EnvelopeDecoder) and find_envelopes(records, decoder.settings):
+    if isinstance(decoder, EnvelopeDecoder) and _has_envelopes(records, decoder.settings):
         return decoder.contents(records).groups
     return [(decoder, records)]
 

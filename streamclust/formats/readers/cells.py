@@ -15,7 +15,7 @@ from streamclust.formats.readers.missing import is_suspect, tidy
 from streamclust.formats.records import RawRecords
 
 # A reader's verdict on a record.
-GOOD, MALFORMED, TOO_DEEP = range(3)
+GOOD, MALFORMED, TOO_DEEP, TOO_LARGE = range(4)
 
 
 class Cells(NamedTuple):
@@ -42,6 +42,15 @@ class Cells(NamedTuple):
     def column(self, index: int) -> Strings:
         """The text of a column, which has not yet been checked to be UTF-8."""
         return Strings(self.data, self.spans[index, 0], self.spans[index, 1])
+
+
+def new_cells(data: Bytes, size: int, fields: int, capacity: int, is_ascii: bool) -> Cells:
+    """Empty cells for `size` records, with room for `capacity` of so many `fields`."""
+    column_of = np.full(fields + 1, -1)
+    column_of[-1] = 0
+    spans = np.empty((capacity, 2, size), np.int64)
+    suspect, faults = np.zeros(capacity, np.int64), np.zeros(size, np.int8)
+    return Cells(data, spans, column_of, suspect, faults, is_ascii)
 
 
 @inlined
@@ -94,15 +103,11 @@ class Reader(ABC):
     def _locate(self, records: RawRecords, is_ascii: bool) -> Cells:
         while True:
             capacity = min(self._capacity, len(self.names))
-            column_of = np.full(len(self.names) + 1, -1)
-            column_of[-1] = 0
-            spans = np.empty((capacity, 2, records.size), np.int64)
-            suspect, faults = np.zeros(capacity, np.int64), np.zeros(records.size, np.int8)
-            cells = Cells(records.data, spans, column_of, suspect, faults, is_ascii)
+            cells = new_cells(records.data, records.size, len(self.names), capacity, is_ascii)
             self._fill(records, cells)
-            if column_of[-1] <= capacity:
+            if cells.column_of[-1] <= capacity:
                 return cells
-            self._capacity = int(column_of[-1])
+            self._capacity = int(cells.column_of[-1])
 
     def _unescape(self, records: RawRecords, cells: Cells, escape: np.uint8) -> Cells:
         """Undo escapes in a copy of the buffer, as the records may be read again or sent on."""

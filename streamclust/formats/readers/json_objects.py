@@ -1,15 +1,12 @@
 """JSON objects. The syntax of the whole record is checked, but only wanted fields are kept."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from streamclust.columns.arrays import Bytes, Codes, Hashes, Ints
-from streamclust.columns.distinct import SEED, quick_hash
+from streamclust.columns.arrays import Bytes, Ints
 from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.scan import (
-    ANY_CASE,
     BACKSLASH,
     CLOSE_BRACE,
     COLON,
@@ -29,30 +26,20 @@ from streamclust.columns.scan import (
     read_digits,
     skip_space,
 )
-from streamclust.columns.strings import Strings, same_bytes, tail_word, u64, word_at
+from streamclust.columns.strings import same_bytes, tail_word, u64, word_at
 from streamclust.columns.text import unescape_into
-from streamclust.formats.catalog.usual import NAMING_KEYS, plain_name
 from streamclust.formats.readers.cells import GOOD, MALFORMED, TOO_DEEP, Cells, Reader, put
+from streamclust.formats.readers.paths import NAMES_OBJECT, ROOT, UNWANTED, Paths, PathTree, child
 from streamclust.formats.records import MAX_DEPTH, RawRecords
 
 _SHAPE_VALUES = 1024
 _ESCAPED_KEY_BYTES = 1024  # A longer key with escapes in it is taken to be unwanted.
-_UNWANTED, _ROOT = 0, 1  # Nodes of the tree of wanted paths.
-_NO_FIELD, _NAMES_OBJECT, _END = -1, -2, -3
+_END = -3  # In a shape, it stands in place of a field.
 
 _TRUE, _FALSE, _NULL, _NAN, _INFINITY = (
     u64(int.from_bytes(word, "little"))
     for word in (b"true", b"false", b"null", b"NaN", b"Infinity")
 )
-
-
-class _Paths(NamedTuple):
-    """The tree of wanted paths, as a hash table from a node and a key to the node below."""
-
-    edges: Hashes  # Open addressing; 0 is free.
-    nodes: Codes
-    field_of: Codes  # By node.
-    seed: np.uint64  # Random, so that nobody can write a key with the hash of a wanted one.
 
 
 class _Scratch(NamedTuple):
@@ -68,7 +55,7 @@ class _Scratch(NamedTuple):
 
 
 class JsonReader(Reader):
-    """Finds dotted `paths`, nested or flat, in any letter case and with or without underscores.
+    """Finds the fields that are in a tree of paths.
 
     Where an array or a repeated key gives a field several values, the last that isn't null counts.
     """
@@ -76,80 +63,23 @@ class JsonReader(Reader):
     description = "JSON objects"
     is_keyed = True
 
-    def __init__(self, paths: Iterable[str]) -> None:
-        fields: dict[str, tuple[int, str]] = {}
-        nodes = {"": _ROOT}
-        field_of = {}
-        edges: dict[tuple[int, str], int] = {}
-        for path in (*paths, *NAMING_KEYS):
-            field, _ = fields.setdefault(plain_name(path), (len(fields), path))
-            forms = [path.split("."), [path], [path.replace(".", "_")]]
-            if path in NAMING_KEYS:
-                field, forms = _NAMES_OBJECT, forms[:1]
-            for keys in forms:
-                node, prefix = _ROOT, ""
-                for key in keys:
-                    prefix += "/" + plain_name(key)
-                    parent, node = node, nodes.setdefault(prefix, len(nodes) + 1)
-                    edges.update({(parent, spelling): node for spelling in _spellings(key)})
-                field_of[node] = field
-        self.names = tuple(path for _, path in fields.values())
-        slots = 1 << (4 * len(edges)).bit_length()
-        by_node = [field_of.get(node, _NO_FIELD) for node in range(len(nodes) + 1)]
-        self._paths = _Paths(
-            edges=np.zeros(slots, np.uint64),
-            nodes=np.zeros(slots, np.int32),
-            field_of=np.array(by_node, np.int32),
-            seed=SEED,
-        )
-        links = np.array([(parent, node) for (parent, _), node in edges.items()])
-        _add_edges(self._paths, Strings.of(key for _, key in edges), links)
+    def __init__(self, tree: PathTree) -> None:
+        self.names, self._paths = tree.names, tree.paths
 
     def _fill(self, records: RawRecords, cells: Cells) -> None:
         _read_objects(records, self._paths, cells)
 
 
-def _spellings(key: str) -> set[str]:
-    return {key[:1] + key[1:].replace("_", joint) for joint in ("_", "", "-", " ")}
-
-
 @inlined
-def _slot_of(
-    paths: _Paths, node: int, data: Bytes, start: int, end: int
-) -> tuple[np.uint64, np.uint64]:
-    """The slot and hash of the edge that leaves `node` by a key. The slot is free if none does."""
-    edge = quick_hash(data, start, end, paths.seed, ANY_CASE) + u64(node) * paths.seed
-    mask = u64(len(paths.edges) - 1)
-    slot = edge * u64(0x9E3779B97F4A7C15) >> u64(40) & mask
-    while paths.edges[slot] != edge and paths.edges[slot] != 0:
-        slot = (slot + u64(1)) & mask
-    return slot, edge
-
-
-@inlined
-def _child(paths: _Paths, node: int, data: Bytes, start: int, end: int) -> int:
-    if node == _UNWANTED:
-        return _UNWANTED
-    return int(paths.nodes[_slot_of(paths, node, data, start, end)[0]])
-
-
-@inlined
-def _child_by_text(paths: _Paths, node: int, data: Bytes, start: int, end: int, key: Bytes) -> int:
-    """As `_child`, for a key that may have escapes. It is written to `key` without them."""
+def _child_by_text(paths: Paths, node: int, data: Bytes, start: int, end: int, key: Bytes) -> int:
+    """As `child`, for a key that may have escapes. It is written to `key` without them."""
     if end - start > len(key):
-        return _UNWANTED
-    return _child(paths, node, key, i64(0), unescape_into(data, start, end, BACKSLASH, key, i64(0)))
+        return UNWANTED
+    return child(paths, node, key, i64(0), unescape_into(data, start, end, BACKSLASH, key, i64(0)))
 
 
 @kernel
-def _add_edges(paths: _Paths, keys: Strings, links: Ints) -> None:
-    for row in range(len(links)):
-        slot, edge = _slot_of(paths, links[row, 0], keys.data, keys.start[row], keys.end[row])
-        paths.edges[slot], paths.nodes[slot] = edge, links[row, 1]
-
-
-@kernel
-def _read_objects(records: RawRecords, paths: _Paths, cells: Cells) -> None:
+def _read_objects(records: RawRecords, paths: Paths, cells: Cells) -> None:
     data, start, end, _ = records
     scratch = _Scratch(
         np.empty((MAX_DEPTH, 3), np.int64),
@@ -184,14 +114,14 @@ def _read_alike(data: Bytes, at: int, end: int, shape: Ints, cells: Cells, row: 
 
 @inlined
 def _read_object(
-    data: Bytes, start: int, end: int, paths: _Paths, scratch: _Scratch, cells: Cells, row: int
+    data: Bytes, start: int, end: int, paths: Paths, scratch: _Scratch, cells: Cells, row: int
 ) -> tuple[int, bool]:
     """Parse a record in full, one value in each round of the loop.
 
     Returns the verdict, and whether the record's whole shape is now in `scratch`.
     """
     stack, shape, key = scratch
-    at, text, node = skip_space(data, start, end), start, _ROOT
+    at, text, node = skip_space(data, start, end), start, ROOT
     depth = closer = parent = opening = values = 0
     if peek(data, at, end) != OPEN_BRACE:
         return MALFORMED, False
@@ -206,13 +136,13 @@ def _read_object(
         else:
             field = i64(paths.field_of[node])
             stop = _read_scalar(data, at, end, field, cells, row)
-            if field == _NAMES_OBJECT:
+            if field == NAMES_OBJECT:
                 first, last = at + 1, max(at + 1, stop - 1)
                 if find(data, first, last, BACKSLASH) < last:
                     parent = _child_by_text(paths, parent, data, first, last, key)
                 else:
-                    parent = _child(paths, parent, data, first, last)
-                if parent != _UNWANTED and find(data, opening, at, COMMA) < at:
+                    parent = child(paths, parent, data, first, last)
+                if parent != UNWANTED and find(data, opening, at, COMMA) < at:
                     # Other members came before the name, so the object is read again. The record
                     # gives no shape, in which a value's field must follow from the text before it.
                     opened, stop, values = True, opening + 1, len(shape)
@@ -240,7 +170,7 @@ def _read_object(
                 stop = closing_quote(data, stop, end)
                 node = _child_by_text(paths, parent, data, at + 1, stop, key)
             else:
-                node = _child(paths, parent, data, min(at + 1, stop), stop)
+                node = child(paths, parent, data, min(at + 1, stop), stop)
             colon = skip_space(data, stop + 1, end)
             if peek(data, at, end) != QUOTE or peek(data, colon, end) != COLON:
                 return MALFORMED, False

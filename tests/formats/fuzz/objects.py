@@ -4,6 +4,7 @@ import json
 import re
 
 from streamclust.formats.readers.json_objects import JsonReader
+from streamclust.formats.readers.paths import PathTree
 from streamclust.formats.records import ObjectCutter, RawRecords
 from streamclust.formats.values import ValueDecoder
 from streamclust.settings.input import InputSettings
@@ -21,7 +22,7 @@ from tests.formats.reading import TEN
 # The fields that are compared with `json`, by the keys that lead to them.
 _FIELDS = {("user",): "user", ("url",): "url", ("größe",): "größe", ("user", "id"): "user.id"}
 _FIELDS |= {(f"user{joint}id",): "user.id" for joint in ("", ".", "_", "-", " ")}
-_READER = JsonReader(dict.fromkeys(_FIELDS.values()))
+_READER = JsonReader(PathTree(dict.fromkeys(_FIELDS.values())))
 
 _KEYS = [
     *("user", "user", "User", "id", "id", "user_id", "userId", "url", "größe", "x", "", 'a"\\'),
