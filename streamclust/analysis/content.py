@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from consumers.files.archives import Archives
 from consumers.files.decompress import Source, read_blocks
-from consumers.files.parquet_rows import open_parquet, read_batches
+from consumers.files.parquet_rows import ParquetRows, expanded_bytes
 from consumers.files.signatures import refuse_binary, wide_encoding
 from streamclust.errors import UserError
 from streamclust.formats.tables import PARQUET_MAGIC
@@ -41,9 +41,8 @@ def read_table_content(path: Path, encoding: str) -> bytes:
         refuse_binary(content, file.name)
         return _as_utf8(content, encoding, file.name)
     with suppress(pa.ArrowException, OSError):  # The parser reports these later.
-        table = open_parquet(io.BytesIO(content))
-        batches = read_batches(table, table.schema_arrow.names)
-        _limit_growth((batch.nbytes for batch in batches), packed_size, file.name)
+        batches = (it.to_struct_array() for it in ParquetRows(io.BytesIO(content)).batches())
+        _limit_growth(map(expanded_bytes, batches), packed_size, file.name)
     return content
 
 

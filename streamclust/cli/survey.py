@@ -21,7 +21,7 @@ from streamclust.errors import UserError
 from streamclust.formats.catalog.usual import Kind
 from streamclust.formats.decoder import Decoder
 from streamclust.formats.events import METHODS, Events
-from streamclust.formats.records import RawRecords
+from streamclust.formats.frames import AnyRecords
 from streamclust.formats.values import ValueDecoder
 from streamclust.runner.checks.fields import fields_of_records
 from streamclust.runner.checks.observer import InputChecks
@@ -80,7 +80,7 @@ class Survey:
         ]
         self.checks = InputChecks(settings, self._intake)
 
-    def add_layout(self, decoder: Decoder, records: RawRecords) -> None:
+    def add_layout(self, decoder: Decoder, records: AnyRecords) -> None:
         formats, fields = decoder.describe(records)
         self.formats.update(dict.fromkeys(formats))
         for role, names in fields.items():

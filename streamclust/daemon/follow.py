@@ -93,7 +93,7 @@ class _Source:
     def events(self) -> Iterator[Events | None]:
         while True:
             chunks = list(filter(len, self._follower.poll()))
-            self._polled_bytes = sum(len(chunk.records.data) for chunk in chunks)
+            self._polled_bytes = sum(len(chunk.records.as_text().data) for chunk in chunks)
             batches = list(map(self._decode, chunks))
             self.positions = None
             yield from batches[:-1]

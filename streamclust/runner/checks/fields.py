@@ -12,6 +12,7 @@ from streamclust.formats.catalog.usual import USUAL, plain_name
 from streamclust.formats.decoder import Decoder
 from streamclust.formats.envelopes.decoder import named_decoder, unwrapped
 from streamclust.formats.events import Events
+from streamclust.formats.frames import AnyRecords
 from streamclust.formats.mapping import configured_fields
 from streamclust.formats.records import RawRecords
 from streamclust.report.wording import counted
@@ -72,7 +73,7 @@ class UnmatchedFields:
         return list(nearest([*wanted, *(it.rpartition(".")[2] for it in wanted)], self._names))
 
 
-def fields_of_records(decoder: Decoder, records: RawRecords) -> Iterator[str]:
+def fields_of_records(decoder: Decoder, records: AnyRecords) -> Iterator[str]:
     """The names of the fields in some of `records`."""
     some = records.take(slice(0, None, 1 + records.size // _RECORDS))
     for inner, part in unwrapped(decoder, some):
