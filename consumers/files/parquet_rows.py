@@ -17,14 +17,16 @@ _BATCH_VALUES = 1 << 20  # Of one leaf, which has many for each row if it is in 
 # dictionary is known only after reading.
 _STEP_ROWS = 256
 _DICTIONARY_BYTES = 1 << 22
+# Without a read buffer, a row group's whole column would be held.
+_BUFFERED = {"buffer_size": 1 << 20, "pre_buffer": False}
 
 
 class ParquetRows:
     """A Parquet file. Its leaves, which hold the values, are numbered depth first."""
 
     def __init__(self, file: BinaryIO) -> None:
-        table = pq.ParquetFile(file)
-        self._file, self._metadata = file, table.metadata
+        table = pq.ParquetFile(file, **_BUFFERED)
+        self._file, self._metadata, self._plain = file, table.metadata, table.reader
         self.schema: pa.Schema = table.schema_arrow
         self.size: int = self._metadata.num_rows
         numbers = count()
@@ -67,9 +69,8 @@ class ParquetRows:
                 bulky += list(chunks)
         rows = group.num_rows // (max(group.num_rows // _BATCH_ROWS, most // _BATCH_VALUES) + 1)
         rows = (rows // _STEP_ROWS + 1) * _STEP_ROWS
-        read = self._reader(coded).iter_batches
-        large = read(rows, [number], compact, use_threads=False)
-        steps = read(_STEP_ROWS, [number], bulky, use_threads=False)
+        large = self._reader(coded).iter_batches(rows, [number], compact, use_threads=False)
+        steps = self._plain.iter_batches(_STEP_ROWS, [number], bulky, use_threads=False)
         if not (compact and bulky):
             yield from steps if bulky else large
             return
@@ -80,11 +81,10 @@ class ParquetRows:
                 done += len(part)
 
     def _reader(self, coded: list[int]) -> Any:
-        """What reads leaves by number, and gives the `coded` ones as dictionaries."""
+        """A reader that gives the `coded` leaves as dictionaries. Each has one size of batch."""
         if not self._last or self._last[0] != coded:
-            # Without a read buffer, a row group's whole column would be held.
-            options = {"read_dictionary": coded, "buffer_size": 1 << 20, "pre_buffer": False}
-            self._last = coded, pq.ParquetFile(self._file, metadata=self._metadata, **options)
+            options = {"metadata": self._metadata, "read_dictionary": coded, **_BUFFERED}
+            self._last = coded, pq.ParquetFile(self._file, **options)
         return self._last[1].reader
 
 

@@ -1,6 +1,6 @@
 """Columns as Arrow arrays, and back.
 
-They are made from buffers, since Polars would plan a query and `pa.array` would import pandas.
+Both ways go by buffers, since Polars would plan a query and pyarrow would import pandas.
 """
 
 from typing import Any
@@ -52,8 +52,11 @@ def is_valid(array: pa.Array) -> Bools:
     """Which values are not null."""
     if array.null_count in (0, len(array)):
         return np.full(len(array), not array.null_count)
-    bits, end = np.frombuffer(array.buffers()[0], np.uint8), array.offset + len(array)
-    return np.unpackbits(bits, count=end, bitorder="little")[array.offset :].view(np.bool_)
+    return _unpacked(array, 0)
+
+
+def flags_of(booleans: pa.Array) -> Bools:
+    return _unpacked(booleans, 1)
 
 
 def numbers_of(integers: pa.Array) -> NDArray[Any]:
@@ -73,6 +76,11 @@ def texts_of(array: pa.Array) -> Strings:
     offsets, content = offsets_in(array), array.buffers()[2]
     data = np.frombuffer(content or bytearray(), np.uint8)[offsets[0] : offsets[-1]]
     return Strings.packed(np.require(data, requirements="W"), offsets - offsets[0])
+
+
+def _unpacked(array: pa.Array, buffer: int) -> Bools:
+    bits, end = np.frombuffer(array.buffers()[buffer], np.uint8), array.offset + len(array)
+    return np.unpackbits(bits, count=end, bitorder="little")[array.offset :].view(np.bool_)
 
 
 def _view(array: pa.Array, dtype: np.dtype[Any], count: int) -> NDArray[Any]:

@@ -99,7 +99,10 @@ def _number(column: Strings, hashes: Hashes, slots: Codes) -> tuple[Codes, Codes
         while slots[slot]:
             other = u64(slots[slot] - 1)
             is_alike = hashes[other] == hashes[row] and end[other] - start[other] == length
-            if is_alike and same_bytes(data, start[other], data, start[row], length):
+            if is_alike and (
+                start[other] == start[row]
+                or same_bytes(data, start[other], data, start[row], length)
+            ):
                 codes[row] = codes[other]
                 break
             slot = (slot + u64(1)) & u64(len(slots) - 1)

@@ -51,9 +51,12 @@ class Strings(NamedTuple):
 
     @staticmethod
     def concat(columns: Sequence[Strings]) -> Strings:
-        data = np.concatenate([column.compact().data for column in columns])
-        lengths = np.concatenate([column.lengths for column in columns])
-        return Strings.packed(data, offsets_of(lengths))
+        offsets = offsets_of(np.concatenate([column.lengths for column in columns]))
+        data, first = np.empty(offsets[-1], np.uint8), 0
+        for column in columns:
+            _gather(column, offsets[first:], data)
+            first += column.size
+        return Strings.packed(data, offsets)
 
     @property
     def size(self) -> int:
@@ -69,21 +72,21 @@ class Strings(NamedTuple):
 
     def take(self, rows: NDArray[Any] | slice) -> Strings:
         """The chosen rows, still in the same buffer."""
+        if isinstance(rows, np.ndarray) and rows.dtype.kind == "i":  # Brackets are slower.
+            return Strings(self.data, self.start.take(rows), self.end.take(rows))
         return Strings(self.data, self.start[rows], self.end[rows])
 
     def compact(self) -> Strings:
         """A copy with the rows end to end, so that the old buffer can be freed."""
-        offsets = offsets_of(self.lengths)
-        return Strings.packed(_gather(self, offsets), offsets)
+        return Strings.packed(*self._packed())
 
     def hashes(self, seed: int = 0) -> Hashes:
         """A 64-bit hash of each row. It is stored and published, so it must never change."""
         return _hash_rows(self, u64(seed))
 
     def to_arrow(self) -> pa.LargeStringArray:
-        offsets = offsets_of(self.lengths)
-        buffers = pa.py_buffer(offsets), pa.py_buffer(_gather(self, offsets))
-        return pa.LargeStringArray.from_buffers(self.size, *buffers)
+        data, offsets = map(pa.py_buffer, self._packed())
+        return pa.LargeStringArray.from_buffers(self.size, offsets, data)
 
     def to_series(self) -> pl.Series:
         return pl.Series(self.to_arrow())
@@ -91,6 +94,12 @@ class Strings(NamedTuple):
     def to_list(self) -> list[str]:
         texts: list[str] = self.to_arrow().to_pylist()
         return texts
+
+    def _packed(self) -> tuple[Bytes, Ints]:
+        offsets = offsets_of(self.lengths)
+        data = np.empty(offsets[-1], np.uint8)
+        _gather(self, offsets, data)
+        return data, offsets
 
 
 @inlined
@@ -165,9 +174,7 @@ def _hash_rows(strings: Strings, seed: np.uint64) -> Hashes:
 
 
 @kernel
-def _gather(strings: Strings, offsets: Ints) -> Bytes:
+def _gather(strings: Strings, offsets: Ints, packed: Bytes) -> None:
     data, start, end = strings
-    packed = np.empty(offsets[-1], np.uint8)
     for row in range(len(start)):
         copy_bytes(data, start[row], end[row], packed, offsets[row])
-    return packed

@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamclust.columns.arrays import Ints, offsets_of
-from streamclust.columns.arrow import is_list, is_valid, lists, numbers, numbers_of
+from streamclust.columns.arrow import is_list, is_valid, lists, numbers, numbers_of, to_arrow
 from streamclust.columns.strings import Strings
 from streamclust.formats.catalog.shippers import CONTENTS
 from streamclust.formats.catalog.usual import USUAL, plain_name
@@ -135,9 +135,12 @@ def _column(array: pa.Array, name: str, settings: InputSettings) -> pa.Array:
             zone = settings.timezone
             times = times.replace_time_zone(zone, ambiguous="earliest", non_existent="null").dt
         return times.epoch("us").to_arrow()
-    if pa.types.is_floating(array.type):
+    if pa.types.is_floating(array.type) and array.null_count < len(array):
         # Integer ids become floats in a column that has had missing values.
-        return pl.Series(array).cast(pl.String).str.strip_suffix(".0").to_arrow()
+        texts = pl.Series(array.drop_null()).cast(pl.String).str.strip_suffix(".0").to_arrow()
+        if not array.null_count:
+            return texts
+        return texts.take(to_arrow(np.where(valid := is_valid(array), valid.cumsum() - 1, -1)))
     return array
 
 

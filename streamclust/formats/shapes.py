@@ -5,6 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamclust.columns.arrays import Bools, Ints
+from streamclust.columns.arrow import flags_of, to_arrow
 from streamclust.columns.scan import OPEN_BRACE
 from streamclust.columns.strings import Strings
 from streamclust.formats.catalog.servers import (
@@ -63,7 +64,7 @@ def rows_by_format(
         for name in ["json"] if configured else LINE_SHAPES:
             if len(left) and (fits := _match(texts, LINE_SHAPES[name])).any():
                 claim(name, left[fits])
-                texts, left = texts.filter(~fits), left[~fits]
+                texts, left = texts.filter(to_arrow(~fits)), left[~fits]
         claim(configured or or_else, left)
     return {name: rows for name, rows in found.items() if len(rows)}
 
@@ -80,5 +81,4 @@ def first_bytes(lines: Strings) -> NDArray[np.int16]:
 def _match(texts: pa.LargeBinaryArray, shape: str) -> Bools:
     import pyarrow.compute as pc  # It is slow to import, and JSON has no need of it.
 
-    fits: Bools = pc.match_substring_regex(texts, f"^(?:{shape})").to_numpy(zero_copy_only=False)
-    return fits
+    return flags_of(pc.match_substring_regex(texts, f"^(?:{shape})"))

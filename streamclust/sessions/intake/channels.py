@@ -99,12 +99,13 @@ class _Site(NamedTuple):
         """The channel of `clicks` that came from `hosts`, and which of them never left the site."""
         sources, own_sites = Distinct.of(_short(hosts)), set(map(site_of, self.own_hosts))
         is_own = sources.map(lambda host: site_of(host) in own_sites or _is_detour(host)) > 0
-        for own in (
-            self.url_hosts.take(self.url_codes.take(clicks)),
-            self.field_hosts.take(self.rows.take(clicks)),
+        for own, codes in (
+            (self.url_hosts, self.url_codes.take(clicks)),
+            (self.field_hosts.take(self.rows.take(clicks)), slice(None)),
         ):
             if has_text(own):
-                is_own |= sources.map(_site_hash) == Distinct.of(_short(own)).map(_site_hash)
+                sites = Distinct.of(_short(own)).map(_site_hash)
+                is_own |= sources.map(_site_hash) == sites[codes]
         is_own &= hosts.lengths > 0
         return np.where(is_own, DIRECT, sources.map(_source_channel)), is_own
 

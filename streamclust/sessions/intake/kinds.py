@@ -36,9 +36,10 @@ class EventKinds:
     def of(self, names: Distinct, formats: NDArray[np.int8]) -> NDArray[np.int8]:
         """The `Kind` of each event, given its name and the index of its format."""
         texts, kinds = names.to_list(), np.zeros((len(FORMATS), names.texts.size), np.int8)
-        for form in np.flatnonzero(np.bincount(formats)).tolist():
+        is_one = len(formats) > 0 and formats.min() == formats.max()
+        for form in (formats[:1] if is_one else np.unique(formats)).tolist():
             kinds[form] = [self.kind_of(name, form) for name in texts]
-        return kinds[formats, names.codes]
+        return kinds[formats[0]].take(names.codes) if is_one else kinds[formats, names.codes]
 
     def _kind_of(self, name: str, form: int) -> Kind:
         if not name:

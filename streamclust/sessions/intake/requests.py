@@ -43,6 +43,8 @@ class Requests:
 
         A tracker sends only what it means, so an event with a name is judged by its status alone.
         """
+        if is_named is not None and is_named.all():
+            return _OF_NAMED.take(events.status)
         verdicts = _VERDICTS.take(1000 * events.method.astype(np.int16) + events.status)
         is_file = has_extension(parts.path, self._static)
         paths, queries = only(parts.path, ~is_file), only(parts.query, ~is_file)
