@@ -45,6 +45,7 @@ from streamclust.segments.learner import Learner
 from streamclust.segments.learner_kinds import DraftingLearner, FrozenLearner, PacedLearner
 from streamclust.segments.profiles.totals import Totals
 from streamclust.segments.reconcile.job import ReconcileJob
+from streamclust.sessions.clicks import in_time_order
 from streamclust.settings.loader import load_settings
 from streamclust.state.encoding import State, decode, encode
 from streamclust.visitors.control import Control
@@ -136,7 +137,7 @@ class Segmenter:
             prepared, delivery = prepare(decoded, self._engine), SortedDelivery(self._engine)
             self.rejected = prepared.rejected
             delivery.add(prepared)
-            closed = self._step(Ordered(prepared.clicks, delivery.settle()))
+            closed = self._step(Ordered(in_time_order(prepared.clicks), delivery.settle()))
             # The learner puts a reconcile off while few sessions have come. Without this, a
             # small site that is fed once a day would not get its daily one.
             learner = self._engine.learner

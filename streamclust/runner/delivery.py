@@ -1,4 +1,4 @@
-"""Filters and sorts events for a replay or a `Segmenter`, and decides where event time stands."""
+"""Filters events for a replay or a `Segmenter`, and decides where event time stands."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from streamclust.columns.durations import DAY
 from streamclust.engine.core import Engine
 from streamclust.formats.events import Events, Rejection
 from streamclust.sessions.blocks import Counts
-from streamclust.sessions.clicks import Clicks, in_time_order
+from streamclust.sessions.clicks import Clicks
 from streamclust.sessions.event_time.timeline import tally_minutes
 from streamclust.sessions.event_time.watermarks import BEGINNING, Watermarks
 
@@ -19,7 +19,7 @@ _MAX_PLAUSIBLE_LEAD = 7 * DAY
 
 
 class Prepared(NamedTuple):
-    clicks: Clicks  # In time order.
+    clicks: Clicks  # In order of arrival.
     rejected: list[Rejection]
     counts: Counts
     minutes: Records  # The events in each minute, including those that were filtered out.
@@ -34,7 +34,7 @@ def prepare(events: Events, engine: Engine) -> Prepared:
     kept, late = engine.shard.reject_too_late(
         clicks.rows["time"], watermarks, events.record[rows], counts
     )
-    clicks = in_time_order(clicks.take(kept) if late else clicks)
+    clicks = clicks.take(kept) if late else clicks
     return Prepared(clicks, sorted(events.rejected + late), counts, tally_minutes(events.time))
 
 
