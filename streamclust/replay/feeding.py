@@ -11,6 +11,7 @@ from streamclust.formats.events import Events, Rejection
 from streamclust.output.sinks import REJECTED, Sink
 from streamclust.output.summary import rejection_frame
 from streamclust.replay.pipeline import map_in_order, one_ahead
+from streamclust.replay.runs import Run
 from streamclust.replay.scratch import Scratch
 from streamclust.replay.sorting import ClickSorter
 from streamclust.runner.checks.fields import fields_of_records
@@ -44,15 +45,16 @@ class Feeder:
     ) -> Iterator[Outputs]:
         """Read and sort all the clicks first, and then step the engine through them."""
 
-        def read(chunk: Chunk) -> tuple[Chunk, Events, Prepared]:
+        def read(chunk: Chunk) -> tuple[Chunk, Events, Prepared, Run]:
             events = chunk.decode()
-            return chunk, events, prepare(events, self._engine)
+            prepared = prepare(events, self._engine)
+            return chunk, events, prepared, Run.of(prepared.clicks)
 
         with new_scratch() as scratch:
             sorter, delivery = ClickSorter(scratch, BATCH_CLICKS), SortedDelivery(self._engine)
-            for chunk, events, prepared in map_in_order(read, chunks):
+            for chunk, events, prepared, run in map_in_order(read, chunks):
                 self._observe(chunk, events, prepared.clicks)
-                sorter.add(prepared.clicks)
+                sorter.add(run)
                 self._service.change(delivery.add, prepared)
                 self._reject(chunk.source, prepared.rejected)
             horizon = delivery.settle()

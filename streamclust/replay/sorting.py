@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamclust.replay.runs import Run, merged
 from streamclust.replay.scratch import Scratch, Ticket, size_of
-from streamclust.sessions.clicks import CLICK, Clicks, in_time_order
+from streamclust.sessions.clicks import CLICK, Clicks
 from streamclust.sessions.event_time.watermarks import END
 
 _OVERLAP_ALLOWED = 3  # Blocks that overlap no more than this are as good as a sorted run.
@@ -34,13 +35,12 @@ class ClickSorter:
         self._held_bytes = 0
         self.count = 0
 
-    def add(self, clicks: Clicks) -> None:
-        """Take clicks that have been through `in_time_order`."""
-        if not len(clicks):
+    def add(self, run: Run) -> None:
+        if not run.size:
             return
-        self.count += len(clicks)
-        columns = {"rows": clicks.rows, "names": clicks.names}
-        self._held.append(_block(clicks, lambda: columns))
+        self.count += run.size
+        columns = run._asdict()
+        self._held.append(_block(run, lambda: columns))
         self._held_bytes += size_of(columns)
         if self._held_bytes > self._scratch.memory_bytes:
             self._spill()
@@ -61,12 +61,12 @@ class ClickSorter:
             return
         held, self._held, self._held_bytes = self._held, [], 0
         for batch in _merge(held, self._block_clicks):
-            columns = {"rows": batch.rows, "names": batch.names}
-            self._spilled.append(_block(batch, self._scratch.spill(columns)))
+            run = Run.of(batch)
+            self._spilled.append(_block(run, self._scratch.spill(run._asdict())))
 
 
-def _block(clicks: Clicks, ticket: Ticket) -> _Block:
-    return _Block(int(clicks.rows["time"][0]), int(clicks.rows["time"][-1]), ticket)
+def _block(run: Run, ticket: Ticket) -> _Block:
+    return _Block(int(run.times[0]), int(run.times[-1]), ticket)
 
 
 def _greatest_overlap(blocks: list[_Block]) -> int:
@@ -82,30 +82,25 @@ def _merge(blocks: list[_Block], batch_clicks: int) -> Iterator[Clicks]:
     A click is yielded once it is no later than the earliest click of every unopened block.
     """
     blocks.sort(key=lambda block: block.earliest, reverse=True)
-    opened: list[Clicks] = []
+    opened: list[Run] = []
     fresh = 0
     while blocks:
-        opened.append(Clicks(**blocks.pop().ticket()))
-        fresh += len(opened[-1])
+        opened.append(Run(**blocks.pop().ticket()))
+        fresh += opened[-1].size
         if blocks and fresh < batch_clicks:
             continue
         limit = blocks[-1].earliest if blocks else END
-        cuts = [int(np.searchsorted(block.rows["time"], limit, "right")) for block in opened]
-        final = [block.take(slice(cut)) for block, cut in zip(opened, cuts, strict=True) if cut]
-        opened = [
-            block.take(slice(cut, None))
-            for block, cut in zip(opened, cuts, strict=True)
-            if cut < len(block)
-        ]
+        cuts = [(run, int(run.times.searchsorted(limit, "right"))) for run in opened]
+        final = [run.take(slice(cut)) for run, cut in cuts if cut]
+        opened = [run.take(slice(cut, None)) for run, cut in cuts if cut < run.size]
         fresh = 0
-        yield from _cut(Clicks.concat(final), batch_clicks)
+        yield from _cut(merged(final), batch_clicks)
 
 
 def _cut(clicks: Clicks, batch_clicks: int) -> Iterator[Clicks]:
-    """Order the clicks, in batches of under twice `batch_clicks`."""
+    """The clicks in batches of under twice `batch_clicks`."""
     if len(clicks) < 2 * batch_clicks:
-        yield in_time_order(clicks)
+        yield clicks
         return
-    order = np.argsort(clicks.rows["time"], kind="stable")
-    for rows in np.array_split(order, len(clicks) // batch_clicks):
-        yield clicks.take(rows).compact()
+    for rows in np.array_split(np.arange(len(clicks)), len(clicks) // batch_clicks):
+        yield clicks.select(rows)
