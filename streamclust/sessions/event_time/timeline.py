@@ -9,6 +9,7 @@ import numpy as np
 
 from streamclust.columns.arrays import Ints, Records, offsets_of
 from streamclust.columns.durations import DAY, MINUTE
+from streamclust.columns.jit import kernel
 from streamclust.sessions.event_time.watermarks import BEGINNING
 
 MINUTE_TALLY = np.dtype([("latest", np.int64), ("records", np.int64)])
@@ -77,11 +78,20 @@ class Timeline:
 
 
 def _by_minute(times: Ints, records: Ints) -> Records:
-    lasts = np.flatnonzero(np.diff(times // MINUTE, append=BEGINNING))
-    minutes = np.empty(len(lasts), MINUTE_TALLY)
-    minutes["latest"] = times[lasts]
-    minutes["records"] = np.diff(np.cumsum(records)[lasts], prepend=0)
-    return minutes
+    minutes = np.empty(len(times), MINUTE_TALLY)
+    return minutes[: _fill_minutes(times, records, minutes)].copy()
+
+
+@kernel
+def _fill_minutes(times: Ints, records: Ints, minutes: Records) -> int:
+    """Sum up the `records` at rising `times` by the minute. Returns the number of minutes."""
+    count = total = 0
+    for at in range(len(times)):
+        total += records[at]
+        if at + 1 == len(times) or times[at + 1] // MINUTE != times[at] // MINUTE:
+            minutes[count]["latest"], minutes[count]["records"] = times[at], total
+            count, total = count + 1, 0
+    return count
 
 
 def _records_between(minutes: Records, start: int, end: int) -> Ints:
