@@ -1,5 +1,6 @@
 """`streamclust replay`."""
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,11 +32,13 @@ def replay(
     **flags: bool,
 ) -> None:
     """Segment the visits in log files or folders. `-` is standard input."""
+    gc.freeze()  # What the imports have made is no garbage, and takes long to search.
     from streamclust.cli.replaying import run_replay
     from streamclust.errors import UserError
     from streamclust.replay.paths import input_files, refuse_overwriting, run_outputs
     from streamclust.replay.run import ReplayOptions
 
+    gc.freeze()
     options = ReplayOptions(input_files(files, (out, state)), out, state, **flags)
     refuse_overwriting(options.files, run_outputs(out, state, settings.output.format))
     if options.frozen and not state:

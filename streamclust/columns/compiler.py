@@ -10,8 +10,10 @@ the second result is ever run, so this compiler leaves out the first.
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.runtime.nrt import rtsys
 
 # Numba's names for the modules through which Python and C would call a function.
 _WRAPPER, _C_WRAPPER = "wrapper", "cfunc_wrapper"
@@ -75,3 +77,12 @@ class HelperCompiler(Compiler):
         if key not in self._results:
             self._results[key] = super().compile_extra(function)
         return self._results[key]._replace(metadata={})  # Each caller writes its timings there.
+
+
+class KernelCache(FunctionCache):
+    """Loads a kernel without importing what only compiling needs, which includes SciPy's BLAS."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)

@@ -6,7 +6,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any, cast
@@ -15,7 +15,7 @@ import numba
 from numba.core import config, event
 from numba.extending import register_jitable
 
-from streamclust.columns.compiler import HelperCompiler, KernelCompiler
+from streamclust.columns.compiler import HelperCompiler, KernelCache, KernelCompiler
 
 # An import at the top level of a file. Parsing every file properly would slow each start.
 _IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
@@ -69,15 +69,15 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile `function` on first use, keep the result on disk, and run it without the GIL."""
     # Numba names cache files by `__qualname__`, so this keeps it from loading an outdated one.
     function.__qualname__ += f"_{_cache_key(function.__module__):08x}"
-    compiler = partial(numba.njit, function, nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)
+    compiled = numba.njit(function, nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)
     try:
-        _kernels.append(compiler(cache=True))
+        compiled._cache = KernelCache(function)  # type: ignore[no-untyped-call]
     except RuntimeError:
         # Numba can write to none of its folders. The system's temporary folder is no substitute:
         # cached kernels are code, and another user could put some there.
         _first_compile.can_cache = False
-        _kernels.append(compiler(cache=False))
-    return cast(F, _kernels[-1])
+    _kernels.append(compiled)
+    return cast(F, compiled)
 
 
 def inlined[F: Callable[..., Any]](function: F) -> F:
