@@ -5,6 +5,9 @@ import os
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from streamclust.shop import Shop, json_lines
 
@@ -20,6 +23,25 @@ def access_log(lines):
 
 def json_events(count):
     return _cached(f"shop-{count}.jsonl", map(json_lines, _shop_events(count)))
+
+
+def real_shop(copies=1):
+    """A folder with the real shop's nested Parquet, in which each copy has its own visitors."""
+    original = Path(os.environ["STREAMCLUST_DATA"]) / "shops" / "ga4"
+    folder = CACHE / f"ga4-{copies}"
+    if copies > 1 and not folder.exists():
+        (part := folder.with_suffix(".part")).mkdir(parents=True, exist_ok=True)
+        for day in original.glob("*.parquet"):
+            table = pq.read_table(day)
+            enlarged = pa.concat_tables(_with_own_visitors(table, copy) for copy in range(copies))
+            pq.write_table(enlarged, part / day.name, compression="zstd")
+        part.rename(folder)
+    return folder if copies > 1 else original
+
+
+def _with_own_visitors(table, copy):
+    ids = pc.binary_join_element_wise(str(copy), table["user_pseudo_id"], ".")
+    return table.set_column(table.column_names.index("user_pseudo_id"), "user_pseudo_id", ids)
 
 
 def _cached(name, parts):

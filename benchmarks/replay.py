@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from benchmarks.logs import access_log, json_events
+from benchmarks.logs import access_log, json_events, real_shop
 
 RUNS = 3
 
@@ -53,9 +53,11 @@ def replay(source, out, *options):
 def check_same_sessions(ours, theirs):
     """Nearly all must match. The peer ignores time zones, so lengths stand in for times."""
     length = (pl.col("end").cast(pl.Int64) - pl.col("start").cast(pl.Int64)).alias("length")
-    events, pages = pl.col("events").cast(pl.Int64), pl.col("pages").list.first()
-    ours = pl.scan_parquet(ours).select(length, events, pages, visitor="visitor_id").collect()
-    theirs = pl.scan_parquet(theirs).select(length, events, pages, "visitor").collect()
+    events, page = pl.col("events").cast(pl.Int64), pl.col("pages").list.drop_nulls().list.first()
+    ours = pl.scan_parquet(ours).select(length, events, page, visitor="visitor_id").collect()
+    # The peer keeps a page's host and query, and the sessions in which no page was viewed.
+    path = page.str.replace_all(r"^https?://[^/]*|\?.*", "").replace("", "/")
+    theirs = pl.scan_parquet(theirs).select(length, events, path, "visitor").drop_nulls().collect()
     check_agreement(len(ours), len(theirs))
     check_agreement(len(ours.join(theirs, on=ours.columns, how="semi")), len(theirs))
 
@@ -94,6 +96,9 @@ def main():
         print("|---|--:|--:|---|--:|--:|")
         beside_duckdb("20 million log lines", access_log(20_000_000), out)
         beside_duckdb("10 million JSON events", json_events(10_000_000), out)
+        if "STREAMCLUST_DATA" in os.environ:
+            beside_duckdb("the real shop's Parquet, 770,000 events", real_shop(), out)
+            beside_duckdb("five copies of it, 3.8 million events", real_shop(5), out)
         print("\n| Start-up | Seconds |\n|---|--:|")
         print(f"| `--help` | {best('streamclust', '--help').seconds:.2f} |")
         print(f"| `replay` of 1,000 lines | {replay(access_log(1000), out)[0].seconds:.2f} |")

@@ -1,6 +1,7 @@
 """Sessions in DuckDB's SQL, to Parquet: `python -m benchmarks.peers.duckdb_sessions IN OUT`."""
 
 import sys
+from pathlib import Path
 
 import duckdb
 
@@ -22,6 +23,14 @@ JSON = """
                    columns = {visitor_id: 'TEXT', "timestamp": 'TIMESTAMP', url: 'TEXT',
                               user_agent: 'TEXT'})
     WHERE NOT contains(user_agent, 'bot')
+"""
+# Only page views have a page. As it can't look into a list's members, it reads four columns.
+GA4 = """
+    SELECT user_pseudo_id AS visitor, event_timestamp AS time,
+           CASE WHEN event_name = 'page_view' THEN
+               list_filter(event_params, lambda it: it.key = 'page_location')[1].value.string_value
+           END AS page
+    FROM read_parquet($source || '/*.parquet')
 """
 # Cutting a sorted list for each visitor takes 30% less time than the usual window functions.
 SESSIONS = """
@@ -52,5 +61,5 @@ SESSIONS = """
 if __name__ == "__main__":
     source, target = sys.argv[1:]
     duckdb.execute("SET preserve_insertion_order = false; SET enable_progress_bar = false")
-    clicks = JSON if source.endswith(".jsonl") else LOG
+    clicks = {".jsonl": JSON, ".log": LOG, "": GA4}[Path(source).suffix]
     duckdb.execute(SESSIONS.format(clicks=clicks), {"source": source, "target": target})
