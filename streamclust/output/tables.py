@@ -9,6 +9,7 @@ import polars as pl
 import polars.selectors as cs
 import pyarrow as pa
 
+from streamclust.columns.arrow import is_list
 from streamclust.columns.rfc3339 import format_times
 from streamclust.errors import UserError, writing
 
@@ -113,11 +114,28 @@ class _ParquetGroups:
         rows = pa.concat_tables(self._waiting)
         # Dictionaries and statistics of text double the time, and save little after compression.
         times = [field.name for field in rows.schema if pa.types.is_timestamp(field.type)]
+        # A session's id is a hash, which takes a quarter of the time and doesn't compress.
+        codecs = {
+            leaf: "none" if leaf == "session_id" else "snappy"
+            for field in rows.schema
+            for leaf in _leaves(field.name, field.type)
+        }
         self._writer = self._writer or pyarrow.parquet.ParquetWriter(
-            self._file, rows.schema, use_dictionary=False, write_statistics=times
+            self._file,
+            rows.schema,
+            use_dictionary=False,
+            write_statistics=times,
+            compression=codecs,
         )
         self._writer.write_table(rows[:_ROW_GROUP].combine_chunks())
         self._waiting = [rows[_ROW_GROUP:]]
+
+
+def _leaves(path: str, kind: pa.DataType) -> list[str]:
+    """Parquet's names for the columns of plain values that make up a field."""
+    if pa.types.is_struct(kind):
+        return [leaf for it in kind for leaf in _leaves(f"{path}.{it.name}", it.type)]
+    return _leaves(f"{path}.list.element", kind.value_type) if is_list(kind) else [path]
 
 
 def write_text(frame: pl.DataFrame, text_format: str, file: BinaryIO, is_first: bool) -> None:

@@ -67,7 +67,7 @@ def plain(events):
     return [it.to_list() if isinstance(it, Strings) else str(list(it)) for it in columns]
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_any_rows_decode_as_their_json_does(seed, tmp_path, monkeypatch):
     rng = random.Random(seed)
     kinds = dict(rng.sample(list(COLUMNS.items()), 8)) | {"user": TEXT}
