@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamclust.columns.arrays import Bytes, Codes, Hashes, Ints
 from streamclust.columns.jit import inlined, kernel
-from streamclust.columns.scan import fold
+from streamclust.columns.scan import fetch_ahead, fold
 from streamclust.columns.strings import Strings, same_bytes, tail_word, u64, word_at
 
 # No result depends on the seed. It keeps visitors from choosing texts that collide.
@@ -79,6 +79,7 @@ def quick_hashes(strings: Strings, seed: np.uint64) -> Hashes:
     data, start, end = strings
     hashes = np.empty(len(start), np.uint64)
     for row in range(len(start)):
+        fetch_ahead(data, start, end, row)
         mixed = quick_hash(data, start[row], end[row], seed, u64(0)) * u64(0x9E3779B97F4A7C15)
         hashes[row] = mixed >> u64(32)
     return hashes
@@ -94,6 +95,7 @@ def _number(column: Strings, hashes: Hashes, slots: Codes) -> tuple[Codes, Codes
     codes, first_rows = np.empty(len(start), np.int32), np.empty(len(start), np.int32)
     count = 0
     for row in range(len(start)):
+        fetch_ahead(data, start, end, row)
         slot = hashes[row] & u64(len(slots) - 1)
         length = end[row] - start[row]
         while slots[slot]:

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
 
-from streamclust.columns.arrays import Bytes
+from streamclust.columns.arrays import Bytes, Ints
 from streamclust.columns.jit import inlined
 
 # Bytes as typed constants. With plain ints, numba would compile a helper once for each value.
@@ -27,6 +27,7 @@ LETTER_E, LETTER_U, LETTER_W, LETTER_X, LETTER_Z = np.frombuffer(b"euwxz", "u1")
 ANY_CASE = np.uint64(0x2020202020202020)  # `LOWER_CASE` for eight bytes at once.
 LOWER_CASE = 0x20  # The bit that makes an ASCII letter lower case.
 _BLOCK = 32
+_ROWS_AHEAD = 12
 
 # Makes a number an int64 in a kernel. Numba would turn a mix of signed and unsigned numbers into a
 # float, and would compile a helper again for each type or literal that it is given.
@@ -63,6 +64,29 @@ def fold(_typing: Any, left: Any, right: Any) -> Any:
         return builder.trunc(builder.xor(product, builder.lshr(product, wide(64))), ir.IntType(64))
 
     return types.uint64(types.uint64, types.uint64), build
+
+
+@cast(Callable[[Any], Callable[..., None]], intrinsic)
+def prefetch(_typing: Any, array: Any, index: Any) -> Any:
+    """Start to fetch `array[index]` into the cache. Any index is harmless."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        to_read, to_keep, as_data = map(ir.IntType(32), (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[to_read.type] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, to_read, to_keep, as_data])
+
+    return types.void(array, types.int64), build
+
+
+@inlined
+def fetch_ahead(data: Bytes, start: Ints, end: Ints, row: int) -> None:
+    """Prefetch the text of a later row. A field's rows lie far apart in the block that was read."""
+    if row + _ROWS_AHEAD < len(start):
+        prefetch(data, start[np.uint64(row + _ROWS_AHEAD)])
+        prefetch(data, end[np.uint64(row + _ROWS_AHEAD)])
 
 
 @inlined

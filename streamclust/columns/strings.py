@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from streamclust.columns.arrays import Bytes, Hashes, Ints, offsets_of
 from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.packed import Packed
+from streamclust.columns.scan import fetch_ahead
 
 u64 = np.uint64
 
@@ -169,6 +170,7 @@ def _hash_rows(strings: Strings, seed: np.uint64) -> Hashes:
     data, start, end = strings
     hashes = np.empty(len(start), np.uint64)
     for row in range(len(start)):
+        fetch_ahead(data, start, end, row)
         hashes[row] = hash_bytes(data, start[row], end[row], seed)
     return hashes
 
@@ -177,4 +179,5 @@ def _hash_rows(strings: Strings, seed: np.uint64) -> Hashes:
 def _gather(strings: Strings, offsets: Ints, packed: Bytes) -> None:
     data, start, end = strings
     for row in range(len(start)):
+        fetch_ahead(data, start, end, row)
         copy_bytes(data, start[row], end[row], packed, offsets[row])

@@ -17,6 +17,7 @@ from streamclust.columns.scan import (
     OPEN_BRACKET,
     QUOTE,
     SPACE,
+    fetch_ahead,
     find,
     find_either,
     hex_digit,
@@ -84,6 +85,7 @@ def _all_bare(column: Strings) -> bool:
     """Whether each row is one address or name with nothing around it."""
     data, start, end = column
     for row in range(len(start)):
+        fetch_ahead(data, start, end, row)
         listed = find_either(data, start[row], end[row], SPACE, COMMA)
         if listed < end[row] or find_either(data, start[row], end[row], COLON, QUOTE) < end[row]:
             return False

@@ -9,6 +9,7 @@ from streamclust.columns.jit import kernel
 from streamclust.columns.scan import (
     SLASH,
     SPACE,
+    fetch_ahead,
     is_capital,
     peek,
     read_digits,
@@ -45,6 +46,7 @@ def statuses(column: Strings) -> NDArray[np.int16]:
     data, start, end = column
     statuses = np.empty(len(start), np.int16)
     for row in range(len(start)):
+        fetch_ahead(data, start, end, row)
         number, stop = read_digits(data, start[row], end[row])
         statuses[row] = number if stop - start[row] == 3 else 0
     return statuses
@@ -56,6 +58,7 @@ def _find_targets(column: Strings) -> tuple[Ints, Ints, Ints]:
     first, last = np.empty(len(start), np.int64), np.empty(len(start), np.int64)
     method_end = start.copy()
     for row in range(len(start)):
+        fetch_ahead(data, start, end, row)
         at, stop = first[row], last[row] = start[row], end[row]
         while is_capital(peek(data, at, stop)):
             at += 1

@@ -20,6 +20,7 @@ from streamclust.columns.scan import (
     PLUS,
     SLASH,
     SPACE,
+    fetch_ahead,
     i64,
     is_capital,
     is_digit,
@@ -241,6 +242,7 @@ def _parse_standard(column: Strings) -> tuple[Ints, NDArray[np.int8]]:
     time, outcome = np.empty(len(start), np.int64), np.empty(len(start), np.int8)
     date, midnight, skip = (u64(0), u64(0)), _NONE, 0
     for row in range(len(start)):
+        fetch_ahead(data, start, end, row)
         at, stop = start[row], end[row]
         if stop - at >= 19 and date != (word_at(data, at), word_at(data, at + 3)):
             date = word_at(data, at), word_at(data, at + 3)

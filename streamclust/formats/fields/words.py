@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from streamclust.columns.arrays import Bytes, Hashes
 from streamclust.columns.jit import inlined, kernel
-from streamclust.columns.scan import ANY_CASE, LOWER_CASE
+from streamclust.columns.scan import ANY_CASE, LOWER_CASE, fetch_ahead
 from streamclust.columns.strings import Strings, tail_word, u64, word_at
 
 
@@ -38,6 +38,7 @@ def _find(column: Strings, words: Strings, heads: Hashes, lengths: Hashes) -> ND
     data, start, end = column
     found = np.zeros(len(start), np.int8)
     for row in range(len(start)):
+        fetch_ahead(data, start, end, row)
         at, length = start[row], end[row] - start[row]
         if 0 < length < 64 and lengths[data[u64(at)]] >> u64(length) & u64(1):
             head = tail_word(data, at, at + length) if length < 8 else word_at(data, at)

@@ -21,6 +21,7 @@ from streamclust.columns.scan import (
     SEMICOLON,
     SLASH,
     UNDERSCORE,
+    fetch_ahead,
     find,
     find_either,
     hex_digit,
@@ -98,6 +99,7 @@ def _split(urls: Strings) -> Ints:
     data, start, end = urls
     spans = np.empty((8, len(start)), np.int64)
     for row in range(len(start)):
+        fetch_ahead(data, start, end, row)
         at, stop = start[row], find(data, start[row], end[row], HASH)
         path_end = find(data, at, stop, QUESTION)
         host = host_end = at
