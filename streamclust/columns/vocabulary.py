@@ -1,16 +1,13 @@
 """A growing table that numbers distinct strings."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from streamclust.columns.arrays import Bytes, Codes, Hashes, Ints, grown
 from streamclust.columns.distinct import SEED, quick_hashes
 from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.scan import prefetch
 from streamclust.columns.strings import Strings, copy_bytes, same_bytes, u64
 
 MISSING = -1
@@ -74,21 +71,6 @@ class Vocabulary:
         self._table = _Table(slots, data, grown(offsets, len(slots) // 2 + 1))
 
 
-@cast(Callable[[Any], Callable[..., None]], intrinsic)
-def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
-    """Start to fetch `array[index]` into the cache. Any index is harmless."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        to_read, to_keep, as_data = map(ir.IntType(32), (0, 3, 1))
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *[to_read.type] * 3])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(function, [address, to_read, to_keep, as_data])
-
-    return types.void(array, types.int64), build
-
-
 @inlined
 def _slot_of(table: _Table, strings: Strings, hashes: Hashes, row: int) -> np.uint64:
     """The slot that holds a row's text, or the free one where it belongs.
@@ -99,9 +81,9 @@ def _slot_of(table: _Table, strings: Strings, hashes: Hashes, row: int) -> np.ui
     slots, data, offsets = table
     mask = u64(len(slots) - 1)
     if row + 3 * _AHEAD < len(hashes):
-        _prefetch(slots, hashes[row + 3 * _AHEAD] & mask)
-        _prefetch(offsets, slots[hashes[row + 2 * _AHEAD] & mask])
-        _prefetch(data, offsets[max(slots[hashes[row + _AHEAD] & mask], 0)])
+        prefetch(slots, hashes[row + 3 * _AHEAD] & mask)
+        prefetch(offsets, slots[hashes[row + 2 * _AHEAD] & mask])
+        prefetch(data, offsets[max(slots[hashes[row + _AHEAD] & mask], 0)])
     start, length = strings.start[row], strings.end[row] - strings.start[row]
     slot: np.uint64 = hashes[row] & mask
     while slots[slot] != MISSING:
@@ -146,7 +128,7 @@ def fill_slots(hashes: Hashes, slots: Codes) -> None:
     """Fill a hash table of all -1 with the index of each hash. The keys must be distinct."""
     mask = u64(len(slots) - 1)
     for code in range(len(hashes)):
-        _prefetch(slots, hashes[min(code + 3 * _AHEAD, len(hashes) - 1)] & mask)
+        prefetch(slots, hashes[min(code + 3 * _AHEAD, len(hashes) - 1)] & mask)
         slot = hashes[code] & mask
         while slots[slot] != MISSING:
             slot = (slot + u64(1)) & mask
