@@ -4,7 +4,7 @@
 - `jit`: the `kernel` and `inlined` decorators, which compile with numba.
 - `compiler`: spares numba the work that kernels have no use for.
 - `strings`, `text`: a column of text in one buffer, and operations on it.
-- `arrow`: columns as Arrow arrays.
+- `arrow`: columns as Arrow arrays, and back.
 - `packed`: a batch of byte strings, such as Kafka values, in one buffer.
 - `distinct`, `vocabulary`: numbering the distinct texts of one batch, or of many.
 - `scan`: searching and parsing bytes inside kernels.

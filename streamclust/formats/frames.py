@@ -96,7 +96,8 @@ def wanted_columns(names: Sequence[str], settings: InputSettings) -> dict[str, s
     chosen = {plain_name(name): name for name in reversed(names)}
     if chosen.keys().isdisjoint(map(plain_name, f"{USUAL['page']} {USUAL['event']}".split())):
         known = known | {plain_name(key): key for key in _CONTAINERS}  # The rows may be envelopes.
-    return {name: known[plain] for plain, name in chosen.items() if plain in known}
+    wanted = {name: known[plain] for plain, name in chosen.items() if plain in known}
+    return {name: wanted[name] for name in names if name in wanted}
 
 
 @lru_cache(maxsize=32)
@@ -109,12 +110,11 @@ def wanted_leaves(schema: pa.Schema, settings: InputSettings) -> list[bool]:
     """For each leaf of the schema, depth first, whether it has to be read."""
     tree, spellings = path_tree(settings), wanted_columns(schema.names, settings)
     nodes = tree.children(ROOT, Strings.of(spellings.get(name, "") for name in schema.names))
-    leaves = [
-        (column.name, fields)
-        for column, node in zip(schema, nodes.tolist(), strict=True)
-        for fields in leaf_fields(column.type, {node}, tree)
+    columns = [
+        leaf_fields(it.type, {int(node)}, tree) for it, node in zip(schema, nodes, strict=True)
     ]
-    found = {plain_name(tree.names[each]) for _, fields in leaves for each in fields if each >= 0}
+    fields = {field for leaves in columns for leaf in leaves for field in leaf if field >= 0}
+    found = {plain_name(tree.names[field]) for field in fields}
     # An envelope holds anything, and a mistyped setting is answered with the names near it.
     whole = {*map(plain_name, _CONTAINERS)} | {
         plain_name(name.partition(".")[0])
@@ -122,9 +122,12 @@ def wanted_leaves(schema: pa.Schema, settings: InputSettings) -> list[bool]:
         for name in configured_fields(settings, role)
         if plain_name(name) not in found
     }
-    if not found:  # So that the message that says so can name what there is.
-        whole |= set(map(plain_name, spellings))
-    return [name in spellings and bool(its or plain_name(name) in whole) for name, its in leaves]
+    wanted = []
+    for name, leaves in zip(schema.names, columns, strict=True):
+        chosen = [bool(leaf) or plain_name(name) in whole for leaf in leaves]
+        chosen[0] |= not any(chosen)  # So that a message about a missing field can name the column.
+        wanted += chosen if name in spellings else [False] * len(leaves)
+    return wanted
 
 
 def _column(array: pa.Array, name: str, settings: InputSettings) -> pa.Array:

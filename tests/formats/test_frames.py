@@ -77,8 +77,7 @@ def test_any_rows_decode_as_their_json_does(seed, tmp_path, monkeypatch):
     ]
     table = pa.Table.from_pylist(rows, pa.schema({"ts": pa.int64()} | kinds))
     settings = InputSettings(**rng.choice([{}, {}, {"page": "context.page.title,auto"}]))
-    # Where two columns give one field, the first wins, whereas in JSON the last does.
-    values = [json.dumps(dict(reversed(row.items()))).replace("NaN", "null") for row in rows]
+    values = [json.dumps(row).replace("NaN", "null") for row in rows]
     expected = ValueDecoder(settings).decode([value.encode() for value in values])
     assert len(expected) > 20
 
