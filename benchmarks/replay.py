@@ -41,13 +41,11 @@ def best(module, *arguments):
 
 
 def replay(source, out, *options):
-    """The best run, and the summary of what it found. The results are left in `out / "ours"`."""
-    runs, folder = [], out / "ours"
-    for _ in range(RUNS):
-        # A new folder each time: the file system flushes a file at once if it replaces another.
-        shutil.rmtree(folder, ignore_errors=True)
-        runs.append(run("streamclust", "replay", source, "--out", folder, *options))
-    return min(runs), json.loads((folder / "summary.json").read_text())
+    """A run, and the summary of what it found. The results are left in `out / "ours"`."""
+    # A new folder each time: the file system flushes a file at once if it replaces another.
+    shutil.rmtree(folder := out / "ours", ignore_errors=True)
+    result = run("streamclust", "replay", source, "--out", folder, *options)
+    return result, json.loads((folder / "summary.json").read_text())
 
 
 def check_same_sessions(ours, theirs):
@@ -77,31 +75,48 @@ def print_row(work, ours, records, peer, peer_rate):
     )
 
 
-def beside_duckdb(name, source, out):
-    peer = best("benchmarks.peers.duckdb_sessions", source, out / "peer.parquet")
-    for work, options in [("Sessions only", ["--sessions-only"]), ("Full replay", [])]:
-        ours, summary = replay(source, out, "--set", "output.format=parquet", *options)
-        # In a process of its own, since a child's peak memory is never below its parent's.
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            tables = out / "ours" / "sessions.parquet", out / "peer.parquet"
-            pool.submit(check_same_sessions, *tables).result()
-        read = summary["read"]
-        print_row(f"{work}, {name}", ours, read, "DuckDB, sessions only", read / peer.seconds)
+def beside_duckdb(name, source, out, rounds):
+    """The best of some rounds, in each of which the programs take turns."""
+    for file in source.iterdir() if source.is_dir() else [source]:
+        with file.open("rb") as content:  # So that the first program doesn't pay for the disk.
+            while content.read(1 << 24):
+                pass
+    works = {"Sessions only": ["--sessions-only"], "Full replay": []}
+    peer, ours = [], {work: [] for work in works}
+    for is_first in [True] + [False] * (rounds - 1):
+        (out / "peer.parquet").unlink(missing_ok=True)
+        peer.append(run("benchmarks.peers.duckdb_sessions", source, out / "peer.parquet"))
+        for work, options in works.items():
+            result, summary = replay(source, out, "--set", "output.format=parquet", *options)
+            ours[work].append(result)
+            if is_first:
+                # In a process of its own, since a child's peak memory is never below its parent's.
+                with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                    tables = out / "ours" / "sessions.parquet", out / "peer.parquet"
+                    pool.submit(check_same_sessions, *tables).result()
+    read = summary["read"]
+    for work, runs in ours.items():
+        peer_rate = read / min(peer).seconds
+        print_row(f"{work}, {name}", min(runs), read, "DuckDB, sessions only", peer_rate)
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder)
+        # The small inputs and those with several rounds come first, so that all is compiled.
+        small = min(replay(access_log(1000), out)[0] for _ in range(RUNS))
+        print("| Start-up | Seconds |\n|---|--:|")
+        print(f"| `--help` | {best('streamclust', '--help').seconds:.2f} |")
+        print(f"| `replay` of 1,000 lines | {small.seconds:.2f} |\n")
         print("| Work | Records/s | Peak MB | Peer | Peer's records/s | Ratio |")
         print("|---|--:|--:|---|--:|--:|")
-        beside_duckdb("20 million log lines", access_log(20_000_000), out)
-        beside_duckdb("10 million JSON events", json_events(10_000_000), out)
         if "STREAMCLUST_DATA" in os.environ:
-            beside_duckdb("the real shop's Parquet, 770,000 events", real_shop(), out)
-            beside_duckdb("five copies of it, 3.8 million events", real_shop(5), out)
-        print("\n| Start-up | Seconds |\n|---|--:|")
-        print(f"| `--help` | {best('streamclust', '--help').seconds:.2f} |")
-        print(f"| `replay` of 1,000 lines | {replay(access_log(1000), out)[0].seconds:.2f} |")
+            beside_duckdb("the real shop's Parquet, 770,000 events", real_shop(), out, 3)
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                enlarged = pool.submit(real_shop, 5).result()
+            beside_duckdb("five copies of it, 3.8 million events", enlarged, out, 2)
+        beside_duckdb("10 million JSON events", json_events(10_000_000), out, 2)
+        beside_duckdb("20 million log lines", access_log(20_000_000), out, 1)
 
 
 if __name__ == "__main__":

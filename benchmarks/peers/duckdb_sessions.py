@@ -24,7 +24,7 @@ JSON = """
                               user_agent: 'TEXT'})
     WHERE NOT contains(user_agent, 'bot')
 """
-# Only page views have a page. As it can't look into a list's members, it reads four columns.
+# It reads four columns, and looks for a page only in page views.
 GA4 = """
     SELECT user_pseudo_id AS visitor, event_timestamp AS time,
            CASE WHEN event_name = 'page_view' THEN
@@ -32,7 +32,7 @@ GA4 = """
            END AS page
     FROM read_parquet($source || '/*.parquet')
 """
-# Cutting a sorted list for each visitor takes 30% less time than the usual window functions.
+# Cutting a sorted list for each visitor is at least as fast as the usual window functions.
 SESSIONS = """
     COPY (
         WITH clicks AS ({clicks}),
@@ -57,9 +57,30 @@ SESSIONS = """
         FROM sessions
     ) TO $target (FORMAT parquet)
 """
+# Where most events have no page, window functions take a quarter less time.
+WINDOWS = """
+    COPY (
+        WITH clicks AS ({clicks}),
+        marked AS (
+            SELECT *, coalesce(time - lag(time) OVER visit > 1800000000, true)::INT AS is_first
+            FROM clicks WINDOW visit AS (PARTITION BY visitor ORDER BY time)
+        ),
+        numbered AS (
+            SELECT *, sum(is_first) OVER (PARTITION BY visitor ORDER BY time) AS number FROM marked
+        )
+        SELECT visitor, min(time) AS start, max(time) AS "end", count(*) AS events,
+               list(page ORDER BY time) FILTER (page IS NOT NULL) AS pages,
+               list_unique(pages) AS distinct_pages
+        FROM numbered GROUP BY visitor, number
+    ) TO $target (FORMAT parquet)
+"""
+QUERIES = {
+    ".log": SESSIONS.format(clicks=LOG),
+    ".jsonl": SESSIONS.format(clicks=JSON),
+    "": WINDOWS.format(clicks=GA4),
+}
 
 if __name__ == "__main__":
     source, target = sys.argv[1:]
     duckdb.execute("SET preserve_insertion_order = false; SET enable_progress_bar = false")
-    clicks = {".jsonl": JSON, ".log": LOG, "": GA4}[Path(source).suffix]
-    duckdb.execute(SESSIONS.format(clicks=clicks), {"source": source, "target": target})
+    duckdb.execute(QUERIES[Path(source).suffix], {"source": source, "target": target})
