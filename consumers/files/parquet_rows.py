@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamclust.columns.arrays import Codes, Ints
 from streamclust.columns.arrow import numbers_of, offsets_in
+from streamclust.columns.jit import kernel
 
 _BATCH_ROWS = 1 << 16
 _BATCH_BYTES = 1 << 25  # As `expanded_bytes` counts them.
@@ -100,8 +102,17 @@ def expanded_bytes(array: pa.Array) -> int:
         lengths = np.diff(offsets_in(array.dictionary))
         if lengths.max() <= 32:  # Counting each use is slow, and would change little.
             return 8 * len(array)
-        return int(lengths.take(numbers_of(array.indices), mode="clip").sum())
+        return _total(lengths, np.require(numbers_of(array.indices), np.int32, "W"))
     return int(array.nbytes)
+
+
+@kernel
+def _total(lengths: Ints, codes: Codes) -> int:
+    """The sum of the codes' lengths. The code in place of a null may be any number."""
+    total, last = 0, np.uint32(len(lengths) - 1)
+    for at in range(len(codes)):
+        total += lengths[min(np.uint32(codes[at]), last)]
+    return total
 
 
 def _gathered(batches: Iterable[pa.RecordBatch], enough_rows: int) -> Iterator[pa.RecordBatch]:

@@ -65,8 +65,9 @@ def _with_date_order(
     date_order = None
     for chunk in cut_file(source, settings, known):
         if len(chunk) and date_order is None:
-            _refuse_dates_alone(chunk)
-            date_order = _date_order(source, chunk)
+            probe = chunk.decoder.time_text(chunk.records.take(slice(_PROBE_RECORDS))).to_list()
+            _refuse_dates_alone(chunk, probe)
+            date_order = _date_order(source, chunk, probe)
         if date_order not in (None, settings.date_order):
             ordered = settings.model_copy(update={"date_order": date_order})
             chunk = replace(chunk, decoder=decoder_for(chunk.decoder.reader, ordered))
@@ -99,30 +100,31 @@ def _no_events_message(chunk: Chunk, causes: Counter[str]) -> str:
     return message
 
 
-def _refuse_dates_alone(chunk: Chunk) -> None:
+def _refuse_dates_alone(chunk: Chunk, probe: list[str]) -> None:
     """Refuse times that are only dates, since every event would be at midnight.
 
-    The time of day is then probably in a field whose name isn't recognised.
+    The time of day is then probably in a field whose name isn't recognised. `probe` has
+    the times of the first few records.
     """
-    if chunk.decoder.settings.time != "auto":
+    if chunk.decoder.settings.time != "auto" or not _are_dates(probe):
         return
-    for records in (chunk.records.take(slice(_PROBE_RECORDS)), chunk.records):
-        times = list(filter(None, chunk.decoder.time_text(records).to_list()))
-        if not times or not all(re.fullmatch(_DATE_ALONE, time) for time in times):
-            return
-    raise UserError(
-        f"{chunk.source}: times such as {times[0]!r} have no time of day; set input.time to the "
-        "field that has it or, if there is none, to that of the date"
-    )
+    if _are_dates(chunk.decoder.time_text(chunk.records).to_list()):
+        raise UserError(
+            f"{chunk.source}: times such as {next(filter(None, probe))!r} have no time of day; set "
+            "input.time to the field that has it or, if there is none, to that of the date"
+        )
 
 
-def _date_order(source: Source, first: Chunk) -> str:
+def _are_dates(times: list[str]) -> bool:
+    return any(times) and all(re.fullmatch(_DATE_ALONE, time) for time in times if time)
+
+
+def _date_order(source: Source, first: Chunk, probe: list[str]) -> str:
     """The one order of day, month and year that fits, reading as far ahead as it takes."""
     settings = first.decoder.settings
     if settings.date_order != "auto":
         return settings.date_order
-    probe = first.decoder.time_text(first.records.take(slice(_PROBE_RECORDS)))
-    if not any(re.search(_NUMERIC_DATE, text) for text in probe.to_list()):
+    if not any(re.search(_NUMERIC_DATE, text) for text in probe):
         return "auto"
     misfits = np.zeros(len(DATE_ORDERS), np.int64)
     doubt = ""

@@ -282,8 +282,8 @@ def _decode_w3c(picked: Picked) -> dict[str, Strings]:
 
 
 def _time_text(columns: dict[str, Strings]) -> Strings | None:
-    if "day" in columns and "time" in columns:
-        return joined(only(columns["day"], is_clock(columns["time"])), " ", columns["time"])
+    if "day" in columns and "time" in columns and (rows := is_clock(columns["time"])).any():
+        return joined(only(columns["day"], rows), " ", columns["time"])
     return columns.get("time")
 
 

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from streamclust.columns.arrays import Bytes, Codes, Ints
 from streamclust.columns.arrow import is_list, numbers, numbers_of, offsets_in, texts_of
-from streamclust.columns.distinct import Distinct
 from streamclust.columns.jit import kernel
 from streamclust.columns.scan import QUOTE
 from streamclust.columns.strings import Strings, u64
@@ -29,11 +28,15 @@ class _Places(NamedTuple):
 
 
 class _Values(NamedTuple):
-    """The values that one array gives to a field."""
+    """Some values as text. That of place `i` is `texts[codes[slot[i]]]`.
 
-    field: int
-    row: Ints
-    text: Distinct  # Its texts need not be distinct, nor all be in use.
+    So a dictionary's codes are looked up only once, by the kernel that uses them.
+    """
+
+    places: _Places
+    slot: Ints
+    codes: Codes
+    texts: Strings
 
 
 def read_rows(batch: pa.RecordBatch, tree: PathTree) -> Cells:
@@ -41,17 +44,17 @@ def read_rows(batch: pa.RecordBatch, tree: PathTree) -> Cells:
     every = np.arange(len(batch))
     found = list(_walk(batch.to_struct_array(), _Places(every, every), ROOT, tree))
     # The first byte is left unused, since a field that ends at 0 is taken to be absent.
-    buffers = {0: np.zeros(1, np.uint8)} | {_key(it): it.text.texts.data for it in found}
+    buffers = {0: np.zeros(1, np.uint8)} | {_key(it): it.texts.data for _, it in found}
     bases = dict(zip(buffers, accumulate(map(len, buffers.values()), initial=0), strict=False))
     data = np.concatenate(list(buffers.values()))
-    fields = list(dict.fromkeys(each.field for each in found))
+    fields = list(dict.fromkeys(field for field, _ in found))
     cells = new_cells(data, len(batch), len(tree.names), len(fields), survey(data, QUOTE)[1])
     cells.spans[:] = longest = 0
     cells.column_of[[*fields, -1]] = range(len(fields) + 1)
-    for values in found:
-        (codes, texts), base = values.text, bases[_key(values)]
+    for field, values in found:
+        texts, base = values.texts, bases[_key(values)]
         tidy(*(texts := Strings(data, texts.start + base, texts.end + base)))
-        _store(texts, codes, values.row, cells.spans[cells.column_of[values.field]])
+        _store(values._replace(texts=texts), cells.spans[cells.column_of[field]])
         longest += int(texts.lengths.max())
     if longest > MAX_RECORD_BYTES:
         sizes = (cells.spans[:, 1] - cells.spans[:, 0]).sum(axis=0)
@@ -61,7 +64,7 @@ def read_rows(batch: pa.RecordBatch, tree: PathTree) -> Cells:
 
 def _key(values: _Values) -> int:
     """What tells buffers apart. The fields in a list of keys and values all share one."""
-    data = values.text.texts.data
+    data = values.texts.data
     return hash((data.ctypes.data, len(data)))
 
 
@@ -81,44 +84,45 @@ def leaf_fields(kind: pa.DataType, nodes: set[int], tree: PathTree) -> list[set[
     if not pa.types.is_struct(kind):
         fields = tree.paths.field_of[list(nodes)].tolist()
         return [{field for field in fields if field >= 0 or field == NAMES_OBJECT}]
-    names = Strings.of(kind.names)
-    members = [tree.children(node, names) for node in nodes]
+    names = tuple(kind.names)
+    members = [tree.members(node, names) for node in nodes]
     if named := [node for node, its in zip(nodes, members, strict=True) if _keys(its, tree)]:
-        members += [tree.children(node, names) for node in tree.below(named)]
+        members += [tree.members(node, names) for node in tree.below(named)]
     return [
         fields
         for at, member in enumerate(kind)
-        for fields in leaf_fields(member.type, {int(its[at]) for its in members} - {UNWANTED}, tree)
+        for fields in leaf_fields(member.type, {its[at] for its in members} - {UNWANTED}, tree)
     ]
 
 
-def _keys(members: Codes, tree: PathTree) -> list[int]:
+def _keys(members: list[int], tree: PathTree) -> list[int]:
     """Which of a struct's members, given by their nodes, hold the struct's own name."""
-    found: list[int] = np.flatnonzero(tree.paths.field_of[members] == NAMES_OBJECT).tolist()
-    return found
+    return [at for at, node in enumerate(members) if tree.paths.field_of[node] == NAMES_OBJECT]
 
 
-def _walk(array: pa.Array, places: _Places, node: int, tree: PathTree) -> Iterator[_Values]:
-    """The wanted values within the `places` of an array that is at `node`. Later ones win."""
+def _walk(
+    array: pa.Array, places: _Places, node: int, tree: PathTree
+) -> Iterator[tuple[int, _Values]]:
+    """The fields and their values within the `places` of an array at `node`. Later ones win."""
     places, kind = _not_null(array, places), array.type
     if not len(places.row):
         return
     if pa.types.is_struct(kind):
-        members = tree.children(node, Strings.of(kind.names))
+        members = tree.members(node, tuple(kind.names))
         for at in _keys(members, tree)[:1]:
             for named, part in _by_key(array.field(at), places, node, tree):
                 yield from _walk(array, part, named, tree)
             return
-        for at in np.flatnonzero(members != UNWANTED).tolist():
-            yield from _walk(array.field(at), places, int(members[at]), tree)
+        for at, member in enumerate(members):
+            if member != UNWANTED:
+                yield from _walk(array.field(at), places, member, tree)
     elif pa.types.is_map(kind):
         for named, part in _by_key(array.keys, _elements(array, places), node, tree):
             yield from _walk(array.items, part, named, tree)
     elif is_list(kind):
         yield from _walk(array.values, _elements(array, places), node, tree)
     elif (field := int(tree.paths.field_of[node])) >= 0:
-        places, text = _texts(array, places)
-        yield _Values(field, places.row, text)
+        yield field, _as_text(array, places)
 
 
 def _not_null(array: pa.Array, places: _Places) -> _Places:
@@ -139,32 +143,32 @@ def _by_key(
     places = _not_null(keys, places)
     if pa.types.is_nested(keys.type) or not len(places.row):
         return
-    places, (codes, texts) = _texts(keys, places)
-    chosen, ends = _by_node(codes, tree.children(node, texts), len(tree.paths.field_of))
+    values = _as_text(keys, places)
+    at, row, ends = _by_node(values, tree.children(node, values.texts), len(tree.paths.field_of))
     for named in (np.flatnonzero(np.diff(ends)) + 1).tolist():
-        its = chosen[ends[named - 1] : ends[named]]
-        yield named, _Places(places.at.take(its), places.row.take(its))
+        its = slice(ends[named - 1], ends[named])
+        yield named, _Places(at[its], row[its])
 
 
-def _texts(array: pa.Array, places: _Places) -> tuple[_Places, Distinct]:
-    """The places, which must not be null, less any that JSON has null for, and their text."""
+def _as_text(array: pa.Array, places: _Places) -> _Values:
+    """The values at `places`, which must not be null, less any that JSON has null for."""
     kind = array.type
     if pa.types.is_dictionary(kind):
-        codes = numbers_of(array.indices).take(places.at).astype(np.int32, copy=False)
-        return places, Distinct(codes, texts_of(array.dictionary))
-    codes = np.arange(len(places.at), dtype=np.int32)
+        codes = np.require(numbers_of(array.indices), np.int32, "W")
+        return _Values(places, places.at, codes, texts_of(array.dictionary))
+    slot, codes = np.arange(len(places.at)), np.arange(len(places.at), dtype=np.int32)
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        return places, Distinct(codes, texts_of(array).take(places.at))
+        return _Values(places, slot, codes, texts_of(array).take(places.at))
     if pa.types.is_integer(kind) and kind != pa.uint64():
         whole = numbers_of(array).take(places.at).astype(np.int64, copy=False)
-        return places, Distinct(codes, decimals(whole))
+        return _Values(places, slot, codes, decimals(whole))
     # The rarer types are spelled by the writer that makes JSON of whole rows, for Kafka.
     values = pl.Series("", array.take(numbers(places.at)))
     data, start, end = Strings.from_series(values.to_frame().to_struct().struct.json_encode())
     start, end = start + len('{"":'), end - len("}")
     is_quoted, is_kept = data[start] == QUOTE, data[start] != ord("n")
     texts = Strings(data, start + is_quoted, end - is_quoted)
-    return _Places(places.at[is_kept], places.row[is_kept]), Distinct(codes[is_kept], texts)
+    return _Values(_Places(places.at[is_kept], places.row[is_kept]), slot[is_kept], codes, texts)
 
 
 @kernel
@@ -194,27 +198,31 @@ def _within(offsets: Ints, at: Ints, row: Ints) -> tuple[Ints, Ints]:
 
 
 @kernel
-def _by_node(codes: Codes, node_of: Codes, nodes: int) -> tuple[Ints, Ints]:
-    """The indexes of the wanted `codes` in order of their nodes, and where each node's end."""
-    wanted, count = np.empty(len(codes), np.int32), 0
-    for index in range(len(codes)):
-        wanted[u64(count)] = index
-        count += node_of[u64(codes[index])] != UNWANTED
-    ends, chosen = np.zeros(nodes + 1, np.int64), np.empty(count, np.int64)
-    for index in wanted[:count]:
-        ends[node_of[codes[index]] + 1] += 1
-    for node in range(nodes):
-        ends[node + 1] += ends[node]
-    for index in wanted[:count]:  # This moves each node's start on to its end.
-        node = node_of[codes[index]]
-        chosen[ends[node]] = index
-        ends[node] += 1
-    return chosen, ends
+def _by_node(keys: _Values, node_of: Codes, nodes: int) -> tuple[Ints, Ints, Ints]:
+    """The places of the wanted keys in order of their nodes, and where each node's end."""
+    (at, row), slot, codes, _ = keys
+    wanted, node_at = np.empty(len(at), np.int32), np.empty(len(at), np.int32)
+    count = 0
+    for place in range(len(at)):
+        node = node_of[u64(codes[u64(slot[place])])]
+        wanted[u64(count)], node_at[u64(count)] = place, node
+        count += node != UNWANTED
+    ends = np.zeros(nodes + 1, np.int64)
+    for each in range(count):
+        ends[u64(node_at[each] + 1)] += 1
+    for each in range(nodes):
+        ends[each + 1] += ends[each]
+    sorted_at, sorted_row = np.empty(count, np.int64), np.empty(count, np.int64)
+    for each in range(count):  # This moves each node's start on to its end.
+        source, target = u64(wanted[each]), u64(ends[u64(node_at[each])])
+        sorted_at[target], sorted_row[target] = at[source], row[source]
+        ends[u64(node_at[each])] += 1
+    return sorted_at, sorted_row, ends
 
 
 @kernel
-def _store(texts: Strings, codes: Codes, rows: Ints, spans: Ints) -> None:
-    _, start, end = texts
-    for at in range(len(rows)):
-        row, code = u64(rows[at]), u64(codes[at])
+def _store(values: _Values, spans: Ints) -> None:
+    (_, rows), slot, codes, (_, start, end) = values
+    for place in range(len(rows)):
+        row, code = u64(rows[place]), u64(codes[u64(slot[place])])
         spans[0, row], spans[1, row] = start[code], end[code]

@@ -1,6 +1,7 @@
 """The tree of wanted paths, by which keys are matched to fields in JSON and in Arrow alike."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -63,10 +64,16 @@ class PathTree:
         )
         self._links = np.array([(parent, node) for (parent, _), node in edges.items()])
         _add_edges(self.paths, Strings.of(key for _, key in edges), self._links)
+        self.members = lru_cache(maxsize=1024)(self._members)
 
     def children(self, node: int, keys: Strings) -> Codes:
         """The node that each key leads to from `node`, or `UNWANTED`."""
         return _children(self.paths, node, keys)
+
+    def _members(self, node: int, keys: tuple[str, ...]) -> list[int]:
+        """As `children`, for the keys of a schema, which are the same in every batch."""
+        nodes: list[int] = self.children(node, Strings.of(keys)).tolist()
+        return nodes
 
     def below(self, nodes: Iterable[int]) -> set[int]:
         """The nodes that any key leads to from any of `nodes`."""
