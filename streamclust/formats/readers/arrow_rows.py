@@ -49,8 +49,9 @@ def read_rows(batch: pa.RecordBatch, tree: PathTree) -> Cells:
     data = np.concatenate(list(buffers.values()))
     fields = list(dict.fromkeys(field for field, _ in found))
     cells = new_cells(data, len(batch), len(tree.names), len(fields), survey(data, QUOTE)[1])
-    cells.spans[:] = longest = 0
+    cells.spans.fill(0)
     cells.column_of[[*fields, -1]] = range(len(fields) + 1)
+    longest = 0  # No row has more text than this.
     for field, values in found:
         texts, base = values.texts, bases[_key(values)]
         tidy(*(texts := Strings(data, texts.start + base, texts.end + base)))
