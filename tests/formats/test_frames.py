@@ -87,7 +87,8 @@ def test_any_rows_decode_as_their_json_does(seed, tmp_path, monkeypatch):
     parts = [records.take(slice(33)), *map(records.take(slice(33, None)).take, (is_odd, ~is_odd))]
     assert plain(merge_events([decoder.decode(part) for part in parts])) == plain(expected)
     assert plain(decoder.decode(records)) == plain(expected)
-    assert plain(decoder.decode(records.as_text())) == plain(expected)
+    if "properties" not in kinds or hasattr(pl, "Map"):  # Polars 1 writes a map as a list.
+        assert plain(decoder.decode(records.as_text())) == plain(expected)
 
     monkeypatch.setattr(parquet_rows, "_STEP_ROWS", 8)
     monkeypatch.setattr(parquet_rows, "_BATCH_ROWS", rng.choice([32, 1000]))
