@@ -70,6 +70,12 @@ def quick_hash(data: Bytes, start: int, end: int, seed: np.uint64, mask: np.uint
     return fold(first ^ seed, last ^ state)
 
 
+@inlined
+def table_hash(data: Bytes, start: int, end: int, seed: np.uint64) -> np.uint64:
+    """The hash that `quick_hashes` gives a text."""
+    return (quick_hash(data, start, end, seed, u64(0)) * u64(0x9E3779B97F4A7C15)) >> u64(32)
+
+
 @kernel
 def quick_hashes(strings: Strings, seed: np.uint64) -> Hashes:
     """A 32-bit hash of each row, for hash tables within one process.
@@ -80,8 +86,7 @@ def quick_hashes(strings: Strings, seed: np.uint64) -> Hashes:
     hashes = np.empty(len(start), np.uint64)
     for row in range(len(start)):
         fetch_ahead(data, start, end, row)
-        mixed = quick_hash(data, start[row], end[row], seed, u64(0)) * u64(0x9E3779B97F4A7C15)
-        hashes[row] = mixed >> u64(32)
+        hashes[row] = table_hash(data, start[row], end[row], seed)
     return hashes
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamclust.columns.arrays import Bytes, Codes, Hashes, Ints, grown
-from streamclust.columns.distinct import SEED, quick_hashes
+from streamclust.columns.distinct import SEED, quick_hashes, table_hash
 from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.scan import prefetch
 from streamclust.columns.strings import Strings, copy_bytes, same_bytes, u64
@@ -19,6 +19,10 @@ class _Table(NamedTuple):
     slots: Codes  # Open addressing, a power of two long and at most half full.
     data: Bytes
     offsets: Ints
+
+
+# The slots, text, offsets, size and seed of a vocabulary. A kernel takes a plain tuple fastest.
+type Frozen = tuple[Codes, Bytes, Ints, int, np.uint64]
 
 
 class Vocabulary:
@@ -44,6 +48,11 @@ class Vocabulary:
         """The strings by code. Later additions leave this view as it is."""
         offsets = self._table.offsets[: self.size + 1]
         return Strings.packed(self._table.data[: offsets[-1]], offsets)
+
+    @property
+    def frozen(self) -> Frozen:
+        """For `code_of`, which may read it while another thread adds strings that it won't see."""
+        return *self._table, self.size, SEED
 
     def add(self, strings: Strings) -> Codes:
         """The code of each row. Strings that are new are added and given the next codes."""
@@ -92,6 +101,20 @@ def _slot_of(table: _Table, strings: Strings, hashes: Hashes, row: int) -> np.ui
             return slot
         slot = (slot + u64(1)) & mask
     return slot
+
+
+@inlined
+def code_of(vocabulary: Frozen, text: Bytes, start: int, end: int) -> int:
+    """The code of one string, or `MISSING`. A slot that was filled later counts as free."""
+    slots, data, offsets, size, seed = vocabulary
+    mask = u64(len(slots) - 1)
+    slot = table_hash(text, start, end, seed) & mask
+    while slots[slot] != MISSING and slots[slot] < size:
+        first, last = offsets[slots[slot]], offsets[slots[slot] + 1]
+        if last - first == end - start and same_bytes(data, first, text, start, end - start):
+            return int(slots[slot])
+        slot = (slot + u64(1)) & mask
+    return MISSING
 
 
 @kernel
