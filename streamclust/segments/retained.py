@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamclust.cluster.graph.jaccard import JaccardGraph, Nodes
+from streamclust.cluster.graph.unionfind import find
 from streamclust.columns.arrays import (
     Bools,
+    Bytes,
     Codes,
     Ints,
     Records,
@@ -16,9 +18,10 @@ from streamclust.columns.arrays import (
     offsets_of,
     ranges,
 )
-from streamclust.columns.jit import kernel
+from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.scan import i64
 from streamclust.columns.strings import Strings
-from streamclust.columns.vocabulary import MISSING, Vocabulary, by_first_use
+from streamclust.columns.vocabulary import MISSING, Frozen, Vocabulary, by_first_use, code_of
 from streamclust.segments.labelling.labels import UNASSIGNED, Relabelled, lasting_ids
 from streamclust.sessions.batch import EARLY_EVENTS, SESSION, Sessions, session_ids
 from streamclust.sessions.counts import Counts
@@ -30,6 +33,9 @@ from streamclust.state.encoding import State
 EARLY_SESSIONS = 32_768  # Only this many of the last sessions keep their early features.
 # A page that fewer visitors saw could identify them. Two may be one person's phone and laptop.
 MIN_VISITORS = 3
+NEWER = -2  # In place of a component: the visitor's last session is newer than what is being read.
+
+type LastSessions = tuple[Frozen, Codes, Records, Codes, Codes, Ints]
 
 
 class SessionTable(NamedTuple):
@@ -259,13 +265,14 @@ class Retained:
 
     def components(self, visitors: Strings, ids: Strings) -> Ints:
         """The component of each visitor's last retained session, if that has this session id."""
-        codes, found = self._visitors.find(visitors), np.full(visitors.size, UNASSIGNED)
-        known = np.flatnonzero(codes != MISSING)
-        rows = self._last_row[codes[known]]
-        last_ids = session_ids(visitors.take(known), self.table.rows["start"][rows])
-        is_same = last_ids.hashes() == ids.take(known).hashes()
-        found[known[is_same]] = self.graph.components(self.table.nodes[rows[is_same]])
-        return found
+        starts, found = _last_of_each(self.last_sessions(), visitors)
+        return np.where(session_ids(visitors, starts).hashes() == ids.hashes(), found, UNASSIGNED)
+
+    def last_sessions(self, *, frozen: bool = False) -> LastSessions:
+        """For `last_session`. If `frozen`, components that merge later do not show in it."""
+        table, (parents, ids) = self.table, self.graph.links
+        parents = parents.copy() if frozen else parents
+        return self._visitors.frozen, self._last_row, table.rows, table.nodes, parents, ids
 
     def make_room(self) -> None:
         """Grow the buffers now, so that the next `add` does not copy them while look-ups wait."""
@@ -359,3 +366,25 @@ def _seen_by_several(
                     place += 1
                 seen_by[page, place] = visitors[row]
     return seen_by[:, -1] >= 0
+
+
+@inlined
+def last_session(sessions: LastSessions, names: Bytes, first: int, last: int) -> tuple[int, int]:
+    """The start and the component of the last session of the visitor `names[first:last]`."""
+    visitors, last_row, rows, nodes, parents, ids = sessions
+    code = code_of(visitors, names, first, last)
+    if code == MISSING:
+        return 0, UNASSIGNED
+    row = last_row[code]
+    if row >= len(rows):
+        return 0, NEWER
+    return rows[row]["start"], UNASSIGNED if nodes[row] < 0 else ids[find(parents, i64(nodes[row]))]
+
+
+@kernel
+def _last_of_each(sessions: LastSessions, visitors: Strings) -> tuple[Ints, Ints]:
+    names, first, last = visitors
+    starts, components = np.empty(len(first), np.int64), np.empty(len(first), np.int64)
+    for row in range(len(first)):
+        starts[row], components[row] = last_session(sessions, names, first[row], last[row])
+    return starts, components

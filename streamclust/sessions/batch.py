@@ -11,14 +11,13 @@ from streamclust.columns.arrays import (
     Bytes,
     Codes,
     Floats,
-    Hashes,
     Ints,
     Records,
     offsets_of,
     ranges,
 )
-from streamclust.columns.jit import kernel
-from streamclust.columns.strings import Strings, mix, u64
+from streamclust.columns.jit import inlined, kernel
+from streamclust.columns.strings import Strings, hash_bytes, mix, u64
 from streamclust.columns.vocabulary import Vocabulary, by_first_use
 from streamclust.sessions.counts import Counts
 from streamclust.sessions.steps import Steps
@@ -31,6 +30,8 @@ EARLY_EVENTS = (2, 3, 4, 5, 8, 16)
 ENDINGS = ("open", "gap", "max_duration", "idle", "capacity", "end_of_input", "late")
 
 PART = 20_000  # Sessions are handled at most this many at a time, to bound the working memory.
+
+ID_WIDTH = 32
 
 _COUNT_KEYS = ("count_offsets", "count_entries", "count_names")
 _STEP_KEYS = ("step_offsets", "step_entries")
@@ -142,9 +143,8 @@ class Sessions:
 
 def session_ids(visitors: Strings, starts: Ints) -> Strings:
     """32 hex digits each, a function of the visitor and the start time alone."""
-    hashes = visitors.hashes(seed=1), visitors.hashes(seed=2)
-    digits = _spell_ids(*hashes, np.ascontiguousarray(starts))
-    return Strings.packed(digits, 32 * np.arange(visitors.size + 1))
+    digits = _spell_ids(visitors, np.ascontiguousarray(starts))
+    return Strings.packed(digits, ID_WIDTH * np.arange(visitors.size + 1))
 
 
 def slices(count: int, size: int | None = None) -> Iterator[slice]:
@@ -162,12 +162,18 @@ def parts(count: int) -> Iterator[slice]:
     return slices(count or 1)
 
 
+@inlined
+def write_id(digits: Bytes, at: int, names: Bytes, first: int, last: int, start: int) -> None:
+    """Write from `at` the id of the session that the visitor `names[first:last]` began then."""
+    for half in range(2):
+        word = mix(hash_bytes(names, first, last, u64(half + 1)) ^ mix(u64(start)))
+        for place in range(16):
+            digits[at + 16 * half + place] = _HEX[(word >> u64(4 * place)) & u64(15)]
+
+
 @kernel
-def _spell_ids(first_hash: Hashes, second_hash: Hashes, start: Ints) -> Bytes:
-    digits = np.empty(32 * len(start), np.uint8)
-    for row in range(len(start)):
-        for half, visitor in enumerate((first_hash[row], second_hash[row])):
-            word = mix(visitor ^ mix(u64(start[row])))
-            for place in range(16):
-                digits[32 * row + 16 * half + place] = _HEX[(word >> u64(4 * place)) & u64(15)]
+def _spell_ids(visitors: Strings, starts: Ints) -> Bytes:
+    digits, (names, first, last) = np.empty(ID_WIDTH * len(starts), np.uint8), visitors
+    for row in range(len(starts)):
+        write_id(digits, ID_WIDTH * row, names, first[row], last[row], starts[row])
     return digits

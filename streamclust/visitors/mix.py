@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamclust.columns.arrays import Ints, Records
-from streamclust.columns.jit import inlined
+from streamclust.columns.jit import inlined, kernel
 from streamclust.segments.commands import KINDS
 from streamclust.segments.labelling.labels import UNASSIGNED
 
@@ -46,18 +46,33 @@ def move(places: Any, before: int, after: int, sessions: int) -> None:
     places[0, _ID], places[0, _COUNT] = after & _MOST, min(count + 1, _MOST)
 
 
-def ranked(mixes: Records, kind: str, ids: Iterable[int]) -> tuple[Ints, NDArray[np.uint16]]:
+@inlined
+def rank(places: Any, ids: Ints, labels: Ints, counts: Ints) -> None:
+    """Fill in one visitor's `labels` and `counts`, as `ranked` has them."""
+    used = 0
+    for place in range(PLACES):
+        label, count = UNASSIGNED, places[place, _COUNT]
+        labels[place], counts[place] = UNASSIGNED, 0
+        for at in range(len(ids) if count else 0):
+            label = ids[at] if ids[at] & _MOST == places[place, _ID] else label
+        if label != UNASSIGNED:
+            at, used = used, used + 1
+            while at and counts[at - 1] < count:
+                labels[at], counts[at], at = labels[at - 1], counts[at - 1], at - 1
+            labels[at], counts[at] = label, count
+
+
+def ranked(mixes: Records, kind: str, ids: Iterable[int]) -> tuple[Ints, Ints]:
     """Each visitor's labels and their counts, the commonest first, and of equals the latest.
 
     Only these `ids` are given. The places left over have `UNASSIGNED` and 0.
     """
-    places, known = mixes[f"{kind}s"], np.fromiter(ids, np.int64)
-    labels = np.full(places.shape[:2], UNASSIGNED)
-    if len(known):
-        known = known[np.argsort(known & _MOST)]
-        nearest = known[np.searchsorted(known[:-1] & _MOST, places[..., _ID])]
-        is_used = (nearest & _MOST == places[..., _ID]) & (places[..., _COUNT] > 0)
-        labels[is_used] = nearest[is_used]
-    counts = places[..., _COUNT] * (labels != UNASSIGNED)
-    order = np.arange(len(labels))[:, None], np.argsort(~counts, kind="stable")
-    return labels[order], counts[order]
+    labels, counts = np.empty((2, len(mixes), PLACES), np.int64)
+    _rank_all(mixes[f"{kind}s"].copy(), np.fromiter(ids, np.int64), labels, counts)
+    return labels, counts
+
+
+@kernel
+def _rank_all(places: NDArray[np.uint16], ids: Ints, labels: Ints, counts: Ints) -> None:
+    for row in range(len(places)):
+        rank(places[row], ids, labels[row], counts[row])

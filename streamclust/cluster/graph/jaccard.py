@@ -187,6 +187,13 @@ class JaccardGraph:
         self._index, _ = run(self._index, self._forest(), job, 0)
         return self._ids_of(job.roots)
 
+    @property
+    def links(self) -> tuple[Codes, Ints]:
+        """Views of each node's parent, for `unionfind.find`, and of its id. A root's id is that of
+        its component.
+        """
+        return self._parent[: len(self)], self._ids[: len(self)]
+
     def components(self, nodes: Codes) -> Ints:
         """The id of each node's component; -1 for -1."""
         return self._ids_of(_roots_of(self._parent, np.require(nodes, np.int32, ["C", "W"])))
