@@ -1,6 +1,6 @@
 """Groups clicks into sessions, and closes each when its time has come."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from weakref import WeakSet
 
 import numpy as np
@@ -46,6 +46,8 @@ class Sessionizer:
     def __init__(self, settings: SessionSettings) -> None:
         self._settings = settings
         self._bucket_us = max(1, settings.gap // _BUCKETS_PER_GAP)
+        # It is told of the visitors whose sessions get a click or close.
+        self.watcher: Callable[[Strings], object] | None = None
         self.reopen(Clicks.empty(), np.empty(0, np.int64))
 
     def reopen(self, open_clicks: Clicks, delays: Ints) -> None:
@@ -84,6 +86,8 @@ class Sessionizer:
             self.reclaim()
         step = self._add(clicks, watermarks)
         touched = step.touched[: step.tally["touched"][0]]
+        if self.watcher:
+            self.watcher(self.visitors_at(touched))
         due = self._pop_due(now)
         candidates = np.concatenate([touched, due[~self._store.chains["touched"][due]]])
         close_chains(self._store, step, candidates, now)
@@ -266,6 +270,8 @@ class Sessionizer:
     def _closed_visits(self, step: Step, ending: str) -> Iterator[Visits]:
         chains = step.closed[: step.tally["closed"][0]]
         self.open_events -= int(chains["length"].sum())
+        if self.watcher:
+            self.watcher(self._vocabulary.names.take(chains["visitor"]))
         deadlines = deadlines_of(self._store, chains)
         on_time, gap = deadlines - chains["delay"], self._settings.gap
         endings = np.full(len(chains), ENDINGS.index(ending))

@@ -1,6 +1,6 @@
 """The record that sums up a visitor's closed sessions, and outlasts them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,9 @@ class VisitorRecords:
         self.features = np.zeros((1, width), np.float32)  # Of the session that ended last.
         self.daily = DailyCounts()
         self._visitor_of_user = np.zeros(1, np.int32)
+        # Look-ups read while a step runs, so they must be told of codes before those records or
+        # their standings are written.
+        self.announce: Callable[[Codes], object] = lambda codes: None
 
     @property
     def size(self) -> int:
@@ -87,6 +90,7 @@ class VisitorRecords:
     def add(self, sessions: Sessions) -> None:
         """Count closed sessions, and write into each one's row the history that it began with."""
         codes, users = self.enrol(sessions.visitors), self.users.add(sessions.users)
+        self.announce(codes)
         add_visits(self.rows, self.features, codes, users, sessions.rows, sessions.features)
         self._note_logins(codes[users != NOBODY])
         counters = sessions.features[:, len(BUILT_IN) :]
@@ -104,7 +108,8 @@ class VisitorRecords:
 
     def relabel(self, relabelled: Relabelled) -> None:
         visitors, starts, before, labels = relabelled
-        _relabel(self.rows, self.mixes, self.find(visitors), starts, before, labels)
+        self.announce(codes := self.find(visitors))
+        _relabel(self.rows, self.mixes, codes, starts, before, labels)
 
     def recount(self, sessions: Sessions, counters: Sequence[int]) -> None:
         """Fill in some new counters from sessions that were added without them."""

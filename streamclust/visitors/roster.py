@@ -146,7 +146,7 @@ class Roster:
         if not (meets := dict(_meet(profiles, rules))):
             return []
         # Someone in their first session has no record yet, and needs one to hold their standing.
-        codes = profiles.codes.copy()
+        self.records.announce(codes := profiles.codes.copy())
         new = np.flatnonzero((codes == NOBODY) & np.any([*meets.values()], axis=0))
         codes[new] = self.records.enrol(profiles.ids.take(new))
         for name in ("first_seen", "end"):
