@@ -250,15 +250,18 @@ class Roster:
             found[:, column] = audience.standings(self.records.size)[codes]
         return {"audiences": found & MEMBER != 0, "held_out": found & HELD_OUT != 0}
 
-    def tallies(self) -> dict[str, Tally]:
-        size, rows = self.records.size, self.records.rows
+    def sizes(self) -> dict[str, tuple[int, int]]:
+        """How many members each audience has, and how many visitors it holds out."""
+        standings = ((name, it.standings(self.records.size)) for name, it in self.audiences.items())
         return {
-            name: Tally(
-                int(np.count_nonzero(it.standings(size) & MEMBER)),
-                int(np.count_nonzero(it.standings(size) & HELD_OUT)),
-                it.trial.arms(rows),
-            )
-            for name, it in self.audiences.items()
+            name: (int(np.count_nonzero(it & MEMBER)), int(np.count_nonzero(it & HELD_OUT)))
+            for name, it in standings
+        }
+
+    def tallies(self) -> dict[str, Tally]:
+        return {
+            name: Tally(*size, self.audiences[name].trial.arms(self.records.rows))
+            for name, size in self.sizes().items()
         }
 
     @property
