@@ -62,6 +62,7 @@ def warm_up(settings: Settings) -> None:
                 assignment_frame(closed)
         look_up(engine, engine.learner.model, events.visitor.to_list()[:10])
     engine.shard.roster.tallies()
+    engine.learner.retained.components(events.visitor, events.visitor)
     engine.shard.sessions.sessionizer.reclaim()
     live_engine(settings).restore(unpack(pack(engine.to_state())))
     driver.step(EndOfInput(close_sessions=True))
