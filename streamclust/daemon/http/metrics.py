@@ -132,9 +132,9 @@ def _visitors(rosters: Sequence[Roster], service: Service) -> Iterator[Metric]:
         visitor_records=(records, len(rosters) * service.settings.visitors.max_records)
     )
     members, held_out = Counter[str](), Counter[str]()
-    for name, tally in chain.from_iterable(roster.tallies().items() for roster in rosters):
-        members[name] += tally.members
-        held_out[name] += tally.held_out
+    for name, (inside, outside) in chain.from_iterable(it.sizes().items() for it in rosters):
+        members[name] += inside
+        held_out[name] += outside
     yield _gauge("audience_members", "Visitors in each audience.", audience=members)
     yield _gauge("audience_held_out", "Visitors in each control group.", audience=held_out)
 
