@@ -14,6 +14,8 @@ from typing import Any, Self
 import polars as pl
 
 from streamclust.engine import answers
+from streamclust.engine.answer_index import NotIndexed
+from streamclust.engine.answer_types import Assigned, Visitor
 from streamclust.engine.core import Engine, stored_settings
 from streamclust.engine.inputs import Change, Define, EndOfInput, Erase, Input, Ordered, Outputs
 from streamclust.engine.shard import Shard
@@ -159,12 +161,17 @@ class Segmenter:
             self._driver.service.checks.log_new(is_complete=True)
             return self._step(EndOfInput(close_sessions=True))
 
-    def visitor(self, visitor_id: str | int) -> answers.Visitor | None:
+    def visitor(self, visitor_id: str | int) -> Visitor | None:
         """The answer of `GET /v1/visitors/{id}`, or `None` for an unknown visitor."""
         with self._lock:
-            return answers.look_up(self._engine, self._engine.learner.model, [str(visitor_id)])[0]
+            service = self._service
+            name = service.stored_name(str(visitor_id))
+            try:
+                return service.glance(answers.visitor_in, name)
+            except NotIndexed:
+                return service.look_up(answers.find, [name])[0]
 
-    def assign(self, events: EventsLike) -> answers.Assigned:
+    def assign(self, events: EventsLike) -> Assigned:
         """The answer of `POST /v1/assign`: labels for these events alone. It learns nothing."""
         decoded, _ = self._decode(events)
         with self._lock:
@@ -368,10 +375,14 @@ class Segmenter:
         return Engine(Shard(self._settings), learner(self._settings))
 
     @property
-    def _actions(self) -> Actions:
+    def _service(self) -> Service:
         """Nothing here can be undone by a crash, so the engine's own Model is the one to show."""
         self._driver.service.model = self._engine.learner.model
-        return Actions(self._driver.service, self._apply)
+        return self._driver.service
+
+    @property
+    def _actions(self) -> Actions:
+        return Actions(self._service, self._apply)
 
     def _begin(self, engine: Engine, job: ReconcileJob | None = None) -> None:
         """Take over an engine, and bring its audiences into line with the settings."""

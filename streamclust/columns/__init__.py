@@ -9,6 +9,7 @@
 - `distinct`, `vocabulary`: numbering the distinct texts of one batch, or of many.
 - `scan`: searching and parsing bytes inside kernels.
 - `durations`, `rfc3339`: durations and times as text.
+- `json_rows`: one row as JSON, written inside a kernel.
 - `threads`: running work on other threads.
 
 This is the lowest layer. Of streamclust it may import only `errors`.

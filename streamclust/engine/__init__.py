@@ -8,7 +8,8 @@
 - `feature_changes.py`: converts sessions and Models that have other counters or another outcome.
 - `change_feed.py`: decides which changes of label are published.
 - `audience_review.py`: decides who enters or leaves an audience.
-- `answers.py`: the answers to look-ups.
+- `answers.py`: the answers to look-ups and to `assign`. `answer_types.py` lists their fields.
+- `answer_index.py`: lets look-ups read while a step runs. `answer_rows.py` writes one as JSON.
 - `standings.py`: only the audiences of a look-up, for feature flags and pages.
 
 Nothing here reads a clock, a socket or a file. It may import `visitors`, `segments` and the layers

@@ -1,45 +1,33 @@
 """Answers about visitors, as JSON values. They are the same over HTTP and in Python."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import compress, repeat
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import repeat
 from math import isnan
-from typing import Any, TypedDict, cast
+from typing import Any, cast
 
 import numpy as np
+from pydantic_core import from_json
 
 from streamclust.columns.arrow import Column
 from streamclust.columns.rfc3339 import format_times
 from streamclust.columns.strings import Strings
-from streamclust.columns.vocabulary import Vocabulary
+from streamclust.engine.answer_index import AnswerIndex, NotIndexed
+from streamclust.engine.answer_types import Assigned, Assignment, Visitor
 from streamclust.engine.core import Engine
 from streamclust.engine.shard import label_open
 from streamclust.formats.events import Events
-from streamclust.segments.commands import KINDS, Kind
-from streamclust.segments.labelling.labels import LABELS, UNASSIGNED, Labelled, Labels
+from streamclust.segments.commands import KINDS
+from streamclust.segments.labelling.labels import LABELS, UNASSIGNED, Labelled
 from streamclust.segments.model import Model
 from streamclust.sessions.batch import ENDINGS, Sessions
 from streamclust.sessions.event_time.watermarks import BEGINNING
 from streamclust.sessions.identities import with_visitors
 from streamclust.sessions.links import links_among
-from streamclust.visitors.profiles import PUBLISHED, Profiles
 
 _OPEN = ENDINGS.index("open")
-
-
-class _Session(TypedDict):
-    """The fields of an assignment that say which session it is about."""
-
-    visitor_id: str
-    user_id: str | None
-    session_id: str
-    provisional: bool
-    last_event: str
-    events: int
-
-
-class Assignment(_Session, Labels):
-    """A session's labels. Those of an open one are `provisional`: where it will likely end up."""
 
 
 def assignment_columns(labelled: Labelled) -> dict[str, Column]:
@@ -56,52 +44,6 @@ def assignment_columns(labelled: Labelled) -> dict[str, Column]:
     }
 
 
-class Share(TypedDict):
-    id: int
-    name: str
-    share: float
-
-
-class Mix(TypedDict):
-    """How a visitor's closed sessions divide among segments and interests, largest first."""
-
-    sessions: int
-    segments: list[Share]
-    interests: list[Share]
-
-
-class Visitor(Assignment):
-    """The open session, or else the last closed one, and then the visitor's record."""
-
-    converted: bool
-    value: float
-    device: str
-    channel: str
-    features: dict[str, int | float]  # So that a count stays whole when an instance passes it on.
-    first_seen: str
-    last_seen: str
-    visits: int
-    conversions: int
-    total_value: float
-    audiences: list[str]
-    held_out: list[str]
-    mix: Mix
-
-
-class Rejected(TypedDict):
-    event: int
-    reason: str
-    detail: str
-
-
-class Assigned(TypedDict):
-    """Labels for each session in the events, and what became of the events that are in none."""
-
-    assignments: list[Assignment]
-    dropped: dict[str, int]
-    rejected: list[Rejected]
-
-
 def look_up(engine: Engine, model: Model, ids: Sequence[str]) -> list[Visitor | None]:
     """An answer for each visitor id or user id. Many at once cost little more than one."""
     return find(engine, model, Strings.of(map(engine.shard.intake.visitor_name, ids)))
@@ -109,27 +51,40 @@ def look_up(engine: Engine, model: Model, ids: Sequence[str]) -> list[Visitor | 
 
 def find(engine: Engine, model: Model, names: Strings) -> list[Visitor | None]:
     """Like `look_up`, but given the names under which the ids are stored."""
-    ids, (of_users, _) = Vocabulary(), engine.shard.visitors_of(names, model)
-    own, as_users = ids.add(names).tolist(), ids.add(of_users).tolist()
-    visitors = _visitors(engine, engine.shard.profiles(ids, model))
-    return [
-        visitors[first] or visitors[second] for first, second in zip(own, as_users, strict=True)
-    ]
+    found = read_each(AnswerIndex.visitor, partial(AnswerIndex, engine, model), names)
+    return [_parsed(text) for text, _ in found]
 
 
-def _visitors(engine: Engine, profiles: Profiles) -> list[Visitor | None]:
-    if not profiles.is_known.any():
-        return [None] * len(profiles)
-    roster, names = engine.shard.roster, profiles.feature_names
-    values = {name: _to_list(profiles.column(name)) for name in PUBLISHED}
-    components = engine.learner.retained.components(profiles.ids, profiles.session_ids)
-    values["component"], values["mix"] = _to_list(components), _mixes(profiles)
-    features = zip(*(profiles.feature(name).tolist() for name in names), strict=True)
-    values["features"] = [dict(zip(names, row, strict=True)) for row in features]
-    for field, standings in roster.standings(profiles.codes).items():
-        values[field] = [list(compress(roster.audiences, row)) for row in standings.tolist()]
-    rows = zip(_rows(Visitor, values, profiles.model), profiles.is_known.tolist(), strict=True)
-    return [visitor if is_known else None for visitor, is_known in rows]
+def visitor_in(index: AnswerIndex, name: str) -> Visitor | None:
+    return _parsed(index.visitor(name))
+
+
+def _parsed(text: bytes | None) -> Visitor | None:
+    return None if text is None else cast(Visitor, from_json(text, cache_strings="keys"))
+
+
+def read_each[T](
+    read: Callable[[AnswerIndex, str], T],
+    index_of: Callable[[list[str]], AnswerIndex],
+    names: Strings,
+) -> list[tuple[T, int]]:
+    """What `read` says of each visitor, or else of the visitor who stands for that user.
+
+    With each comes when the user was last seen, or `BEGINNING` if the name is no user's.
+    """
+    texts = names.to_list()
+    index, found = index_of(texts), dict[str, tuple[T, int]]()
+    for name in texts:
+        with suppress(NotIndexed):
+            found[name] = read(index, name), BEGINNING
+    if users := [name for name in texts if name not in found]:
+        of_users, times = index.engine.shard.visitors_of(Strings.of(users), index.model)
+        visitors = of_users.to_list()
+        index = index_of(visitors) if any(visitors) else index
+        nobody = read(index, "")
+        for user, visitor, seen in zip(users, visitors, times.tolist(), strict=True):
+            found[user] = read(index, visitor) if visitor else nobody, seen
+    return [found[name] for name in texts]
 
 
 def assign(engine: Engine, model: Model, events: Events) -> Assigned:
@@ -157,19 +112,15 @@ def assign(engine: Engine, model: Model, events: Events) -> Assigned:
 
 
 def _assignments(labelled: Labelled, model: Model) -> list[Assignment]:
+    """These are made from plain lists, because a data frame would take far longer."""
     if not len(labelled.sessions):
         return []
     values = {name: _to_list(column) for name, column in assignment_columns(labelled).items()}
-    return _rows(Assignment, values, model)
-
-
-def _rows[Row](kind_of_row: type[Row], values: dict[str, list[Any]], model: Model) -> list[Row]:
-    """These are made from plain lists, because a data frame would take far longer."""
     for kind in KINDS:
         values[f"{kind}_name"] = list(map(model.names(kind).get, values[kind]))
-    fields = tuple(kind_of_row.__annotations__)
+    fields = tuple(Assignment.__annotations__)
     rows = zip(*map(values.__getitem__, fields), strict=True)
-    return cast(list[Row], list(map(dict, map(zip, repeat(fields), rows))))
+    return cast(list[Assignment], list(map(dict, map(zip, repeat(fields), rows))))
 
 
 def _to_list(column: Column) -> list[Any]:
@@ -182,13 +133,3 @@ def _to_list(column: Column) -> list[Any]:
     if column.dtype.kind == "f":
         return [None if isnan(value) else value for value in column.tolist()]
     return [None if value == UNASSIGNED else value for value in column.tolist()]
-
-
-def _mixes(profiles: Profiles) -> list[Mix]:
-    def shares(kind: Kind) -> Iterator[list[Share]]:
-        names, (labels, shares) = profiles.model.names(kind), profiles.mix(kind)
-        for row in map(zip, labels.tolist(), shares.tolist(), strict=True):
-            yield [{"id": n, "name": names[n], "share": share} for n, share in row if n in names]
-
-    mixes = zip(_to_list(profiles.column("sessions")), *map(shares, KINDS), strict=True)
-    return [{"sessions": n, "segments": some, "interests": others} for n, some, others in mixes]

@@ -1,12 +1,15 @@
 """Which audiences visitors are in. That is stored, so it costs far less than a look-up."""
 
+from functools import partial
 from itertools import compress
 from typing import TypedDict
 
 import numpy as np
 
 from streamclust.columns.strings import Strings
-from streamclust.columns.vocabulary import MISSING, Vocabulary
+from streamclust.columns.vocabulary import MISSING
+from streamclust.engine.answer_index import AnswerIndex
+from streamclust.engine.answers import read_each
 from streamclust.engine.core import Engine
 from streamclust.segments.model import Model
 from streamclust.sessions.event_time.watermarks import BEGINNING
@@ -29,31 +32,22 @@ def is_known(standing: Standing) -> bool:
 
 def find_standings(engine: Engine, model: Model, names: Strings) -> list[Standing]:
     """The standing of each stored name. It is of the visitor whom a look-up would give."""
-    shard, roster = engine.shard, engine.shard.roster
-    records, sessionizer = roster.records, shard.sessions.sessionizer
-    codes = records.find(names)
-    is_visitor = records.rows["visits"][codes] > 0
-    if not is_visitor.all() and len(slots := sessionizer.slots_of(Vocabulary(names).names)):
-        is_visitor |= Vocabulary(sessionizer.visitors_at(slots)).find(names) != MISSING
-    user_last_seen = np.full(names.size, BEGINNING)
-    if len(rest := np.flatnonzero(~is_visitor)):
-        of_users, user_last_seen[rest] = shard.visitors_of(names.take(rest), model)
-        codes[rest] = records.find(of_users)
-    defined = list(roster.audiences)
-    among = roster.standings(codes)
-    columns = is_visitor, user_last_seen, among["audiences"], among["held_out"]
-    return [
-        {
-            "is_visitor": is_own,
-            "user_last_seen": seen,
-            "defined": defined,
-            "audiences": list(compress(defined, is_member)),
-            "held_out": list(compress(defined, is_held_out)),
-        }
-        for is_own, seen, is_member, is_held_out in zip(
-            *(column.tolist() for column in columns), strict=True
-        )
-    ]
+    found = read_each(standing_in, partial(AnswerIndex, engine, model, with_rows=False), names)
+    for standing, seen in found:
+        if seen != BEGINNING:
+            standing["is_visitor"], standing["user_last_seen"] = False, seen
+    return [standing for standing, _ in found]
+
+
+def standing_in(index: AnswerIndex, name: str) -> Standing:
+    is_visitor, defined, audiences, held_out = index.audiences(name)
+    return {
+        "is_visitor": is_visitor,
+        "user_last_seen": BEGINNING,
+        "defined": defined,
+        "audiences": audiences,
+        "held_out": held_out,
+    }
 
 
 def find_public(engine: Engine, names: Strings) -> list[list[str]]:

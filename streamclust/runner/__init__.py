@@ -1,6 +1,7 @@
 """Runs an engine in this process. Replay, the daemon and `Segmenter` all build on it.
 
 - `service`: the engine behind a lock, which is how other threads read and change it.
+- `index_keeper`: decides when look-ups are worth an index, which they read without the lock.
 - `driver` and `reconciler`: step the engine, and run its reconciles in the background.
 - `rehearsal`: compiles the learner's kernels on a second core, in a first run.
 - `delivery`: filters and sorts the events of a replay or a `Segmenter`.

@@ -14,12 +14,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamclust.columns.durations import SECOND, wall_time
+from streamclust.columns.strings import Strings
 from streamclust.engine import answers
+from streamclust.engine.answer_index import AnswerIndex
+from streamclust.engine.answer_types import Assigned
 from streamclust.engine.core import Engine
 from streamclust.engine.inputs import Change, Input, Outputs
 from streamclust.errors import UserError
 from streamclust.formats.events import Events
 from streamclust.runner.checks.observer import InputChecks
+from streamclust.runner.index_keeper import IndexKeeper
 from streamclust.segments.model import Model
 from streamclust.sessions.event_time.watermarks import BEGINNING
 
@@ -29,6 +33,8 @@ T = TypeVar("T")
 
 MAX_WAITING_REQUESTS = 10_000
 _LATELY_SECONDS = 2.0
+# While a step runs, look-ups get turns of this length, and this share of the time.
+_TURN_SECONDS, _SHARE = 0.001, 0.25
 
 
 class ChangeRequest(NamedTuple):
@@ -141,7 +147,7 @@ class Service:
     """Engines behind a lock, which nothing else handles.
 
     The loop that drives `engine` may look at it freely, and changes it through `step`, `change` and
-    `replace`. Every other thread goes through `read`.
+    `replace`. Every other thread goes through `read`, or reads a visitor from `index`.
     """
 
     def __init__(self, engine: Engine) -> None:
@@ -149,18 +155,37 @@ class Service:
         # Turns a visitor or user id into the form that is stored, which `privacy.key` hashes.
         self.stored_name = engine.shard.intake.visitor_name
         self.directory = Directory()
-        self.model = engine.learner.model
+        self._model = engine.learner.model
         self.status = Status()
         # It outlives `engine`, so that a recovery does not log its findings again.
         self.checks = InputChecks(engine.settings, engine.shard.intake)
         self.requests: Queue[ChangeRequest] = Queue(MAX_WAITING_REQUESTS)
         self._shards: dict[int, Engine] = {}
         self._lock = threading.Lock()
+        self._keeper = IndexKeeper()
+        self._turn_began = 0.0, 0.0  # By `time.thread_time` and by `time.monotonic`.
+
+    @property
+    def model(self) -> Model:
+        """The Model that answers use."""
+        return self._model
+
+    @model.setter
+    def model(self, model: Model) -> None:
+        if model is not self._model:
+            with self._lock:
+                self._keeper.follow(self.engine, model)
+                self._model = model
 
     @property
     def is_busy(self) -> bool:
         """Whether a `read` would have to wait."""
         return self._lock.locked()
+
+    @property
+    def is_index_due(self) -> bool:
+        """Whether the next `look_up` will first make an index, which takes a while."""
+        return self._keeper.is_due
 
     @property
     def erasure_count(self) -> int:
@@ -177,26 +202,66 @@ class Service:
             shards = {n: it for n, it in self._shards.items() if self.directory.is_own_shard(n)}
             return query(View(self.engine, shards, self.model))
 
-    def assign(self, events: Events) -> answers.Assigned:
+    def glance(self, read: Callable[[AnswerIndex, str], T], name: str) -> T:
+        """Read one visitor, as of the last step that ended, without waiting for one that runs.
+
+        If it raises `NotIndexed`, use `look_up`.
+        """
+        if self._lock.locked():
+            self._give_way()
+        return read(self._keeper.asked(), name)
+
+    def _give_way(self) -> None:
+        """Pause if this thread has had more than its share of the time while a step runs.
+
+        A step lets go of the GIL thousands of times. If it had to win that back from a flood of
+        look-ups each time, it would take ten times as long.
+        """
+        used = time.thread_time() - self._turn_began[0]
+        if used >= _TURN_SECONDS:
+            is_flood = time.monotonic() - self._turn_began[1] < used / _SHARE
+            if is_flood and self._lock.acquire(timeout=_TURN_SECONDS * (1 / _SHARE - 1)):
+                self._lock.release()
+            self._turn_began = time.thread_time(), time.monotonic()
+
+    def look_up(self, find: Callable[[Engine, Model, Strings], T], names: list[str]) -> T:
+        """Like `read`, for visitors and users. It makes an index once look-ups are frequent."""
+        with self._lock:
+            self._keeper.consider(self.engine, self.model)
+            return find(self.engine, self.model, Strings.of(names))
+
+    def assign(self, events: Events) -> Assigned:
         """Label events without learning. It reads nothing that changes, so it needs no lock."""
         return answers.assign(self.engine, self.model, events)
 
     def change(self, action: Callable[..., T], *arguments: object) -> T:
         """Call a function that changes an engine, so that no reader sees the change half done."""
         with self._lock:
+            self._keeper.drop()
             return action(*arguments)
 
     def step(self, given: Input) -> Outputs:
-        return self.change(self.engine.step, given)
+        with self._lock:
+            try:
+                outputs = self.engine.step(given)
+                self._keeper.follow(self.engine, self.model)
+            except BaseException:
+                self._keeper.drop()
+                raise
+            return outputs
 
     def step_engine(self, engine: Engine, given: Input) -> Outputs:
         """Step any engine. One that readers can't see yet does not make them wait."""
-        if engine is self.engine or engine in self._shards.values():
+        if engine is self.engine:
+            return self.step(given)
+        if engine in self._shards.values():
             return self.change(engine.step, given)
         return engine.step(given)
 
     def replace(self, engine: Engine, shards: dict[int, Engine]) -> None:
         with self._lock:
+            if engine is not self.engine:
+                self._keeper.drop()
             self.engine, self._shards = engine, shards
 
     def mark_durable(self) -> None:

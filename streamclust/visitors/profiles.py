@@ -11,9 +11,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from streamclust.columns.arrays import Bools, Codes, Ints
+from streamclust.columns.arrays import Bools, Codes, Ints, Records
 from streamclust.columns.arrow import Column, to_arrow
 from streamclust.columns.durations import DAY
+from streamclust.columns.jit import inlined, kernel
 from streamclust.columns.strings import Strings
 from streamclust.columns.vocabulary import Vocabulary
 from streamclust.segments.commands import KINDS, Kind
@@ -41,7 +42,6 @@ BY_DATE = ("days_away", "days_known")  # Like the windows, these change at midni
 FIELDS = (*PUBLISHED, *OF_THE_MIX, *NAMES, *BY_DATE)
 
 _WORDS = {"device": Strings.of(DEVICES), "channel": Strings.of(CHANNELS)}
-_KEPT_LABELS = ("segment", "reason", "interest", "interest_probability")
 
 
 def windows(feature_names: Sequence[str]) -> dict[str, tuple[int, int]]:
@@ -160,15 +160,13 @@ class Profiles:
             labels, shares = self.mix("segment" if "segment" in name else "interest")
             is_share = name.endswith("_share")
             return np.where(labels < 0, np.nan, shares)[:, 0] if is_share else labels[:, 0]
-        return label_column(self._labels, name) if name in LABEL.fields else rows[name]  # type: ignore[operator]
+        return label_column(self.labels, name) if name in LABEL.fields else rows[name]  # type: ignore[operator]
 
     @cached_property
-    def _labels(self) -> NDArray[Any]:
+    def labels(self) -> NDArray[Any]:
+        """The `LABEL` of each visitor's latest session."""
         labels = np.zeros(len(self), LABEL)
-        for name in _KEPT_LABELS:
-            labels[name] = self.rows[name]
-        labels["confidence"] = self.rows["reason"] != NO_MODEL
-        labels["model_version"], labels["conversion_chance"] = self.model.version, np.nan
+        _recall_labels(self.rows, self.model.version, labels)
         labels[self._owners[self._latest_open]] = self._open.labels.take(self._latest_open)
         return labels
 
@@ -190,3 +188,19 @@ class Profiles:
         labels, places = np.unique(np.asarray(self._field(field)), return_inverse=True)
         texts = ("" if label == UNASSIGNED else names.get(label, "") for label in labels.tolist())
         return Strings.of(texts).take(places)
+
+
+@inlined
+def recall_label(record: Any, model_version: int, label: Any) -> None:
+    """Fill in the `LABEL` of a visitor's last closed session, from what their record keeps."""
+    label["segment"], label["reason"] = record["segment"], record["reason"]
+    label["interest"] = record["interest"]
+    label["interest_probability"] = record["interest_probability"]
+    label["confidence"] = record["reason"] != NO_MODEL
+    label["model_version"], label["conversion_chance"] = model_version, np.nan
+
+
+@kernel
+def _recall_labels(records: Records, model_version: int, labels: Records) -> None:
+    for row in range(len(records)):
+        recall_label(records[row], model_version, labels[row])
