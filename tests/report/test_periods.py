@@ -178,6 +178,11 @@ def test_the_route_follows_the_stream_and_refuses_bad_periods(service, client):
         assert (refusal.status_code, cause in refusal.json()["detail"]) == (422, True)
 
 
+def test_the_page_of_a_bad_period_leads_to_the_default_one(client):
+    for query in "last=0", "last=x", "from=May", "from=2026-01-06&to=2026-01-05":
+        assert client.get(f"/?{query}").headers["location"] == "./"
+
+
 def test_an_engine_with_no_sessions_says_so():
     assert (
         read_periods(new_service()).describe()["comparison"]

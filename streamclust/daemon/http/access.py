@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 from pydantic import SecretStr
 from starlette.middleware.cors import CORSMiddleware
@@ -35,7 +36,7 @@ _MAY_CHANGE = "streamclust.may_change"  # A key of a request's scope.
 # In a DNS rebinding attack the Host header is the attacker's domain, so it is never one of these.
 _LOCALHOST_OR_IP = re.compile(rb"(localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?", re.IGNORECASE)
 
-_SAFETY_HEADERS = [
+SAFETY_HEADERS = [
     (b"cache-control", b"no-store"),
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"x-content-type-options", b"nosniff"),
@@ -63,9 +64,9 @@ class AccessControl:
 
         async def send_safely(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_SAFETY_HEADERS]
                 route = getattr(scope.get("route"), "name", "other")
-                self._responses["peer" if FROM_PEER in headers else route, message["status"]] += 1
+                self.count_answer(route, headers, message["status"])
+                message["headers"] = [*message["headers"], *SAFETY_HEADERS]
             await send(message)
 
         answer: ASGIApp
@@ -82,6 +83,13 @@ class AccessControl:
         with suppress(ClientDisconnect):  # The client left while sending its body.
             await answer(scope, receive, send_safely)
         return None
+
+    def lets_read(self, path: str, headers: Headers) -> bool:
+        """Whether a GET that is not of the public route may be answered."""
+        return self._refusal(path, headers, is_reader=self._has_read_token(headers)) is None
+
+    def count_answer(self, route: str, headers: Headers, status: int) -> None:
+        self._responses["peer" if FROM_PEER in headers else route, status] += 1
 
     def _public_refusal(self, method: str, headers: Headers) -> Response | None:
         """No refusal here is a 401, which would make a shopper's browser ask for a password."""
@@ -109,7 +117,7 @@ class AccessControl:
         directory = self._service.directory
         if FROM_PEER in headers and headers[FROM_PEER] != directory.group.encode():
             return _refuse(421, "it is not an instance of this group")
-        host_is_safe = _LOCALHOST_OR_IP.fullmatch(headers.get(b"host", b"localhost"))
+        host_is_safe = _is_localhost_or_ip(headers.get(b"host", b"localhost"))
         if self._token is None:
             if host_is_safe:
                 return None
@@ -152,6 +160,11 @@ def _change_refusal(scope: Scope) -> Response | None:
     if scope[_MAY_CHANGE] or only_reads(scope["method"], scope["path"]):
         return None
     return _refuse(403, "server.read_token can only read: this needs server.token")
+
+
+@lru_cache(16)
+def _is_localhost_or_ip(host: bytes) -> bool:
+    return bool(_LOCALHOST_OR_IP.fullmatch(host))
 
 
 def _as_bytes(token: SecretStr | None) -> bytes | None:

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, PlainTextResponse, Response
+from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
@@ -19,6 +20,7 @@ from streamclust.daemon.http.access import (
     ResponseCounts,
     only_reads,
 )
+from streamclust.daemon.http.direct import Application
 from streamclust.daemon.http.figures import figure_routes
 from streamclust.daemon.http.lookups import ShardedLookups, UnshardedLookups
 from streamclust.daemon.http.metrics import new_registry
@@ -28,10 +30,12 @@ from streamclust.daemon.http.peer_queries import PEER_QUERIES
 from streamclust.daemon.http.peers import NotActive, Peers
 from streamclust.daemon.http.public import public_routes
 from streamclust.daemon.http.routes import (
+    assign_routes,
     audience_routes,
     change_routes,
+    look_up_at_once,
+    look_up_routes,
     model_routes,
-    visitor_routes,
 )
 from streamclust.daemon.http.standing_queries import STANDING_QUERIES
 from streamclust.daemon.http.status import status_routes
@@ -39,7 +43,7 @@ from streamclust.errors import UserError
 from streamclust.runner.service import Service
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service) -> Application:
     settings = service.settings.server
     responses: ResponseCounts = Counter()
     peers = Peers(service)
@@ -50,7 +54,10 @@ def create_app(service: Service) -> FastAPI:
         yield
         await peers.close()
 
-    app = FastAPI(
+    # The public routes need no token, and come first so that no other route can match their paths.
+    public = public_routes(lookups).routes if settings.public_origins else []
+    look_ups, flags = look_up_routes(lookups).routes, flag_routes(lookups).routes
+    app = Application(
         title="streamclust",
         summary="Live visitor segments",
         version=version("streamclust"),
@@ -58,10 +65,10 @@ def create_app(service: Service) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         routes=[
-            # These need no token, and come first so that no other route can match their paths.
-            *(public_routes(lookups).routes if settings.public_origins else ()),
-            *visitor_routes(service, peers, lookups).routes,
-            *flag_routes(lookups).routes,
+            *public,
+            *look_ups,
+            *assign_routes(service, peers).routes,
+            *flags,
             *model_routes(service, peers).routes,
             *figure_routes(service, peers).routes,
             *audience_routes(service, peers).routes,
@@ -80,7 +87,10 @@ def create_app(service: Service) -> FastAPI:
         lifespan=lifespan,
     )
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=settings.max_body_bytes)
-    app.add_middleware(AccessControl, service=service, responses=responses)
+    guard = partial(AccessControl, service=service, responses=responses)
+    app.add_middleware(guard)
+    app.call_directly([*look_ups, *flags, *public], guard, settings.max_body_bytes)
+    app.answer_at_once = look_up_at_once(look_ups[0], lookups, guard(app))
     if settings.token:
         _document_tokens(app.openapi(), has_read_token=settings.read_token is not None)
     return app
@@ -124,6 +134,8 @@ async def _refused(request: Request, error: UserError) -> Response:
 
 async def _malformed(request: Request, error: RequestValidationError) -> Response:
     """One line, without the copy of the input that FastAPI would send back."""
+    if request.scope["path"] == "/":  # A browser is sent to the page's default period.
+        return RedirectResponse("./")
     fault = error.errors()[0]
     return JSONResponse({"detail": f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"}, 422)
 

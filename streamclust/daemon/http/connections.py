@@ -1,4 +1,7 @@
-"""Keeps clients that hold a connection without using it from crowding out the others."""
+"""Keeps clients that hold a connection without using it from crowding out the others.
+
+It also sends the answers that are ready as soon as their request's headers have been read.
+"""
 
 import asyncio
 import logging
@@ -6,11 +9,15 @@ import math
 import resource
 import socket
 import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
+import httptools
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +30,20 @@ _ACCEPTED_AT_ONCE = 16
 _BACKLOG = 2048
 _UNREAD_ANSWER_MS = 120_000
 _WARNING_INTERVAL_SECONDS = 60
+_NOT_PLAIN = frozenset((b"content-length", b"transfer-encoding", b"expect", b"upgrade"))
+
+type Answer = tuple[int, bytes, bytes]  # The status, the `header_lines` and the body.
+# Given the path and the headers of a GET, it gives the answer, or `None` to let the app answer.
+type AtOnce = Callable[[str, Mapping[bytes, bytes]], Answer | None]
+
+
+def header_lines(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
+    return b"".join([b"%b: %b\r\n" % header for header in headers])
+
+
+@lru_cache(4)
+def _head(status: int, *headers: tuple[bytes, bytes]) -> bytes:
+    return STATUS_LINE[status] + header_lines(headers)
 
 
 class Server(uvicorn.Server):
@@ -31,7 +52,7 @@ class Server(uvicorn.Server):
     Uvicorn's own waits for a request for ever, and accepts connections until no file can be opened.
     """
 
-    def __init__(self, app: ASGIApp, **options: Any) -> None:
+    def __init__(self, app: ASGIApp, at_once: AtOnce, **options: Any) -> None:
         allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         limit = _MAX_CONNECTIONS
         if allowed != resource.RLIM_INFINITY:
@@ -43,6 +64,7 @@ class Server(uvicorn.Server):
 
         class Protocol(_Protocol):
             deadlines, max_connections = self._deadlines, limit
+            answer_at_once, unsent = staticmethod(at_once), []
 
         # Uvicorn answers 503 from `limit_concurrency` on, which is reached only if all are busy.
         limits: dict[str, Any] = {"limit_concurrency": limit + 1, "backlog": _ACCEPTED_AT_ONCE}
@@ -87,7 +109,10 @@ class _Protocol(HttpToolsProtocol):
 
     deadlines: dict[_Protocol, float]
     max_connections: int
+    answer_at_once: AtOnce
+    unsent: list[tuple[asyncio.Transport, bytes]]  # Of all the connections.
     _head_bytes = 0
+    _was_answered = False  # Whether the request being parsed got its answer at once.
     # Complete requests without an answer. It is -1 after an answer that did not wait for the body.
     _unanswered = 0
 
@@ -115,7 +140,9 @@ class _Protocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
-        super().on_headers_complete()
+        self._was_answered = self._try_at_once()
+        if not self._was_answered:
+            super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
@@ -125,12 +152,54 @@ class _Protocol(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._count_unanswered(1)
-        super().on_message_complete()
+        self._count_unanswered(0 if self._was_answered else 1)
+        if not self._was_answered:
+            super().on_message_complete()
 
     def on_response_complete(self) -> None:
         self._count_unanswered(-1)
         super().on_response_complete()
+
+    def _try_at_once(self) -> bool:
+        """Answer with one write and no task, which takes a third of the time that ASGI does.
+
+        Any request that is out of the ordinary is left to Uvicorn, as is one that must wait.
+        """
+        parser, headers = self.parser, dict(self.headers)
+        is_plain = (
+            parser.get_method() == b"GET"
+            and parser.get_http_version() == "1.1"
+            and parser.should_keep_alive()
+            and b"host" in headers
+            and len(headers) == len(self.headers)
+            and _NOT_PLAIN.isdisjoint(headers)
+        )
+        must_wait = self._unanswered or self.flow.write_paused or self.transport.is_closing()
+        if must_wait or not is_plain or len(self.connections) > self.max_connections:
+            return False
+        path = httptools.parse_url(self.url).path.decode("ascii")
+        try:
+            answer = self.answer_at_once(unquote(path) if "%" in path else path, headers)
+        except Exception:  # The parser would blame the client. The app will meet it and log it.
+            return False
+        if answer is None:
+            return False
+        status, lines, body = answer
+        head = _head(status, *self.server_state.default_headers)
+        if not self.unsent:
+            self.loop.call_soon(self._send_unsent)
+        text = b"%b%bcontent-length: %d\r\n\r\n%b" % (head, lines, len(body), body)
+        self.unsent.append((self.transport, text))
+        return True
+
+    def _send_unsent(self) -> None:
+        """Send the answers of one turn of the loop together. One by one, each would wake a client,
+        which takes longer than a look-up. It runs before the task of any later request.
+        """
+        unsent, self.unsent[:] = self.unsent[:], ()
+        for transport, text in unsent:
+            if not transport.is_closing():
+                transport.write(text)
 
     def _count_unanswered(self, change: int) -> None:
         """Restart the deadline. A client that is waiting for an answer has none."""

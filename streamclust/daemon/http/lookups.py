@@ -1,7 +1,8 @@
 """Answers questions about one visitor: a look-up, their standing, or their public audiences.
 
-Concurrent ones of a kind share one pass over an engine, or one request to a peer. None waits for
-Kafka: each is answered from what some instance last knew, with the age of that.
+Most are read from an index. Of the rest, concurrent ones of a kind share one pass over an engine,
+or one request to a peer. None waits for Kafka: each is answered from what some instance last knew,
+with the age of that.
 """
 
 import asyncio
@@ -36,9 +37,17 @@ from streamclust.daemon.http.standing_queries import (
     SHARD_STANDINGS,
     STANDINGS,
 )
-from streamclust.engine.answers import Visitor, find
+from streamclust.engine.answer_index import AnswerIndex, NotIndexed
+from streamclust.engine.answer_types import Visitor
+from streamclust.engine.answers import find, visitor_in
 from streamclust.engine.core import Engine
-from streamclust.engine.standings import Standing, find_public, find_standings, is_known
+from streamclust.engine.standings import (
+    Standing,
+    find_public,
+    find_standings,
+    is_known,
+    standing_in,
+)
 from streamclust.runner.service import Service
 from streamclust.segments.labelling.labels import UNASSIGNED
 from streamclust.segments.model import Model
@@ -56,14 +65,25 @@ class UnshardedLookups:
 
     def __init__(self, service: Service, peers: Peers) -> None:
         self._service = service
-        self._visitors = _AskActive(service, peers, VISITORS, find)
-        self._standings = _AskActive(service, peers, STANDINGS, find_standings)
+        self._visitors = _AskActive(service, peers, VISITORS, find, visitor_in)
+        self._standings = _AskActive(service, peers, STANDINGS, find_standings, standing_in)
         self._public = _AskActive(
             service, peers, PUBLIC, lambda engine, _, names: find_public(engine, names)
         )
 
     async def find(self, visitor_id: str) -> Dated[Visitor | None]:
         return await self._visitors.ask(self._service.stored_name(visitor_id), bool)
+
+    def find_now(self, visitor_id: str) -> Dated[bytes | None] | None:
+        """What `find` would give, as JSON, if that takes no waiting."""
+        service = self._service
+        if not (is_active(service) and has_state(service)):
+            return None
+        try:
+            found = service.glance(AnswerIndex.visitor, service.stored_name(visitor_id))
+        except NotIndexed:
+            return None
+        return Dated(found, service.status.age)
 
     async def standing(self, visitor_id: str) -> Dated[Standing]:
         return await self._standings.ask(self._service.stored_name(visitor_id), is_known)
@@ -94,6 +114,9 @@ class ShardedLookups:
         if visitor and not visitor["provisional"]:
             visitor["component"] = await self._components.ask(visitor)
         return Dated(visitor, age)
+
+    def find_now(self, visitor_id: str) -> None:
+        """Every answer here has to be waited for."""
 
     async def standing(self, visitor_id: str) -> Dated[Standing]:
         name = self._service.stored_name(visitor_id)
@@ -136,8 +159,11 @@ class _AskActive[T]:
         peers: Peers,
         query: PeerQuery[list[T]],
         answer: Callable[[Engine, Model, Strings], list[T]],
+        read: Callable[[AnswerIndex, str], T] | None = None,
     ) -> None:
+        """`read` gives the same as `answer` for one name, if the service's index has it."""
         self._service, self._peers, self._query, self._answer = service, peers, query, answer
+        self._read = read
         self._here, self._active = Batcher(self._answer_here), Batcher(self._ask_active)
         self._active_retry_at = 0.0
 
@@ -146,7 +172,10 @@ class _AskActive[T]:
         service = self._service
         if not is_active(service) and (theirs := await self._active.ask(name)):
             return theirs
-        answer = await self._here.ask(name)
+        try:
+            answer = service.glance(self._read, name) if self._read else await self._here.ask(name)
+        except NotIndexed:
+            answer = await self._here.ask(name)
         if not is_found(answer):
             require_state(service)
         return Dated(answer, service.status.age)
@@ -169,13 +198,10 @@ class _AskActive[T]:
         return [None] * len(names)
 
     async def _answer_here(self, names: list[str]) -> list[T]:
-        if self._service.is_busy:  # Waiting for the lock here would block the probes too.
-            return await asyncio.to_thread(self._read, names)
-        return self._read(names)
-
-    def _read(self, names: list[str]) -> list[T]:
-        stored = Strings.of(names)
-        return self._service.read(lambda view: self._answer(view.engine, view.model, stored))
+        service = self._service
+        if service.is_busy or service.is_index_due:  # A wait here would block the probes too.
+            return await asyncio.to_thread(service.look_up, self._answer, names)
+        return service.look_up(self._answer, names)
 
 
 class _AskShards[T]:

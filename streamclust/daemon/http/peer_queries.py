@@ -18,7 +18,8 @@ from starlette.routing import Route
 
 from streamclust.columns.strings import Strings
 from streamclust.daemon.http.dated import Dated
-from streamclust.engine.answers import Visitor, find
+from streamclust.engine.answer_types import Visitor
+from streamclust.engine.answers import find
 from streamclust.engine.core import Engine, Role
 from streamclust.output.export import VisitorBatch
 from streamclust.runner.actions import (

@@ -8,16 +8,20 @@ from typing import Annotated, Any, TypedDict
 from fastapi import APIRouter, Body, Depends, HTTPException, Path, Query
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response, StreamingResponse
+from fastapi.routing import APIRoute
 from pydantic import ConfigDict, FailFast, StringConstraints
 from pydantic_core import to_json
 from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.routing import BaseRoute
 
+from streamclust.daemon.http.access import SAFETY_HEADERS, AccessControl, Headers
+from streamclust.daemon.http.connections import Answer, AtOnce, header_lines
 from streamclust.daemon.http.downloads import TableFormat, download
 from streamclust.daemon.http.group_actions import GroupActions, local_actions, unknown_audience
 from streamclust.daemon.http.lookups import Lookups
 from streamclust.daemon.http.peer_queries import has_state, require_ready
 from streamclust.daemon.http.peers import Peers
-from streamclust.engine import answers
+from streamclust.engine.answer_types import Assigned, Visitor
 from streamclust.formats.values import ValueDecoder
 from streamclust.output.export import ExportKind
 from streamclust.runner.actions import ErasureReceipt, ErasureStatus, VisitorCount
@@ -34,6 +38,7 @@ from streamclust.visitors.selection import Selection
 _MIN_EVENT_BYTES = 32
 _ASSIGNS_AT_ONCE = 2
 
+_UNKNOWN_VISITOR = 404, to_json({"detail": "no visitor or user has this id"})
 _EXAMPLE_EVENT = {"visitor_id": "v1", "timestamp": "2026-01-05T10:00:00Z", "url": "/p/1"}
 
 Number = Annotated[int, Path(ge=0, lt=2**63)]
@@ -89,7 +94,39 @@ def _router(tag: str, *checks: Callable[[], object]) -> APIRouter:
     )
 
 
-def visitor_routes(service: Service, peers: Peers, lookups: Lookups) -> APIRouter:
+def look_up_routes(lookups: Lookups) -> APIRouter:
+    router = _router("visitors")
+
+    @router.get("/visitors/{id:text}", response_model=Visitor)
+    async def get_visitor(id: str) -> Response:
+        """The labels of a visitor or user id, which is percent-encoded. 404 if it is unknown."""
+        found = await lookups.find(id)
+        status, body = (200, to_json(found.value)) if found.value else _UNKNOWN_VISITOR
+        return Response(body, status, found.headers, "application/json")
+
+    return router
+
+
+def look_up_at_once(route: BaseRoute, lookups: Lookups, access: AccessControl) -> AtOnce:
+    """Answers the `route` of a look-up, unless that has to wait for something or be refused."""
+    assert isinstance(route, APIRoute)
+    usual = header_lines([(b"content-type", b"application/json"), *SAFETY_HEADERS])
+
+    def answer(path: str, headers: Headers) -> Answer | None:
+        match = route.path_regex.match(path)
+        if match and access.lets_read(path, headers) and (found := lookups.find_now(match["id"])):
+            status, body = (200, found.value) if found.value else _UNKNOWN_VISITOR
+            access.count_answer(route.name, headers, status)
+            if found.age is None:
+                return status, usual, body
+            dated = [(name.encode(), value.encode()) for name, value in found.headers.items()]
+            return status, header_lines(dated) + usual, body
+        return None
+
+    return answer
+
+
+def assign_routes(service: Service, peers: Peers) -> APIRouter:
     router = _router("visitors")
     max_events = service.settings.server.max_body_bytes // _MIN_EVENT_BYTES
     assigning = asyncio.Semaphore(_ASSIGNS_AT_ONCE)
@@ -98,18 +135,10 @@ def visitor_routes(service: Service, peers: Peers, lookups: Lookups) -> APIRoute
         if not has_state(service):
             await peers.require_active()
 
-    @router.get("/visitors/{id:text}", response_model=answers.Visitor)
-    async def get_visitor(id: str) -> Response:
-        """The labels of a visitor or user id, which is percent-encoded. 404 if it is unknown."""
-        found = await lookups.find(id)
-        if found.value is None:
-            raise HTTPException(404, "no visitor or user has this id", found.headers)
-        return Response(to_json(found.value), headers=found.headers, media_type="application/json")
-
     @router.post("/assign", dependencies=[Depends(require_model)])
     async def assign(
         events: Annotated[list[Any], Body(embed=True, examples=[[_EXAMPLE_EVENT]])],
-    ) -> answers.Assigned:
+    ) -> Assigned:
         """Label events, in the input's format, as if they were all there is. Learns nothing."""
         if len(events) > max_events:
             raise HTTPException(
@@ -256,6 +285,6 @@ def change_routes(service: Service, peers: Peers) -> APIRouter:
     return router
 
 
-def _assign(service: Service, events: list[Any]) -> answers.Assigned:
+def _assign(service: Service, events: list[Any]) -> Assigned:
     values = [json.dumps(event).encode() for event in events]
     return service.assign(ValueDecoder(service.settings.input).decode(values))

@@ -9,10 +9,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from starlette.types import ASGIApp
-
 from streamclust.daemon.http.app import create_app
 from streamclust.daemon.http.connections import Server
+from streamclust.daemon.http.direct import Application
 from streamclust.errors import UserError
 from streamclust.runner.service import Service
 from streamclust.settings.server import ServerSettings
@@ -67,9 +66,10 @@ def bind(listen: str, *, has_token: bool) -> socket.socket:
 
 
 @contextmanager
-def serve_app(app: ASGIApp, listener: socket.socket) -> Iterator[str]:
+def serve_app(app: Application, listener: socket.socket) -> Iterator[str]:
     server = Server(
         app,
+        app.answer_at_once,
         ws="none",
         lifespan="on",
         log_config=None,
