@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from benchmarks.lookups import ROUNDS, SCRIPT, SECONDS, arrivals, ingest, load, some_visitors
+from benchmarks.lookups import ROUNDS, SCRIPT, SECONDS, all_visitors, arrivals, ingest, load
 from streamclust import shop
 from streamclust.daemon.http.server import serve
 from streamclust.engine.roles import live_engine
@@ -48,7 +48,7 @@ def main(retained: int = 300_000) -> None:
 
     with tempfile.TemporaryDirectory() as scratch, serve(service, "127.0.0.1:0") as url:
         folder = Path(scratch)
-        (folder / "ids").write_text("\n".join(some_visitors(service)))
+        (folder / "ids").write_text("\n".join(all_visitors(service)))
 
         def microseconds(path: str, request: str, connections: int) -> float:
             """The server's CPU time for a request."""

@@ -1,4 +1,7 @@
-"""`GET /v1/visitors/{id}` beside the same server returning a constant. It needs `wrk`."""
+"""`GET /v1/visitors/{id}` beside a bare ASGI app that returns a constant. It needs `wrk`.
+
+Each run asks for all the visitors in a new order, and for none twice until it has had them all.
+"""
 
 import json
 import shutil
@@ -14,11 +17,9 @@ from statistics import median
 
 import httpx
 import numpy as np
-from fastapi import FastAPI, Response
 
 from streamclust import shop
-from streamclust.daemon.http.app import create_app
-from streamclust.daemon.http.server import bind, serve_app
+from streamclust.daemon.http.server import serve
 from streamclust.engine import answers
 from streamclust.engine.inputs import Arrivals
 from streamclust.engine.roles import live_engine
@@ -30,6 +31,8 @@ from streamclust.settings.loader import load_settings
 
 ROUNDS, SECONDS = 3, 3
 INGEST_RATE, STEPS_PER_SECOND = 50_000, 20
+P99_CONNECTIONS = 16
+RANDOM = np.random.default_rng(0)
 
 SCRIPT = """
 local requests, at = {}, 0
@@ -59,24 +62,25 @@ def ingest(driver: Driver, decoder: ValueDecoder, values: list[bytes]) -> None:
     driver.service.mark_durable()
 
 
-def some_visitors(service: Service) -> list[str]:
-    """Different ones in no order: all who have an open session, and as many who have none."""
-    shard = service.engine.shard.sessions
-    live = shard.describe(shard.sessionizer.open_slots()).visitors.to_list()
-    people = {visitor for visitor in live if visitor[0] == "v"}  # A bot is unknown once it closes.
-    closed = sorted(set(service.engine.learner.retained.table.visitor_names.to_list()) - people)
-    random = np.random.default_rng(0)
-    ids = [*sorted(people), *random.choice(closed, len(people), replace=False)]
-    return random.permutation(ids).tolist()
+def all_visitors(service: Service, *, only_open: bool = False) -> list[str]:
+    """Everyone with an open session or a record, once each and in no order."""
+    sessionizer = service.engine.shard.sessions.sessionizer
+    live = sessionizer.visitors_at(sessionizer.open_slots()).to_list()
+    ids = {visitor for visitor in live if visitor[0] == "v"}  # A bot is unknown once it closes.
+    if not only_open:
+        ids.update(service.engine.learner.retained.table.visitor_names.to_list())
+    return RANDOM.permutation(sorted(ids)).tolist()
 
 
-def with_constant(app: FastAPI, body: bytes) -> FastAPI:
-    @app.get("/v1/constant/{id:text}")
-    async def constant(id: str) -> Response:
-        return Response(body, media_type="application/json")
-
-    app.router.routes.insert(0, app.router.routes.pop())
-    return app
+@contextmanager
+def constant_server(body: bytes) -> Iterator[str]:
+    """The peer, in a process of its own. Yields its URL."""
+    command = [sys.executable, "-m", "benchmarks.peers.constant_asgi", body]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
 
 
 def load(url: str, folder: Path, connections: int) -> dict[str, float]:
@@ -92,6 +96,10 @@ def load(url: str, folder: Path, connections: int) -> dict[str, float]:
     result = json.loads(output.splitlines()[-1])
     assert not result["errors"], output
     return result
+
+
+def medians(rounds: list[list[dict[str, float]]], figure: str) -> list[float]:
+    return [median(run[figure] for run in runs) for runs in zip(*rounds, strict=True)]
 
 
 @contextmanager
@@ -129,43 +137,66 @@ def main(retained: int = 300_000) -> None:
     driver.step(ReconcileNow())
     driver.settle()
     service.mark_durable()
-    ids = some_visitors(service)
-    expected = answers.look_up(service.engine, service.model, ids[:50])
-    app = with_constant(
-        create_app(service), json.dumps(expected[0], separators=(",", ":")).encode()
-    )
 
     with (
         tempfile.TemporaryDirectory() as scratch,
-        bind("127.0.0.1:0", has_token=False) as listener,
-        serve_app(app, listener) as url,
+        serve(service, "127.0.0.1:0") as url,
         httpx.Client(base_url=url, trust_env=False) as client,
     ):
-        assert [client.get(f"/v1/visitors/{each}").json() for each in ids[:50]] == expected
-        folder = Path(scratch)
+        folder, ours = Path(scratch), f"{url}/v1/visitors/"
         (folder / "load.lua").write_text(SCRIPT)
-        (folder / "ids").write_text("\n".join(ids))
-        print("| Connections | Look-ups/s | Constants/s | Ratio |\n|---|---|---|---|")
-        for connections in (1, 16, 64, 256):
-            rounds = [
-                [
-                    load(f"{url}/v1/{route}/", folder, connections)["rate"]
-                    for route in ("visitors", "constant")
-                ]
-                for _ in range(ROUNDS)
-            ]
-            ours, constant = map(median, zip(*rounds, strict=True))
-            print(f"| {connections} | {ours:,.0f} | {constant:,.0f} | {ours / constant:.2f} |")
 
-        p99 = {False: [], True: []}
-        for reconciling in (False, True) * ROUNDS:
+        def run(url: str, connections: int, *, only_open: bool = False) -> dict[str, float]:
+            (folder / "ids").write_text("\n".join(all_visitors(service, only_open=only_open)))
+            return load(url, folder, connections)
+
+        def check() -> bytes:
+            """The answers must be those that are worked out afresh. Returns one of them."""
+            ids = all_visitors(service)[:100] + all_visitors(service, only_open=True)[:100]
+            replies = [client.get(ours + each) for each in ids]
+            expected = answers.look_up(service.engine, service.model, ids)
+            assert [reply.json() for reply in replies] == expected
+            return replies[0].content
+
+        counts = (len(all_visitors(service, only_open=each)) for each in (False, True))
+        print("{:,} visitors, of whom {:,} have an open session\n".format(*counts))
+        print("| Connections | Constants/s | Look-ups/s | Ratio | Of open sessions | Ratio |")
+        print("|--:|--:|--:|--:|--:|--:|")
+        with constant_server(check()) as peer:
+            for count in (1, 64):
+                rounds = [
+                    [run(peer, count), run(ours, count), run(ours, count, only_open=True)]
+                    for _ in range(ROUNDS)
+                ]
+                constant, *rates = medians(rounds, "rate")
+                cells = (f"{rate:,.0f} | {rate / constant:.2f}" for rate in rates)
+                print(f"| {count} | {constant:,.0f} | {' | '.join(cells)} |", flush=True)
+
+        def under_ingest(*, reconciling: bool) -> dict[str, float]:
             batches = [next(source) for _ in range((SECONDS + 1) * STEPS_PER_SECOND)]
-            (folder / "ids").write_text("\n".join(some_visitors(service)))
+            (folder / "ids").write_text("\n".join(all_visitors(service)))
             with ingesting(driver, batches, reconciling):
-                p99[reconciling].append(load(f"{url}/v1/visitors/", folder, 16)["p99_ms"])
-        alone, both = median(p99[False]), median(p99[True])
-        print(f"\n| p99 at {INGEST_RATE:,} events/s | With reconciles | Ratio |\n|---|---|---|")
-        print(f"| {alone:.1f} ms | {both:.1f} ms | {both / alone:.2f} |")
+                waiting, began = len(batches), time.monotonic()
+                result = load(ours, folder, P99_CONNECTIONS)
+                steps = (waiting - len(batches)) / (time.monotonic() - began)
+            result["events"] = steps * INGEST_RATE / STEPS_PER_SECOND
+            check()
+            return result
+
+        rounds = [
+            [
+                run(ours, P99_CONNECTIONS) | {"events": 0},
+                under_ingest(reconciling=False),
+                under_ingest(reconciling=True),
+            ]
+            for _ in range(ROUNDS)
+        ]
+        print(f"\n| {P99_CONNECTIONS} connections | Events/s | Look-ups/s | p99 | Of idle |")
+        print("|---|--:|--:|--:|--:|")
+        events, rates, p99s = (medians(rounds, it) for it in ("events", "rate", "p99_ms"))
+        for row, name in enumerate(("Idle", "Ingest", "Ingest and reconciles")):
+            cells = f"{events[row]:,.0f} | {rates[row]:,.0f} | {p99s[row]:.1f} ms"
+            print(f"| {name} | {cells} | {p99s[row] / p99s[0]:.1f} |")
 
 
 if __name__ == "__main__":
