@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 BENCHMARKS = (
-    "replay", "growth", "formats", "cftree", "graph", "dbscan", "lookups", "kafka", "kafka_roles",
-    "kafka_recovery", "soak", "sizing", "segments", "interests", "audiences", "flags", "conversion",
-    "figures", "first_run",
+    "replay", "growth", "tenfold", "formats", "cftree", "graph", "dbscan", "lookups", "kafka",
+    "kafka_roles", "kafka_recovery", "soak", "sizing", "segments", "interests", "audiences",
+    "flags", "conversion", "figures", "first_run",
 )  # fmt: skip
 NEED_PUBLIC_DATA = {"graph", "interests", "conversion"}
 

@@ -19,8 +19,8 @@ from tests.consumers.kafka.broker import running_broker
 from tests.consumers.kafka.clients import admin, committed_records, eventually
 from tests.daemon.kafka.daemons import open_site
 
-SESSIONS = 100_000
-LIVE_EVENTS, LIVE_BATCH = 50_000, 500  # The last events come in batches of this size.
+SESSIONS = 50_000
+LIVE_EVENTS, LIVE_BATCH = 25_000, 500  # The last events come in batches of this size.
 LOOK_UPS = 1000
 RULES = (
     "NOT provisional AND {counter} > {least} AND NOT converted",
@@ -114,7 +114,7 @@ def measure(site, broker, name):
 
 def main():
     with running_broker() as broker:
-        measure(Site(), broker, "warm-up")
+        measure(Site(), broker, "warm-up")  # Loads the kernels and libraries.
         usual = measure(Site(), broker, "usual")
         print(f"| Site | {' | '.join(usual)} |\n|---|{'--:|' * len(usual)}")
         print(f"| The usual | {' | '.join(f'{value:.2f}' for value in usual.values())} |")
