@@ -51,6 +51,7 @@ def deal_out(whole: Engine, count: int) -> Iterator[WorkerEngine]:
 def as_learner(whole: Engine, shards: int) -> LearnerEngine:
     """The learner's engine that remains of `whole` after `deal_out`: no open sessions."""
     engine = LearnerEngine(_without_sessions(whole, None), whole.learner)
+    engine.learner.progress.is_behind = False  # Only the role "all" would ever take that back.
     erasures = len(whole.erasures)
     engine.reports = {n: ShardReport(n, {}, 0, erasures, erasures) for n in range(shards)}
     return engine

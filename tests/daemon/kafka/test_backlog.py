@@ -7,7 +7,8 @@ import pytest
 
 from streamclust.columns.durations import DAY, HOUR, MINUTE, SECOND
 from streamclust.daemon.kafka.streams import source
-from streamclust.engine.inputs import Arrivals
+from streamclust.engine.handover import as_learner
+from streamclust.engine.inputs import Arrivals, Backlog
 from streamclust.engine.roles import live_engine
 from streamclust.formats.values import ValueDecoder
 from streamclust.settings.loader import load_settings
@@ -67,6 +68,12 @@ def test_a_visit_that_is_still_going_on_keeps_its_early_label_on_a_backlog():
     events = ValueDecoder(SETTINGS.input).decode([click("old", START - HOUR), click("new", START)])
     changed = shard.step_on_backlog(Arrivals(events, np.zeros(2, np.int32), START)).changed
     assert shard.sessions.sessionizer.visitors_at(changed).to_list() == ["new"]
+
+
+def test_a_learner_that_is_split_off_during_a_backlog_is_not_rationed_for_good():
+    whole = live_engine(SETTINGS)
+    whole.step(Backlog(is_behind=True))
+    assert not as_learner(whole, shards=2).learner.progress.is_behind
 
 
 def test_a_turn_that_is_overdue_still_reads_all_that_has_come(monkeypatch):
