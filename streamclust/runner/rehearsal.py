@@ -18,6 +18,7 @@ from streamclust.columns.arrays import offsets_of
 from streamclust.columns.durations import SECOND
 from streamclust.columns.jit import on_cold_start
 from streamclust.columns.strings import Strings
+from streamclust.columns.threads import on_a_thread
 from streamclust.engine.core import Engine
 from streamclust.engine.inputs import Closed, EndOfInput
 from streamclust.engine.shard import Shard
@@ -44,7 +45,7 @@ def compiling_beside() -> Iterator[None]:
             command, null = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
             with suppress(OSError):
                 process = subprocess.Popen(
-                    command, stdin=null, stdout=null, stderr=null, env=environment
+                    command, stdin=subprocess.PIPE, stdout=null, stderr=null, env=environment
                 )
                 stack.enter_context(process)
                 stack.callback(process.kill)
@@ -86,5 +87,7 @@ def _visits() -> Visits:
 
 
 if __name__ == "__main__":
+    # The pipe closes when the run ends, even if that is killed and can't end this process.
+    on_a_thread(lambda: os.read(0, 1)).add_done_callback(lambda _: os._exit(0))
     gc.disable()  # The process is short-lived.
     rehearse()
