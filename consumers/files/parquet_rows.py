@@ -43,9 +43,7 @@ class ParquetRows:
         """The rows with the leaves that are wanted, or all. Text may be dictionary-encoded."""
         groups = (self._group(number, is_wanted) for number in range(self._metadata.num_row_groups))
         for batch in _gathered(chain.from_iterable(groups), _BATCH_ROWS // 4):
-            parts = expanded_bytes(batch.to_struct_array()) // _BATCH_BYTES + 1
-            rows = -(-len(batch) // parts)
-            yield from (batch.slice(start, rows) for start in range(0, len(batch), rows))
+            yield from _bounded(batch)
 
     def _group(self, number: int, is_wanted: Sequence[bool]) -> Iterator[pa.RecordBatch]:
         """Numbers and dictionaries are read in large batches, and other text a few rows at a time.
@@ -88,6 +86,16 @@ class ParquetRows:
             options = {"metadata": self._metadata, "read_dictionary": coded, **_BUFFERED}
             self._last = coded, pq.ParquetFile(self._file, **options)
         return self._last[1].reader
+
+
+def _bounded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """The same rows in parts that are small enough. Long values may all lie in one of them."""
+    rows = -(-len(batch) // (expanded_bytes(batch.to_struct_array()) // _BATCH_BYTES + 1))
+    if rows == len(batch):
+        yield batch
+        return
+    for start in range(0, len(batch), rows):
+        yield from _bounded(batch.slice(start, rows))
 
 
 def expanded_bytes(array: pa.Array) -> int:

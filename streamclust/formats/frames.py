@@ -83,11 +83,25 @@ def frame_records(frame: pl.DataFrame, settings: InputSettings) -> FrameRecords:
     """The rows of a frame, numbered from 0."""
     wanted = wanted_columns(frame.columns, settings)
     arrays = {"": pa.nulls(len(frame))}  # This keeps the length, even if no column is wanted.
-    for column in (frame[name] for name in frame.columns if name in wanted):
-        is_too_wide = column.dtype in (pl.Int128, pl.UInt128)  # Arrow has no such integers.
-        arrays[column.name] = (column.cast(pl.String) if is_too_wide else column).to_arrow()
+    arrays |= {name: _in_arrow(frame[name]) for name in frame.columns if name in wanted}
     batch = pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
     return FrameRecords.of(batch, settings)
+
+
+def _in_arrow(column: pl.Series) -> pa.Array:
+    if column.dtype == pl.Object:  # Such as UUIDs. Arrow would be given their addresses.
+        column = pl.Series([None if it is None else str(it) for it in column], dtype=pl.String)
+    kind = _without_wide_integers(column.dtype)
+    return (column if kind == column.dtype else column.cast(kind)).to_arrow()
+
+
+def _without_wide_integers(kind: Any) -> Any:
+    """A Polars type with text in place of the integers of 128 bits, which Arrow lacks."""
+    if isinstance(kind, pl.Struct):
+        return pl.Struct({name: _without_wide_integers(inner) for name, inner in kind})
+    if isinstance(kind, pl.List | pl.Array):
+        return pl.List(_without_wide_integers(kind.inner))
+    return pl.String if kind in (pl.Int128, pl.UInt128) else kind
 
 
 def wanted_columns(names: Sequence[str], settings: InputSettings) -> dict[str, str]:
@@ -184,6 +198,8 @@ def _plain_within(array: pa.Array) -> pa.Array:
     if pa.types.is_map(kind):
         keys, items = array.keys, array.items
         plain_keys, plain_items = _plain(keys), _plain(items)
+        if pa.types.is_primitive(keys.type):  # In JSON a key can only be text.
+            plain_keys = keys.cast(pa.large_string())
         if plain_keys is keys and plain_items is items:
             return array
         return pa.MapArray.from_arrays(array.offsets, plain_keys, plain_items)

@@ -5,6 +5,7 @@ import random
 from dataclasses import fields, replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 import polars as pl
@@ -144,3 +145,32 @@ def test_a_frame_with_no_rows_or_no_known_column_gives_no_events():
     assert not len(events_from_frame(frame.clear(), InputSettings()))
     events = events_from_frame(pl.DataFrame({"a": np.arange(2)}), InputSettings())
     assert reasons_of(events) == dict.fromkeys((0, 1), "missing_field")
+
+
+@pytest.mark.parametrize(
+    ("users", "name"),
+    [
+        (pl.Series([UUID(int=1), UUID(int=1)], dtype=pl.Object), str(UUID(int=1))),
+        (pl.Series([{"id": 2**70}] * 2, dtype=pl.Struct({"id": pl.Int128})), str(2**70)),
+    ],
+    ids=["objects", "wide-integers"],
+)
+def test_ids_of_a_type_that_arrow_lacks_are_read_as_text(users, name):
+    frame = pl.DataFrame({"user": users, "ts": TEN, "url": "/"})
+    assert events_from_frame(frame, InputSettings()).visitor.to_list() == [name] * 2
+
+
+def test_a_map_with_numbers_for_keys_can_be_sent_on():
+    properties = pa.array([[(1, "a")]], pa.map_(pa.int32(), TEXT))
+    batch = pa.record_batch({"user": ["v"], "ts": [TEN], "url": ["/"], "properties": properties})
+    [line] = FrameRecords.of(batch, InputSettings()).to_list()
+    assert b'"1"' in line
+
+
+def test_long_values_that_lie_together_make_no_large_batch(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_rows, "_BATCH_BYTES", 10_000)
+    pq.write_table(pa.table({"url": ["x" * 1000] * 50 + ["/"] * 5000}), tmp_path / "rows.parquet")
+    with (tmp_path / "rows.parquet").open("rb") as file:
+        urls = [batch["url"].to_pylist() for batch in parquet_rows.ParquetRows(file).batches()]
+    assert sum(map(len, urls)) == 5050
+    assert max(sum(map(len, part)) for part in urls) <= 10_000
