@@ -28,7 +28,6 @@ from streamclust.runner.service import Directory, Service
 log = logging.getLogger(__name__)
 
 STOP_SECONDS = 25  # Kubernetes kills after 30.
-_OBJECTS_BEFORE_COLLECTING = 200_000  # More than a poll makes, so those are freed unexamined.
 
 
 def run_daemon(brokers: str, options: RunOptions, listen: str) -> None:
@@ -54,9 +53,7 @@ def run_daemon(brokers: str, options: RunOptions, listen: str) -> None:
         on_a_thread(partial(follow_directory, connecting, topics.owners.name, service, lasting))
         on_a_thread(partial(probe_brokers, connecting, topics.owners.name, service.status, runtime))
         warm_up(options.settings)
-        # The clients make an object for each record, and none is part of a cycle.
-        gc.freeze()
-        gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
+        gc.freeze()  # The clients make an object for each record, and none is part of a cycle.
         return_freed_memory()
         daemon.run()
 
