@@ -4,7 +4,6 @@ It also sends the answers that are ready as soon as their request's headers have
 """
 
 import asyncio
-import logging
 import math
 import resource
 import socket
@@ -17,9 +16,11 @@ from urllib.parse import unquote
 import httptools
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
-
-log = logging.getLogger(__name__)
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
 
 REQUEST_SECONDS = 10.0  # The time that a client has to send a request.
 _BODY_BYTES_PER_SECOND = 10_000  # Each such amount of body extends that time by a second.
@@ -29,7 +30,6 @@ _SHARE_OF_OPEN_FILES = 0.75  # The rest are for the input, the state, Kafka and 
 _ACCEPTED_AT_ONCE = 16
 _BACKLOG = 2048
 _UNREAD_ANSWER_MS = 120_000
-_WARNING_INTERVAL_SECONDS = 60
 _NOT_PLAIN = frozenset((b"content-length", b"transfer-encoding", b"expect", b"upgrade"))
 
 type Answer = tuple[int, bytes, bytes]  # The status, the `header_lines` and the body.
@@ -60,7 +60,6 @@ class Server(uvicorn.Server):
         # When to close each connection whose request has not fully arrived, the longest waiting
         # first.
         self._deadlines: dict[_Protocol, float] = {}
-        self._warned_at = -math.inf
 
         class Protocol(_Protocol):
             deadlines, max_connections = self._deadlines, limit
@@ -71,10 +70,9 @@ class Server(uvicorn.Server):
         super().__init__(uvicorn.Config(app, http=Protocol, **limits, **options))
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        asyncio.get_running_loop().set_exception_handler(self._on_error)
         await super().startup(sockets)
         for listener in sockets or ():
-            # Asyncio uses one number for the kernel's queue and for how many connections it accepts
+            # The loop has one number for the kernel's queue and for how many connections it accepts
             # at once. The queue must be long and the other small, so the queue is lengthened here.
             listener.listen(_BACKLOG)
             if hasattr(socket, "TCP_USER_TIMEOUT"):  # Drops a client that stops reading its answer.
@@ -94,15 +92,6 @@ class Server(uvicorn.Server):
         for connection in [each for each, deadline in self._deadlines.items() if deadline < now]:
             connection.transport.close()  # A slow reader still gets the rest of its last answer.
 
-    def _on_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        """Warn once a minute when out of files. Asyncio would log a traceback per connection."""
-        error = context.get("exception")
-        if not (isinstance(error, OSError) and "socket" in context):
-            loop.default_exception_handler(context)
-        elif time.monotonic() > self._warned_at + _WARNING_INTERVAL_SECONDS:
-            self._warned_at = time.monotonic()
-            log.warning("cannot accept HTTP connections for now: %s", error.strerror)
-
 
 class _Protocol(HttpToolsProtocol):
     """Limits the time that a request takes to arrive, and the size of its headers."""
@@ -112,6 +101,7 @@ class _Protocol(HttpToolsProtocol):
     answer_at_once: AtOnce
     unsent: list[tuple[asyncio.Transport, bytes]]  # Of all the connections.
     _head_bytes = 0
+    _running: RequestResponseCycle | None = None  # The request that the application is answering.
     _was_answered = False  # Whether the request being parsed got its answer at once.
     # Complete requests without an answer. It is -1 after an answer that did not wait for the body.
     _unanswered = 0
@@ -130,6 +120,9 @@ class _Protocol(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.deadlines.pop(self, None)
+        # Uvicorn tells only the newest of pipelined requests, and uvloop raises if another writes.
+        if self._running:
+            self._running.disconnected = True
         super().connection_lost(exc)
 
     def data_received(self, data: bytes | memoryview) -> None:
@@ -143,6 +136,7 @@ class _Protocol(HttpToolsProtocol):
         self._was_answered = self._try_at_once()
         if not self._was_answered:
             super().on_headers_complete()
+            self._running = self._running or self.cycle
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
@@ -158,6 +152,7 @@ class _Protocol(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self._count_unanswered(-1)
+        self._running = self.pipeline[-1][0] if self.pipeline else None
         super().on_response_complete()
 
     def _try_at_once(self) -> bool:
