@@ -120,8 +120,11 @@ class AnswerIndex:
 
     def detach(self) -> None:
         """Stop following the engine. Every later read is refused."""
+        # A newer index may have taken over either hook. One that stayed would keep this one alive.
         if self._sessionizer.watcher == self._touch:
-            self._records.announce, self._sessionizer.watcher = lambda codes: None, None
+            self._sessionizer.watcher = None
+        if self._records.announce == self._refuse:
+            self._records.announce = lambda codes: None
         with self._lock:
             self._is_current = False
 

@@ -38,7 +38,7 @@ class Visitor(Assignment):
     """The open session, or else the last closed one, and then the visitor's record."""
 
     converted: bool
-    value: float
+    value: float | None  # `None` for a sum that has overflowed, as `total_value` may too.
     device: str
     channel: str
     features: dict[str, int | float]  # So that a count stays whole when an instance passes it on.
@@ -46,7 +46,7 @@ class Visitor(Assignment):
     last_seen: str
     visits: int
     conversions: int
-    total_value: float
+    total_value: float | None
     audiences: list[str]
     held_out: list[str]
     mix: Mix

@@ -46,7 +46,7 @@ class Sessionizer:
     def __init__(self, settings: SessionSettings) -> None:
         self._settings = settings
         self._bucket_us = max(1, settings.gap // _BUCKETS_PER_GAP)
-        # It is told of the visitors whose sessions get a click or close.
+        # It is told of the visitors whose sessions gain or lose a click, or close.
         self.watcher: Callable[[Strings], object] | None = None
         self.reopen(Clicks.empty(), np.empty(0, np.int64))
 
@@ -124,8 +124,12 @@ class Sessionizer:
 
     def forget(self, erased: Bools) -> None:
         """Drop the rows of `open_clicks()` marked in `erased`, and every trace of their names."""
-        kept = ~erased
-        self.reopen(self._clicks.select(self._open_indexes()[kept]), self.open_delays()[kept])
+        indexes, kept = self._open_indexes(), ~erased
+        if self.watcher:
+            self.watcher(
+                self._vocabulary.names.take(self._store.clicks["visitor"][indexes[erased]])
+            )
+        self.reopen(self._clicks.select(indexes[kept]), self.open_delays()[kept])
 
     def reclaim(self) -> None:
         """Free the slots and names of closed sessions.

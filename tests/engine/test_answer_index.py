@@ -1,8 +1,10 @@
 """Look-ups from the index, against the columns that exports and rules read."""
 
+import gc
 import json
 import random
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -23,7 +25,7 @@ from streamclust.segments.commands import KINDS, ReconcileNow, Rename
 from streamclust.sessions.erasures import Erasure
 from streamclust.visitors.audiences import Definition
 from streamclust.visitors.profiles import PUBLISHED
-from tests.daemon.http.daemons import ODD_IDS, clicks, learnt_service, send, step
+from tests.daemon.http.daemons import ODD_IDS, clicks, learnt_service, new_service, send, step
 
 VISITORS = [*ODD_IDS, '"\\\t\x01\x7f%b', "v5", "v77"]
 USERS = ["u1", 'u"%s', "a"]
@@ -161,3 +163,29 @@ def test_there_is_no_index_of_too_many_open_sessions(monkeypatch, limit):
     service = learnt_service()
     index(service)
     assert bool(glances(service, ["nobody"])) == bool(limit)
+
+
+def test_the_records_from_before_an_erasure_are_freed_at_once():
+    service = learnt_service()
+    index(service)
+    before = weakref.ref(service.engine.shard.roster.records)
+    gc.disable()
+    try:
+        service.step(Erase((Erasure.of("v5", service.engine.shard.now),)))
+        assert glances(service, ["v5"]) == {"v5": None}
+        assert before() is None
+    finally:
+        gc.enable()
+
+
+def test_a_click_that_is_taken_back_from_its_user_leaves_the_index():
+    service = new_service()
+    send(service, clicks(service, "first", "/"))
+    index(service)
+    [order] = clicks(service, "unused", "/cart", user_id="alice")
+    del order["visitor_id"]
+    send(service, [order])
+    assert json.loads(glances(service, ["alice"])["alice"])["visitor_id"] == "alice"
+    [login] = clicks(service, "phone", "/", user_id="alice")
+    send(service, [login | {"timestamp": order["timestamp"] - 1}])
+    assert list(glances(service, ["alice", "phone"])) == ["phone"]
