@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 import time
 from contextlib import closing
 from functools import partial
@@ -20,17 +21,16 @@ from tests.consumers.kafka.clients import eventually
 from tests.daemon.kafka.daemons import open_site
 
 SECONDS = 20
-FIRST_MODEL_SECONDS = 5  # No probe is sent so early, as a new group has no labels to give yet.
 
 
-def send_with_probes(site, rate, sent):
-    """Fifty times a second, a new visitor makes three clicks at once."""
+def send_with_probes(site, rate, sent, has_model):
+    """Once there is a Model, a new visitor makes three clicks at once, fifty times a second."""
     with json_clicks().open("rb") as lines, closing(site.cluster.writer()) as writer:
         started, decoder = time.perf_counter(), ValueDecoder(InputSettings())
         for number in range(SECONDS * 50):
             time.sleep(max(0, started + number / 50 - time.perf_counter()))
             values, probe = list(islice(lines, rate // 50)), f"probe{number}"
-            if is_probed := number >= FIRST_MODEL_SECONDS * 50:
+            if is_probed := has_model.is_set():
                 values += [json.dumps(json.loads(values[-1]) | {"visitor_id": probe}).encode()] * 3
             batch = Batch(site.name, values, decoder.decode(values).visitor)
             if is_probed:
@@ -50,8 +50,10 @@ def watch_topic(site, sending):
     return seen
 
 
-def watch_http(daemon, sent, sending):
+def watch_http(daemon, sent, sending, has_model):
     """When HTTP had a label for each probe. They are asked for in turn, every 10 ms."""
+    eventually(lambda: daemon.http.get("/v1/segments").json()["model_version"])
+    has_model.set()
     seen = {}
     while not sending.done() or len(seen) < len(sent):
         time.sleep(0.01)
@@ -69,13 +71,16 @@ def measure_delays(site, client, rate):
     Also the cores that the daemon kept busy.
     """
     ensure_topic(site.cluster, site.name, 6)
-    sent = {}
+    sent, has_model = {}, threading.Event()
     with site.process(f"kafka.client={client}", "filters.enabled=false") as daemon:
         eventually(daemon.is_ready, seconds=600)
         started, spent = time.perf_counter(), cpu_seconds([daemon])
-        sending = on_a_thread(partial(send_with_probes, site, rate, sent))
+        sending = on_a_thread(partial(send_with_probes, site, rate, sent, has_model))
         on_topic = on_a_thread(partial(watch_topic, site, sending))
-        seen = {"HTTP": watch_http(daemon, sent, sending), "the topic": on_topic.result()}
+        seen = {
+            "HTTP": watch_http(daemon, sent, sending, has_model),
+            "the topic": on_topic.result(),
+        }
         sending.result()
         cores = (cpu_seconds([daemon]) - spent) / (time.perf_counter() - started)
     delays = {name: [at - sent[probe] for probe, at in each.items()] for name, each in seen.items()}
