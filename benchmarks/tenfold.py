@@ -92,6 +92,10 @@ def through_the_daemon(site, events, broker, name):
                     kafka.send(values[start : min(start + batch, last)], partitions=1)
                     time.sleep(0.05)
                 eventually(lambda: committed_records(client, name, name) >= last, seconds=600)
+                eventually(is_quiet, seconds=600)  # A reconcile may still be running.
+
+            def is_quiet():
+                return spent_on(lambda: time.sleep(0.5)) < 0.1
 
             def look_up():
                 for number in range(LOOK_UPS):

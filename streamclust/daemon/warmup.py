@@ -3,6 +3,8 @@
 A kernel that was first needed by the live stream would hold the stream up for seconds.
 """
 
+from itertools import islice
+
 import numpy as np
 import polars as pl
 
@@ -17,7 +19,7 @@ from streamclust.runner.service import Service
 from streamclust.sessions.blocks import deal
 from streamclust.sessions.event_time.clocks import Clocks
 from streamclust.settings import Settings
-from streamclust.settings.features import Match
+from streamclust.settings.features import MAX_COUNTERS, Match
 from streamclust.settings.input import InputSettings
 from streamclust.shop import Shop, json_lines
 from streamclust.state.encoding import pack, unpack
@@ -36,10 +38,16 @@ _AUDIENCE = Definition("warm_up_7d > 0 OR conversion_chance > 0.1 OR main_segmen
 
 
 def _for_the_shop(settings: Settings) -> Settings:
-    """With the shop's orders as the outcome, so that a chance is fitted, and a counter to sum."""
-    counters = settings.features.counters | {"warm_up": Match(event=("add_to_cart",))}
+    """With the shop's orders as the outcome, so that a chance is fitted, and a counter to sum.
+
+    The site's own audiences and counters may be at their limits, so they make room for ours. The
+    weights of features go too, since one may name the counter that is left out.
+    """
+    own = dict(islice(settings.features.counters.items(), MAX_COUNTERS - 1))
+    counters = own | {"warm_up": Match(event=("add_to_cart",))}
     features = settings.features.model_copy(update={"counters": counters, "outcome": Match()})
-    return settings.model_copy(update={"features": features})
+    segments = settings.segments.model_copy(update={"features": {}})
+    return settings.model_copy(update={"features": features, "segments": segments, "audiences": {}})
 
 
 @compiling_beside()
